@@ -1,0 +1,34 @@
+// The table of all algorithms.
+#pragma once
+
+#include <span>
+
+#include "algorithms/schedule.hpp"
+#include "tutti/call.hpp"
+
+namespace tutti {
+
+// Where a rank stands in a call. `root` is 0 for the collectives that have none.
+struct Position {
+  int ranks = 1;
+  int rank = 0;
+  int root = 0;
+};
+
+struct Algorithm {
+  Kind collective;
+  const char* family;           // "ring", "tree" or "direct"
+  const char* name;             // the family's, unless the family has several for this collective
+  bool folds_once;              // any reduction happens in one step, over the inputs in rank order
+  Schedule (*build)(Position);  // for two ranks or more
+};
+
+std::span<const Algorithm> all_algorithms();
+
+// For any number of ranks. One schedule serves calls in place and out of place.
+Schedule schedule_for(const Algorithm& algorithm, Position position);
+
+// The one-step schedule of a send to, or a receive from, `peer`.
+Schedule pair_schedule(Kind kind, int peer);
+
+}  // namespace tutti

@@ -1,0 +1,65 @@
+// The records that a schedule is made of. Plain data, so that the GPU kernel reads them as they are.
+#pragma once
+
+#include <cstdint>
+
+#include "tutti/portable.hpp"
+
+namespace tutti {
+
+inline constexpr int kMaxPlaces = 4;    // on each side of a step
+inline constexpr int kMaxLanes = 4;     // in a schedule
+inline constexpr int kPairChannel = 2;  // collectives use the channels below it; sends and receives use it
+inline constexpr int kChannels = 3;     // FIFOs from one rank to another
+inline constexpr int kMinFifoDepth =
+    2;  // full slots that every FIFO holds, and all that a schedule may rely on
+inline constexpr int kScratchSlots = 4;  // a schedule's scratch fits in this many slots
+
+enum class Where : std::uint8_t { input, output, scratch, peer };
+
+// A block of one of this rank's buffers, or a run of peers.
+struct Place {
+  Where where = Where::input;
+  std::int8_t stride = 0;  // -1, 0 or 1: what each repeat adds to the index
+  std::int32_t index = 0;  // in [0, ranks)
+  std::int32_t count = 1;  // peers index, index + 1, ...; always 1 for a block
+
+  // The block or peer `offset` further on, in the given repeat. Both arguments are below `ranks`.
+  [[nodiscard]] TUTTI_PORTABLE int at(int repeat, int offset, int ranks) const {
+    int result = index + stride * repeat;
+    if (result < 0) result += ranks;
+    if (result >= ranks) result -= ranks;
+    result += offset;
+    return result >= ranks ? result - ranks : result;
+  }
+};
+
+// Reads one tile of every source, folds them in the listed order, and writes the result to every
+// destination. It starts when each source peer's message has arrived and each destination peer has a free
+// slot. Every element is read from all sources before it is written, so a destination may be a source.
+struct Step {
+  Place sources[kMaxPlaces];       // NOLINT(modernize-avoid-c-arrays): std::array is not device code
+  Place destinations[kMaxPlaces];  // NOLINT(modernize-avoid-c-arrays)
+  std::uint8_t source_count = 0;
+  std::uint8_t destination_count = 0;
+  bool finishes = false;     // this fold is the first to hold every rank's contribution
+  std::int32_t repeats = 1;  // in [1, ranks]
+  // The step acts on `width` members in turn, which travel side by side in one message per peer.
+  std::int32_t width = 1;
+  std::int32_t run = 0;  // if set, members are taken `run` blocks at a time, skipping as many in between
+
+  // How far the member's block lies past the one that a place names.
+  [[nodiscard]] TUTTI_PORTABLE int offset_of(int member) const {
+    return run == 0 ? member : member + member / run * run;
+  }
+};
+
+// Steps that run in order, once for each tile. The lanes of a schedule advance independently.
+struct Lane {
+  std::int32_t first_step = 0;
+  std::int32_t step_count = 0;
+  std::int32_t channel = 0;  // two lanes of a rank never share a channel to, or from, the same peer
+  std::int32_t after = -1;   // if set, a tile starts only when that lane has finished the same tile
+};
+
+}  // namespace tutti

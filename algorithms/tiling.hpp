@@ -1,0 +1,58 @@
+// Cuts a buffer into blocks, and blocks into tiles that fit a slot. All sizes are in bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "tutti/call.hpp"
+
+namespace tutti {
+
+inline constexpr std::uint64_t kMemberAlignment = 16;
+inline constexpr std::uint64_t kCacheLine = 64;
+
+TUTTI_PORTABLE constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+// A member of a step is as long as its tile of the step's first input or output block, or `longest` if the
+// step names none. It may be empty; its message is sent all the same.
+struct Tiling {
+  std::uint64_t total = 0;  // the larger buffer
+  std::uint64_t block = 0;  // the last blocks may be shorter, or empty
+  std::uint64_t tile = 0;   // also the distance between scratch blocks
+  std::uint64_t tiles = 0;  // in a block; at least 1
+
+  [[nodiscard]] TUTTI_PORTABLE std::uint64_t offset(int block_index, std::uint64_t tile_index) const {
+    return block_index * block + tile_index * tile;
+  }
+  [[nodiscard]] TUTTI_PORTABLE std::uint64_t longest(std::uint64_t tile_index) const {
+    const std::uint64_t left = block - tile_index * tile;
+    return left < tile ? left : tile;
+  }
+  [[nodiscard]] TUTTI_PORTABLE std::uint64_t length(int block_index, std::uint64_t tile_index) const {
+    const std::uint64_t start = offset(block_index, tile_index);
+    const std::uint64_t left = start < total ? total - start : 0;
+    return left < longest(tile_index) ? left : longest(tile_index);
+  }
+  // The distance between the members of a message.
+  [[nodiscard]] TUTTI_PORTABLE std::uint64_t pitch(std::uint64_t tile_index) const {
+    return round_up(longest(tile_index), kMemberAlignment);
+  }
+};
+
+// `blocks` and `widest` are the schedule's. `slot_bytes` is at least `widest * kMemberAlignment`.
+TUTTI_PORTABLE Tiling tiling_for(const Call& call, int blocks, int widest, std::uint64_t slot_bytes) {
+  const std::uint64_t bytes = call.count * size_of(call.type);
+  Tiling tiling{bytes, bytes, 0, 1};
+  if (input_per_rank(call.kind) || output_per_rank(call.kind)) {
+    tiling.total = bytes * blocks;
+  } else if (blocks > 1) {
+    tiling.block = round_up((bytes + blocks - 1) / blocks, kCacheLine);
+  }
+  const std::uint64_t room = slot_bytes / widest;
+  tiling.tile = room - room % (room >= kCacheLine ? kCacheLine : kMemberAlignment);
+  if (tiling.block > tiling.tile) tiling.tiles = (tiling.block + tiling.tile - 1) / tiling.tile;
+  return tiling;
+}
+
+}  // namespace tutti

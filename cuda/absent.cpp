@@ -1,0 +1,23 @@
+// The GPU path of a build without the CUDA Toolkit.
+#include "cuda/engine.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(tuttiInvalidUsage,
+       "this build of Tutti has no GPU support. Install the CUDA Toolkit and build it again.");
+}
+
+}  // namespace
+
+bool driver_installed() { return false; }
+Memory memory_of(const void* /*pointer*/) { return Memory::host; }
+std::optional<int> current_device() { return std::nullopt; }
+int device_count() { return 0; }
+std::unique_ptr<Engine> make_engine(Colleagues& /*colleagues*/, const EngineOptions& /*options*/) {
+  refuse();
+}
+void enqueue(std::span<const Request> /*requests*/) { refuse(); }
+
+}  // namespace tutti::cuda

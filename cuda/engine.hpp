@@ -1,0 +1,77 @@
+// The GPU path as the communicator sees it. Needs no CUDA header.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "algorithms/planner.hpp"
+#include "tutti/colleagues.hpp"
+#include "tutti/operation.hpp"
+
+namespace tutti::cuda {
+
+enum class Memory : std::uint8_t {
+  host,
+  shared,  // pinned or managed: both the host and GPUs can use it
+  device
+};
+
+// None of these creates a CUDA context.
+bool driver_installed();  // when false, all memory is host memory
+Memory memory_of(const void* pointer);
+std::optional<int> current_device();  // only if this thread has made one current
+int device_count();
+
+// What a rank's kernel has to say, read without touching a stream.
+struct Report {
+  enum class State : std::uint8_t {
+    fine,
+    waiting,   // `call` has waited some milliseconds for `peer`
+    disagreed  // a message from `peer` carried `theirs`, so the kernel gave up
+  };
+  State state = State::fine;
+  int peer = 0;
+  Call call;
+  Call theirs;
+  std::uint64_t wait = 0;   // differs from one wait to the next
+  std::uint64_t beats = 0;  // grows each time the kernel looks again and must still wait
+};
+
+// One rank's GPU side. Its destructor never waits for a peer.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // Safe from any thread.
+  [[nodiscard]] virtual Report report() const = 0;
+  // Makes this rank's kernels, running and future, return at their next wait. Safe from any thread.
+  virtual void stop() = 0;
+  // Whether every call enqueued so far, outside graphs, has ended.
+  virtual bool idle() = 0;
+
+  // Of the last collective; the strings are static.
+  [[nodiscard]] virtual const char* last_algorithm() const = 0;
+  [[nodiscard]] virtual const char* transport() const = 0;
+};
+
+struct EngineOptions {
+  int device = 0;
+  std::optional<int> max_blocks;
+  Preferences preferences;
+};
+
+// Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,
+// connects, proves every link with data and loads the kernel, so that later calls only launch.
+std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options);
+
+struct Request {
+  Engine* engine = nullptr;
+  Operation operation;
+};
+
+// Enqueues one call, or a group's calls in their order, without waiting for any GPU.
+void enqueue(std::span<const Request> requests);
+
+}  // namespace tutti::cuda

@@ -1,0 +1,225 @@
+/* Tutti: collective communication on host and GPU memory. Licensed under Apache-2.0.
+ *
+ * Names, arguments, enum values and in-place rules are NCCL's, with "tutti" for "nccl".
+ * A call on host memory returns when this rank's part is done, and ignores its stream.
+ * A call on GPU memory is enqueued on its stream. One thread at a time may issue calls on a
+ * communicator; the queries and tuttiCommAbort are safe from any thread. */
+#ifndef TUTTI_H
+#define TUTTI_H
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <limits.h>
+#include <stddef.h>
+
+#define TUTTI_MAJOR 0
+#define TUTTI_MINOR 1
+#define TUTTI_PATCH 0
+#define TUTTI_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
+#define TUTTI_VERSION_CODE TUTTI_VERSION(TUTTI_MAJOR, TUTTI_MINOR, TUTTI_PATCH)
+
+#define TUTTI_MAX_RANKS 1024
+#define TUTTI_UNIQUE_ID_BYTES 128
+#define TUTTI_COMM_NULL NULL
+#define TUTTI_SPLIT_NOCOLOR (-1)
+#define TUTTI_NO_DEVICE (-1)
+#define TUTTI_CONFIG_UNDEF_INT INT_MIN
+#define TUTTI_CONFIG_UNDEF_PTR NULL
+#define TUTTI_CONFIG_MAGIC 0xcafebeef
+
+#ifdef __cplusplus
+extern "C" {
+/* In C++ an enum holds only the range of its names, unless it has a fixed type. */
+#define TUTTI_ENUM enum : int
+#else
+#define TUTTI_ENUM enum
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct tuttiComm* tuttiComm_t;
+/* The same type as cudaStream_t. */
+typedef struct CUstream_st* tuttiStream_t;
+
+/* Whoever holds the id can join the communicator, so keep it among the job's ranks. */
+typedef struct {
+  char internal[TUTTI_UNIQUE_ID_BYTES];
+} tuttiUniqueId;
+
+/* clang-format off */
+typedef TUTTI_ENUM {
+  tuttiSuccess = 0,
+  tuttiUnhandledCudaError = 1,
+  tuttiSystemError = 2,
+  tuttiInternalError = 3,
+  tuttiInvalidArgument = 4,
+  tuttiInvalidUsage = 5,
+  tuttiRemoteError = 6,
+  tuttiInProgress = 7,
+  tuttiNumResults = 8
+} tuttiResult_t;
+
+typedef TUTTI_ENUM {
+  tuttiInt8 = 0,    tuttiChar = 0,
+  tuttiUint8 = 1,
+  tuttiInt32 = 2,   tuttiInt = 2,
+  tuttiUint32 = 3,
+  tuttiInt64 = 4,
+  tuttiUint64 = 5,
+  tuttiFloat16 = 6, tuttiHalf = 6,
+  tuttiFloat32 = 7, tuttiFloat = 7,
+  tuttiFloat64 = 8, tuttiDouble = 8,
+  tuttiBfloat16 = 9,
+  tuttiFloat8e4m3 = 10,
+  tuttiFloat8e5m2 = 11,
+  tuttiNumTypes = 12
+} tuttiDataType_t;
+
+/* Values past tuttiNumOps come from tuttiRedOpCreatePreMulSum. */
+typedef TUTTI_ENUM {
+  tuttiSum = 0,
+  tuttiProd = 1,
+  tuttiMax = 2,
+  tuttiMin = 3,
+  tuttiAvg = 4,
+  tuttiNumOps = 5,
+  tuttiMaxRedOp = INT_MAX
+} tuttiRedOp_t;
+
+typedef TUTTI_ENUM {
+  tuttiScalarDevice = 0,       /* read each time a reduction runs, from the same kind of memory as its buffers */
+  tuttiScalarHostImmediate = 1 /* read from host memory once, when the operator is created */
+} tuttiScalarResidence_t;
+/* clang-format on */
+#undef TUTTI_ENUM
+
+/* Start from TUTTI_CONFIG_INITIALIZER. Fields with no comment are accepted and have no effect. */
+typedef struct tuttiConfig {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  int blocking; /* only 1 is supported */
+  int cgaClusterSize;
+  int minCTAs;
+  int maxCTAs; /* the most thread blocks that one rank's GPU call may use */
+  const char* netName;
+  int splitShare;
+  int trafficClass;
+  const char* commName; /* starts the communicator's lines on stderr */
+  int collnetEnable;
+  int CTAPolicy;
+  int shrinkShare;
+  int nvlsCTAs;
+  int nChannelsPerNetPeer;
+  int nvlinkCentricSched;
+  int device;            /* a GPU's number, or TUTTI_NO_DEVICE; by default the thread's current GPU, if any */
+  const char* algorithm; /* replaces TUTTI_ALGO, and is written the same way */
+} tuttiConfig_t;
+
+#define TUTTI_CONFIG_INITIALIZER                                                                        \
+  {                                                                                                     \
+    sizeof(tuttiConfig_t), TUTTI_CONFIG_MAGIC, TUTTI_VERSION_CODE, TUTTI_CONFIG_UNDEF_INT,              \
+        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR, \
+        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR, TUTTI_CONFIG_UNDEF_INT, \
+        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, \
+        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR                          \
+  }
+
+/* ---- Making and ending communicators ---- */
+
+/* One rank makes an id and hands it to the others. An id serves one communicator. */
+tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
+/* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
+tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
+tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
+                                      tuttiConfig_t* config);
+/* Makes ndev ranks in this process; rank i gets GPU devlist[i], which may repeat or be TUTTI_NO_DEVICE.
+ * With no devlist, the ranks take the GPUs in turn if this thread has a current GPU, and none otherwise. */
+tuttiResult_t tuttiCommInitAll(tuttiComm_t* comms, int ndev, const int* devlist);
+/* Every rank calls. Those of one color form a communicator, ordered by key and then by old rank.
+ * TUTTI_SPLIT_NOCOLOR gives NULL. What config leaves undefined is inherited. */
+tuttiResult_t tuttiCommSplit(tuttiComm_t comm, int color, int key, tuttiComm_t* newcomm,
+                             tuttiConfig_t* config);
+/* Waits for this rank's enqueued GPU calls, and refuses new calls. */
+tuttiResult_t tuttiCommFinalize(tuttiComm_t comm);
+/* Finalizes and frees. What this rank has sent stays readable for its peers. */
+tuttiResult_t tuttiCommDestroy(tuttiComm_t comm);
+/* Ends this rank's calls in progress with an error, and frees. Never waits for a peer. */
+tuttiResult_t tuttiCommAbort(tuttiComm_t comm);
+
+/* ---- Queries ---- */
+
+tuttiResult_t tuttiGetVersion(int* version);
+const char* tuttiGetErrorString(tuttiResult_t result);
+/* The full text of this thread's last error, valid until its next call. comm may be NULL. */
+const char* tuttiGetLastError(tuttiComm_t comm);
+/* The error that has failed the communicator, or tuttiSuccess. tuttiGetLastError then has its text. */
+tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError);
+tuttiResult_t tuttiCommCount(tuttiComm_t comm, int* count);
+tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank);
+/* The rank's GPU, or TUTTI_NO_DEVICE. */
+tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
+/* Names what this rank's last collective used, such as "ring" and "shm"; "none" before the first.
+ * The strings are never freed. Call it from the thread that issues the calls. */
+tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport);
+
+/* ---- Operators ---- */
+
+/* An operator that multiplies this rank's input by *scalar, of the given type, and then sums. */
+tuttiResult_t tuttiRedOpCreatePreMulSum(tuttiRedOp_t* op, void* scalar, tuttiDataType_t datatype,
+                                        tuttiScalarResidence_t residence, tuttiComm_t comm);
+tuttiResult_t tuttiRedOpDestroy(tuttiRedOp_t op, tuttiComm_t comm);
+
+/* ---- Collectives ----
+ * Every rank makes the same calls in the same order. Counts are in elements. A buffer that only the
+ * root uses may be NULL elsewhere. The two buffers may overlap only in the way given as "in place". */
+
+/* The root's count elements reach every rank. In place: sendbuff == recvbuff. */
+tuttiResult_t tuttiBroadcast(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                             int root, tuttiComm_t comm, tuttiStream_t stream);
+/* tuttiBroadcast in place. */
+tuttiResult_t tuttiBcast(void* buff, size_t count, tuttiDataType_t datatype, int root, tuttiComm_t comm,
+                         tuttiStream_t stream);
+/* Rank i gets the root's i-th count elements. In place: recvbuff == sendbuff + root * count. */
+tuttiResult_t tuttiScatter(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                           int root, tuttiComm_t comm, tuttiStream_t stream);
+/* The root gets count elements from each rank, in rank order. In place: sendbuff == recvbuff + root * count.
+ */
+tuttiResult_t tuttiGather(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                          int root, tuttiComm_t comm, tuttiStream_t stream);
+/* The root gets the element-wise reduction over all ranks. In place: sendbuff == recvbuff. */
+tuttiResult_t tuttiReduce(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                          tuttiRedOp_t op, int root, tuttiComm_t comm, tuttiStream_t stream);
+/* A gather to every rank. In place: sendbuff == recvbuff + rank * sendcount. */
+tuttiResult_t tuttiAllGather(const void* sendbuff, void* recvbuff, size_t sendcount, tuttiDataType_t datatype,
+                             tuttiComm_t comm, tuttiStream_t stream);
+/* A reduce to every rank. In place: sendbuff == recvbuff. */
+tuttiResult_t tuttiAllReduce(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                             tuttiRedOp_t op, tuttiComm_t comm, tuttiStream_t stream);
+/* Rank i gets the reduction's i-th recvcount elements. In place: recvbuff == sendbuff + rank * recvcount. */
+tuttiResult_t tuttiReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                                 tuttiDataType_t datatype, tuttiRedOp_t op, tuttiComm_t comm,
+                                 tuttiStream_t stream);
+/* Rank i's j-th count elements become rank j's i-th. In place: sendbuff == recvbuff. */
+tuttiResult_t tuttiAlltoAll(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
+                            tuttiComm_t comm, tuttiStream_t stream);
+
+/* ---- Point to point, and groups ---- */
+
+/* Sends and receives between two ranks match in order, and must agree on count and type. A send may wait
+ * for its receive, so put those that depend on each other in one group. */
+tuttiResult_t tuttiSend(const void* sendbuff, size_t count, tuttiDataType_t datatype, int peer,
+                        tuttiComm_t comm, tuttiStream_t stream);
+tuttiResult_t tuttiRecv(void* recvbuff, size_t count, tuttiDataType_t datatype, int peer, tuttiComm_t comm,
+                        tuttiStream_t stream);
+
+/* A thread's calls between the outermost start and end advance together at the end, so one thread can
+ * drive several ranks. If one of them was refused, the end runs none and returns that error. */
+tuttiResult_t tuttiGroupStart(void);
+tuttiResult_t tuttiGroupEnd(void);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif

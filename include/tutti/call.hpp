@@ -1,0 +1,103 @@
+// What a call is, apart from its buffers: the part on which ranks must agree.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/portable.hpp"
+
+namespace tutti {
+
+// The eight collectives, then the two halves of a transfer between a pair of ranks.
+enum class Kind : std::uint8_t {
+  broadcast,
+  scatter,
+  gather,
+  reduce,
+  all_gather,
+  all_reduce,
+  reduce_scatter,
+  all_to_all,
+  send,
+  receive
+};
+inline constexpr int kCollectives = 8;
+
+// In the order of tuttiDataType_t.
+enum class DataType : std::uint8_t {
+  int8,
+  uint8,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float16,
+  float32,
+  float64,
+  bfloat16,
+  float8e4m3,
+  float8e5m2
+};
+inline constexpr int kDataTypes = 12;
+
+// In the order of tuttiRedOp_t. Calls that do not reduce carry `sum`.
+enum class Operator : std::uint8_t { sum, prod, max, min, avg, premul_sum };
+
+struct Call {
+  std::uint64_t count = 0;   // as the user passed it
+  std::uint32_t number = 0;  // from 1; host collectives, GPU collectives and each ordered pair count apart
+  std::int32_t root = 0;     // the peer, for a send or receive
+  Kind kind = Kind::broadcast;
+  DataType type = DataType::int8;
+  Operator op = Operator::sum;
+
+  bool operator==(const Call&) const = default;
+};
+
+TUTTI_PORTABLE constexpr bool is_collective(Kind kind) { return kind < Kind::send; }
+TUTTI_PORTABLE constexpr bool has_root(Kind kind) { return kind <= Kind::reduce; }
+TUTTI_PORTABLE constexpr bool reduces(Kind kind) {
+  return kind == Kind::reduce || kind == Kind::all_reduce || kind == Kind::reduce_scatter;
+}
+// Whether that buffer holds `count` elements for each rank, rather than `count` in all.
+TUTTI_PORTABLE constexpr bool input_per_rank(Kind kind) {
+  return kind == Kind::scatter || kind == Kind::reduce_scatter || kind == Kind::all_to_all;
+}
+TUTTI_PORTABLE constexpr bool output_per_rank(Kind kind) {
+  return kind == Kind::gather || kind == Kind::all_gather || kind == Kind::all_to_all;
+}
+TUTTI_PORTABLE constexpr bool uses_input(Kind kind, bool is_root) {
+  return kind != Kind::receive && (is_root || (kind != Kind::broadcast && kind != Kind::scatter));
+}
+TUTTI_PORTABLE constexpr bool uses_output(Kind kind, bool is_root) {
+  return kind != Kind::send && (is_root || (kind != Kind::gather && kind != Kind::reduce));
+}
+
+TUTTI_PORTABLE constexpr bool is_float(DataType type) { return type >= DataType::float16; }
+TUTTI_PORTABLE constexpr std::size_t size_of(DataType type) {
+  switch (type) {
+    case DataType::int64:
+    case DataType::uint64:
+    case DataType::float64:
+      return 8;
+    case DataType::int32:
+    case DataType::uint32:
+    case DataType::float32:
+      return 4;
+    case DataType::float16:
+    case DataType::bfloat16:
+      return 2;
+    default:
+      return 1;
+  }
+}
+
+// Whether a message stamped `theirs` belongs to the call `mine`.
+TUTTI_PORTABLE constexpr bool matches(const Call& mine, const Call& theirs) {
+  return mine.number == theirs.number && mine.count == theirs.count && mine.type == theirs.type &&
+         (is_collective(mine.kind)
+              ? mine.kind == theirs.kind && mine.op == theirs.op && mine.root == theirs.root
+              : theirs.kind == Kind::send);
+}
+
+}  // namespace tutti

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+
+#include "tutti.h"
+#include "tutti/call.hpp"
+#include "tutti/reduction.hpp"
+
+namespace tutti {
+
+// One rank's checked request. A buffer that this rank does not use is null.
+struct Operation {
+  Call call;  // the executor that runs it gives the number
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  Factor premultiplier;
+  tuttiStream_t stream = nullptr;
+};
+
+}  // namespace tutti

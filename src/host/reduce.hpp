@@ -1,0 +1,23 @@
+// The host's arithmetic, in the widest SIMD that the processor has. Pointers need only element alignment.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "tutti/reduction.hpp"
+
+namespace tutti::host {
+
+// Folds two or more sources from left to right, rounds once, and writes the result to each destination.
+// A destination may be exactly one of the sources. `divisor` serves Fold::mean alone.
+using FoldKernel = void (*)(std::span<const std::byte* const> sources,
+                            std::span<std::byte* const> destinations, std::size_t bytes, double divisor);
+FoldKernel fold_kernel(DataType type, Fold fold);
+
+// Multiplies by the factor and rounds to the type. `destination` may be `source`.
+void scale(DataType type, Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes);
+
+// The factor whose value is the element at `scalar`.
+Factor factor_of(DataType type, const void* scalar);
+
+}  // namespace tutti::host

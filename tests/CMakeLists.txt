@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+
+# One CTest test per GoogleTest program. Options: SOURCES, LIBRARIES, LABELS.
+function(tutti_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} tutti_vocabulary GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS "${arg_LABELS}")
+endfunction()
+
+if(CUDAToolkit_FOUND)
+  add_subdirectory(standin)
+endif()
+add_subdirectory(algorithms)
+add_subdirectory(arithmetic)
+add_subdirectory(conformance)
+add_subdirectory(host)
+add_subdirectory(bench)
+if(CUDAToolkit_FOUND)
+  add_subdirectory(gpu)
+endif()
