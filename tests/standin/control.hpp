@@ -1,0 +1,77 @@
+// How tests steer the CUDA stand-in. Needs no CUDA header; safe from any thread.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#pragma GCC visibility push(default)
+namespace tutti::standin {
+
+// What happens when a kernel on one GPU reaches for another's memory.
+enum class Link : std::uint8_t {
+  sound,
+  absent,          // cudaDeviceCanAccessPeer says no
+  loses_writes,    // it says yes, but no write arrives
+  corrupts_writes  // it says yes, and 32- and 64-bit flags arrive, but data arrives wrong
+};
+
+// The first machine comes from the environment, which child processes inherit, by the fields' names:
+//   CUDA_STANDIN=devices=2,vmm=0,peers=absent,0>1=loses_writes
+struct Machine {
+  int devices = 4;          // 0 gives cudaErrorNoDevice
+  int first_gpu = 0;        // device d is GPU first_gpu + d, as under CUDA_VISIBLE_DEVICES
+  int resident_blocks = 8;  // per device; reported as that many multiprocessors of one block each
+  int block_threads = 32;   // the most that a block may have
+  bool vmm = true;          // cuMemCreate and its kin
+  bool legacy_ipc = true;   // cudaIpcGetMemHandle and cudaIpcOpenMemHandle
+  bool one_queue = false;   // a device starts work in the order of issue, whatever the stream
+  int hang_seconds = 60;    // work that stands still for this long is reported, and the process aborts
+  int seed = 1;             // of the shuffles
+  Link peers = Link::sound;
+  std::map<std::pair<int, int>, Link> links;  // exceptions to `peers`, by (accessing GPU, owning GPU)
+};
+
+Machine machine();
+// Call while no work is running. Also disables peer access, unloads kernels and drops injected errors.
+void configure(const Machine& wanted);
+
+class ScopedMachine {
+ public:
+  explicit ScopedMachine(const Machine& wanted) : previous_(machine()) { configure(wanted); }
+  ScopedMachine(const ScopedMachine&) = delete;
+  ScopedMachine& operator=(const ScopedMachine&) = delete;
+  ~ScopedMachine() { configure(previous_); }
+
+ private:
+  Machine previous_;
+};
+
+// Makes the nth call from now (1 is the next) of a function such as "cudaMalloc" or "cuMemMap" do nothing
+// and return `error`, a cudaError_t or CUresult. The name "*" counts the calls of every function.
+void fail_call(std::string_view function, int nth, int error);
+// Drops the injected errors that have not fired, and says how many there were.
+int cancel_failures();
+
+// In this process. Compare before and after to find a leak.
+struct Live {
+  int allocations = 0;  // device, pinned, registered and managed
+  int streams = 0;
+  int events = 0;
+  int handles = 0;  // opened IPC handles; VMM handles, reservations and mappings
+  int graphs = 0;   // graphs, executable graphs and user objects
+  bool operator==(const Live&) const = default;
+};
+Live live();
+
+// Since this process began.
+std::int64_t calls(std::string_view function);
+std::int64_t launches();  // kernels enqueued, directly or by a graph
+std::int64_t
+device_synchronisations();  // explicit, or implied by an allocation, a free or a kernel's loading
+bool context_created();     // on any device
+bool context_created(int device);
+
+}  // namespace tutti::standin
+#pragma GCC visibility pop
