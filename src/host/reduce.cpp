@@ -1,0 +1,234 @@
+// The loops of the host's kernels. Highway compiles this file once for each target.
+#include "src/host/reduce.hpp"
+
+#include <array>
+
+#include "src/host/reduce_scalar.hpp"
+
+// Any other processor gets the scalar loops.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "src/host/reduce.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#undef TUTTI_SIMD
+#define TUTTI_SIMD (HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR)
+#if TUTTI_SIMD
+#include "src/host/reduce_lanes.hpp"
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::host::HWY_NAMESPACE {
+namespace {
+
+#if TUTTI_SIMD
+
+// `packs` packs in a row, widened, in registers.
+template <DataType type, std::size_t most, std::size_t packs>
+class Block {
+  using P = Pack<type, most>;
+  using Stored = typename P::Stored;
+  using D = typename P::D;
+  static constexpr std::size_t kPackBytes = hn::MaxLanes(Stored()) * size_of(type);
+  static constexpr std::size_t kVectors = packs * P::kParts;
+
+ public:
+  static constexpr std::size_t kBytes = packs * kPackBytes;
+
+  HWY_INLINE explicit Block(const std::byte* source) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] = read(source, i);
+  }
+
+  template <Fold fold>
+  HWY_INLINE void add(const std::byte* source) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] = combine<fold>(vectors_[i], read(source, i));
+  }
+
+  HWY_INLINE void multiply(WideOf<type> multiplier) {
+#pragma GCC unroll 8
+    for (auto& vector : vectors_) vector = times(vector, Set(D(), static_cast<hn::TFromD<D>>(multiplier)));
+  }
+
+  // Ends a mean of floats, unless some sum is not finite.
+  HWY_INLINE bool divide(WideOf<type> divisor) {
+    auto finite = IsFinite(vectors_[0]);
+#pragma GCC unroll 8
+    for (std::size_t i = 1; i < kVectors; ++i) finite = And(finite, IsFinite(vectors_[i]));
+    const auto largest = Set(D(), Format<type>::kLargest);
+#pragma GCC unroll 8
+    for (auto& vector : vectors_) {
+      if (divisor != 1) vector = Div(vector, Set(D(), divisor));
+      vector = Min(Max(vector, Neg(largest)), largest);
+    }
+    return AllTrue(D(), finite);
+  }
+
+  HWY_INLINE void round() {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < packs; ++i) rounded_[i] = P::narrow(&vectors_[i * P::kParts]);
+  }
+
+  HWY_INLINE void write(std::byte* destination) const {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < packs; ++i)
+      StoreU(rounded_[i], Stored(), reinterpret_cast<ElementOf<type>*>(destination + i * kPackBytes));
+  }
+
+ private:
+  static HWY_INLINE hn::Vec<D> read(const std::byte* source, std::size_t i) {
+    const auto* elements = reinterpret_cast<const ElementOf<type>*>(source + i / P::kParts * kPackBytes);
+    return P::widen(LoadU(Stored(), elements), i % P::kParts);
+  }
+
+  std::array<hn::Vec<D>, kVectors> vectors_;
+  std::array<hn::Vec<Stored>, packs> rounded_;
+};
+
+// Whole vectors do the bulk, and short ones all but the last few elements.
+template <DataType type>
+using LongBlock = Block<type, HWY_MAX_BYTES, 4 / Pack<type, HWY_MAX_BYTES>::kParts>;
+template <DataType type>
+using ShortBlock = Block<type, size_of(type) == 1 ? 8 : 4, 1>;
+
+// These two take as many whole blocks as there are from the offset `at`, and return the offset reached.
+template <DataType type, Fold fold, typename B>
+HWY_INLINE std::size_t fold_blocks(Sources sources, Destinations destinations, std::size_t at,
+                                   std::size_t bytes, double divisor) {
+  if (bytes - at < B::kBytes) return at;
+  // Copies stay in registers, where the compiler would read the arrays again after each store.
+  const std::byte* const first = sources[0];
+  const std::byte* const second = sources[1];
+  std::byte* const front = destinations.front();
+  std::byte* const back = destinations.back();
+  for (; bytes - at >= B::kBytes; at += B::kBytes) {
+    B block(first + at);
+    block.template add<fold>(second + at);
+    for (std::size_t i = 2; i < sources.size(); ++i) block.template add<fold>(sources[i] + at);
+    if constexpr (fold == Fold::mean) {
+      if (HWY_UNLIKELY(!block.divide(static_cast<WideOf<type>>(divisor)))) {
+        fold_elements<type, fold>(sources, destinations, at, at + B::kBytes, divisor);
+        continue;
+      }
+    }
+    block.round();
+    block.write(front + at);
+    if (destinations.size() == 1) continue;
+    block.write(back + at);
+    for (std::size_t i = 1; i + 1 < destinations.size(); ++i) block.write(destinations[i] + at);
+  }
+  return at;
+}
+
+template <DataType type, typename B>
+HWY_INLINE std::size_t scale_blocks(WideOf<type> multiplier, const std::byte* source, std::byte* destination,
+                                    std::size_t at, std::size_t bytes) {
+  for (; bytes - at >= B::kBytes; at += B::kBytes) {
+    B block(source + at);
+    block.multiply(multiplier);
+    block.round();
+    block.write(destination + at);
+  }
+  return at;
+}
+
+#endif  // TUTTI_SIMD
+
+// Sums and products that wrap have the same bits whether signed or not.
+constexpr DataType without_sign(DataType type) {
+  return is_float(type) ? type : static_cast<DataType>(static_cast<int>(type) | 1);
+}
+
+template <DataType type, Fold fold>
+void fold_bytes(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
+  std::size_t at = 0;
+  if constexpr (fold == Fold::mean && !is_float(type)) {  // SIMD has no integer division
+    if (divisor == 1) return fold_bytes<without_sign(type), Fold::sum>(sources, destinations, bytes, 1);
+  } else {
+#if TUTTI_SIMD
+    at = fold_blocks<type, fold, LongBlock<type>>(sources, destinations, at, bytes, divisor);
+    at = fold_blocks<type, fold, ShortBlock<type>>(sources, destinations, at, bytes, divisor);
+#endif
+  }
+  if (at < bytes) fold_elements<type, fold>(sources, destinations, at, bytes, divisor);
+}
+
+template <DataType type>
+void scale_bytes(Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes) {
+  const WideOf<type> multiplier = multiplier_of<type>(factor);
+  std::size_t at = 0;
+#if TUTTI_SIMD
+  at = scale_blocks<type, LongBlock<type>>(multiplier, source, destination, at, bytes);
+  at = scale_blocks<type, ShortBlock<type>>(multiplier, source, destination, at, bytes);
+#endif
+  if (at < bytes) scale_elements<type>(multiplier, source, destination, at, bytes);
+}
+
+struct Kernels {
+  std::array<FoldKernel, static_cast<int>(Fold::mean) + 1> folds;
+  void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
+};
+
+template <DataType type, DataType wrapping = without_sign(type)>
+constexpr Kernels kKernelsOf = {
+    {ignoring_modes<type, fold_bytes<wrapping, Fold::sum>>,
+     ignoring_modes<type, fold_bytes<wrapping, Fold::prod>>,
+     ignoring_modes<type, fold_bytes<type, Fold::max>>, ignoring_modes<type, fold_bytes<type, Fold::min>>,
+     ignoring_modes<type, fold_bytes<type, Fold::mean>>},
+    ignoring_modes<type, scale_bytes<wrapping>>};
+
+template <int... types>
+constexpr std::array<Kernels, kDataTypes> table_of(std::integer_sequence<int, types...>) {
+  return {kKernelsOf<static_cast<DataType>(types)>...};
+}
+constexpr auto kKernels = table_of(std::make_integer_sequence<int, kDataTypes>());
+
+FoldKernel find_fold(DataType type, Fold fold) {
+  return kKernels[static_cast<int>(type)].folds[static_cast<int>(fold)];
+}
+
+void run_scale(DataType type, Factor factor, const std::byte* source, std::byte* destination,
+               std::size_t bytes) {
+  kKernels[static_cast<int>(type)].scale(factor, source, destination, bytes);
+}
+
+}  // namespace
+}  // namespace tutti::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::host {
+namespace {
+
+HWY_EXPORT(find_fold);
+HWY_EXPORT(run_scale);
+
+template <DataType type>
+Factor read_factor(const void* scalar) {
+  const WideOf<type> value = Format<type>::widen(element_at<type>(scalar));
+  if constexpr (is_float(type)) {
+    return {same_bits<std::uint64_t>(static_cast<double>(value))};
+  } else {
+    return {static_cast<std::uint64_t>(value)};
+  }
+}
+
+}  // namespace
+
+FoldKernel fold_kernel(DataType type, Fold fold) { return HWY_DYNAMIC_DISPATCH(find_fold)(type, fold); }
+
+void scale(DataType type, Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(run_scale)(type, factor, source, destination, bytes);
+}
+
+Factor factor_of(DataType type, const void* scalar) {
+  return with_type(type, [&](auto known) {
+    constexpr DataType kType = decltype(known)::value;
+    return ignoring_modes<kType, read_factor<kType>>(scalar);
+  });
+}
+
+}  // namespace tutti::host
+#endif
