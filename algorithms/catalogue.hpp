@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "algorithms/schedule.hpp"
 #include "tutti/call.hpp"
@@ -21,12 +22,16 @@ struct Algorithm {
   const char* name;             // the family's, unless the family has several for this collective
   bool folds_once;              // any reduction happens in one step, over the inputs in rank order
   Schedule (*build)(Position);  // for two ranks or more
+  bool symmetric = false;       // all ranks make the same moves, so the cost model follows only one
 };
 
 std::span<const Algorithm> all_algorithms();
 
 // For any number of ranks. One schedule serves calls in place and out of place.
 Schedule schedule_for(const Algorithm& algorithm, Position position);
+
+// Every rank's schedule, in rank order.
+std::vector<Schedule> all_schedules(const Algorithm& algorithm, int ranks, int root = 0);
 
 // The one-step schedule of a send to, or a receive from, `peer`.
 Schedule pair_schedule(Kind kind, int peer);

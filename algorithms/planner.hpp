@@ -29,13 +29,17 @@ struct Preferences {
 // excludes what does not fold once. Throws tuttiInvalidArgument, naming `setting`, for what cannot be met.
 Preferences parse_preferences(std::string_view setting, std::string_view text, bool reproducible);
 
+// With more ranks, direct algorithms need too many links to be chosen for speed alone.
+inline constexpr int kMostDirectRanks = 32;
+
 class Planner {
  public:
   Planner(int ranks, Fabric fabric, Preferences preferences);
   Planner(Planner&&) noexcept;
   ~Planner();
 
-  // A row of all_algorithms(), the same on every rank. Allocates only at the first call of each collective.
+  // A row of all_algorithms(), the same on every rank. Allocates only at the first call of each collective
+  // and, above kMostDirectRanks, at its first call that must round once.
   const Algorithm& choose(const Call& call);
 
  private:

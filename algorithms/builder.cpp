@@ -1,0 +1,61 @@
+#include "algorithms/builder.hpp"
+
+#include <span>
+#include <utility>
+
+namespace tutti::algorithms {
+namespace {
+
+// Stores the places that name something, with indices in [0, ranks), and returns how many there are.
+std::uint8_t store(const Places& places, std::span<Place, kMaxPlaces> stored, int ranks) {
+  std::uint8_t count = 0;
+  for (Place next : places) {
+    next.index = (next.index % ranks + ranks) % ranks;
+    if (next.count > 0) stored[count++] = next;
+  }
+  return count;
+}
+
+Step blank(int repeats, Members members) {
+  Step record;
+  record.repeats = repeats;
+  record.width = members.width;
+  record.run = members.run;
+  return record;
+}
+
+}  // namespace
+
+Builder::Builder(Position at, Shape shape)
+    : ranks_(at.ranks), schedule_{{}, {}, shape.blocks, shape.widest} {}
+
+int Builder::lane(int channel, int after) {
+  schedule_.lanes.push_back({static_cast<int>(schedule_.steps.size()), 0, channel, after});
+  return static_cast<int>(schedule_.lanes.size()) - 1;
+}
+
+void Builder::step(Sources sources, Destinations destinations, Members members) {
+  add(blank(1, members), sources, destinations);
+}
+
+void Builder::repeat(int times, Sources sources, Destinations destinations) {
+  add(blank(times, {}), sources, destinations);
+}
+
+void Builder::finish(Sources sources, Destinations destinations) {
+  step(sources, destinations);
+  schedule_.steps.back().finishes = true;
+}
+
+Schedule Builder::done() { return std::move(schedule_); }
+
+void Builder::add(Step record, const Sources& sources, const Destinations& destinations) {
+  if (record.repeats == 0 || record.width == 0) return;
+  if (schedule_.lanes.empty()) lane(0);
+  record.source_count = store(sources.places, record.sources, ranks_);
+  record.destination_count = store(destinations.places, record.destinations, ranks_);
+  schedule_.steps.push_back(record);
+  ++schedule_.lanes.back().step_count;
+}
+
+}  // namespace tutti::algorithms

@@ -1,0 +1,98 @@
+#include "algorithms/catalogue.hpp"
+
+#include <array>
+
+#include "algorithms/direct/all_gather_reduce_scatter.hpp"
+#include "algorithms/direct/all_reduce.hpp"
+#include "algorithms/direct/all_to_all.hpp"
+#include "algorithms/direct/broadcast.hpp"
+#include "algorithms/direct/reduce.hpp"
+#include "algorithms/direct/scatter_gather.hpp"
+#include "algorithms/ring/all_gather_reduce_scatter.hpp"
+#include "algorithms/ring/all_reduce.hpp"
+#include "algorithms/ring/all_to_all.hpp"
+#include "algorithms/ring/broadcast_reduce.hpp"
+#include "algorithms/ring/scatter_gather.hpp"
+#include "algorithms/tree/all_gather_reduce_scatter.hpp"
+#include "algorithms/tree/all_reduce.hpp"
+#include "algorithms/tree/all_to_all.hpp"
+#include "algorithms/tree/broadcast_reduce.hpp"
+#include "algorithms/tree/scatter_gather.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace algorithms;
+
+constexpr bool kOnce = true;
+constexpr bool kEachHop = false;
+constexpr bool kSymmetric = true;
+
+// Of two rows that cost the same, the planner takes the earlier.
+constexpr auto kAlgorithms = std::to_array<Algorithm>({
+    {Kind::broadcast, "direct", "one_shot", kOnce, one_shot_broadcast},
+    {Kind::broadcast, "direct", "two_shot", kOnce, two_shot_broadcast},
+    {Kind::broadcast, "ring", "ring", kEachHop, ring_broadcast},
+    {Kind::broadcast, "tree", "tree", kEachHop, tree_broadcast},
+
+    {Kind::scatter, "direct", "direct", kOnce, direct_scatter},
+    {Kind::scatter, "ring", "ring", kEachHop, ring_scatter},
+    {Kind::scatter, "tree", "tree", kEachHop, tree_scatter},
+
+    {Kind::gather, "direct", "direct", kOnce, direct_gather},
+    {Kind::gather, "ring", "ring", kEachHop, ring_gather},
+    {Kind::gather, "tree", "tree", kEachHop, tree_gather},
+
+    {Kind::reduce, "direct", "one_shot", kOnce, one_shot_reduce},
+    {Kind::reduce, "direct", "two_shot", kOnce, two_shot_reduce},
+    {Kind::reduce, "ring", "ring", kEachHop, ring_reduce},
+    {Kind::reduce, "tree", "tree", kEachHop, tree_reduce},
+
+    {Kind::all_gather, "direct", "direct", kOnce, direct_all_gather, kSymmetric},
+    {Kind::all_gather, "ring", "ring", kEachHop, ring_all_gather, kSymmetric},
+    {Kind::all_gather, "tree", "tree", kEachHop, tree_all_gather, kSymmetric},
+
+    {Kind::all_reduce, "direct", "one_shot", kOnce, one_shot_all_reduce, kSymmetric},
+    {Kind::all_reduce, "direct", "two_shot", kOnce, two_shot_all_reduce, kSymmetric},
+    {Kind::all_reduce, "ring", "ring", kEachHop, ring_all_reduce, kSymmetric},
+    {Kind::all_reduce, "tree", "tree", kEachHop, tree_all_reduce},
+
+    {Kind::reduce_scatter, "direct", "direct", kOnce, direct_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "ring", "ring", kEachHop, ring_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "tree", "tree", kEachHop, tree_reduce_scatter, kSymmetric},
+
+    {Kind::all_to_all, "direct", "direct", kOnce, direct_all_to_all, kSymmetric},
+    {Kind::all_to_all, "ring", "ring", kEachHop, ring_all_to_all, kSymmetric},
+    {Kind::all_to_all, "tree", "tree", kEachHop, tree_all_to_all, kSymmetric},
+});
+static_assert(kAlgorithms.size() <= 64, "Preferences has one bit for each row");
+
+Schedule one_copy(Position at, int channel, Place source, Place destination) {
+  Builder plan(at);
+  plan.lane(channel);
+  plan.step(from(source), to(destination));
+  return plan.done();
+}
+
+}  // namespace
+
+std::span<const Algorithm> all_algorithms() { return kAlgorithms; }
+
+Schedule schedule_for(const Algorithm& algorithm, Position position) {
+  return position.ranks == 1 ? one_copy(position, 0, input(), output()) : algorithm.build(position);
+}
+
+std::vector<Schedule> all_schedules(const Algorithm& algorithm, int ranks, int root) {
+  std::vector<Schedule> schedules(ranks);
+  for (int rank = 0; rank < ranks; ++rank) schedules[rank] = schedule_for(algorithm, {ranks, rank, root});
+  return schedules;
+}
+
+Schedule pair_schedule(Kind kind, int peer) {
+  const Position at{.ranks = peer + 1};  // enough that the peer's number does not wrap
+  const Place other = algorithms::peer(peer);
+  return kind == Kind::send ? one_copy(at, kPairChannel, input(), other)
+                            : one_copy(at, kPairChannel, other, output());
+}
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+// What direct algorithms are made of. Each rank starts with its own neighbour, so that the ranks do not
+// all crowd the same peer, and receives in the order in which the messages were sent.
+#pragma once
+
+#include "algorithms/builder.hpp"
+
+namespace tutti::algorithms {
+
+constexpr Place others(Position at) { return peers(at.rank + 1, at.ranks - 1); }
+
+// A message from each peer, with this rank's own contribution in its place among them.
+constexpr Sources in_rank_order(Position at, Place mine) {
+  return from(peers(0, at.rank), mine, peers(at.rank + 1, at.ranks - 1 - at.rank));
+}
+
+// Sends each peer the input block that has its number.
+inline void deal(Builder& plan, Position at) {
+  plan.repeat(at.ranks - 1, from(input(at.rank + 1 + i)), to(peer(at.rank + 1 + i)));
+}
+
+// Receives from each peer the output block that has its number.
+inline void collect(Builder& plan, Position at) {
+  plan.repeat(at.ranks - 1, from(peer(at.rank - 1 - i)), to(output(at.rank - 1 - i)));
+}
+
+}  // namespace tutti::algorithms

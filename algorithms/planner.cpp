@@ -1,0 +1,116 @@
+#include "algorithms/planner.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "algorithms/cost.hpp"
+#include "algorithms/tiling.hpp"
+#include "tutti/error.hpp"
+#include "tutti/names.hpp"
+
+namespace tutti {
+namespace {
+
+struct Candidate {
+  const Algorithm* algorithm;
+  Cost cost;
+};
+
+// The algorithms that compete for one sort of call. Programs repeat sizes, so the last answer is kept.
+struct Shortlist {
+  std::vector<Candidate> candidates;
+  const Algorithm* last_choice = nullptr;
+  std::uint64_t last_bytes = 0;
+};
+
+// Narrow floats lose too much if they are rounded at every hop.
+bool must_round_once(const Call& call) {
+  return reduces(call.kind) && is_float(call.type) && size_of(call.type) <= 2 && call.op != Operator::max &&
+         call.op != Operator::min;
+}
+
+// Keeps the candidates that are preferred, unless there are none.
+template <typename Preferred>
+void prefer(std::vector<Candidate>& candidates, Preferred preferred) {
+  const auto other = [&](const Candidate& candidate) { return !preferred(*candidate.algorithm); };
+  if (!std::ranges::all_of(candidates, other)) std::erase_if(candidates, other);
+}
+
+}  // namespace
+
+struct Planner::State {
+  int ranks;
+  Fabric fabric;
+  Preferences preferences;
+  std::array<Shortlist, kCollectives> usual{};
+  std::array<Shortlist, kCollectives> rounding_once{};
+
+  [[nodiscard]] std::vector<Candidate> allowed(Kind collective) const {
+    std::vector<Candidate> candidates;
+    for (const Algorithm& algorithm : all_algorithms()) {
+      const bool excluded = (preferences.excluded >> (&algorithm - all_algorithms().data()) & 1) != 0;
+      if (algorithm.collective != collective || excluded) continue;
+      const std::uint64_t least_slot = schedule_for(algorithm, {ranks}).widest * kMemberAlignment;
+      if (least_slot <= fabric.slot_bytes) candidates.push_back({&algorithm, {}});
+    }
+    if (candidates.empty()) {
+      fail(tuttiInvalidUsage,
+           "no allowed algorithm for {} fits {} ranks into slots of {} bytes. Allow another.",
+           name_of(collective), ranks, fabric.slot_bytes);
+    }
+    return candidates;
+  }
+
+  void fill(Shortlist& list, Kind collective, bool round_once) const {
+    if (!list.candidates.empty()) return;
+    std::vector<Candidate> candidates = allowed(collective);
+    if (round_once) prefer(candidates, [](const Algorithm& row) { return row.folds_once; });
+    if (ranks > kMostDirectRanks) {
+      prefer(candidates, [](const Algorithm& row) { return std::string_view(row.family) != "direct"; });
+    }
+    if (candidates.size() > 1) {
+      for (Candidate& candidate : candidates) candidate.cost = cost_of(*candidate.algorithm, ranks);
+    }
+    list.candidates = std::move(candidates);
+  }
+
+  Shortlist& shortlist(const Call& call) {
+    const auto index = static_cast<std::size_t>(call.kind);
+    const bool round_once = must_round_once(call);
+    Shortlist& list = round_once ? rounding_once.at(index) : usual.at(index);
+    if (list.candidates.empty()) {
+      // Costing direct algorithms takes time in the square of the ranks, so a large job does it on demand.
+      fill(usual.at(index), call.kind, false);
+      if (round_once || (reduces(call.kind) && ranks <= kMostDirectRanks)) {
+        fill(rounding_once.at(index), call.kind, true);
+      }
+    }
+    return list;
+  }
+};
+
+Planner::Planner(int ranks, Fabric fabric, Preferences preferences)
+    : state_(std::make_unique<State>(State{ranks, fabric, preferences})) {}
+Planner::Planner(Planner&&) noexcept = default;
+Planner::~Planner() = default;
+
+const Algorithm& Planner::choose(const Call& call) {
+  Shortlist& list = state_->shortlist(call);
+  const std::uint64_t bytes = call.count * size_of(call.type);
+  if (list.last_choice && list.last_bytes == bytes) return *list.last_choice;
+
+  const Algorithm* best = list.candidates.front().algorithm;
+  double least = list.candidates.front().cost.nanoseconds(call, state_->fabric);
+  for (const Candidate& candidate : std::span(list.candidates).subspan(1)) {
+    const double time = candidate.cost.nanoseconds(call, state_->fabric);
+    if (time < least) {
+      best = candidate.algorithm;
+      least = time;
+    }
+  }
+  list.last_choice = best;
+  list.last_bytes = bytes;
+  return *best;
+}
+
+}  // namespace tutti

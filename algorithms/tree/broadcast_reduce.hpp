@@ -1,0 +1,27 @@
+#pragma once
+
+#include "algorithms/tree/binary_tree.hpp"
+
+namespace tutti::algorithms {
+
+// Tiles flow down a binary tree, one behind the other.
+inline Schedule tree_broadcast(Position at) {
+  const auto [parent, children] = binary_tree(at);
+  Builder plan(at);
+  plan.step(from(at.rank == at.root ? input() : parent), to(output(), children));
+  return plan.done();
+}
+
+// Tiles flow up the same tree, and each rank adds its input to its children's sums.
+inline Schedule tree_reduce(Position at) {
+  const auto [parent, children] = binary_tree(at);
+  Builder plan(at);
+  if (at.rank == at.root) {
+    plan.finish(from(input(), children), to(output()));
+  } else {
+    plan.step(from(input(), children), to(parent));
+  }
+  return plan.done();
+}
+
+}  // namespace tutti::algorithms
