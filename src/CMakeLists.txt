@@ -1,0 +1,24 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+
+add_subdirectory(host)
+
+# Everything but the GPU path, which the tests also link in another form.
+add_library(tutti_core OBJECT
+  api/arguments.cpp api/boundary.cpp api/calls.cpp api/group.cpp api/handle.cpp api/lifecycle.cpp
+  api/operators.cpp api/queries.cpp
+  bootstrap/handout.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
+  communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp
+  communicator/monitor.cpp communicator/progress.cpp communicator/settings.cpp communicator/setup.cpp
+  host/executor.cpp host/plans.cpp)
+target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_transport PkgConfig::sodium)
+# As one translation unit, a call's path is inlined from the C API down to the link, and builds far sooner.
+set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(tutti SHARED)
+add_library(tutti::tutti ALIAS tutti)
+target_link_libraries(tutti PRIVATE tutti_core tutti_gpu)
+target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
+# A communicator's thread may outlive dlclose.
+target_link_options(tutti PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,0 +1,149 @@
+#include "src/api/arguments.hpp"
+
+#include "tutti/names.hpp"
+
+namespace tutti::api {
+namespace {
+
+// No buffer is larger than the address space.
+constexpr std::uint64_t kMaxBytes = std::uint64_t{1} << 48;
+
+void set_operator(Communicator& communicator, tuttiRedOp_t op, Operation& operation) {
+  if (op >= 0 && op < tuttiNumOps) {
+    operation.call.op = static_cast<Operator>(op);
+    return;
+  }
+  const auto found = communicator.premultipliers().find(op);
+  if (found == communicator.premultipliers().end()) {
+    fail(tuttiInvalidArgument,
+         "op is {}, which is neither built in nor a live operator of this communicator.",
+         static_cast<int>(op));
+  }
+  if (found->second.type != operation.call.type) {
+    fail(tuttiInvalidArgument, "op was made for {}, but datatype is {}.", name_of(found->second.type),
+         name_of(operation.call.type));
+  }
+  operation.call.op = Operator::premul_sum;
+  operation.premultiplier = found->second.factor;
+}
+
+void check_pointer(const void* buffer, const char* argument, DataType type) {
+  if (!buffer) fail(tuttiInvalidArgument, "{} is NULL, but count is not 0.", argument);
+  check_alignment(buffer, argument, type);
+}
+
+void check_overlap(const Operation& operation, int rank, int ranks) {
+  const Call& call = operation.call;
+  const std::uintptr_t block = call.count * size_of(call.type);
+  const auto input = reinterpret_cast<std::uintptr_t>(operation.input);
+  const auto output = reinterpret_cast<std::uintptr_t>(operation.output);
+  const bool wide_input = input_per_rank(call.kind);
+  const bool wide_output = output_per_rank(call.kind);
+  if (input + block * (wide_input ? ranks : 1) <= output ||
+      output + block * (wide_output ? ranks : 1) <= input)
+    return;
+  if (input + block * (wide_input ? rank : 0) == output + block * (wide_output ? rank : 0)) return;
+  std::string_view rule = "sendbuff == recvbuff";
+  if (wide_input && !wide_output) rule = "recvbuff == sendbuff + rank * count";
+  if (wide_output && !wide_input) rule = "sendbuff == recvbuff + rank * count";
+  fail(tuttiInvalidArgument, "sendbuff and recvbuff overlap. Keep them apart, or call in place with {}.",
+       rule);
+}
+
+[[noreturn]] void refuse_gpu_memory(const Communicator& communicator, const char* argument) {
+  const Settings& settings = communicator.settings();
+  if (!settings.terms.allows_cuda_ipc)
+    fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT leaves out cuda_ipc.", argument);
+  int without = 0;
+  while (communicator.board().seat(without).card.has_gpu) ++without;
+  fail(tuttiInvalidArgument,
+       "{} is GPU memory, but rank {} has no GPU. On every rank, call cudaSetDevice before init, or set "
+       "config.device.",
+       argument, without);
+}
+
+bool takes_gpu_path(const Communicator& communicator, const Operation& operation) {
+  const auto on_gpu = [&](const void* pointer, const char* argument) {
+    const cuda::Memory memory = cuda::memory_of(pointer);
+    if (memory == cuda::Memory::device && !communicator.engine()) refuse_gpu_memory(communicator, argument);
+    return memory != cuda::Memory::host && communicator.engine();
+  };
+  const char* first = operation.input ? "sendbuff" : "recvbuff";
+  const bool gpu = on_gpu(operation.input ? operation.input : operation.output, first);
+  const auto expect_alike = [&](const void* pointer, const char* argument) {
+    if (!pointer || on_gpu(pointer, argument) == gpu) return;
+    fail(tuttiInvalidArgument,
+         "{} is GPU, pinned or managed memory, but {} is ordinary host memory. A call takes one kind.",
+         gpu ? first : argument, gpu ? argument : first);
+  };
+  if (operation.input) expect_alike(operation.output, "recvbuff");
+  expect_alike(operation.premultiplier.resident, "the scalar of op");
+  return gpu;
+}
+
+}  // namespace
+
+DataType checked_type(tuttiDataType_t datatype) {
+  if (datatype < 0 || datatype >= tuttiNumTypes) {
+    fail(tuttiInvalidArgument, "datatype is {}, but must be from 0 to {}.", static_cast<int>(datatype),
+         tuttiNumTypes - 1);
+  }
+  return static_cast<DataType>(datatype);
+}
+
+void check_alignment(const void* pointer, const char* argument, DataType type) {
+  if ((reinterpret_cast<std::uintptr_t>(pointer) & (size_of(type) - 1)) != 0) {
+    fail(tuttiInvalidArgument, "{} is not aligned to the {} bytes of a {}.", argument, size_of(type),
+         name_of(type));
+  }
+}
+
+void refuse_if_finalized(const Communicator& communicator) {
+  if (communicator.finalized()) fail(tuttiInvalidUsage, "comm has been finalized, and takes no more calls.");
+}
+
+Checked check(Communicator& communicator, const Arguments& arguments) {
+  refuse_if_finalized(communicator);
+  const Kind kind = arguments.kind;
+  const int ranks = communicator.ranks();
+  Checked checked;
+  Operation& operation = checked.operation;
+  const DataType type = checked_type(arguments.datatype);
+  operation.call = {.count = arguments.count, .root = arguments.root, .kind = kind, .type = type};
+  operation.stream = arguments.stream;
+  if (reduces(kind)) set_operator(communicator, arguments.op, operation);
+  if (arguments.root < 0 || arguments.root >= ranks) {
+    fail(tuttiInvalidArgument, "{} is {}, but must be from 0 to {}.", is_collective(kind) ? "root" : "peer",
+         arguments.root, ranks - 1);
+  }
+  const int blocks = input_per_rank(kind) || output_per_rank(kind) ? ranks : 1;
+  if (arguments.count > kMaxBytes || arguments.count * size_of(type) * blocks > kMaxBytes) {
+    const char* name = kind == Kind::reduce_scatter ? "recvcount" : "count";
+    fail(tuttiInvalidArgument, "{} is {}, which makes a buffer of more than 2^48 bytes.",
+         kind == Kind::all_gather ? "sendcount" : name, arguments.count);
+  }
+  if (arguments.count == 0) {
+    checked.on_gpu = communicator.engine() != nullptr;
+    return checked;
+  }
+
+  const bool is_root = communicator.rank() == arguments.root;
+  if (uses_input(kind, is_root)) {
+    check_pointer(arguments.sendbuff, "sendbuff", type);
+    operation.input = static_cast<const std::byte*>(arguments.sendbuff);
+  }
+  if (uses_output(kind, is_root)) {
+    check_pointer(arguments.recvbuff, "recvbuff", type);
+    operation.output = static_cast<std::byte*>(arguments.recvbuff);
+    if (operation.input) check_overlap(operation, communicator.rank(), ranks);
+  }
+  static const bool gpus_possible = cuda::driver_installed();
+  checked.on_gpu = gpus_possible && takes_gpu_path(communicator, operation);
+  checked.on_host = !checked.on_gpu;
+  if (checked.on_host && !communicator.settings().terms.allows_shm) {
+    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT leaves out shm.");
+  }
+  return checked;
+}
+
+}  // namespace tutti::api

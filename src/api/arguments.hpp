@@ -1,0 +1,35 @@
+// Checks a call's arguments, and finds which path its memory takes.
+#pragma once
+
+#include <cstdint>
+
+#include "src/communicator/communicator.hpp"
+
+namespace tutti::api {
+
+struct Arguments {
+  Kind kind;
+  const void* sendbuff;
+  void* recvbuff;
+  std::size_t count;
+  tuttiDataType_t datatype;
+  tuttiRedOp_t op;
+  int root;  // or the peer
+  tuttiStream_t stream;
+};
+
+// An empty call has no memory to tell its path by, so on a GPU communicator it takes a number on both.
+struct Checked {
+  Operation operation;
+  bool on_host = true;
+  bool on_gpu = false;
+};
+
+// Throws, naming the argument, and changes nothing.
+Checked check(Communicator& communicator, const Arguments& arguments);
+
+DataType checked_type(tuttiDataType_t datatype);
+void check_alignment(const void* pointer, const char* argument, DataType type);
+void refuse_if_finalized(const Communicator& communicator);
+
+}  // namespace tutti::api

@@ -1,0 +1,46 @@
+// A thread's group: calls that are held back until its end, and then advance together.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "src/api/arguments.hpp"
+#include "src/api/handle.hpp"
+
+namespace tutti::api {
+
+// How many groups this thread has open.
+inline thread_local constinit int group_depth = 0;
+
+// Work that waits for other ranks, such as an init. It runs after the group's calls, on a thread of its own.
+using Errand = std::function<void()>;
+
+void defer(tuttiComm* handle, const Checked& call);
+void defer(Errand errand);
+// Makes the open group end with the exception in flight.
+void spoil_group();
+// Ends one level; the outermost runs what was deferred.
+void end_group();
+
+// As guarded(), for a call that may be part of a group.
+template <typename Body>
+tuttiResult_t groupable(const char* function, const Body& body) noexcept {
+  try {
+    body();
+    return tuttiSuccess;
+  } catch (...) {
+    if (group_depth > 0) spoil_group();
+    return absorb_exception(function);
+  }
+}
+
+// For a call that only defers: outside a group it is a group of its own.
+template <typename Body>
+tuttiResult_t as_group(const char* function, const Body& body) noexcept {
+  ++group_depth;
+  const tuttiResult_t deferred = groupable(function, body);
+  const tuttiResult_t ended = guarded(function, end_group);
+  return deferred != tuttiSuccess ? deferred : ended;
+}
+
+}  // namespace tutti::api

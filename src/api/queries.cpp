@@ -1,0 +1,53 @@
+#include "src/api/handle.hpp"
+
+namespace {
+
+using tutti::Communicator;
+using tutti::api::guarded;
+using tutti::api::required;
+
+template <typename Answer, typename Query>
+tuttiResult_t answer(const char* function, tuttiComm_t comm, Answer* where, const char* argument,
+                     const Query& query) {
+  return guarded(function, [&] {
+    tuttiComm& handle = required(comm, "comm");
+    Answer& target = required(where, argument);
+    target = handle.inspect(query);
+  });
+}
+
+}  // namespace
+
+tuttiResult_t tuttiGetVersion(int* version) {
+  return guarded(__func__, [&] { required(version, "version") = TUTTI_VERSION_CODE; });
+}
+
+tuttiResult_t tuttiCommCount(tuttiComm_t comm, int* count) {
+  return answer(__func__, comm, count, "count", [](const Communicator& each) { return each.ranks(); });
+}
+
+tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank) {
+  return answer(__func__, comm, rank, "rank", [](const Communicator& each) { return each.rank(); });
+}
+
+tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device) {
+  return answer(__func__, comm, device, "device",
+                [](const Communicator& each) { return each.settings().device.value_or(TUTTI_NO_DEVICE); });
+}
+
+tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError) {
+  return answer(__func__, comm, asyncError, "asyncError", [](Communicator& each) {
+    const std::optional<tutti::Error> failure = each.monitor().failure();
+    if (!failure) return tuttiSuccess;
+    tutti::api::set_last_error(failure->what());
+    return failure->code();
+  });
+}
+
+tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport) {
+  return guarded(__func__, [&] {
+    const tutti::Route route = tuttiComm::Use(comm)->last_route();
+    required(algorithm, "algorithm") = route.algorithm;
+    required(transport, "transport") = route.transport;
+  });
+}

@@ -1,0 +1,51 @@
+#include "src/bootstrap/secret.hpp"
+
+#include <fmt/format.h>
+#include <sodium.h>
+
+#include <span>
+
+#include "tutti/error.hpp"
+
+namespace tutti {
+namespace {
+
+static_assert(sizeof(Token) == crypto_auth_KEYBYTES && sizeof(Token) == crypto_auth_BYTES);
+
+Token mac(const Token& key, std::span<const std::byte> message) {
+  Token code{};
+  crypto_auth(code.data(), reinterpret_cast<const unsigned char*>(message.data()), message.size(),
+              key.data());
+  return code;
+}
+
+}  // namespace
+
+Token random_token() {
+  if (sodium_init() < 0) fail(tuttiSystemError, "cannot start libsodium");
+  Token token{};
+  randombytes_buf(token.data(), token.size());
+  return token;
+}
+
+Secret Secret::derive(std::string_view purpose) const {
+  return Secret(mac(key_, std::as_bytes(std::span(purpose))));
+}
+
+Secret Secret::derive(const Token& salt) const { return Secret(mac(key_, std::as_bytes(std::span(salt)))); }
+
+std::string Secret::public_name() const {
+  const Token name = derive("name").key_;
+  return fmt::format("tutti-{:02x}", fmt::join(std::span(name).first(16), ""));
+}
+
+Token Secret::prove(Side side, const Challenge& challenge) const {
+  return mac(derive(side == Side::caller ? "caller" : "listener").key_,
+             std::as_bytes(std::span(&challenge, 1)));
+}
+
+bool Secret::verify(Side side, const Challenge& challenge, const Token& proof) const {
+  return crypto_verify_32(prove(side, challenge).data(), proof.data()) == 0;
+}
+
+}  // namespace tutti

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tutti {
+
+using Token = std::array<unsigned char, 32>;
+Token random_token();
+
+// Each end of a connection contributes a fresh token, so that no proof can be replayed.
+struct Challenge {
+  Token caller{};
+  Token listener{};
+};
+enum class Side : std::uint8_t { caller, listener };
+
+// What the ranks of one communicator know and nobody else does. It is never sent.
+class Secret {
+ public:
+  explicit Secret(const Token& key) : key_(key) {}
+
+  // An unrelated secret for each purpose.
+  [[nodiscard]] Secret derive(std::string_view purpose) const;
+  [[nodiscard]] Secret derive(const Token& salt) const;
+  // A name that all holders agree on, and that gives nothing away.
+  [[nodiscard]] std::string public_name() const;
+
+  [[nodiscard]] Token prove(Side side, const Challenge& challenge) const;
+  [[nodiscard]] bool verify(Side side, const Challenge& challenge, const Token& proof) const;
+
+ private:
+  Token key_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#include "src/communicator/board.hpp"
+
+#include "algorithms/tiling.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::size_t kHeadBytes = shm::kViewAlignment;
+
+std::size_t body_bytes(int ranks) {
+  return round_up(ranks * (sizeof(Doorbell) + sizeof(Seat)), shm::kViewAlignment);
+}
+
+}  // namespace
+
+std::optional<Call> PostedCall::read(std::uint32_t number) const {
+  if (number == 0 || number_.load(std::memory_order_acquire) != number) return std::nullopt;
+  const std::uint64_t count = count_.load(std::memory_order_acquire);
+  const Rest rest = rest_.load(std::memory_order_acquire);
+  if (number_.load(std::memory_order_relaxed) != number) return std::nullopt;
+  return Call{count, number, rest.root, rest.kind, rest.type, rest.op};
+}
+
+std::size_t Board::bytes(int ranks) { return kHeadBytes + body_bytes(ranks); }
+
+void Board::prepare(const shm::Segment& segment, int ranks, int rank) {
+  const auto head = std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes));
+  head->version = TUTTI_VERSION_CODE;
+  head->ranks = ranks;
+  head->founder = rank;
+  pthread_mutexattr_t robust;
+  pthread_mutexattr_init(&robust);
+  pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+  const Board board(segment);
+  for (Seat& seat : board.seats_) {
+    errno = pthread_mutex_init(&seat.lifeline, &robust);
+    checked(-errno, "make a robust mutex");
+  }
+}
+
+Board::Board(const shm::Segment& segment)
+    : head_(std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes))) {
+  static_assert(sizeof(Head) <= kHeadBytes);
+  if (head_->version != TUTTI_VERSION_CODE) {
+    const Error error(
+        tuttiInvalidUsage,
+        fmt::format(
+            "rank {} has Tutti version {}, another rank has {}. Every rank must have the same version.",
+            founder(), head_->version, TUTTI_VERSION_CODE));
+    post(error);
+    throw Error(error);
+  }
+  body_ = segment.view(kHeadBytes, body_bytes(ranks()));
+  doorbells_ = {reinterpret_cast<Doorbell*>(body_.get()), static_cast<std::size_t>(ranks())};
+  seats_ = {reinterpret_cast<Seat*>(body_.get() + doorbells_.size_bytes()), doorbells_.size()};
+}
+
+void Board::ring_all() const {
+  for (Doorbell& doorbell : doorbells_) doorbell.ring();
+}
+
+std::string Board::who(int rank) const {
+  if (seat(rank).presence.load() < Presence::present) return fmt::format("rank {}", rank);
+  return fmt::format("rank {} (host {}, pid {})", rank, seat(rank).card.host.data(), seat(rank).card.pid);
+}
+
+void Board::post(const Error& error) const {
+  if (failed()) return;
+  const std::uint32_t index = head_->notes_taken.fetch_add(1, std::memory_order_relaxed);
+  if (index >= head_->notes.size()) return;
+  Note& note = head_->notes[index];
+  note.code = error.code();
+  std::string_view(error.what()).copy(note.text.data(), note.text.size() - 1);
+  std::uint32_t none = 0;
+  head_->failure.compare_exchange_strong(none, index + 1);
+  ring_all();
+}
+
+std::optional<Error> Board::failure() const {
+  const std::uint32_t failure = head_->failure.load(std::memory_order_acquire);
+  if (failure == 0) return std::nullopt;
+  const Note& note = head_->notes.at(failure - 1);
+  return Error(note.code, note.text.data());
+}
+
+}  // namespace tutti

@@ -1,0 +1,120 @@
+// What the ranks of one host can see of each other: who is there, what each has called, and the first
+// failure. It lies at the start of their segment.
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "src/communicator/settings.hpp"
+#include "transport/doorbell.hpp"
+#include "transport/shm/segment.hpp"
+#include "tutti/call.hpp"
+
+namespace tutti {
+
+// What a rank says of itself on arrival.
+struct Card {
+  std::array<char, 72> host{};
+  std::size_t host_id = 0;  // a hash of TUTTI_HOSTID
+  int pid = 0;
+  bool has_gpu = false;
+  Terms terms;
+  cpu_set_t cores{};
+};
+
+// A call that one rank writes while others may read. Writing costs four plain stores.
+class PostedCall {
+ public:
+  void post(const Call& call) {
+    number_.store(0, std::memory_order_relaxed);
+    count_.store(call.count, std::memory_order_release);
+    rest_.store({call.root, call.kind, call.type, call.op, 0}, std::memory_order_release);
+    number_.store(call.number, std::memory_order_release);
+  }
+  // Empty unless it holds the call of that number.
+  [[nodiscard]] std::optional<Call> read(std::uint32_t number) const;
+
+ private:
+  struct alignas(8) Rest {
+    std::int32_t root;
+    Kind kind;
+    DataType type;
+    Operator op;
+    std::uint8_t padding;
+  };
+  // A sequence lock: the number, read before and after the other two, vouches for them.
+  std::atomic<std::uint32_t> number_;
+  std::atomic<std::uint64_t> count_;
+  std::atomic<Rest> rest_;
+};
+
+enum class Presence : std::uint32_t { absent, arriving, present, left };
+
+struct alignas(128) Seat {
+  static constexpr std::uint32_t kHistory = 32;
+
+  std::atomic<Presence> presence;  // `present` publishes the card; `left` follows the rank's last message
+  Card card;
+  // Held by a thread of the rank. The kernel marks it when that process dies, and fork does not copy it.
+  pthread_mutex_t lifeline;
+  PostedCall gpu_wait;
+  alignas(128) std::array<PostedCall, kHistory> history;  // of host collectives, by number
+
+  [[nodiscard]] std::optional<Call> past(std::uint32_t number) const {
+    return history[number % kHistory].read(number);
+  }
+};
+
+class Board {
+ public:
+  static std::size_t bytes(int ranks);
+  // Called once on a zeroed segment, before any other rank has it.
+  static void prepare(const shm::Segment& segment, int ranks, int rank);
+
+  explicit Board(const shm::Segment& segment);
+
+  // As the rank that prepared the board gave them.
+  [[nodiscard]] int ranks() const { return head_->ranks; }
+  [[nodiscard]] int founder() const { return head_->founder; }
+
+  [[nodiscard]] Seat& seat(int rank) const { return seats_[rank]; }
+  [[nodiscard]] std::span<Doorbell> doorbells() const { return doorbells_; }
+  void ring_all() const;
+  // "rank 2 (host b, pid 813)"
+  [[nodiscard]] std::string who(int rank) const;
+
+  // Only the first failure is kept.
+  void post(const Error& error) const;
+  [[nodiscard]] bool failed() const { return head_->failure.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] std::optional<Error> failure() const;
+
+ private:
+  struct Note {
+    tuttiResult_t code;
+    std::array<char, 1020> text;
+  };
+  // Every version keeps this layout, so that ranks of different versions can tell each other so.
+  struct Head {
+    int version;
+    int ranks;
+    int founder;
+    std::atomic<std::uint32_t> failure;      // release/acquire: 1 + the index of a finished note
+    std::atomic<std::uint32_t> notes_taken;  // orders nothing: gives each writer its own note
+    std::array<Note, 8> notes;
+  };
+
+  std::shared_ptr<Head> head_;
+  std::shared_ptr<std::byte> body_;
+  std::span<Doorbell> doorbells_;
+  std::span<Seat> seats_;
+};
+
+}  // namespace tutti

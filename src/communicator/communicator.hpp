@@ -1,0 +1,80 @@
+// One rank of one communicator.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/engine.hpp"
+#include "src/communicator/assembly.hpp"
+#include "src/host/executor.hpp"
+
+namespace tutti {
+
+// An operator made by tuttiRedOpCreatePreMulSum.
+struct Premultiplier {
+  DataType type;
+  Factor factor;
+};
+
+struct Route {
+  const char* algorithm = "none";
+  const char* transport = "none";
+};
+
+class Communicator {
+ public:
+  // Returns when all ranks have joined.
+  Communicator(const Secret& secret, int rank, int ranks, Settings settings);
+  ~Communicator();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int ranks() const { return ranks_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Secret& secret() const { return secret_; }
+  [[nodiscard]] Route last_route() const;
+  Monitor& monitor() { return assembly_.monitor(); }
+  [[nodiscard]] const Board& board() const { return assembly_.board(); }
+  [[nodiscard]] bool crowded() const { return assembly_.crowded(); }
+  host::Executor& executor() { return executor_; }
+  // Null unless every rank has a GPU.
+  [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
+  std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
+
+  // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
+  void start(Operation operation, host::Task& task);
+  // Notes a call that is about to be enqueued on the GPU.
+  void note_gpu_call(const Call& call);
+
+  // Waits for this rank's enqueued GPU calls, unless the communicator fails.
+  void finalize();
+  [[nodiscard]] bool finalized() const { return finalized_; }
+
+ private:
+  struct PairNumbers {
+    std::uint32_t sends = 0;
+    std::uint32_t receives = 0;
+  };
+
+  std::uint32_t take_number(const Call& call);
+  void connect_gpus();
+
+  const Secret secret_;
+  const int rank_;
+  const int ranks_;
+  const Settings settings_;
+  Assembly assembly_;
+  const std::unique_ptr<Transport> transport_;
+  host::Executor executor_;
+  std::unique_ptr<cuda::Engine> engine_;
+
+  std::uint32_t collectives_ = 0;
+  std::vector<PairNumbers> pairs_;
+  std::unordered_map<int, Premultiplier> premultipliers_;
+  const Algorithm* last_host_algorithm_ = nullptr;
+  bool last_was_on_gpu_ = false;
+  bool finalized_ = false;
+};
+
+}  // namespace tutti

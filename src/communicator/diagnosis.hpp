@@ -1,0 +1,23 @@
+// Words for what the board shows: who, what, and what to do.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "src/communicator/board.hpp"
+
+namespace tutti {
+
+// "all_reduce #41", "send #3 to rank 2"
+std::string title_of(const Call& call);
+
+// `rank` is in the call `mine`, and `peer` in `theirs`.
+Error disagreement(const Board& board, int rank, const Call& mine, int peer, const Call& theirs);
+
+// The earliest host collective, up to `number`, on which the two ranks' histories differ.
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number);
+
+// The ranks that have not taken their seats, as "rank 1, rank 3".
+std::string absentees(const Board& board);
+
+}  // namespace tutti

@@ -1,0 +1,192 @@
+#include "src/communicator/monitor.hpp"
+
+#include <csignal>
+
+#include "src/communicator/diagnosis.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::chrono::milliseconds kWatchPeriod{100};
+
+Card own_card(const Settings& settings) {
+  Card card;
+  gethostname(card.host.data(), card.host.size() - 1);
+  card.host_id = std::hash<std::string>()(settings.host_id);
+  card.pid = getpid();
+  card.has_gpu = settings.device.has_value();
+  card.terms = settings.terms;
+  sched_getaffinity(0, sizeof card.cores, &card.cores);
+  return card;
+}
+
+// The program's signals must go to the program's threads.
+void block_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
+}  // namespace
+
+Monitor::Monitor(const Board& board, int rank, int ranks, const Settings& settings)
+    : board_(board), rank_(rank), settings_(settings) {
+  try {
+    take_seat(ranks);
+  } catch (const Error& error) {
+    board_.post(error);
+    throw;
+  }
+  watcher_ = std::jthread([this](const std::stop_token& stop) { keep_watch(stop); });
+  std::unique_lock lock(mutex_);
+  sleep_.wait(lock, [this] { return board_.seat(rank_).presence.load() == Presence::present; });
+}
+
+Monitor::~Monitor() { leave(); }
+
+void Monitor::take_seat(int ranks) {
+  if (ranks != board_.ranks()) {
+    fail(tuttiInvalidUsage,
+         "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.",
+         board_.who(board_.founder()), board_.ranks(), rank_, ranks);
+  }
+  Seat& seat = board_.seat(rank_);
+  Presence absent = Presence::absent;
+  if (!seat.presence.compare_exchange_strong(absent, Presence::arriving)) {
+    fail(tuttiInvalidUsage,
+         "init: {} is claimed again, by pid {}. Give each caller its own rank, and each communicator its own "
+         "id.",
+         board_.who(rank_), getpid());
+  }
+  seat.card = own_card(settings_);
+}
+
+void Monitor::leave() const {
+  board_.seat(rank_).presence.store(Presence::left);
+  board_.ring_all();
+}
+
+void Monitor::keep_watch(const std::stop_token& stop) {
+  block_signals();
+  Seat& seat = board_.seat(rank_);
+  pthread_mutex_lock(&seat.lifeline);
+  std::unique_lock lock(mutex_);
+  seat.presence.store(Presence::present);
+  sleep_.notify_all();
+  while (!sleep_.wait_for(lock, stop, kWatchPeriod, [&] { return stop.stop_requested(); })) {
+    try {
+      gather_news();
+      if (failure_) continue;
+      look_for_deaths();
+      if (engine_) review_gpu_wait(engine_->report());
+    } catch (const Error& error) {
+      board_.post(error);
+      record(error);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next round finds the same news
+    }
+  }
+  pthread_mutex_unlock(&seat.lifeline);
+}
+
+void Monitor::look_for_deaths() const {
+  for (int peer = 0; peer < board_.ranks(); ++peer) {
+    Seat& seat = board_.seat(peer);
+    if (peer == rank_ || seat.presence.load() != Presence::present) continue;
+    const int probe = pthread_mutex_trylock(&seat.lifeline);
+    if (probe == EBUSY) continue;
+    if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(&seat.lifeline);
+    if (!has_left(peer)) {
+      fail(tuttiRemoteError,
+           "{} died. Look for the cause in its output or the system's log, and make a new communicator.",
+           board_.who(peer));
+    }
+  }
+}
+
+void Monitor::review_gpu_wait(const cuda::Report& report) {
+  if (report.state != cuda::Report::State::waiting) return gpu_wait_.reset();
+  if (!gpu_wait_ || gpu_wait_->wait != report.wait) gpu_wait_ = GpuWait{report.wait};
+  if (is_collective(report.call.kind)) {
+    board_.seat(rank_).gpu_wait.post(report.call);
+    for (int peer = 0; peer < board_.ranks(); ++peer) {
+      const std::optional<Call> theirs = board_.seat(peer).gpu_wait.read(report.call.number);
+      if (theirs && !matches(report.call, *theirs))
+        throw disagreement(board_, rank_, report.call, peer, *theirs);
+    }
+  }
+  // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
+  std::optional<std::uint64_t>& beats = gpu_wait_->beats_at_departure;
+  if (beats && report.beats > *beats + 1) throw departure(report.call, report.peer);
+  if (!beats && has_left(report.peer)) beats = engine_->report().beats;
+  gpu_wait_->patience.check(settings_, [&] { return waiting_for(report.call, report.peer); });
+}
+
+void Monitor::gather_news() {
+  if (failure_) return;
+  if (const cuda::Report report = engine_ ? engine_->report() : cuda::Report{};
+      report.state == cuda::Report::State::disagreed) {
+    board_.post(disagreement(board_, rank_, report.call, report.peer, report.theirs));
+  }
+  if (const std::optional<Error> posted = board_.failure()) record(*posted);
+}
+
+void Monitor::record(const Error& error) {
+  if (failure_) return;
+  failure_ = error;
+  failed_.store(true, std::memory_order_relaxed);
+  if (engine_) engine_->stop();
+  board_.doorbells()[rank_].ring();
+}
+
+std::optional<Error> Monitor::failure() {
+  const std::lock_guard lock(mutex_);
+  gather_news();
+  if (failure_) reported_.store(true, std::memory_order_relaxed);
+  return failure_;
+}
+
+void Monitor::throw_failure() { throw failure().value(); }
+
+Error Monitor::fail_all(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  gather_news();
+  if (!failure_) {
+    // Peers learn of this rank's own troubles as someone else's.
+    const bool own = error.code() != tuttiInvalidUsage && error.code() != tuttiRemoteError;
+    board_.post(own ? Error(tuttiRemoteError, fmt::format("{} failed: {}", board_.who(rank_), error.what()))
+                    : error);
+    record(error);
+  }
+  reported_.store(true, std::memory_order_relaxed);
+  return *failure_;
+}
+
+void Monitor::abort() {
+  const std::lock_guard lock(mutex_);
+  record(Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_)));
+}
+
+void Monitor::watch(cuda::Engine* engine) {
+  const std::lock_guard lock(mutex_);
+  engine_ = engine;
+  if (engine_ && failure_) engine_->stop();
+}
+
+void Monitor::compare_histories(std::uint32_t number) const {
+  for (int peer = 0; peer < board_.ranks(); ++peer) {
+    if (const std::optional<Error> error = past_disagreement(board_, rank_, peer, number))
+      throw Error(*error);
+  }
+}
+
+Error Monitor::departure(const Call& call, int peer) const {
+  return {tuttiRemoteError, waiting_for(call, peer) +
+                                ", which has left. Every rank must finish its calls before it destroys or "
+                                "aborts its communicator, or exits."};
+}
+
+std::string Monitor::waiting_for(const Call& call, int peer) const {
+  return fmt::format("{}: rank {} is waiting for {}", title_of(call), rank_, board_.who(peer));
+}
+
+}  // namespace tutti

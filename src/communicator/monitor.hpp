@@ -1,0 +1,79 @@
+// Makes sure that every wait can end: keeps one rank's seat, notices deaths, departures and disagreements,
+// and holds the error that has failed the communicator.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "cuda/engine.hpp"
+#include "src/communicator/board.hpp"
+#include "src/communicator/patience.hpp"
+
+namespace tutti {
+
+class Monitor {
+ public:
+  // Takes the rank's seat, and starts the thread that watches the others.
+  Monitor(const Board& board, int rank, int ranks, const Settings& settings);
+  ~Monitor();
+
+  // Throws the communicator's failure, if it has one.
+  void check() {
+    if (failed_.load(std::memory_order_relaxed) || board_.failed()) [[unlikely]]
+      throw_failure();
+  }
+  // Also asks the GPU.
+  std::optional<Error> failure();
+  // Whether check() or failure() has told the user of a failure.
+  [[nodiscard]] bool reported() const { return reported_.load(std::memory_order_relaxed); }
+
+  // Fails every rank. Returns the communicator's failure, which may be an earlier one.
+  Error fail_all(const Error& error);
+  // Fails this rank alone. Its peers fail only if they wait for it.
+  void abort();
+  // Tells the peers that nothing more will come.
+  void leave() const;
+
+  // The engine's kernels are watched, and stopped at a failure, until this is called with null.
+  void watch(cuda::Engine* engine);
+
+  // Throws if ranks differ over that host collective, or one before it.
+  void compare_histories(std::uint32_t number) const;
+  [[nodiscard]] bool has_left(int peer) const { return board_.seat(peer).presence.load() == Presence::left; }
+  [[nodiscard]] Error departure(const Call& call, int peer) const;
+  [[nodiscard]] std::string waiting_for(const Call& call, int peer) const;
+
+ private:
+  struct GpuWait {
+    std::uint64_t wait = 0;
+    Patience patience{};
+    std::optional<std::uint64_t> beats_at_departure{};
+  };
+
+  [[noreturn]] void throw_failure();
+  void take_seat(int ranks);
+  void keep_watch(const std::stop_token& stop);
+  void look_for_deaths() const;
+  void review_gpu_wait(const cuda::Report& report);
+  // These two need the mutex held.
+  void gather_news();
+  void record(const Error& error);
+
+  const Board& board_;
+  const int rank_;
+  const Settings& settings_;
+  std::atomic<bool> failed_{false};    // orders nothing: the mutex guards the error itself
+  std::atomic<bool> reported_{false};  // orders nothing
+
+  std::mutex mutex_;
+  std::condition_variable_any sleep_;
+  std::optional<Error> failure_;
+  cuda::Engine* engine_ = nullptr;
+  std::optional<GpuWait> gpu_wait_;
+  std::jthread watcher_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <string>
+
+#include "src/communicator/settings.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti {
+
+inline void say(const Settings& settings, std::string_view text) {
+  const std::string line =
+      fmt::format("tutti: {}{}{}\n", settings.name, settings.name.empty() ? "" : ": ", text);
+  std::fputs(line.c_str(), stderr);
+}
+
+// One wait for a late peer: it is named on stderr after a minute, and is an error only past the timeout.
+class Patience {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // `describe` says who waits for whom.
+  void check(const Settings& settings, const std::function<std::string()>& describe,
+             Clock::time_point now = Clock::now()) {
+    const Seconds waited = now - start_;
+    if (settings.timeout && waited >= *settings.timeout) {
+      fail(tuttiRemoteError,
+           "{}, and gave up after {:g} s. Find what holds that rank up, or raise TUTTI_TIMEOUT.", describe(),
+           settings.timeout->count());
+    }
+    if (!complained_ && waited >= std::chrono::minutes(1)) {
+      complained_ = true;
+      say(settings, describe() + ", a minute so far. Set TUTTI_TIMEOUT to make such a wait an error.");
+    }
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+  bool complained_ = false;
+};
+
+}  // namespace tutti

@@ -1,0 +1,53 @@
+#include "src/communicator/setup.hpp"
+
+#include "src/bootstrap/handout.hpp"
+#include "src/communicator/progress.hpp"
+
+namespace tutti {
+
+void Setup::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) {
+  Operation operation;
+  operation.call = {
+      .count = mine.size(), .number = ++number_, .kind = Kind::all_gather, .type = DataType::uint8};
+  operation.input = mine.data();
+  operation.output = all.data();
+  Job job{&communicator_};
+  communicator_.executor().start(operation, job.task);
+  finish({&job, 1});
+}
+
+std::vector<Descriptor> Setup::share(const Descriptor& mine) {
+  const Secret round = communicator_.secret().derive(fmt::format("share {}", number_));
+  const auto secret_of = [&](int owner) { return round.derive(std::to_string(owner)); };
+  const std::optional<Handout> handout = mine ? Handout::open(secret_of(rank())) : std::nullopt;
+  if (mine && !handout)
+    fail(tuttiSystemError, "another program holds the socket @{}. Make a new id.",
+         secret_of(rank()).public_name());
+  const std::vector<char> offers = all_gather(static_cast<char>(handout.has_value()));
+
+  std::vector<Descriptor> all(ranks());
+  Patience patience;
+  const auto waiting = [&] {
+    communicator_.monitor().check();
+    patience.check(communicator_.settings(), [&] {
+      return fmt::format("init: rank {} is waiting to share memory with its peers", rank());
+    });
+  };
+  for (int owner = 0; owner < ranks(); ++owner) {
+    if (offers[owner] == 0) continue;
+    if (owner == rank()) {
+      handout->serve(mine, [&](int served) {
+        waiting();
+        return served == ranks() - 1;
+      });
+    } else if (std::optional<Fetched> fetched = fetch(secret_of(owner), waiting)) {
+      all[owner] = std::move(fetched->item);
+    } else {
+      fail(tuttiRemoteError, "init: {} has died or given up. See its own error.",
+           communicator_.board().who(owner));
+    }
+  }
+  return all;
+}
+
+}  // namespace tutti

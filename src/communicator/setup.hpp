@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "src/communicator/communicator.hpp"
+#include "tutti/colleagues.hpp"
+
+namespace tutti {
+
+// Lends a communicator's host path to the layers that set themselves up over it.
+class Setup final : public Colleagues {
+ public:
+  explicit Setup(Communicator& communicator) : communicator_(communicator) {}
+
+  [[nodiscard]] int rank() const override { return communicator_.rank(); }
+  [[nodiscard]] int ranks() const override { return communicator_.ranks(); }
+  std::vector<Descriptor> share(const Descriptor& mine) override;
+  void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) override;
+
+ private:
+  Communicator& communicator_;
+  std::uint32_t number_ = 1U << 31;  // apart from the user's calls, which start at 1
+};
+
+}  // namespace tutti

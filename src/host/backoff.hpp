@@ -1,0 +1,80 @@
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "transport/doorbell.hpp"
+
+namespace tutti::host {
+
+// Passes the time between polls: spins, then yields the core, then sleeps at the doorbell.
+class Backoff {
+ public:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kShortNap{1};
+  static constexpr std::chrono::milliseconds kLongNap{100};
+
+  // `crowded`: the awaited rank may need this very core. A thread that also waits for other doorbells
+  // passes a short nap.
+  Backoff(Doorbell& doorbell, bool crowded, Clock::duration longest_nap = kLongNap)
+      : doorbell_(doorbell), crowded_(crowded), longest_nap_(longest_nap) {}
+  Backoff(const Backoff&) = delete;
+  ~Backoff() { reset(); }
+
+  // Call after progress.
+  void reset() {
+    if (drowsy_) doorbell_.disarm();
+    drowsy_ = false;
+    polls_ = 0;
+  }
+
+  // Whether the wait has grown long enough to be worth a look at its cause.
+  [[nodiscard]] bool drowsy() const { return drowsy_; }
+
+  // Call after each poll that found nothing.
+  void pause() {
+    const unsigned blind_polls = crowded_ ? 0 : kBlindPolls;
+    if (polls_ < blind_polls) {
+      ++polls_;
+      return relax();
+    }
+    const Clock::time_point now = Clock::now();
+    if (polls_ == blind_polls) since_ = now;
+    polls_ = blind_polls + 1;
+    const Clock::duration waited = now - since_;
+    if (!crowded_ && waited < kSpinning) {
+      relax();
+    } else if (waited < kYielding) {
+      sched_yield();
+    } else if (!doorbell_.armed()) {
+      doorbell_.arm();
+      drowsy_ = true;
+    } else {
+      doorbell_.sleep(std::clamp<Clock::duration>(waited, kShortNap, longest_nap_));
+    }
+  }
+
+ private:
+  static constexpr unsigned kBlindPolls = 128;  // before the clock is first read
+  static constexpr std::chrono::microseconds kSpinning{30};
+  static constexpr std::chrono::microseconds kYielding{500};
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  Doorbell& doorbell_;
+  bool crowded_;
+  bool drowsy_ = false;
+  unsigned polls_ = 0;
+  Clock::duration longest_nap_;
+  Clock::time_point since_;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <unordered_map>
+
+#include "algorithms/planner.hpp"
+#include "algorithms/tiling.hpp"
+
+namespace tutti::host {
+
+struct Plan {
+  Call call;                             // the plan serves every call that differs only in its number
+  const Algorithm* algorithm = nullptr;  // null for a send or receive
+  const Schedule* schedule = nullptr;
+  Tiling tiling;
+};
+
+// One rank's schedules, each built at its first use.
+class Plans {
+ public:
+  Plans(int rank, int ranks, std::size_t slot_bytes, Preferences preferences);
+
+  // Valid until the next call of the same kind; the schedule stays.
+  const Plan& plan_for(const Call& call) {
+    Plan& plan = latest_[static_cast<std::size_t>(call.kind)];
+    plan.call.number = call.number;
+    if (plan.call != call || !plan.schedule) [[unlikely]]
+      plan = make_plan(call);
+    return plan;
+  }
+
+ private:
+  Plan make_plan(const Call& call);
+
+  int rank_;
+  int ranks_;
+  std::size_t slot_bytes_;
+  Planner planner_;
+  std::unordered_map<std::int64_t, Schedule> schedules_;
+  std::array<Plan, kCollectives + 2> latest_;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,32 @@
+#include "transport/shm/segment.hpp"
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+namespace tutti::shm {
+
+struct Segment::Views {
+  std::mutex mutex;
+  std::map<std::size_t, std::weak_ptr<std::byte>> by_offset;
+};
+
+Segment::Segment(Descriptor memory, std::string identity) : memory_(std::move(memory)) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<Views>> open;
+  const std::lock_guard lock(mutex);
+  std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Views>& known = open[std::move(identity)];
+  views_ = known.lock();
+  if (!views_) known = views_ = std::make_shared<Views>();
+}
+
+std::shared_ptr<std::byte> Segment::view(std::size_t offset, std::size_t bytes) const {
+  const std::lock_guard lock(views_->mutex);
+  std::weak_ptr<std::byte>& known = views_->by_offset[offset];
+  std::shared_ptr<std::byte> view = known.lock();
+  if (!view) known = view = map_shared(memory_, offset, bytes);
+  return view;
+}
+
+}  // namespace tutti::shm

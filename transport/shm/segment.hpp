@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "tutti/descriptor.hpp"
+
+namespace tutti::shm {
+
+// A multiple of every Linux page size.
+inline constexpr std::size_t kViewAlignment = std::size_t{64} << 10;
+
+// Anonymous memory that the ranks of one host share. It is sparse: only what is touched costs anything.
+class Segment {
+ public:
+  // `identity` is the same for all holders of this memory, and for no other.
+  Segment(Descriptor memory, std::string identity);
+
+  // Ranks in one process get the same address, so that a race detector sees them synchronise.
+  [[nodiscard]] std::shared_ptr<std::byte> view(std::size_t offset, std::size_t bytes) const;
+  [[nodiscard]] const Descriptor& descriptor() const { return memory_; }
+
+ private:
+  struct Views;
+  Descriptor memory_;
+  std::shared_ptr<Views> views_;
+};
+
+}  // namespace tutti::shm
