@@ -11,9 +11,13 @@ void raise_to(Effort& effort, const Effort& other) {
             std::max(effort.members, other.members)};
 }
 
+// All algorithms read the input and write the output. They differ in what they send, receive and read back.
 void spend(Effort& effort, const Step& step, int messages) {
+  const auto read_back = std::ranges::count_if(sources_of(step), [](const Place& place) {
+    return place.where == Where::output || place.where == Where::scratch;
+  });
   effort.messages += messages;
-  effort.members += std::max(messages, 1) * step.width;
+  effort.members += (messages + static_cast<int>(read_back)) * step.width;
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-// What one tile takes. Sending and receiving each count, and so does a member that is merely copied.
+// What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer.
 struct Effort {
   int hops = 0;
   int messages = 0;

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "algorithms/rehearsal.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti::verifier {
+
+// Ends the verification. Whoever catches it adds where the flaw lies.
+template <typename... Args>
+[[noreturn]] void flaw(fmt::format_string<Args...> format, Args... args) {
+  fail(tuttiInternalError, format, args...);
+}
+
+inline const char* name_of(Where where) {
+  constexpr std::array kNames{"input", "output", "scratch", "peer"};
+  return kNames.at(static_cast<std::size_t>(where));
+}
+
+}  // namespace tutti::verifier

@@ -1,0 +1,196 @@
+#include "algorithms/planner.hpp"
+
+#include <gtest/gtest.h>
+
+#include "algorithms/cost.hpp"
+#include "tests/algorithms/rows.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr Fabric kHost{150, 30, 0.08, 64 << 10};
+constexpr std::uint64_t kLarge = 16 << 20;
+
+Call call_of(Kind kind, std::uint64_t count, DataType type = DataType::float32, Operator op = Operator::sum) {
+  return {count, 1, 0, kind, type, op};
+}
+
+Preferences parse(std::string_view text, bool reproducible = false) {
+  return parse_preferences("TUTTI_ALGO", text, reproducible);
+}
+
+std::string choice(int ranks, const Call& call, std::string_view text = "") {
+  return Planner(ranks, kHost, parse(text)).choose(call).name;
+}
+
+std::string allowed(Kind collective, std::string_view text, bool reproducible = false) {
+  std::string names;
+  std::uint64_t excluded = parse(text, reproducible).excluded;
+  for (const Algorithm& algorithm : all_algorithms()) {
+    if (algorithm.collective == collective && (excluded & 1) == 0) {
+      names += (names.empty() ? "" : " ") + std::string(algorithm.name);
+    }
+    excluded >>= 1;
+  }
+  return names;
+}
+
+std::string refusal(std::string_view text, bool reproducible = false) {
+  try {
+    parse(text, reproducible);
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), tuttiInvalidArgument);
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(Cost, AgreesWithTheTextbook) {
+  const int n = 8;
+  EXPECT_EQ(cost_of(row(Kind::all_reduce, "ring"), n).first_tile,
+            (Effort{2 * (n - 1), 4 * (n - 1), 4 * (n - 1)}));
+  EXPECT_EQ(cost_of(row(Kind::all_reduce, "two_shot"), n).first_tile, (Effort{2, 4 * (n - 1), 4 * (n - 1)}));
+  // Every block but the first is read back from the output to be sent on.
+  EXPECT_EQ(cost_of(row(Kind::all_gather, "tree"), n).first_tile, (Effort{3, 2 * 3, 2 * (n - 1) + (n - 2)}));
+  EXPECT_EQ(cost_of(row(Kind::all_reduce, "tree"), 15).first_tile.hops, 2 * 3);
+}
+
+TEST(Cost, AChainPaysForItsLengthOnlyOnce) {
+  const Cost chain = cost_of(row(Kind::broadcast, "ring"), 8);
+  const Fabric fabric{100, 10, 1, 1024};
+  const double first = 7 * (100 + 2 * (10 + 1024));
+  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 1024, DataType::int8), fabric), first);
+  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 2 * 1024 + 5, DataType::int8), fabric),
+            first + 2 * (10 + 1024) + 2 * (10 + 5));
+}
+
+TEST(Planner, TakesOneShotForSmallAllReducesAndTwoShotForLarge) {
+  for (const int ranks : {3, 4, 5, 6, 7, 8, 16}) {
+    Planner planner(ranks, kHost, {});
+    for (int again = 0; again < 2; ++again) {
+      EXPECT_STREQ(planner.choose(call_of(Kind::all_reduce, 2)).name, "one_shot") << ranks << " ranks";
+      EXPECT_STREQ(planner.choose(call_of(Kind::all_reduce, kLarge)).name, "two_shot") << ranks << " ranks";
+    }
+  }
+}
+
+TEST(Planner, TakesATreeForLatencyAndARingForBandwidth) {
+  for (const Kind kind : {Kind::broadcast, Kind::reduce}) {
+    EXPECT_EQ(choice(64, call_of(kind, 2)), "tree");
+    EXPECT_EQ(choice(64, call_of(kind, 16 * kLarge)), "ring");
+  }
+  EXPECT_EQ(choice(64, call_of(Kind::all_reduce, 2)), "tree");
+}
+
+TEST(Planner, AvoidsDirectAbove32RanksUnlessToldOtherwise) {
+  EXPECT_EQ(choice(32, call_of(Kind::all_to_all, kLarge)), "direct");
+  for (const int ranks : {33, 1024}) {
+    Planner planner(ranks, kHost, {});
+    for (const Algorithm& algorithm : all_algorithms()) {
+      for (const std::uint64_t count : {std::uint64_t{1}, kLarge}) {
+        const Algorithm& chosen = planner.choose(call_of(algorithm.collective, count));
+        EXPECT_EQ(chosen.collective, algorithm.collective);
+        EXPECT_STRNE(chosen.family, "direct");
+      }
+    }
+    EXPECT_EQ(choice(ranks, call_of(Kind::all_to_all, 1), "direct"), "direct");
+  }
+}
+
+TEST(Planner, RoundsNarrowFloatsOnceWhereAllowed) {
+  for (const Kind kind : {Kind::reduce, Kind::all_reduce, Kind::reduce_scatter}) {
+    Planner planner(40, kHost, {});
+    for (int index = 0; index < kDataTypes; ++index) {
+      const auto type = static_cast<DataType>(index);
+      const bool narrow = name_of(type).ends_with("float16") || name_of(type).starts_with("float8");
+      for (const Operator op : {Operator::sum, Operator::prod, Operator::avg, Operator::premul_sum}) {
+        EXPECT_EQ(planner.choose(call_of(kind, 100, type, op)).folds_once, narrow) << name_of(type);
+      }
+      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::max)).folds_once);
+      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::min)).folds_once);
+    }
+    EXPECT_EQ(choice(40, call_of(kind, 100, DataType::bfloat16), "ring"), "ring");
+  }
+}
+
+TEST(Planner, ChoosesTheSameWhateverCameBefore) {
+  Planner used(12, kHost, {});
+  for (std::uint64_t count = 1; count < kLarge; count *= 8) {
+    for (const Kind kind : {Kind::reduce, Kind::all_reduce, Kind::all_gather}) {
+      for (const DataType type : {DataType::int8, DataType::float8e4m3, DataType::float64}) {
+        EXPECT_EQ(used.choose(call_of(kind, count, type)).name, choice(12, call_of(kind, count, type)));
+      }
+    }
+  }
+}
+
+TEST(Planner, CanBeMadeToChooseAnyRow) {
+  for (const Algorithm& algorithm : all_algorithms()) {
+    const Preferences only = parse(std::string(name_of(algorithm.collective)) + ":" + algorithm.name);
+    for (const int ranks : {1, 2, 50}) {
+      EXPECT_EQ(&Planner(ranks, kHost, only).choose(call_of(algorithm.collective, 9)), &algorithm);
+    }
+  }
+}
+
+TEST(Planner, PassesOverMessagesTooWideForASlot) {
+  const Fabric narrow{150, 30, 0.08, 256};
+  const Call call = call_of(Kind::all_to_all, 1);
+  EXPECT_STREQ(Planner(64, narrow, {}).choose(call).name, "direct");
+  EXPECT_THROW(Planner(64, narrow, parse("ring")).choose(call), Error);
+}
+
+TEST(Preferences, BlankOrAutoAllowsAll) {
+  for (const char* text : {"", "  ", ",", "auto", " AUTO\n"}) EXPECT_EQ(parse(text), Preferences{});
+}
+
+TEST(Preferences, IgnoreCaseSpacesAndHyphens) {
+  EXPECT_EQ(parse(" RING "), parse("ring"));
+  EXPECT_EQ(parse("All-Reduce : Tree; alltoall=ring,"), parse("all_reduce:tree,all_to_all:ring"));
+  EXPECT_EQ(parse("One-Shot"), parse("one_shot"));
+}
+
+TEST(Preferences, AGlobalNameAppliesWhereverItExists) {
+  EXPECT_EQ(allowed(Kind::all_reduce, "direct"), "one_shot two_shot");
+  EXPECT_EQ(allowed(Kind::all_reduce, "two_shot"), "two_shot");
+  EXPECT_EQ(allowed(Kind::gather, "two_shot"), "direct ring tree");
+  EXPECT_EQ(allowed(Kind::gather, "ring,tree"), "ring tree");
+}
+
+TEST(Preferences, ACollectivesOwnEntryWinsInAnyOrder) {
+  for (const char* text : {"ring,gather:tree", "gather:tree,ring"}) {
+    EXPECT_EQ(allowed(Kind::gather, text), "tree");
+    EXPECT_EQ(allowed(Kind::scatter, text), "ring");
+  }
+  EXPECT_EQ(allowed(Kind::gather, "ring,gather:auto"), "direct ring tree");
+}
+
+TEST(Preferences, AnUnknownNameIsRefusedWithTheValidOnes) {
+  EXPECT_EQ(
+      refusal("rnig"),
+      "TUTTI_ALGO: \"rnig\" is not an algorithm. Use one of: auto, direct, one_shot, two_shot, ring, tree; "
+      "for one collective, write all_reduce:tree.");
+  EXPECT_EQ(refusal("gather:one_shot"),
+            "TUTTI_ALGO: \"one_shot\" is not an algorithm for gather. Use one of: auto, direct, ring, tree.");
+  EXPECT_EQ(refusal("send:ring"),
+            "TUTTI_ALGO: \"send\" is not a collective. Use one of: broadcast, scatter, gather, reduce, "
+            "all_gather, all_reduce, reduce_scatter, all_to_all.");
+  for (const char* text : {"gather:", ":ring", "gather", "-", "gather:ring:tree"}) {
+    EXPECT_NE(refusal(text), "accepted") << text;
+  }
+}
+
+TEST(Preferences, ReproducibleRestrictsOnlyReductions) {
+  EXPECT_EQ(allowed(Kind::all_reduce, "", true), "one_shot two_shot");
+  EXPECT_EQ(allowed(Kind::reduce_scatter, "ring,direct", true), "direct");
+  EXPECT_EQ(allowed(Kind::all_gather, "", true), "direct ring tree");
+  EXPECT_EQ(allowed(Kind::all_gather, "all_gather:ring", true), "ring");
+  EXPECT_EQ(refusal("all_reduce:tree", true),
+            "TUTTI_ALGO: \"all_reduce:tree\" makes all_reduce round at every hop, which TUTTI_REPRODUCIBLE "
+            "forbids. Unset that, or give all_reduce one of: auto, direct, one_shot, two_shot.");
+  EXPECT_NE(refusal("ring", true), "accepted");
+}
+
+}  // namespace
+}  // namespace tutti
