@@ -1,0 +1,3 @@
+add_executable(example_all_reduce all_reduce.c)
+target_compile_options(example_all_reduce PRIVATE -pedantic)
+target_link_libraries(example_all_reduce PRIVATE tutti)

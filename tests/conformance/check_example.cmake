@@ -1,0 +1,10 @@
+# The example must succeed, and each rank must print the sums once, in any order.
+execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE output OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+string(REPLACE "\n" ";" lines "${output}")
+list(SORT lines)
+foreach(rank RANGE 3)
+  list(APPEND expected "rank ${rank}: 1111 2222 3333 4444")
+endforeach()
+if(NOT lines STREQUAL expected)
+  message(FATAL_ERROR "The example printed:\n${output}")
+endif()
