@@ -1,0 +1,243 @@
+#include "tests/standin/block.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "tests/standin/fiber.hpp"
+#include "tests/standin/sanitizers.hpp"
+
+namespace tutti::standin {
+namespace {
+
+enum class State : std::uint8_t { runnable, spinning, at_barrier, ended };
+
+struct Barrier {
+  Vote kind;
+  const char* file;
+  int line;
+};
+
+struct Thread {
+  Fiber* fiber = nullptr;
+  Block* block = nullptr;
+  Position position{};
+  State state = State::ended;
+  const void* polled = nullptr;
+  int polls = 0;
+};
+
+Thread* running = nullptr;
+bool progressed = false;
+std::uint64_t shuffle_state = 0;
+
+}  // namespace
+
+struct Block {
+  const Work* work = nullptr;
+  std::vector<Thread*> threads;  // the first work->threads of them are in use
+  std::vector<Thread*> order;
+  int ended = 0;
+
+  Barrier barrier{};
+  int arrived = 0;
+  int votes = 0;
+  bool outcome = false;
+
+  // Addresses that carry ThreadSanitizer's ordering. Each alternates between two, or a slow thread would
+  // pick up what a fast one released one round later.
+  std::array<std::uint64_t, 2> barrier_order{};
+  std::array<std::uint64_t, 2> life_order{};
+  unsigned barriers = 0;
+  unsigned lives = 0;
+
+  struct Variable {
+    const void* key;
+    std::byte* storage;
+  };
+  std::vector<Variable> variables;
+  std::size_t shared_used = 0;
+  alignas(64) std::array<std::byte, shared_bytes_per_block> shared{};
+};
+
+namespace {
+
+using SpareBlocks = std::vector<Block*>;
+
+void suspend(State state) {
+  running->state = state;
+  running->polls = 0;
+  running->fiber->suspend();
+}
+
+[[noreturn]] void thread_body() {
+  for (;;) {
+    Block& block = *running->block;
+    sanitizers::acquire(&block.life_order[block.lives % 2]);
+    block.work->kernel->body(block.work->arguments.data());
+    sanitizers::release(&block.life_order[(block.lives + 1) % 2]);
+    sanitizers::release(block.work);
+    ++block.ended;
+    progressed = true;
+    suspend(State::ended);
+  }
+}
+
+std::string name_of(const Block& block) {
+  return fmt::format("{} on device {}, block {}", block.work->what, block.work->device,
+                     block.threads[0]->position.block);
+}
+
+void open_barrier(Block& block) {
+  if (block.ended > 0)
+    fault(fmt::format("{}: divergent barrier: {} threads wait at {}:{}, but {} have returned", name_of(block),
+                      block.arrived, block.barrier.file, block.barrier.line, block.ended));
+  block.outcome = block.barrier.kind == Vote::all ? block.votes == block.arrived : block.votes > 0;
+  block.arrived = block.votes = 0;
+  ++block.barriers;
+  for (Thread* thread : block.order) thread->state = State::runnable;
+}
+
+}  // namespace
+
+Shuffler::result_type Shuffler::operator()() const {
+  shuffle_state = shuffle_state * 6364136223846793005U + 1442695040888963407U;
+  return shuffle_state >> 32;
+}
+
+void seed_shuffles(int seed) { shuffle_state = seed; }
+
+Block& start_block(const Work& work, int index) {
+  auto& spare = immortal<SpareBlocks>();
+  if (spare.empty()) spare.push_back(new Block);
+  Block& block = *spare.back();
+  spare.pop_back();
+  while (std::ssize(block.threads) < work.threads)
+    block.threads.push_back(new Thread{new Fiber(thread_body), &block});
+  block.order.assign(block.threads.begin(), block.threads.begin() + work.threads);
+  for (int i = 0; i < work.threads; ++i) {
+    block.threads[i]->position = {index, work.blocks, i, work.threads};
+    block.threads[i]->state = State::runnable;
+    block.threads[i]->polled = nullptr;
+  }
+  block.work = &work;
+  block.ended = 0;
+  block.variables.clear();
+  block.shared_used = 0;
+  sanitizers::release(&block.life_order[++block.lives % 2]);
+  return block;
+}
+
+// Runs for a random number of passes, so that one block can get well ahead of another.
+bool take_turn(Block& block) {
+  progressed = false;
+  for (unsigned passes = Shuffler()() % 16 + 1; passes > 0 && block.ended < block.work->threads; --passes) {
+    std::shuffle(block.order.begin(), block.order.end(), Shuffler());
+    bool runnable = false;
+    for (Thread* thread : block.order) {
+      if (thread->state == State::at_barrier || thread->state == State::ended) continue;
+      running = thread;
+      thread->fiber->resume();
+      runnable = runnable || thread->state == State::runnable;
+    }
+    running = nullptr;
+    if (block.arrived > 0 && block.arrived + block.ended == block.work->threads)
+      open_barrier(block);
+    else if (!runnable)
+      break;
+  }
+  return progressed;
+}
+
+bool retire_if_ended(Block& block) {
+  if (block.ended < block.work->threads) return false;
+  immortal<SpareBlocks>().push_back(&block);
+  return true;
+}
+
+std::string describe(const Block& block) {
+  std::string text = fmt::format("block {}:", block.threads[0]->position.block);
+  if (block.arrived > 0)
+    text += fmt::format(" {} threads at the barrier at {}:{};", block.arrived, block.barrier.file,
+                        block.barrier.line);
+  int listed = 0;
+  for (const Thread* thread : block.threads)
+    if (thread->state != State::at_barrier && thread->state != State::ended && ++listed <= 4)
+      text += fmt::format(" thread {} spins, last polling {};", thread->position.thread, thread->polled);
+  return text + fmt::format(" {} spin in all", listed);
+}
+
+int running_device() {
+  if (!running) fault("the host called a function of cuda/device.hpp");
+  return running->block->work->device;
+}
+
+bool is_private(const void* pointer) {
+  const Block& block = *running->block;
+  return running->fiber->on_stack(pointer) ||
+         number(pointer) - number(block.shared.data()) < block.shared_used ||
+         number(pointer) - number(block.work->arguments.data()) < block.work->arguments.size();
+}
+
+// A loop that forgets to pause must not stop every device.
+void note_poll(const void* pointer) {
+  running->polled = pointer;
+  if (++running->polls == 256) suspend(State::runnable);
+}
+
+void note_progress() { progressed = true; }
+
+void kernel_fault(const std::string& message) {
+  fault(fmt::format("{}, thread {}: {}", name_of(*running->block), running->position.thread, message));
+}
+
+const Position& position() { return running->position; }
+
+bool meet(Vote kind, bool vote, const char* file, int line) {
+  Block& block = *running->block;
+  const Barrier& first = block.barrier;
+  if (block.arrived++ == 0)
+    block.barrier = {kind, file, line};
+  else if (kind != first.kind || line != first.line ||
+           (file != first.file && std::strcmp(file, first.file) != 0))
+    kernel_fault(fmt::format("divergent barrier: at {}:{}, while others wait at {}:{}", file, line,
+                             first.file, first.line));
+  block.votes += vote ? 1 : 0;
+  const void* order = &block.barrier_order[block.barriers % 2];
+  sanitizers::release(order);
+  suspend(State::at_barrier);
+  sanitizers::acquire(order);
+  return block.outcome;
+}
+
+void* shared_storage(const void* key, std::size_t bytes) {
+  Block& block = *running->block;
+  for (const Block::Variable& variable : block.variables)
+    if (variable.key == key) return variable.storage;
+  if (block.shared_used + bytes > block.shared.size()) kernel_fault("more than 48 KiB of shared memory");
+  const sanitizers::Unobserved bookkeeping;
+  std::byte* storage = block.shared.data() + block.shared_used;
+  std::memset(storage, poison, bytes);
+  block.shared_used += (bytes + 63) / 64 * 64;
+  block.variables.push_back({key, storage});
+  return storage;
+}
+
+bool tear() { return Shuffler()() % 16 == 0; }
+
+void give_way() {
+  if (Shuffler()() % 2 == 0) suspend(State::runnable);
+}
+
+void spin() { suspend(State::spinning); }
+
+// A GPU's timer is neither the host's steady clock nor finer than a microsecond.
+std::uint64_t clock_nanoseconds() {
+  const sanitizers::Unobserved bookkeeping;
+  const auto now = std::chrono::floor<std::chrono::microseconds>(Clock::now().time_since_epoch());
+  return std::chrono::nanoseconds(now).count() + (std::uint64_t{1} << 60);
+}
+
+}  // namespace tutti::standin

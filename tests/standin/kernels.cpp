@@ -1,0 +1,65 @@
+// Registering, loading and launching kernels.
+#include <algorithm>
+
+#include "tests/standin/streams.hpp"
+
+using namespace tutti::standin;
+
+namespace {
+
+// Filled while libraries load, so it needs no mutex.
+auto& kernels() { return immortal<std::map<const void*, Kernel>>(); }
+
+// Loading is lazy, and waits for all that the device is running.
+const Kernel& load(const void* function) {
+  const auto found = kernels().find(function);
+  require(found != kernels().end(), cudaErrorInvalidDeviceFunction);
+  int& configuration = found->second.loaded_in[this_thread().device];
+  if (configuration != runtime().configuration) {
+    synchronise_device(this_thread().device);
+    configuration = runtime().configuration;
+  }
+  return found->second;
+}
+
+int most_threads(const Kernel& kernel) {
+  return std::min(kernel.max_threads, runtime().machine.block_threads);
+}
+
+}  // namespace
+
+bool tutti::standin::register_kernel(const void* address, const char* name, int max_threads,
+                                     std::size_t argument_bytes, KernelBody body) {
+  kernels().insert_or_assign(address, Kernel{name, max_threads, argument_bytes, body});
+  return true;
+}
+
+cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void** args, size_t sharedMem,
+                             cudaStream_t stream) {
+  return runtime_call([&] {
+    const auto target = find_stream(stream);
+    require(target->device == this_thread().device, cudaErrorInvalidResourceHandle);
+    const Kernel& kernel = load(func);
+    if (gridDim.y * gridDim.z * blockDim.y * blockDim.z > 1 || sharedMem != 0)
+      fault("only one-dimensional launches without dynamic shared memory are modelled");
+    require(gridDim.x > 0 && gridDim.x <= INT32_MAX && blockDim.x > 0 &&
+                blockDim.x <= static_cast<unsigned>(most_threads(kernel)),
+            cudaErrorInvalidConfiguration);
+    const auto* arguments = static_cast<const std::byte*>(out(args));
+    enqueue(*target,
+            {kernel.name, target->device, &kernel, static_cast<int>(gridDim.x), static_cast<int>(blockDim.x),
+             std::vector(arguments, arguments + kernel.argument_bytes)});
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* func) {
+  return runtime_call([&] { (out(attr) = {}).maxThreadsPerBlock = most_threads(load(func)); });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* numBlocks, const void* func, int blockSize,
+                                                          size_t /*dynamicSMemSize*/) {
+  return runtime_call([&] {
+    require(blockSize > 0);
+    out(numBlocks) = blockSize <= most_threads(load(func)) ? 1 : 0;
+  });
+}
