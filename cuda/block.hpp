@@ -1,0 +1,57 @@
+// What a thread block keeps in shared memory about the job that it is running.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/device.hpp"
+#include "cuda/records.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
+namespace tutti::cuda {
+
+inline constexpr int kMaxEnds = 2 * (kMaxRanks + kMaxPlaces);
+
+// One source or destination of a step: a block, or a slot of one peer's FIFO. One thread tends each.
+struct End {
+  enum class State : std::uint8_t { ready, awaited, disagrees };
+  std::byte* data;        // the tile of block 0, or the message
+  std::uint64_t* header;  // the rest serves a peer only
+  std::uint64_t* credit;
+  std::uint64_t* counter;
+  std::uint64_t message;  // its ordinal in the FIFO
+  Place place;
+  std::int16_t peer;
+  State state;
+};
+
+// One repeat of a step, on one tile.
+struct Move {
+  Step step;
+  std::uint64_t tile;
+  int repeat;
+  int sources;  // these ends come first
+  int end_count;
+  End ends[kMaxEnds];
+};
+
+// Thread 0 writes all but `ends` and `gave_up`, with a barrier on either side.
+struct Block {
+  Task task;
+  Station station;
+  Program program;
+  Cursor cursor;
+  int stripe;
+  Move moves[kMaxLanes];
+  bool gave_up[kMaxThreads];  // by thread, on a flag that never came
+};
+
+TUTTI_DEVICE Block& this_block() { return device::shared<Block>(); }
+TUTTI_DEVICE bool leads() { return device::thread_index() == 0; }
+
+TUTTI_DEVICE bool must_stop(const Station& station) {
+  return (device::load_relaxed(station.stop) | device::load_relaxed(station.halted)) != 0;
+}
+
+}  // namespace tutti::cuda
+// NOLINTEND(modernize-avoid-c-arrays)

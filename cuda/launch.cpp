@@ -1,0 +1,225 @@
+// Turns a group's calls into one launch for each GPU, so that they all advance together.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "cuda/rank.hpp"
+#include "tutti/names.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+Rank& rank_of(const Request& request) { return static_cast<Rank&>(*request.engine); }
+
+template <typename T>
+void add_once(std::vector<T>& set, T item) {
+  if (std::ranges::find(set, item) == set.end()) set.push_back(item);
+}
+
+// The calls that share a GPU, and a graph if they are being captured.
+struct Bundle {
+  int device = 0;
+  std::optional<Capture> capture;
+  std::vector<Rank*> ranks;
+  std::vector<cudaStream_t> streams;
+  std::vector<const Request*> requests;
+  std::vector<Task> tasks;
+  Task* table = nullptr;
+};
+
+std::optional<Capture> capture_of(const Request& request) {
+  const Rank& rank = rank_of(request);
+  const OnDevice scope(rank.device());
+  Capture capture;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamGetCaptureInfo(request.operation.stream, &status, &capture.id, &capture.graph),
+        "use the stream");
+  if (status == cudaStreamCaptureStatusInvalidated)
+    fail(tuttiInvalidUsage, "rank {} passed a stream whose capture has failed. End the capture first.",
+         rank.rank());
+  // A stream in capture cannot be asked for its GPU; a launch on the wrong one is refused later.
+  if (status == cudaStreamCaptureStatusActive) return capture;
+  int device = 0;
+  check(cudaStreamGetDevice(request.operation.stream, &device), "use the stream");
+  if (device != rank.device())
+    fail(tuttiInvalidArgument,
+         "{}: rank {} uses GPU {}, but its stream belongs to GPU {}. Create the stream after "
+         "cudaSetDevice({}).",
+         name_of(request.operation.call.kind), rank.rank(), rank.device(), device, rank.device());
+  return std::nullopt;
+}
+
+// Keeps its vectors from call to call, so that a steady call allocates nothing.
+class Bundles {
+ public:
+  std::span<Bundle> sort(std::span<const Request> requests) {
+    used_ = 0;
+    Bundle* bundle = nullptr;
+    const Request* previous = nullptr;
+    for (const Request& request : requests) {
+      if (!previous || previous->engine != request.engine ||
+          previous->operation.stream != request.operation.stream) {
+        bundle = &bundle_for(rank_of(request), capture_of(request));
+        add_once(bundle->streams, request.operation.stream);
+      }
+      bundle->requests.push_back(&request);
+      previous = &request;
+    }
+    return used();
+  }
+
+ private:
+  std::span<Bundle> used() { return std::span(bundles_).first(used_); }
+
+  Bundle& bundle_for(Rank& rank, const std::optional<Capture>& capture) {
+    Bundle* found = nullptr;
+    for (Bundle& bundle : used()) {
+      if (bundle.device == rank.device() && bundle.capture == capture) {
+        found = &bundle;
+      } else if (std::ranges::count(bundle.ranks, &rank) != 0) {
+        fail(tuttiInvalidUsage,
+             "rank {} passed streams that are not captured alike in one group. Capture all of them into one "
+             "graph, or none.",
+             rank.rank());
+      }
+    }
+    if (!found) found = &start(rank.device(), capture);
+    add_once(found->ranks, &rank);
+    if (!found->table) found->table = rank.table();
+    return *found;
+  }
+
+  Bundle& start(int device, const std::optional<Capture>& capture) {
+    if (used_ == bundles_.size()) bundles_.emplace_back();
+    Bundle& bundle = bundles_[used_++];
+    bundle.device = device;
+    bundle.capture = capture;
+    bundle.ranks.clear();
+    bundle.streams.clear();
+    bundle.requests.clear();
+    bundle.tasks.clear();
+    bundle.table = nullptr;
+    return bundle;
+  }
+
+  std::vector<Bundle> bundles_;
+  std::size_t used_ = 0;
+};
+
+// A rank's sends to itself lie just before its receives from itself, and each pair becomes one copy.
+void add_own_transfers(std::vector<Task>& tasks, Rank& rank, std::span<const Request* const> requests) {
+  const std::size_t pairs = requests.size() / 2;
+  for (std::size_t i = 0; i < (requests.size() + 1) / 2; ++i) {
+    const Operation& send = requests[i]->operation;
+    const Operation& receive = requests[pairs + i]->operation;
+    if (receive.call.kind != Kind::receive || !matches(receive.call, send.call))
+      fail(tuttiInvalidUsage,
+           "the sends of rank {} to itself differ from its receives. Give each send a receive of the same "
+           "count and type, in the same group.",
+           rank.rank());
+    tasks.push_back(
+        rank.task_for_copy(receive.output, send.input, send.call.count * size_of(send.call.type)));
+  }
+}
+
+void make_tasks(Bundle& bundle) {
+  if (bundle.table && bundle.requests.size() > kMaxGroupCalls)
+    fail(tuttiInvalidUsage,
+         "a group can hold {} calls for one GPU, and this one has {} for GPU {}. Split it.", kMaxGroupCalls,
+         bundle.requests.size(), bundle.device);
+  std::ranges::sort(bundle.requests, {}, [](const Request* request) {
+    return std::tuple(request->engine, queue_of(request->operation.call), request);
+  });
+  for (auto next = bundle.requests.begin(); next != bundle.requests.end();) {
+    Rank& rank = rank_of(**next);
+    const auto past_own = std::find_if_not(next, bundle.requests.end(), [&](const Request* request) {
+      const Call& call = request->operation.call;
+      return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
+    });
+    if (past_own == next) {
+      bundle.tasks.push_back(rank.task_for((*next++)->operation));
+    } else {
+      add_own_transfers(bundle.tasks, rank, {next, past_own});
+      next = past_own;
+    }
+  }
+}
+
+// Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
+int assign_jobs(std::span<Task> tasks) {
+  int jobs = 0;
+  for (auto first = tasks.begin(); first != tasks.end();) {
+    const std::span queue(first, std::find_if(first, tasks.end(), [&](const Task& task) {
+                            return task.station != first->station || task.queue != first->queue;
+                          }));
+    const std::uint8_t widest = std::ranges::max_element(queue, {}, &Task::jobs)->jobs;
+    for (Task& task : queue) {
+      task.first_job = jobs;
+      task.jobs = widest;
+    }
+    queue.back().last = true;
+    jobs += widest;
+    first += std::ssize(queue);
+  }
+  return jobs;
+}
+
+void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream) {
+  std::array<void*, 1> parameters = {&arguments};
+  const cudaError_t result =
+      cudaLaunchKernel(kernel(), dim3(blocks), dim3(threads), parameters.data(), 0, stream);
+  check(result, result == cudaErrorInvalidResourceHandle
+                    ? "launch the kernel (the stream must belong to the communicator's GPU)"
+                    : "launch the kernel");
+}
+
+// The launch goes on the first stream, after what all the streams hold and before what they get next.
+void launch_bundle(Bundle& bundle) {
+  const OnDevice scope(bundle.device);
+  const Rank& first = *bundle.ranks.front();
+  cudaStream_t stream = bundle.streams.front();
+  const auto others = std::span(bundle.streams).subspan(1);
+  int blocks = 0;
+  for (cudaStream_t other : others) first.order().join(other, stream);
+  for (const Rank* rank : bundle.ranks) {
+    rank->order().before_launch(stream, bundle.capture);
+    blocks += rank->blocks();
+  }
+  launch(bundle.tasks, bundle.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
+         stream);
+  for (const Rank* rank : bundle.ranks) rank->order().after_launch(stream, bundle.capture);
+  for (cudaStream_t other : others) first.order().join(stream, other);
+}
+
+}  // namespace
+
+void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cudaStream_t stream) {
+  Arguments arguments;
+  arguments.fills_table = table != nullptr && tasks.size() > kInlineTasks;
+  const int all_jobs = arguments.fills_table ? assign_jobs(tasks) : 0;
+  // Only lone ranks have no table. They never wait, so their tasks can run a few at a time.
+  for (std::size_t done = 0; done < tasks.size(); done += kInlineTasks) {
+    const auto part = tasks.subspan(done, std::min<std::size_t>(kInlineTasks, tasks.size() - done));
+    arguments.jobs = arguments.fills_table ? 1 : assign_jobs(part);
+    arguments.table = arguments.fills_table ? table + done : nullptr;
+    arguments.task_count = static_cast<int>(part.size());
+    std::ranges::copy(part, arguments.tasks);
+    launch_kernel(arguments, std::min(arguments.jobs, max_blocks), threads, stream);
+  }
+  if (!std::exchange(arguments.fills_table, false)) return;
+  arguments.table = table;
+  arguments.task_count = static_cast<int>(tasks.size());
+  arguments.jobs = all_jobs;
+  launch_kernel(arguments, std::min(all_jobs, max_blocks), threads, stream);
+}
+
+// Everything that can be refused is refused before the first launch.
+void enqueue(std::span<const Request> requests) {
+  thread_local Bundles storage;
+  const std::span<Bundle> bundles = storage.sort(requests);
+  for (Bundle& bundle : bundles) make_tasks(bundle);
+  const auto no_frees = hold_off_frees();
+  for (Bundle& bundle : bundles) launch_bundle(bundle);
+}
+
+}  // namespace tutti::cuda

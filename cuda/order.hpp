@@ -1,0 +1,48 @@
+// Keeps one rank's kernels in the order of its calls, whatever streams and graphs they are in.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "transport/cuda_ipc/runtime.hpp"
+
+namespace tutti::cuda {
+
+// The graph that a stream is being captured into.
+struct Capture {
+  unsigned long long id = 0;
+  cudaGraph_t graph = nullptr;
+  bool operator==(const Capture&) const = default;
+};
+
+// Every function is called with the rank's GPU current.
+class Order {
+ public:
+  // A launch on `stream` goes between these two.
+  void before_launch(cudaStream_t stream, const std::optional<Capture>& capture);
+  void after_launch(cudaStream_t stream, const std::optional<Capture>& capture);
+  // Makes what comes next on `follower` wait for what is now on `leader`.
+  void join(cudaStream_t leader, cudaStream_t follower);
+
+  // These two are safe from any thread.
+  [[nodiscard]] bool idle() const;
+  [[nodiscard]] bool in_graphs() const;  // whether a graph could still launch this rank's kernel
+
+ private:
+  struct Graph {
+    unsigned long long capture = 0;
+    Event latest = make_event();     // of this rank's launches within the capture
+    std::atomic<bool> alive{false};  // cleared by CUDA; orders the graph's last replay before any free
+  };
+  Graph* find(const Capture& capture);
+  void enter(const Capture& capture);
+
+  Event latest_ = make_event();  // of all launches, replays included
+  Event joint_ = make_event();
+  mutable std::mutex mutex_;  // guards the list against in_graphs()
+  std::list<Graph> graphs_;
+};
+
+}  // namespace tutti::cuda

@@ -1,0 +1,35 @@
+// Questions that a program with no GPU work asks too. They go to the driver, which answers "not
+// initialised" at once where the runtime would start CUDA.
+#include <array>
+
+#include "cuda/engine.hpp"
+#include "transport/cuda_ipc/runtime.hpp"
+
+namespace tutti::cuda {
+
+bool driver_installed() { return driver() != nullptr; }
+
+Memory memory_of(const void* pointer) {
+  unsigned int type = 0;
+  unsigned int managed = 0;
+  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  std::array<void*, attributes.size()> values = {&type, &managed};
+  if (!driver() || driver()->pointer_attributes(attributes.size(), attributes.data(), values.data(),
+                                                reinterpret_cast<CUdeviceptr>(pointer)) != CUDA_SUCCESS)
+    return Memory::host;
+  if (managed != 0 || type == CU_MEMORYTYPE_HOST) return Memory::shared;
+  return type == CU_MEMORYTYPE_DEVICE ? Memory::device : Memory::host;
+}
+
+std::optional<int> current_device() {
+  CUdevice device = 0;
+  if (!driver() || driver()->context_device(&device) != CUDA_SUCCESS) return std::nullopt;
+  return device;
+}
+
+int device_count() {
+  int count = 0;
+  return driver() && succeeded(cudaGetDeviceCount(&count)) ? count : 0;
+}
+
+}  // namespace tutti::cuda

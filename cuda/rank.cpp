@@ -1,0 +1,252 @@
+#include "cuda/rank.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+namespace tutti::cuda {
+namespace {
+
+constexpr int kMaxStripes = 16;
+constexpr int kDefaultBlocks = 32;  // sends and receives have stripes of their own
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// Also loads the kernel, which a first launch would do by waiting for every running kernel.
+Grid measure_grid(int device) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel()), fmt::format("load Tutti's kernel on GPU {}", device));
+  const int threads = std::min(attributes.maxThreadsPerBlock, kMaxThreads) / kWarpThreads * kWarpThreads;
+  int multiprocessors = 0;
+  int blocks_each = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device), "size the grid");
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, kernel(), threads, 0), "size the grid");
+  return {threads, multiprocessors * blocks_each};
+}
+
+// The largest slots that keep the FIFOs and scratch within a budget that leaves room for rounding.
+Geometry geometry_for(int ranks, int stripes) {
+  constexpr std::uint32_t kUnit = 4 << 10;
+  const std::size_t peers = ranks - 1;
+  const std::size_t budget = std::min(peers * 6 * kMiB, 48 * kMiB);
+  Geometry geometry{stripes, 16 * kUnit};
+  while (peers > 0 && geometry.slot_bytes > kUnit &&
+         peers * geometry.inbox_bytes() + stripes * geometry.scratch_bytes() > budget)
+    geometry.slot_bytes -= kUnit;
+  return geometry;
+}
+
+// Estimates for NVLink, not measurements.
+Fabric fabric_for(const Geometry& geometry) {
+  return {.hop_ns = 2000,
+          .message_ns = 500,
+          .byte_ns = 0.1 / geometry.stripes,
+          .slot_bytes = std::uint64_t{geometry.slot_bytes} * geometry.stripes};
+}
+
+Schedule copy_schedule() {
+  Step step;
+  step.destinations[0].where = Where::output;
+  step.source_count = 1;
+  step.destination_count = 1;
+  return {.steps = {step}, .lanes = {Lane{.step_count = 1}}};
+}
+
+std::uint64_t acquire(std::uint64_t& word) { return std::atomic_ref(word).load(std::memory_order_acquire); }
+Call read_call(Header& header) { return call_in({acquire(header.first), acquire(header.second)}); }
+
+}  // namespace
+
+Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
+    : rank_(colleagues.rank()),
+      ranks_(colleagues.ranks()),
+      held_(make_holdings(options.device)),
+      grid_(measure_grid(options.device)) {
+  std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
+  const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
+  blocks_ =
+      std::max(1, std::min(options.max_blocks.value_or(kDefaultBlocks), grid_.resident_blocks / sharers));
+  geometry_ = geometry_for(ranks_, std::min(kMaxStripes, std::ranges::min(colleagues.all_gather(blocks_))));
+  planner_.emplace(ranks_, fabric_for(geometry_), options.preferences);
+  load_schedules();
+  Peer* peers = build_station();
+  if (ranks_ > 1) connect(colleagues, std::move(gpus), peers);
+  // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
+  colleagues.barrier();
+}
+
+// A graph that outlives the communicator then ends at its first wait.
+Rank::~Rank() { Rank::stop(); }
+
+template <typename T>
+T* Rank::allocate(std::size_t count) {
+  return reinterpret_cast<T*>(held_->memory.emplace_back(device_memory(count * sizeof(T))).get());
+}
+
+template <typename T>
+void copy_to_gpu(T* to, const std::vector<T>& values, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, stream),
+        "set up the GPU");
+  check(cudaStreamSynchronize(stream), "set up the GPU");
+}
+
+template <typename T>
+T* Rank::upload(const std::vector<T>& values) {
+  T* memory = allocate<T>(values.size());
+  copy_to_gpu(memory, values, held_->stream.get());
+  return memory;
+}
+
+void Rank::load_schedules() {
+  std::vector<std::pair<Loaded*, Schedule>> schedules;
+  collectives_.reserve(all_algorithms().size());
+  for (const Algorithm& algorithm : all_algorithms()) {
+    std::vector<Loaded>& roots = collectives_.emplace_back(has_root(algorithm.collective) ? ranks_ : 1);
+    for (int root = 0; root < std::ssize(roots); ++root)
+      schedules.emplace_back(&roots[root], schedule_for(algorithm, {ranks_, rank_, root}));
+  }
+  transfers_.resize(queue_count(ranks_));
+  for (int peer = 0; peer < ranks_; ++peer) {
+    for (const Kind kind : {Kind::send, Kind::receive})
+      schedules.emplace_back(&transfers_[queue_of({.root = peer, .kind = kind})],
+                             peer == rank_ ? copy_schedule() : pair_schedule(kind, peer));
+  }
+
+  std::vector<Step> steps;
+  for (const auto& [loaded, schedule] : schedules)
+    steps.insert(steps.end(), schedule.steps.begin(), schedule.steps.end());
+  const Step* next_step = upload(steps);
+  std::vector<Program> programs;
+  for (const auto& [loaded, schedule] : schedules) {
+    Program& program = programs.emplace_back();
+    program.steps = next_step;
+    program.lane_count = static_cast<int>(schedule.lanes.size());
+    std::ranges::copy(schedule.lanes, program.lanes);
+    next_step += schedule.steps.size();
+  }
+  const Program* next_program = upload(programs);
+  for (const auto& [loaded, schedule] : schedules)
+    *loaded = {next_program++, schedule.blocks, schedule.widest};
+}
+
+// Returns the station's list of peers, which is still empty.
+Peer* Rank::build_station() {
+  const std::size_t jobs = queue_count(ranks_) * geometry_.stripes;
+  held_->pinned = pinned_memory(kLineBytes + jobs * sizeof(Note));
+  stop_ = reinterpret_cast<std::uint32_t*>(held_->pinned.get());
+  notes_ = {reinterpret_cast<Note*>(held_->pinned.get() + kLineBytes), jobs};
+
+  Station station{.ranks = ranks_, .geometry = geometry_, .notes = notes_.data(), .stop = stop_};
+  station.cursors = upload(std::vector<Cursor>(jobs));
+  station.halted = upload(std::vector<std::uint32_t>(1));
+  Peer* peers = nullptr;
+  if (ranks_ > 1) {
+    station.peers = peers = allocate<Peer>(ranks_);
+    station.traffic = upload(std::vector<Traffic>(ranks_ * geometry_.fifos()));
+    station.scratch = allocate<std::byte>(geometry_.stripes * geometry_.scratch_bytes());
+    table_ = allocate<Task>(kMaxGroupCalls);
+  }
+  station_ = upload(std::vector{station});
+  return peers;
+}
+
+void Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, Peer* peers) {
+  cudaStream_t stream = held_->stream.get();
+  const auto copy = [&](std::byte* to, const std::byte* from, std::size_t bytes) {
+    Task task = task_for_copy(to, from, bytes);
+    launch({&task, 1}, nullptr, 1, grid_.threads, stream);
+    check(cudaStreamSynchronize(stream), "test a link between GPUs");
+  };
+  Links& links = held_->links;
+  links.connect(colleagues, {device(), geometry_.inbox_bytes(), std::move(gpus), stream, copy});
+  std::vector<Peer> found(ranks_);
+  for (int peer = 0; peer < ranks_; ++peer) found[peer] = {links.to(peer).inbox, links.to(peer).outbox.get()};
+  copy_to_gpu(peers, found, stream);
+  transport_ = links.name();
+}
+
+// Tiling and protocol follow from the call alone, so ranks that agree on it agree on them.
+Task Rank::task_of(const Loaded& loaded, const Call& call) const {
+  // Tiles shrink until every stripe has one, but not below what can go flagged.
+  const std::uint64_t block = tiling_for(call, loaded.blocks, loaded.widest, geometry_.slot_bytes).block;
+  const std::uint64_t even =
+      round_up(block == 0 ? 1 : block, kCacheLine * geometry_.stripes) / geometry_.stripes;
+  const std::uint64_t message = std::min<std::uint64_t>(even, geometry_.slot_bytes) * loaded.widest;
+  const std::uint64_t room =
+      std::clamp<std::uint64_t>(message, geometry_.flagged_bytes(), geometry_.slot_bytes);
+
+  Task task;
+  task.station = station_;
+  task.program = loaded.program;
+  task.call = call;
+  task.tiling = tiling_for(call, loaded.blocks, loaded.widest, room);
+  if (call.count == 0 && is_collective(call.kind)) task.tiling.tiles = 0;
+  task.flagged = task.tiling.pitch(0) * loaded.widest <= geometry_.flagged_bytes();
+  task.jobs = std::clamp<std::uint64_t>(task.tiling.tiles, 1, geometry_.stripes);
+  task.queue = queue_of(call);
+  return task;
+}
+
+Task Rank::task_for(const Operation& operation) {
+  const Call& call = operation.call;
+  Task task;
+  if (is_collective(call.kind)) {
+    const Algorithm& algorithm = planner_->choose(call);
+    last_algorithm_ = algorithm.name;
+    task = task_of(collectives_[&algorithm - all_algorithms().data()][has_root(call.kind) ? call.root : 0],
+                   call);
+    if (reduces(call.kind))
+      task.reduction =
+          reduction_for(call, operation.premultiplier, ranks_, algorithm.folds_once || ranks_ == 1);
+  } else {
+    task = task_of(transfers_[queue_of(call)], call);
+  }
+  task.input = operation.input;
+  task.output = operation.output;
+  return task;
+}
+
+Task Rank::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+  const Call call{.count = bytes, .root = rank_, .kind = Kind::send};
+  Task task = task_of(transfers_[queue_of(call)], call);
+  task.input = from;
+  task.output = to;
+  task.flagged = false;
+  return task;
+}
+
+// A disagreement comes first, and then the oldest wait.
+Report Rank::report() const {
+  Report oldest;
+  for (Note& note : notes_) {
+    const std::uint64_t state = acquire(note.state);
+    if (state == Note::kFine) continue;
+    const Report seen{state == Note::kDisagreed ? Report::State::disagreed : Report::State::waiting,
+                      static_cast<int>(acquire(note.peer)),
+                      read_call(note.call),
+                      read_call(note.theirs),
+                      state,
+                      acquire(note.beats)};
+    if (state == Note::kDisagreed) return seen;
+    if (acquire(note.state) == state && (oldest.state == Report::State::fine || state < oldest.wait))
+      oldest = seen;
+  }
+  return oldest;
+}
+
+void Rank::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }
+
+bool Rank::idle() {
+  const OnDevice scope(device());
+  return order().idle();
+}
+
+std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
+  if (colleagues.ranks() > kMaxRanks)
+    fail(tuttiInvalidUsage,
+         "a communicator with GPUs can have {} ranks at most, and this one has {}. Use fewer ranks, or "
+         "TUTTI_NO_DEVICE for host memory alone.",
+         kMaxRanks, colleagues.ranks());
+  const OnDevice scope(options.device);
+  return std::make_unique<Rank>(colleagues, options);
+}
+
+}  // namespace tutti::cuda

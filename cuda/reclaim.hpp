@@ -1,0 +1,36 @@
+// Frees what ended communicators held. Freeing GPU memory waits for running kernels and may hold up launches,
+// so a free between two ranks' launches would deadlock. One thread therefore does all the freeing, and only
+// while no kernel of this library is running. It exists only while something is left to free.
+#pragma once
+
+#include <memory>
+#include <shared_mutex>
+#include <vector>
+
+#include "cuda/order.hpp"
+#include "transport/cuda_ipc/links.hpp"
+
+namespace tutti::cuda {
+
+// All that a rank's kernels use. Made and destroyed with its GPU current.
+struct Holdings {
+  explicit Holdings(int gpu) : device(gpu) {}
+
+  int device;
+  Order order;
+  Stream stream = make_stream();  // for setting up
+  PinnedMemory pinned;
+  std::vector<DeviceMemory> memory;
+  Links links;
+};
+
+struct Retire {
+  void operator()(Holdings* holdings) const;  // waits a fraction of a second at most
+};
+using Held = std::unique_ptr<Holdings, Retire>;
+Held make_holdings(int device);
+
+// Keeps frees from starting while it is held.
+std::shared_lock<std::shared_mutex> hold_off_frees();
+
+}  // namespace tutti::cuda

@@ -1,0 +1,119 @@
+// What the host hands to the kernel, and what the kernel keeps between launches. Plain data.
+//
+// A rank's calls form queues: one of collectives, and one for each direction of each pair. Tile t of every
+// call belongs to stripe t % stripes, which has FIFOs, counters and scratch of its own and meets only the
+// same stripe of its peers. A job is one stripe of one queue.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "algorithms/step.hpp"
+#include "algorithms/tiling.hpp"
+#include "cuda/fifo.hpp"
+#include "tutti/reduction.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
+namespace tutti::cuda {
+
+inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxThreads = 512;
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kInlineTasks = 16;
+
+inline constexpr int kCollectiveQueue = 0;
+constexpr int queue_of(const Call& call) {
+  return is_collective(call.kind) ? kCollectiveQueue : 1 + 2 * call.root + (call.kind == Kind::send ? 0 : 1);
+}
+constexpr int queue_count(int ranks) { return 1 + 2 * ranks; }
+
+// A schedule in device memory.
+struct Program {
+  const Step* steps = nullptr;
+  int lane_count = 0;
+  Lane lanes[kMaxLanes];
+};
+
+struct Peer {
+  std::byte* inbox = nullptr;   // written by the peer
+  std::byte* outbox = nullptr;  // the peer's inbox for this rank
+};
+
+// Messages so far between this rank and one peer, on one channel and stripe.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
+
+struct LaneCursor {
+  std::uint64_t tile = 0;
+  int step = 0;
+  int repeat = 0;
+};
+
+// Where a job stands. Only `number` outlives a launch.
+struct Cursor {
+  std::uint32_t number = 0;  // of the queue's latest call
+  int task = 0;
+  LaneCursor lanes[kMaxLanes];
+  std::uint64_t waiting_since = 0;  // nanoseconds; 0 while the job moves
+  std::uint64_t next_look = 0;      // when to read the stop flag again
+  bool noted = false;               // the job's note describes this wait
+  bool done = false;
+};
+
+// A job's part of the report, in pinned memory. The job stores each word with release order and the host
+// loads it with acquire order, so words read between two equal readings of `state` belong together.
+struct Note {
+  static constexpr std::uint64_t kFine = 0;
+  static constexpr std::uint64_t kDisagreed = ~std::uint64_t{0};
+  std::uint64_t state = kFine;  // or the time at which the wait began
+  std::uint64_t peer = 0;
+  std::uint64_t beats = 0;
+  Header call;
+  Header theirs;
+};
+
+// All that belongs to one rank.
+struct Station {
+  int ranks = 1;
+  Geometry geometry;
+  const Peer* peers = nullptr;
+  Traffic* traffic = nullptr;           // by peer, then FIFO
+  Cursor* cursors = nullptr;            // by queue, then stripe
+  Note* notes = nullptr;                // likewise
+  std::byte* scratch = nullptr;         // by stripe
+  const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
+  std::uint32_t* halted = nullptr;      // set by the first job to give up, for all others; orders nothing
+};
+
+// One call. The tasks of a queue lie side by side, in order.
+struct Task {
+  const Station* station = nullptr;
+  const Program* program = nullptr;
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  Call call;
+  Reduction reduction;
+  Tiling tiling;
+  std::int32_t first_job = 0;  // the queue's jobs within the launch
+  std::uint8_t jobs = 0;
+  std::uint8_t queue = 0;
+  bool flagged = false;  // its messages carry flags beside the data
+  bool last = false;     // of its queue
+};
+
+struct Arguments {
+  // Tasks that are too many for one launch are first put in a table, by launches that do only that.
+  Task* table = nullptr;
+  bool fills_table = false;
+  int task_count = 0;
+  int jobs = 0;
+  Task tasks[kInlineTasks];
+};
+
+// The kernel, for cudaLaunchKernel. It takes one Arguments.
+const void* kernel();
+
+}  // namespace tutti::cuda
+// NOLINTEND(modernize-avoid-c-arrays)

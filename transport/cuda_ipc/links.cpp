@@ -1,0 +1,209 @@
+#include "transport/cuda_ipc/links.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <random>
+#include <string>
+
+namespace tutti::cuda {
+namespace {
+
+using RankSet = std::uint64_t;
+constexpr RankSet only(int rank) { return RankSet{1} << rank; }
+constexpr bool has(RankSet set, int rank) { return (set & only(rank)) != 0; }
+
+constexpr std::size_t kLargestPage = std::size_t{64} << 10;
+constexpr std::size_t kProofBytes = 1024;
+
+// Each rank names the peers that it would take; this keeps those that would take `rank` too.
+RankSet mutual(const std::vector<RankSet>& wishes, int rank) {
+  RankSet agreed = 0;
+  for (int peer = 0; peer < std::ssize(wishes); ++peer) {
+    if (has(wishes[rank], peer) && has(wishes[peer], rank)) agreed |= only(peer);
+  }
+  return agreed;
+}
+
+// The ranks whose GPUs this one's may reach. A GPU that this process cannot see is worth a try.
+RankSet reachable_from(int device, const std::vector<GpuId>& gpus) {
+  int devices = 0;
+  check(cudaGetDeviceCount(&devices), "count the GPUs");
+  RankSet reachable = ~RankSet{0};
+  for (int other = 0; other < devices; ++other) {
+    int possible = 0;
+    if (other == device || (succeeded(cudaDeviceCanAccessPeer(&possible, device, other)) && possible != 0))
+      continue;
+    const GpuId beyond = id_of(other);
+    for (int rank = 0; rank < std::ssize(gpus); ++rank) {
+      if (gpus[rank] == beyond) reachable &= ~only(rank);
+    }
+  }
+  return reachable;
+}
+
+RankSet in_this_process(Colleagues& colleagues, const std::shared_ptr<void>& marker) {
+  const std::vector<Token> tokens = colleagues.all_gather(publish(marker));
+  RankSet here = 0;
+  for (int rank = 0; rank < colleagues.ranks(); ++rank) {
+    if (published(tokens[rank])) here |= only(rank);
+  }
+  return here;
+}
+
+std::vector<std::byte> proof_for(int sender, int receiver, Sharing sharing) {
+  std::seed_seq seed{sender, receiver, static_cast<int>(sharing)};
+  std::minstd_rand random(seed);
+  std::vector<std::byte> proof(kProofBytes);
+  std::ranges::generate(proof, [&] { return static_cast<std::byte>(random()); });
+  return proof;
+}
+
+}  // namespace
+
+GpuId id_of(int device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "read a GPU's properties");
+  return std::bit_cast<GpuId>(properties.uuid);
+}
+
+// Tries one way of sharing on the pairs that have no link yet.
+class Links::Attempt {
+ public:
+  Attempt(Links& links, Colleagues& colleagues, const LinkOptions& options)
+      : owner_(links),
+        colleagues_(colleagues),
+        options_(options),
+        me_(colleagues.rank()),
+        area_((options.bytes + kLargestPage - 1) / kLargestPage * kLargestPage),
+        page_(pinned_memory(kProofBytes)) {}
+
+  // Returns the peers that it linked.
+  RankSet run(Sharing sharing, RankSet candidates) {
+    const std::vector<RankSet> wishes = colleagues_.all_gather(candidates);
+    if (std::ranges::all_of(wishes, [](RankSet wish) { return wish == 0; })) return 0;
+    const RankSet mapped = map_slabs(sharing, wishes);
+    const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
+    for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
+    colleagues_.barrier();  // after which nobody maps a slab that serves no link
+    if (linked == 0) owner_.slabs_.pop_back();
+    return linked;
+  }
+
+  [[nodiscard]] const std::string& last_failure() const { return failure_; }
+
+ private:
+  template <typename Visit>
+  static void for_each(RankSet set, Visit visit) {
+    for (; set != 0; set &= set - 1) visit(std::countr_zero(set));
+  }
+
+  template <typename Work>
+  bool works(Work work) {
+    try {
+      work();
+      return true;
+    } catch (const Error& error) {
+      failure_ = error.what();
+      return false;
+    }
+  }
+
+  // A slab has one area for each of its owner's partners, in rank order.
+  [[nodiscard]] std::size_t area_of(int rank, RankSet partners) const {
+    return std::popcount(partners & (only(rank) - 1)) * area_;
+  }
+
+  RankSet map_slabs(Sharing sharing, const std::vector<RankSet>& wishes) {
+    const RankSet partners = mutual(wishes, me_);
+    Slab& slab = owner_.slabs_.emplace_back();
+    if (partners != 0)
+      works([&] {
+        slab = make_slab(sharing, options_.device, std::popcount(partners) * area_, options_.stream);
+      });
+    const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
+    std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
+    RankSet mapped = 0;
+    for_each(slab.memory ? partners : 0, [&](int peer) {
+      if (offers[peer].bytes == 0) return;
+      works([&] {
+        View outbox = map_slab(sharing, options_.device, offers[peer], std::move(descriptors[peer]),
+                               area_of(me_, mutual(wishes, peer)), area_);
+        owner_.links_[peer] = {slab.memory.get() + area_of(peer, partners), std::move(outbox), sharing};
+        mapped |= only(peer);
+      });
+    });
+    return mapped;
+  }
+
+  // Returns the peers whose data arrived intact.
+  RankSet prove(Sharing sharing, RankSet mapped) {
+    for_each(mapped, [&](int peer) {
+      std::ranges::copy(proof_for(me_, peer, sharing), page_.get());
+      options_.copy(owner_.links_[peer].outbox.get(), page_.get(), kProofBytes);
+    });
+    colleagues_.barrier();
+    RankSet proved = 0;
+    for_each(mapped, [&](int peer) {
+      std::byte* inbox = owner_.links_[peer].inbox;
+      options_.copy(page_.get(), inbox, kProofBytes);
+      if (std::ranges::equal(proof_for(peer, me_, sharing), std::span(page_.get(), kProofBytes)))
+        proved |= only(peer);
+      std::memset(page_.get(), 0, kProofBytes);
+      options_.copy(inbox, page_.get(), kProofBytes);
+    });
+    return proved;
+  }
+
+  Links& owner_;
+  Colleagues& colleagues_;
+  const LinkOptions& options_;
+  int me_;
+  std::size_t area_;
+  PinnedMemory page_;
+  std::string failure_ = "test data did not arrive";
+};
+
+void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
+  const int me = colleagues.rank();
+  links_.resize(colleagues.ranks());
+  const auto marker = std::make_shared<char>();
+  const RankSet here = in_this_process(colleagues, marker);
+  const RankSet reachable = reachable_from(options.device, options.gpus);
+  RankSet unlinked = (~RankSet{0} >> (64 - colleagues.ranks())) & ~only(me);
+
+  Attempt attempt(*this, colleagues, options);
+  unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
+  unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
+  unlinked &= ~attempt.run(Sharing::legacy_ipc, unlinked & reachable & ~here);
+  unlinked &= ~attempt.run(Sharing::pinned, unlinked);
+  if (unlinked != 0)
+    fail(
+        tuttiSystemError,
+        "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the free "
+        "memory of the GPUs and the host.",
+        me, std::countr_zero(unlinked), attempt.last_failure());
+}
+
+const char* Links::name() const {
+  static constexpr std::array kNames = {"none",
+                                        "cuda_p2p",
+                                        "cuda_ipc",
+                                        "cuda_p2p+cuda_ipc",
+                                        "cuda_pinned",
+                                        "cuda_p2p+cuda_pinned",
+                                        "cuda_ipc+cuda_pinned",
+                                        "cuda_p2p+cuda_ipc+cuda_pinned"};
+  int used = 0;
+  for (const Link& link : links_) {
+    if (link.outbox) used |= link.sharing == Sharing::pointer ? 1 : link.sharing == Sharing::pinned ? 4 : 2;
+  }
+  return kNames.at(used);
+}
+
+bool Links::release() {
+  links_.clear();
+  return std::ranges::none_of(slabs_, &Slab::on_loan);
+}
+
+}  // namespace tutti::cuda

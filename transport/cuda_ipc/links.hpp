@@ -1,0 +1,53 @@
+// Links between the GPUs of one host. A link is two areas of memory, each written by one rank's kernels and
+// read by the other's.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "transport/cuda_ipc/slab.hpp"
+#include "tutti/colleagues.hpp"
+
+namespace tutti::cuda {
+
+// Names a GPU in every process, whatever number it has there.
+using GpuId = std::array<char, sizeof(cudaUUID_t)>;
+GpuId id_of(int device);
+
+struct LinkOptions {
+  int device = 0;           // current during connect()
+  std::size_t bytes = 0;    // of each area; the same on all ranks
+  std::vector<GpuId> gpus;  // by rank
+  cudaStream_t stream = nullptr;
+  // Copies with a kernel, as the link's users will, and waits for it.
+  std::function<void(std::byte* to, const std::byte* from, std::size_t bytes)> copy;
+};
+
+// Destroy it with its GPU current, when this rank's kernels have ended and release() has returned true.
+class Links {
+ public:
+  struct Link {
+    std::byte* inbox = nullptr;  // zeroed
+    View outbox;
+    Sharing sharing = Sharing::pointer;
+  };
+
+  // Called by all ranks together, 64 at most. Each pair gets the best link that carries data both ways.
+  void connect(Colleagues& colleagues, const LinkOptions& options);
+
+  [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
+  [[nodiscard]] const char* name() const;  // static
+
+  // Lets go of the peers' memory. Returns whether this rank's own can be freed without harming them.
+  bool release();
+
+ private:
+  class Attempt;
+
+  std::vector<Slab> slabs_;
+  std::vector<Link> links_;
+};
+
+}  // namespace tutti::cuda

@@ -1,0 +1,72 @@
+// CUDA's runtime and driver, with errors as exceptions and handles as owners.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+#include "tutti/error.hpp"
+
+namespace tutti::cuda {
+
+// The driver is loaded at run time, so that the library also loads where there is none.
+struct Driver {
+  decltype(&cuCtxGetCurrent) current_context;
+  decltype(&cuCtxSetCurrent) set_context;
+  CUresult (*context_device)(CUdevice*);
+  decltype(&cuPointerGetAttributes) pointer_attributes;
+  decltype(&cuMemGetAllocationGranularity) granularity;
+  decltype(&cuMemCreate) create;
+  decltype(&cuMemRelease) release;
+  decltype(&cuMemExportToShareableHandle) export_handle;
+  decltype(&cuMemImportFromShareableHandle) import_handle;
+  decltype(&cuMemAddressReserve) reserve;
+  decltype(&cuMemAddressFree) unreserve;
+  decltype(&cuMemMap) map;
+  decltype(&cuMemUnmap) unmap;
+  decltype(&cuMemSetAccess) set_access;
+};
+const Driver* driver();  // null if none is installed
+
+// Whether the call succeeded. A failure is not left behind as the thread's last error.
+bool succeeded(cudaError_t result);
+// These throw "cannot <action>: <CUDA's reason>".
+void check(cudaError_t result, std::string_view action);
+void check(CUresult result, std::string_view action);
+
+// Makes a GPU current, and lets this thread make calls that a capture elsewhere would forbid. Afterwards
+// the thread has the context that it had before, or none.
+class OnDevice {
+ public:
+  explicit OnDevice(int device);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+
+ private:
+  CUcontext previous_ = nullptr;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+// These are made and destroyed with their GPU current.
+template <auto destroy>
+struct Destroy {
+  template <typename Handle>
+  void operator()(Handle handle) const {
+    succeeded(destroy(handle));
+  }
+};
+using Stream = std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>>;
+using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
+using DeviceMemory = std::unique_ptr<std::byte, Destroy<cudaFree>>;
+using PinnedMemory = std::unique_ptr<std::byte, Destroy<cudaFreeHost>>;
+
+Stream make_stream();  // non-blocking
+Event make_event();
+DeviceMemory device_memory(std::size_t bytes);
+PinnedMemory pinned_memory(std::size_t bytes);  // zeroed; every GPU knows it by the host's address
+
+}  // namespace tutti::cuda

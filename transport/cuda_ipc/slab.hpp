@@ -1,0 +1,57 @@
+// Memory that one rank owns and that other ranks' GPUs write to, in the four ways of sharing it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "transport/cuda_ipc/runtime.hpp"
+#include "tutti/descriptor.hpp"
+
+namespace tutti::cuda {
+
+// Best first.
+enum class Sharing : std::uint8_t {
+  pointer,     // within a process
+  descriptor,  // cuMem, which outlives its owner
+  legacy_ipc,
+  pinned  // host memory
+};
+
+// Random, so that no other process has the same, whatever its pid or its ancestry.
+using Token = std::array<std::uint64_t, 2>;
+Token new_token();
+
+// Lets ranks of this process find an object, and keep it alive, by its token.
+Token publish(const std::shared_ptr<void>& object);
+std::shared_ptr<void> published(const Token& token);  // null if it is another process's
+
+// What a peer needs to map a slab, besides the descriptor.
+struct Offer {
+  std::size_t bytes = 0;  // 0 if there is no slab
+  int device = 0;
+  Token token{};
+  cudaIpcMemHandle_t handle{};
+};
+
+// An address on this rank's GPU, valid while a copy of it lasts.
+using View = std::shared_ptr<std::byte>;
+
+struct Slab {
+  View memory;  // zeroed
+  Offer offer;
+  Descriptor descriptor;  // to pass to peers, and then to close
+  Descriptor borrowers;   // if set, hangs up when no peer holds `descriptor`
+
+  // Whether freeing now would take the memory from under a peer.
+  [[nodiscard]] bool on_loan() const;
+};
+
+// Both are called with `device` current, and throw if this way of sharing does not work.
+Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream);
+// `offset` is a multiple of the page size.
+View map_slab(Sharing sharing, int device, const Offer& offer, Descriptor descriptor, std::size_t offset,
+              std::size_t bytes);
+
+}  // namespace tutti::cuda
