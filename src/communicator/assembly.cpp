@@ -28,12 +28,14 @@ bool outnumber_cores(const Board& board) {
 
 Assembly::Assembly(const Secret& secret, int rank, int ranks, const Settings& settings) {
   enter(secret, rank, ranks, settings);
-  for (host::Backoff backoff(board_->doorbells()[rank], true); !all_seated(*board_); backoff.pause()) {
+  for (host::Backoff backoff(board_->doorbells()[rank], true);; backoff.pause()) {
+    // Read in this order, a failure in a quick rank's first call is not taken for one of init.
+    const bool failed = board_->failed();
+    if (all_seated(*board_)) break;
+    if (failed) monitor_->check();
     check_arrivals(rank, settings);
-    monitor_->check();
   }
   board_->ring_all();
-  monitor_->check();
   compare_cards();
   crowded_ = outnumber_cores(*board_);
 }
@@ -57,9 +59,9 @@ void Assembly::enter(const Secret& secret, int rank, int ranks, const Settings& 
       auto last_healthy = std::chrono::steady_clock::now();
       return handout->serve(segment_->descriptor(), [&](int /*served*/) {
         const auto now = std::chrono::steady_clock::now();
+        if (all_seated(*board_)) return true;
         if (board_->failed()) return now - last_healthy > kLinger;
         last_healthy = now;
-        if (all_seated(*board_)) return true;
         check_arrivals(rank, settings);
         return false;
       });

@@ -1,0 +1,116 @@
+// Ranks that disagree get an error that shows both sides, and never each other's data.
+#include <functional>
+#include <latch>
+#include <vector>
+
+#include "tests/host/support.hpp"
+
+namespace tutti::test {
+namespace {
+
+struct Quarrel {
+  const char* name;
+  // `odd` is true on the one rank that differs.
+  std::function<tuttiResult_t(bool odd, float* data, tuttiComm_t)> call;
+  std::vector<std::string> phrases;
+};
+
+constexpr std::size_t kLarge = 1 << 20;
+
+Quarrel over_count(const char* name, std::size_t usual, std::size_t other) {
+  return {name,
+          [=](bool odd, float* data, tuttiComm_t comm) {
+            return tuttiAllReduce(data, data, odd ? other : usual, tuttiFloat, tuttiSum, comm, nullptr);
+          },
+          {"all_reduce #1", "passed " + std::to_string(usual) + " float32",
+           "passed " + std::to_string(other) + " float32", "same count"}};
+}
+
+std::vector<Quarrel> quarrels() {
+  return {
+      over_count("count", 1024, 1000),
+      over_count("count_that_changes_the_algorithm", kLarge, 1),
+      over_count("count_of_zero", 4, 0),
+      {"type",
+       [](bool odd, float* data, tuttiComm_t comm) {
+         return tuttiAllReduce(data, data, 8, odd ? tuttiInt : tuttiFloat, tuttiSum, comm, nullptr);
+       },
+       {"8 int32", "8 float32", "same type"}},
+      {"operator",
+       [](bool odd, float* data, tuttiComm_t comm) {
+         return tuttiAllReduce(data, data, 8, tuttiFloat, odd ? tuttiMax : tuttiSum, comm, nullptr);
+       },
+       {"passed max", "passed sum", "same operator"}},
+      {"collective",
+       [](bool odd, float* data, tuttiComm_t comm) {
+         return odd ? tuttiAlltoAll(data, data, 8, tuttiFloat, comm, nullptr)
+                    : tuttiAllReduce(data, data, 8, tuttiFloat, tuttiSum, comm, nullptr);
+       },
+       {"called all_to_all #1", "called all_reduce #1", "same order"}},
+      {"two_roots_that_only_send",
+       [](bool odd, float* data, tuttiComm_t comm) {
+         return tuttiBcast(data, 8, tuttiFloat, odd ? 2 : 0, comm, nullptr);
+       },
+       {"broadcast #1", "root 0", "root 2"}},
+      {"no_root_so_that_all_wait",
+       [](bool odd, float* data, tuttiComm_t comm) {
+         return tuttiBcast(data, 8, tuttiFloat, odd ? 0 : 2, comm, nullptr);
+       },
+       {"broadcast #1", "root 0", "root 2"}},
+  };
+}
+
+class Disagreement : public testing::TestWithParam<const char*> {};
+
+TEST_P(Disagreement, FailsEveryRankByItsNextCall) {
+  const Setting algorithm("TUTTI_ALGO", GetParam());
+  for (const Quarrel& quarrel : quarrels()) {
+    on_threads(3, [&](const Seat& seat) {
+      SCOPED_TRACE(quarrel.name);
+      tuttiComm_t comm = joined(seat);
+      std::vector<float> data(kLarge);
+      tuttiResult_t result = quarrel.call(seat.rank == 2, data.data(), comm);
+      if (result == tuttiSuccess) result = barrier(comm);
+      for (const std::string& phrase : quarrel.phrases)
+        expect_error(result, tuttiInvalidUsage, "rank 2", phrase);
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Algorithms, Disagreement, testing::Values("auto", "ring", "tree", "direct"));
+
+TEST(Disagreements, AReceiveOfAnotherSizeWritesNothingAndItsSenderLearnsNext) {
+  for (const std::size_t sent : {0, 4, 16}) {
+    std::latch refused(1);
+    on_threads(2, [&](const Seat& seat) {
+      tuttiComm_t comm = joined(seat);
+      std::vector<int> data(16, seat.rank);
+      if (seat.rank == 0) {
+        EXPECT_OK(tuttiSend(data.data(), sent, tuttiInt, 1, comm, nullptr));
+        refused.wait();
+      }
+      const tuttiResult_t result = tuttiRecv(data.data(), 8, tuttiInt, 1 - seat.rank, comm, nullptr);
+      if (seat.rank == 1) refused.count_down();
+      expect_error(result, tuttiInvalidUsage, "recv #1 from rank 0",
+                   "passed " + std::to_string(sent) + " int32", "rank 1 passed 8 int32");
+      EXPECT_THAT(data, testing::Each(seat.rank));
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
+  }
+}
+
+TEST(Disagreements, ARankThatOnlySentAndThenDestroysLearnsThere) {
+  std::latch refused(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::array<int, 2> data{};
+    const tuttiResult_t result = tuttiBcast(data.data(), 1 + seat.rank, tuttiInt, 0, comm, nullptr);
+    EXPECT_EQ(result, seat.rank == 0 ? tuttiSuccess : tuttiInvalidUsage);
+    seat.rank == 0 ? refused.wait() : refused.count_down();
+    EXPECT_EQ(tuttiCommDestroy(comm), seat.rank == 0 ? tuttiInvalidUsage : tuttiSuccess);
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

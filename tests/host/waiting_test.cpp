@@ -1,0 +1,149 @@
+// Every wait can end.
+#include <sys/wait.h>
+
+#include <csignal>
+#include <future>
+#include <latch>
+#include <thread>
+
+#include "src/communicator/patience.hpp"
+#include "tests/host/support.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+// Returns once every other rank is past init.
+void hear_from_all(const Seat& seat, tuttiComm_t comm, int root) {
+  std::vector<int> all(seat.ranks);
+  EXPECT_OK(tuttiGather(&seat.rank, all.data(), 1, tuttiInt, root, comm, nullptr));
+}
+
+TEST(Death, FailsEverySurvivorAndNamesTheDeadRankEvenToThoseNotBesideIt) {
+  const Setting algorithm("TUTTI_ALGO", "all_reduce:ring");
+  const std::vector<int> ends = ends_of_processes(4, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    hear_from_all(seat, comm, 2);
+    if (seat.rank == 2) raise(SIGKILL);
+    expect_error(barrier(comm), tuttiRemoteError, "rank 2 (host ", ") died");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+  EXPECT_THAT(ends, ElementsAre(0, 0, -SIGKILL, 0));
+}
+
+TEST(Death, ReachesAnIdleRankAndIsNotHiddenByAForkedChild) {
+  const std::vector<int> ends = ends_of_processes(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    pid_t child = 0;
+    if (seat.rank == 1 && (child = fork()) == 0) {
+      alarm(60);
+      pause();
+    }
+    EXPECT_OK(tuttiBcast(&child, 1, tuttiInt, 1, comm, nullptr));
+    hear_from_all(seat, comm, 1);
+    if (seat.rank == 1) raise(SIGKILL);
+    tuttiResult_t news = tuttiSuccess;
+    while (tuttiCommGetAsyncError(comm, &news) == tuttiSuccess && news == tuttiSuccess)
+      std::this_thread::sleep_for(1ms);
+    expect_error(news, tuttiRemoteError, "rank 1", "died");
+    ASSERT_GT(child, 0);
+    EXPECT_EQ(kill(child, SIGKILL), 0) << "the child was still alive";
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+  EXPECT_THAT(ends, ElementsAre(0, -SIGKILL));
+}
+
+TEST(Departure, IsNoErrorAndWhatWasSentStaysReadable) {
+  on_processes(3, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    int value = seat.rank;
+    if (seat.rank > 0) {
+      EXPECT_OK(tuttiSend(&value, 1, tuttiInt, 0, comm, nullptr));
+      if (seat.rank == 1) {
+        EXPECT_OK(tuttiCommDestroy(comm));
+      }
+      return;  // rank 2 exits with its communicator open
+    }
+    std::this_thread::sleep_for(500ms);  // several looks for the dead
+    for (const int peer : {1, 2}) {
+      EXPECT_OK(tuttiRecv(&value, 1, tuttiInt, peer, comm, nullptr));
+      EXPECT_EQ(value, peer);
+    }
+    expect_error(tuttiRecv(&value, 1, tuttiInt, 2, comm, nullptr), tuttiRemoteError, "recv #2 from rank 2",
+                 "has left");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Departure, FailsASenderThatFillsItsFifo) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    if (seat.rank == 0) {
+      const std::vector<char> data(16 << 20);
+      expect_error(tuttiSend(data.data(), data.size(), tuttiChar, 1, comm, nullptr), tuttiRemoteError,
+                   "rank 1", "has left");
+    }
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+}
+
+TEST(Lateness, IsWaitedFor) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    if (seat.rank == 1) std::this_thread::sleep_for(300ms);
+    int sum = seat.rank + 1;
+    EXPECT_OK(tuttiAllReduce(&sum, &sum, 1, tuttiInt, tuttiSum, comm, nullptr));
+    EXPECT_EQ(sum, 3);
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Lateness, IsAnErrorPastTheTimeoutOnTheLateRankToo) {
+  const Setting timeout("TUTTI_TIMEOUT", "1");
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  for (tuttiComm_t comm : comms) {
+    expect_error(barrier(comm), tuttiRemoteError, "all_reduce #1: rank 0 is waiting for rank 1 (host ",
+                 "TUTTI_TIMEOUT");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  }
+}
+
+TEST(Lateness, IsNamedOnStderrOnceAfterAMinute) {
+  Settings settings;
+  settings.name = "data parallel";
+  Patience patience;
+  const auto said_after = [&](std::chrono::seconds waited) {
+    testing::internal::CaptureStderr();
+    patience.check(
+        settings, [] { return "rank 0 is waiting for rank 3"; }, Patience::Clock::now() + waited);
+    return testing::internal::GetCapturedStderr();
+  };
+  EXPECT_EQ(said_after(1s), "");
+  EXPECT_THAT(said_after(61s), testing::StartsWith("tutti: data parallel: rank 0 is waiting for rank 3"));
+  EXPECT_EQ(said_after(1h), "");
+}
+
+TEST(Abort, EndsACallInAnotherThreadAndLaterCallsAreRefused) {
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  const std::jthread waiter([&] {
+    const int knock = 0;
+    int never = 0;
+    tuttiGroupStart();
+    EXPECT_OK(tuttiSend(&knock, 1, tuttiInt, 1, comms[0], nullptr));
+    EXPECT_OK(tuttiRecv(&never, 1, tuttiInt, 1, comms[0], nullptr));
+    expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "rank 0 was aborted");
+    expect_error(barrier(comms[0]), tuttiInvalidArgument, "comm has been destroyed or aborted");
+  });
+  int knock = 0;
+  EXPECT_OK(tuttiRecv(&knock, 1, tuttiInt, 0, comms[1], nullptr));
+  EXPECT_OK(tuttiCommAbort(comms[0]));
+  EXPECT_OK(tuttiCommAbort(comms[0]));
+  EXPECT_OK(tuttiCommDestroy(comms[1])) << "an abort is local";
+}
+
+}  // namespace
+}  // namespace tutti::test
