@@ -1,0 +1,75 @@
+#include "bench/benchmark.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <ctime>
+
+#include "bench/output_file.hpp"
+#include "bench/report.hpp"
+#include "tutti/names.hpp"
+
+namespace tutti::bench {
+namespace {
+
+struct Export {
+  OutputFile file;
+  std::string (*format)(const Report&);
+};
+
+std::vector<Export> exports_for(const Outputs& outputs) {
+  std::vector<Export> exports;
+  if (outputs.json) exports.push_back({{"--json", *outputs.json}, to_json});
+  if (outputs.csv) exports.push_back({{"--csv", *outputs.csv}, to_csv});
+  if (exports.size() == 2 && exports[0].file.path() == exports[1].file.path())
+    fail(tuttiInvalidArgument, "--json and --csv name the same file");
+  return exports;
+}
+
+std::string now_in_utc() {
+  const std::time_t now = std::time(nullptr);
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", std::gmtime(&now));
+  return text.data();
+}
+
+// What each process does, whoever started it. The first one also reports.
+void take_part(const Process& process, Report report, std::span<const Export> exports) {
+  const bool reports = process.index == 0;
+  std::optional<Table> table;
+  {
+    Meter meter(report.plan, process);
+    report.placements = meter.placements();
+    const bool stdout_taken =
+        std::ranges::any_of(exports, [](const Export& one) { return one.file.is_stdout(); });
+    if (reports) table.emplace(report, stdout_taken ? stderr : stdout);
+    for (const Cell& cell : report.plan.cells) {
+      if (table) table->announce(cell);
+      Result result = meter.measure(cell);
+      if (table) table->add(report.results.emplace_back(std::move(result)));
+    }
+  }
+  if (!table) return;
+  const std::size_t wrong_rows =
+      std::ranges::count_if(report.results, [](const Result& row) { return row.wrong != 0; });
+  table->finish(wrong_rows);
+  for (const Export& one : exports) one.file.write(one.format(report));
+  if (wrong_rows != 0)
+    throw std::runtime_error(
+        fmt::format("wrong results in {} of {} rows", wrong_rows, report.results.size()));
+}
+
+}  // namespace
+
+void run_benchmark(const Request& request, const Outputs& outputs) {
+  const std::vector<Export> exports = exports_for(outputs);
+  const Machine machine = survey(request.memory != "host");
+  const char* setting = std::getenv(kAlgorithmSetting);
+  const Plan plan = make_plan(request, machine, setting && !plain(setting).empty());
+  const Report report{machine, plan, outputs.command, outputs.label, now_in_utc(), {}, {}};
+  // One process for all ranks stays unpinned: the threads of the library and the driver need CPUs too.
+  launch(plan.processes(), plan.one_process ? std::span<const int>() : machine.cpus,
+         [&](const Process& process) { take_part(process, report, exports); });
+}
+
+}  // namespace tutti::bench

@@ -1,0 +1,22 @@
+// `tutti bench`: plans, launches, measures and reports.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/plan.hpp"
+
+namespace tutti::bench {
+
+struct Outputs {
+  std::optional<std::string> json;
+  std::optional<std::string> csv;
+  std::string label;
+  std::vector<std::string> command;
+};
+
+// Throws if the run cannot start, fails, or finds a wrong element.
+void run_benchmark(const Request& request, const Outputs& outputs);
+
+}  // namespace tutti::bench

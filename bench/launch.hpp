@@ -1,0 +1,27 @@
+// Starts the processes of a job on this host, and sees to it that none outlives the job.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "tutti.h"
+
+namespace tutti::bench {
+
+// What a launcher tells a process: enough to form a communicator with the others.
+struct Process {
+  int index = 0;
+  int count = 1;
+  tuttiUniqueId id{};
+};
+
+// Runs body(index) in `count` forked processes and waits for them; the caller must have no other thread.
+// The first failure ends them all and is thrown here. A signal that would have ended the caller does so
+// once they are gone.
+void fork_and_wait(int count, const std::function<void(int)>& body);
+
+// fork_and_wait with an id for the processes to meet by. If `cpus` has enough, each gets one to itself.
+void launch(int count, std::span<const int> cpus, const std::function<void(const Process&)>& body);
+
+}  // namespace tutti::bench

@@ -1,0 +1,199 @@
+#include "bench/measure.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+namespace tutti::bench {
+namespace {
+
+constexpr double kBatchShare =
+    0.5;  // of a cell's time; single calls get as much, less the fitting of batches
+constexpr double kSampleShare = 0.3;
+constexpr std::size_t kFewestSamples = 5;
+constexpr std::size_t kMostSamples = 1000;
+constexpr double kLongestBatch = 1'000'000;
+constexpr double kLongestGraph = 200;
+
+// One cell's call, on all ranks of this process.
+class Trial {
+ public:
+  Trial(const Cell& cell, Workspace& workspace, int first_rank, std::span<const Communicator> comms)
+      : cell_(cell), workspace_(workspace) {
+    for (int local = 0; local < std::ssize(comms); ++local) {
+      const int rank = first_rank + local;
+      const Buffers buffers(workspace, local, rank, cell);
+      Arguments arguments{buffers.input().data(), buffers.output().data(),
+                          static_cast<tuttiRedOp_t>(cell.call.op), comms[local].get(),
+                          workspace.stream(local)};
+      if (cell.call.op == Operator::premul_sum) {
+        std::uint64_t scalar = encode(cell.call.type, premultiplier(rank));
+        check(tuttiRedOpCreatePreMulSum(&arguments.op, &scalar, static_cast<tuttiDataType_t>(cell.call.type),
+                                        tuttiScalarHostImmediate, arguments.comm));
+      }
+      members_.push_back({rank, buffers, arguments});
+    }
+  }
+  Trial(const Trial&) = delete;
+
+  ~Trial() {
+    if (cell_.call.op != Operator::premul_sum) return;
+    for (const Member& member : members_) tuttiRedOpDestroy(member.arguments.op, member.arguments.comm);
+  }
+
+  [[nodiscard]] TimedRun prepare(std::uint64_t calls) const {
+    const TimedRun run = workspace_.prepare([this, calls] {
+      for (std::uint64_t made = 0; made < calls; ++made) call_once();
+    });
+    return [this, run] {
+      const double seconds = run();
+      for (const Member& member : members_) {  // a GPU call that fails still ends
+        tuttiResult_t late = tuttiSuccess;
+        check(tuttiCommGetAsyncError(member.arguments.comm, &late));
+        check(late);
+      }
+      return seconds;
+    };
+  }
+
+  // Makes one call on fresh data.
+  [[nodiscard]] std::uint64_t count_wrong(const TimedRun& one_call, std::uint64_t seed) const {
+    const Pattern pattern(cell_.call, cell_.ranks, seed);
+    for (const Member& member : members_) member.buffers.fill(pattern);
+    one_call();
+    std::uint64_t wrong = 0;
+    for (const Member& member : members_)
+      wrong += pattern.count_wrong(member.rank, member.buffers.read_output());
+    return wrong;
+  }
+
+  void clear_inputs() const {
+    for (const Member& member : members_) member.buffers.clear_input();
+  }
+
+ private:
+  struct Member {
+    int rank;
+    Buffers buffers;
+    Arguments arguments;
+  };
+
+  void call_once() const {
+    const bool grouped = members_.size() > 1;
+    if (grouped) check(tuttiGroupStart());
+    for (const Member& member : members_) check(issue(kTutti, cell_.call, member.arguments));
+    if (grouped) check(tuttiGroupEnd());
+  }
+
+  const Cell& cell_;
+  Workspace& workspace_;
+  std::vector<Member> members_;
+};
+
+double slowest(Crew& crew, const TimedRun& run) {
+  crew.barrier();
+  return crew.largest(run());
+}
+
+// Grows a batch until it is long enough to tell how many calls take `seconds`.
+std::uint64_t fit_batch(Crew& crew, const Trial& trial, double seconds, double most) {
+  for (double calls = 1;; calls = std::min(calls * 4, most)) {
+    const double took = slowest(crew, trial.prepare(static_cast<std::uint64_t>(calls)));
+    if (took * 4 >= seconds || calls == most)
+      return static_cast<std::uint64_t>(
+          std::clamp(std::round(calls * seconds / std::max(took, 1e-9)), 1.0, most));
+  }
+}
+
+std::vector<double> sample_calls(Crew& crew, const TimedRun& one_call, const Effort& effort) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds * kSampleShare);
+  const std::size_t fewest = effort.samples.value_or(kFewestSamples);
+  const std::size_t most = effort.samples.value_or(kMostSamples);
+  std::vector<double> samples;
+  // Agreeing on whether to go on is also the barrier before the call.
+  while (samples.size() < most &&
+         crew.largest(samples.size() >= fewest && Clock::now() > deadline ? 1 : 0) == 0)
+    samples.push_back(crew.largest(one_call()));
+  return samples;
+}
+
+}  // namespace
+
+Meter::Meter(const Plan& plan, const Process& process)
+    : plan_(plan),
+      crew_(process),
+      local_ranks_(plan.ranks / process.count),
+      first_rank_(process.index * local_ranks_) {
+  const std::size_t room = room_for(plan.largest_buffer, plan.in_place);
+  workspace_ = plan.gpus.empty() ? host_workspace(local_ranks_, room)
+                                 : gpu_workspace(std::span(plan.gpus).subspan(first_rank_, local_ranks_),
+                                                 room, plan.largest_buffer, plan.graph);
+  for (const Cell& cell : plan.cells) {
+    if (!communicators_.contains(cell.algorithm)) communicators_[cell.algorithm] = connect(cell.algorithm);
+  }
+}
+
+int Meter::gpu_of(int local) const {
+  return plan_.gpus.empty() ? TUTTI_NO_DEVICE : plan_.gpus[first_rank_ + local];
+}
+
+std::vector<Communicator> Meter::connect(const std::string& algorithm) {
+  const tuttiUniqueId id = crew_.new_id();
+  std::vector<tuttiComm_t> comms(local_ranks_);
+  std::vector<tuttiConfig_t> configs(local_ranks_, TUTTI_CONFIG_INITIALIZER);
+  check(tuttiGroupStart());
+  for (int local = 0; local < local_ranks_; ++local) {
+    configs[local].device = gpu_of(local);
+    if (algorithm != kAlgorithmSetting) configs[local].algorithm = algorithm.c_str();
+    check(tuttiCommInitRankConfig(&comms[local], plan_.ranks, id, first_rank_ + local, &configs[local]));
+  }
+  check(tuttiGroupEnd());
+  return {comms.begin(), comms.end()};
+}
+
+std::vector<Placement> Meter::placements() {
+  cpu_set_t allowed;
+  checked(sched_getaffinity(0, sizeof allowed, &allowed), "read the allowed CPUs");
+  const int cpu = CPU_COUNT(&allowed) == 1 ? sched_getcpu() : -1;
+  std::vector<Placement> mine(local_ranks_);
+  for (int local = 0; local < local_ranks_; ++local) mine[local] = {getpid(), cpu, gpu_of(local)};
+  return crew_.gather(mine);
+}
+
+Result Meter::measure(const Cell& cell) {
+  const Effort& effort = plan_.effort;
+  const std::vector<Communicator>& comms = communicators_.at(cell.algorithm);
+  const Trial trial(cell, *workspace_, first_rank_, comms);
+  const TimedRun one_call = trial.prepare(1);
+  Result result;
+  result.cell = cell;
+  result.wrong = crew_.total(trial.count_wrong(one_call, seed_++));
+
+  // Reducing over and over in place would soon be a measure of infinities.
+  if (cell.in_place && reduces(cell.call.kind)) trial.clear_inputs();
+  for (int made = 0; made < effort.warmup_calls; ++made) one_call();
+  result.calls_per_batch = effort.calls_per_batch
+                               ? *effort.calls_per_batch
+                               : fit_batch(crew_, trial, effort.seconds * kBatchShare / effort.batches,
+                                           plan_.graph ? kLongestGraph : kLongestBatch);
+  const TimedRun batch = trial.prepare(result.calls_per_batch);
+  if (plan_.graph) batch();  // a graph's first launch uploads it
+  for (int made = 0; made < effort.batches; ++made)
+    result.batch_means.push_back(slowest(crew_, batch) / static_cast<double>(result.calls_per_batch));
+  result.samples = sample_calls(crew_, one_call, effort);
+
+  // Again, as the links have now wrapped round and hold stale data.
+  result.wrong = std::max(result.wrong, crew_.total(trial.count_wrong(one_call, seed_++)));
+  const char* algorithm = nullptr;
+  const char* transport = nullptr;
+  check(tuttiCommLastRoute(comms.front().get(), &algorithm, &transport));
+  result.algorithm_used = algorithm;
+  result.transport = transport;
+  return result;
+}
+
+}  // namespace tutti::bench

@@ -1,0 +1,43 @@
+// Times and checks cells. It neither starts processes nor prints, so any launcher can run it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bench/crew.hpp"
+#include "bench/plan.hpp"
+
+namespace tutti::bench {
+
+struct Placement {
+  int pid = 0;
+  int cpu = -1;  // if pinned to one
+  int gpu = TUTTI_NO_DEVICE;
+};
+
+// The ranks that this process drives: one, or all. Every process makes the same calls and gets the same
+// answers.
+class Meter {
+ public:
+  Meter(const Plan& plan, const Process& process);
+
+  // Of all ranks.
+  std::vector<Placement> placements();
+  Result measure(const Cell& cell);
+
+ private:
+  [[nodiscard]] int gpu_of(int local) const;
+  std::vector<Communicator> connect(const std::string& algorithm);
+
+  const Plan& plan_;
+  Crew crew_;
+  int local_ranks_;
+  int first_rank_;
+  std::unique_ptr<Workspace> workspace_;
+  std::map<std::string, std::vector<Communicator>> communicators_;  // by algorithm, then by local rank
+  std::uint64_t seed_ = 0;
+};
+
+}  // namespace tutti::bench

@@ -1,0 +1,59 @@
+// From what the user asked for, and what the machine has, to a list of cells.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/cell.hpp"
+#include "bench/machine.hpp"
+
+namespace tutti::bench {
+
+// How long to work on each cell. A count left open is fitted to `seconds`.
+struct Effort {
+  double seconds = 0.06;
+  int warmup_calls = 1;
+  int batches = 5;
+  std::optional<int> calls_per_batch;
+  std::optional<int> samples;
+};
+
+// The options as typed.
+struct Request {
+  std::string collectives = "all";
+  std::optional<int> ranks;
+  std::optional<std::string> min_bytes;
+  std::optional<std::string> max_bytes;
+  std::optional<double> factor;
+  std::string types = "float32";
+  std::string operators = "sum";
+  std::string roots = "0";
+  std::optional<std::string> algorithms;
+  std::optional<std::string> memory;
+  std::optional<std::string> gpus;
+  std::optional<bool> one_process;
+  bool in_place = false;
+  bool graph = false;
+  Effort effort;
+};
+
+struct Plan {
+  int ranks = 1;
+  std::vector<int> gpus;  // each rank's; empty on host memory
+  bool one_process = false;
+  bool in_place = false;
+  bool graph = false;
+  std::size_t largest_buffer = 0;
+  Effort effort;
+  std::vector<Cell> cells;
+
+  [[nodiscard]] int processes() const { return one_process ? 1 : ranks; }
+  [[nodiscard]] const char* memory() const { return gpus.empty() ? "host" : "cuda"; }
+};
+
+// Throws what cannot be done. `algorithm_is_set` says that the environment has TUTTI_ALGO.
+Plan make_plan(const Request& request, const Machine& machine, bool algorithm_is_set);
+
+}  // namespace tutti::bench

@@ -1,0 +1,48 @@
+// A run's results, and the three ways to show them.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "bench/measure.hpp"
+
+namespace tutti::bench {
+
+struct Report {
+  const Machine& machine;
+  const Plan& plan;
+  std::vector<std::string> command;
+  std::string label;
+  std::string date;
+  std::vector<Placement> placements;
+  std::vector<Result> results;
+};
+
+// The library's, such as "0.1.0".
+std::string version();
+
+// Prints each row as it comes, and between rows a line of progress if stderr is a terminal.
+class Table {
+ public:
+  Table(const Report& report, std::FILE* out);
+
+  void announce(const Cell& next) const;
+  void add(const Result& result);
+  void finish(std::size_t wrong_rows) const;
+
+ private:
+  void print(const std::string& text) const;
+
+  const Report& report_;
+  std::FILE* out_;
+  std::string heading_;
+};
+
+// Removes the line of progress, if there can be one.
+void erase_progress();
+
+std::string to_json(const Report& report);
+std::string to_csv(const Report& report);
+
+}  // namespace tutti::bench
