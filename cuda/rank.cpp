@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 
 namespace tutti::cuda {
 namespace {
@@ -213,9 +214,12 @@ Task Rank::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes
   return task;
 }
 
-// A disagreement comes first, and then the oldest wait.
+// A disagreement comes first; then a collective's wait, which the ranks can compare; then the oldest wait.
 Report Rank::report() const {
-  Report oldest;
+  Report chosen;
+  const auto precedence = [](const Report& report) {
+    return std::tuple(report.state == Report::State::fine, !is_collective(report.call.kind), report.wait);
+  };
   for (Note& note : notes_) {
     const std::uint64_t state = acquire(note.state);
     if (state == Note::kFine) continue;
@@ -226,10 +230,9 @@ Report Rank::report() const {
                       state,
                       acquire(note.beats)};
     if (state == Note::kDisagreed) return seen;
-    if (acquire(note.state) == state && (oldest.state == Report::State::fine || state < oldest.wait))
-      oldest = seen;
+    if (acquire(note.state) == state && precedence(seen) < precedence(chosen)) chosen = seen;
   }
-  return oldest;
+  return chosen;
 }
 
 void Rank::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }

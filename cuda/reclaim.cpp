@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -70,6 +71,9 @@ class Reclaimer {
   }
 
   void run() {
+    sigset_t signals;  // the program's signals must go to the program's threads
+    sigfillset(&signals);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     std::unique_lock lock(mutex_);
     while (!retired_.empty() && !exiting_) {
       const std::uint64_t ticket = asked_;
@@ -108,8 +112,7 @@ class Reclaimer {
       lock.unlock();
       delete holdings;
     }
-  } catch (const Error&) {
-    // A GPU cannot be used just now; the next sweep tries again.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next sweep tries again
   }
 
   static bool idle(Holdings* holdings) {
@@ -135,8 +138,7 @@ class Reclaimer {
 
 void Retire::operator()(Holdings* holdings) const try {
   Reclaimer::instance().retire(holdings);
-} catch (const std::system_error&) {
-  // No thread could be started. The holdings are on the list, and go with the next ones.
+} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread now, they go later
 }
 
 Held make_holdings(int device) {

@@ -4,3 +4,21 @@ target_compile_definitions(tutti_standin PRIVATE TUTTI_CUDA_DRIVER="$<TARGET_SON
 target_link_libraries(tutti_standin PUBLIC cuda_standin PRIVATE tutti_core tutti_gpu_sources)
 target_link_options(tutti_standin PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
+
+# These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
+add_library(gpu_tests OBJECT failures_test.cpp rig.cpp streams_test.cpp)
+target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(gpu_tests PUBLIC test_ranks)
+# Optimising the tests' own statements would take longer than it saves.
+set_source_files_properties(failures_test.cpp machines_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+tutti_test(gpu_standin SOURCES machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+
+if(TUTTI_NVCC)
+  tutti_test(gpu_real LIBRARIES gpu_tests test_ranks tutti CUDA::cudart_static LABELS gpu)
+  set_tests_properties(gpu_real PROPERTIES SKIP_RETURN_CODE 77)
+  foreach(check ordering registers)
+    add_test(NAME kernel_${check} COMMAND ${CMAKE_COMMAND} -DCHECK=${check}
+      -DFOLDER=${PROJECT_BINARY_DIR}/cuda/nvcc -P ${CMAKE_CURRENT_SOURCE_DIR}/check_kernel.cmake)
+  endforeach()
+endif()

@@ -1,0 +1,145 @@
+// Kernels that would wait for ever, on real GPUs and on the stand-in.
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <utility>
+
+#include "tests/gpu/rig.hpp"
+
+namespace tutti::test {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(Failures, AbortReleasesAKernelWhosePeerNeverComesAndThoseBehindIt) {
+  Rig rig(spread(2));
+  for (int i = 0; i < 3; ++i) ASSERT_OK(rig[0].all_reduce(kLarge));
+  EXPECT_EQ(cudaStreamQuery(rig[0].stream), cudaErrorNotReady);
+  ASSERT_OK(tuttiCommAbort(std::exchange(rig[0].comm, nullptr)));
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+}
+
+TEST(Failures, AbortDoesNotWaitForAStreamThatIsHeldUp) {
+  Rig rig(spread(2));
+  Gate gate(rig[0].stream);
+  ASSERT_OK(rig[0].all_reduce(kSmall));
+  for (Node& node : rig.nodes) ASSERT_OK(tuttiCommAbort(std::exchange(node.comm, nullptr)));
+  gate.open();
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+}
+
+TEST(Failures, DestroyDoesNotWaitForAnotherCommunicatorsKernel) {
+  Rig waiting({0, 0});
+  Rig leaving({0, 0});
+  waiting.fill(kSmall);
+  ASSERT_OK(waiting[0].all_reduce(kSmall));
+  for (Node& node : leaving.nodes) ASSERT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
+  ASSERT_OK(waiting[1].all_reduce(kSmall));
+  waiting.expect_sums(kSmall);
+}
+
+TEST(Failures, AKilledPeerFailsTheSurvivorAndEndsItsKernel) {
+  const auto body = [](const Seat& seat) {
+    Node node(seat.rank, spread(2)[seat.rank]);
+    node.join(seat);
+    node.expect_all_reduce_works(2, kSmall);
+    int token = 0;  // host memory, so that the survivor is past its first call when the other dies
+    if (seat.rank == 1) {
+      EXPECT_OK(tuttiRecv(&token, 1, tuttiInt32, 0, node.comm, nullptr));
+      std::raise(SIGKILL);
+    }
+    EXPECT_OK(node.all_reduce(kLarge));
+    tuttiSend(&token, 1, tuttiInt32, 1, node.comm, nullptr);
+    EXPECT_CUDA(cudaStreamSynchronize(node.stream));
+    EXPECT_THAT(node.await_failure(tuttiRemoteError), AllOf(HasSubstr("rank 1"), HasSubstr("died")));
+  };
+  EXPECT_THAT(ends_of_processes(2, body), ElementsAre(0, -SIGKILL));
+}
+
+TEST(Failures, APeerThatLeavesWithoutItsCallIsNamed) {
+  Rig rig(spread(2));
+  ASSERT_OK(rig[0].all_reduce(kSmall));
+  ASSERT_OK(tuttiCommDestroy(std::exchange(rig[1].comm, nullptr)));
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+  EXPECT_THAT(rig[0].await_failure(tuttiRemoteError), AllOf(HasSubstr("rank 1"), HasSubstr("left")));
+}
+
+TEST(Failures, ATimeoutNamesTheCallAndTheLatePeer) {
+  const Setting timeout("TUTTI_TIMEOUT", "1");
+  Rig rig(spread(2));
+  ASSERT_OK(tuttiRecv(rig[0].out, kSmall, tuttiInt32, 1, rig[0].comm, rig[0].stream));
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+  EXPECT_THAT(rig[0].await_failure(tuttiRemoteError), AllOf(HasSubstr("recv"), HasSubstr("rank 1")));
+}
+
+// Both ranks learn of it, in words that hold both values, and neither has written to its output.
+void expect_disagreement(Rig& rig, const std::function<tuttiResult_t(Node&)>& calls, const std::string& one,
+                         const std::string& other) {
+  const Numbers untouched(kLarge, -1);
+  for (Node& node : rig.nodes) node.write(node.out, untouched);
+  ASSERT_OK(rig.in_group(calls));
+  for (Node& node : rig.nodes) {
+    EXPECT_EQ(node.read(node.out, kLarge), untouched);
+    EXPECT_THAT(node.await_failure(tuttiInvalidUsage), AllOf(HasSubstr(one), HasSubstr(other)));
+    EXPECT_EQ(node.all_reduce(kSmall), tuttiInvalidUsage);
+  }
+}
+
+TEST(Disagreement, OnACountThatAlsoChangesProtocolAndBlocks) {
+  Rig rig(spread(2));
+  expect_disagreement(
+      rig, [](Node& node) { return node.all_reduce(node.rank == 0 ? kSmall : kLarge); }, "33", "150001");
+}
+
+TEST(Disagreement, OnATypeOfTheSameSize) {
+  Rig rig({0, 0});
+  const auto calls = [](Node& node) {
+    return tuttiAllReduce(node.in, node.out, kLarge, node.rank == 0 ? tuttiInt32 : tuttiFloat32, tuttiSum,
+                          node.comm, node.stream);
+  };
+  expect_disagreement(rig, calls, "int32", "float32");
+}
+
+TEST(Disagreement, OnTheRootSoThatNeitherSends) {
+  Rig rig(spread(2));
+  const auto calls = [](Node& node) {
+    return tuttiBroadcast(node.in, node.out, kSmall, tuttiInt32, 1 - node.rank, node.comm, node.stream);
+  };
+  expect_disagreement(rig, calls, "broadcast", "root");
+}
+
+TEST(Disagreement, IsFoundBehindAnOlderWaitForAReceive) {
+  Rig rig(spread(2));
+  const auto calls = [](Node& node) {
+    if (node.rank == 0) tuttiRecv(node.out + kSmall, kSmall, tuttiInt32, 1, node.comm, node.stream);
+    EXPECT_OK(tuttiAllReduce(node.in, node.in, kLarge, tuttiInt32, tuttiSum, node.comm, node.stream));
+    return tuttiBroadcast(node.in, node.out, kSmall, tuttiInt32, 1 - node.rank, node.comm, node.stream);
+  };
+  expect_disagreement(rig, calls, "broadcast", "root");
+}
+
+TEST(Disagreement, OnWhetherASendIsEmpty) {
+  Rig rig(spread(2));
+  const auto calls = [](Node& node) {
+    return node.rank == 0 ? tuttiSend(node.in, 0, tuttiInt32, 1, node.comm, node.stream)
+                          : tuttiRecv(node.out, kSmall, tuttiInt32, 0, node.comm, node.stream);
+  };
+  expect_disagreement(rig, calls, "0 int32", "33");
+}
+
+TEST(Disagreement, NamesTheCallByItsNumberWhichEmptyCallsAndReplaysAdvance) {
+  Rig rig(spread(2));
+  rig.expect_all_reduce_works(kSmall);
+  for (Node& node : rig.nodes) {
+    const Graph graph(node.stream, [&] { EXPECT_OK(node.all_reduce(0)); });
+    graph.launch(node.stream);
+    graph.launch(node.stream);
+  }
+  expect_disagreement(
+      rig, [](Node& node) { return node.all_reduce(kLarge - node.rank); }, "all_reduce #4", "150000");
+}
+
+}  // namespace
+}  // namespace tutti::test
