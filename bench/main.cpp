@@ -27,14 +27,18 @@ void add_selection(CLI::App& command, Request& request) {
       ->type_name("SIZE");
   command.add_option("-e,--maxbytes", request.max_bytes, "Last size [16M; on GPUs 128M]")->type_name("SIZE");
   command.add_option("-f,--stepfactor", request.factor, "Factor between sizes [8; with -b or -e, 2]");
-  command.add_option("-d,--datatype", request.types, "Data types, or all [float32]")->type_name("LIST");
+  command.add_option("-d,--datatype", request.types, "Data types, or all [float32]")
+      ->type_name("LIST")
+      ->join(',');
   command.add_option("-o,--op", request.operators, "sum, prod, max, min, avg, premul_sum, or all [sum]")
-      ->type_name("LIST");
-  command.add_option("-r,--root", request.roots, "Roots, or all [0]")->type_name("LIST");
+      ->type_name("LIST")
+      ->join(',');
+  command.add_option("-r,--root", request.roots, "Roots, or all [0]")->type_name("LIST")->join(',');
   command
       .add_option("--algo", request.algorithms,
                   "auto, ring, tree, direct, one_shot, two_shot, or all [TUTTI_ALGO, else ring,tree,direct]")
-      ->type_name("LIST");
+      ->type_name("LIST")
+      ->join(',');
   command.add_flag("--in-place", request.in_place, "Use one buffer for input and output");
 }
 
@@ -42,7 +46,8 @@ void add_placement(CLI::App& command, Request& request) {
   command.add_option("--memory", request.memory, "Where the buffers are [cuda if there is a GPU]")
       ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
   command.add_option("--gpus", request.gpus, "GPUs that the ranks take in turn, such as 0,2 [all]")
-      ->type_name("LIST");
+      ->type_name("LIST")
+      ->join(',');
   CLI::Option* one = command.add_flag_callback(
       "--one-process", [&] { request.one_process = true; },
       "One thread drives all ranks, in groups [when ranks outnumber GPUs]");
