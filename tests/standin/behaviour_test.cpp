@@ -153,6 +153,17 @@ TEST_F(Cuda, OnlyTheStartOfAnAllocationCanBeFreedAndOnlyOnce) {
   EXPECT_EQ(cudaFree(words), cudaErrorInvalidValue);
 }
 
+TEST_F(Cuda, ALargeFillChangesExactlyItsRange) {
+  std::vector<unsigned char> expected(1 << 20, 7);
+  auto* bytes = reinterpret_cast<unsigned char*>(device_words(expected.size() / sizeof(Word)));
+  CUDA_OK(cudaMemcpy(bytes, expected.data(), expected.size(), cudaMemcpyHostToDevice));
+  CUDA_OK(cudaMemset(bytes + 13, 0, 700001));
+  std::fill_n(expected.begin() + 13, 700001, 0);
+  std::vector<unsigned char> got(expected.size());
+  CUDA_OK(cudaMemcpy(got.data(), bytes, got.size(), cudaMemcpyDeviceToHost));
+  EXPECT_TRUE(got == expected);
+}
+
 TEST_F(Cuda, AnEventOrdersTwoStreamsAndNotReadyIsNoError) {
   cudaStream_t first = new_stream();
   cudaEvent_t event = new_event();

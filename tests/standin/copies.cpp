@@ -1,5 +1,6 @@
 // Copies and fills. Each blocks the host wherever CUDA may, and returns early wherever CUDA may.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -75,6 +76,19 @@ void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cu
     await(operation);
 }
 
+// Dropping a slab's pages zeroes them without touching each.
+void clear(std::byte* data, std::size_t bytes) {
+  const std::size_t page = getpagesize();
+  const std::size_t head = -number(data) % page;
+  const std::size_t whole = bytes < granularity / 8 ? 0 : (bytes - head) / page * page;
+  if (whole == 0 || madvise(data + head, whole, MADV_REMOVE) != 0) {
+    std::memset(data, 0, bytes);
+    return;
+  }
+  std::memset(data, 0, head);
+  std::memset(data + head + whole, 0, bytes - head - whole);
+}
+
 void fill(void* to, int value, std::size_t bytes, cudaStream_t handle, bool async) {
   const auto stream = find_stream(handle);
   if (!async) refuse_if_capture_forbids();
@@ -83,9 +97,10 @@ void fill(void* to, int value, std::size_t bytes, cudaStream_t handle, bool asyn
   require(target != Place::pageable && view_from(stream->device, number(to)).writable);
   const auto action = [=, device = stream->device] {
     write_from(device, to, [&](std::byte* data) {
-      // Dropping a slab's pages zeroes them without touching each.
-      const bool pages = value == 0 && target == Place::device && bytes % granularity == 0;
-      if (!pages || madvise(data, bytes, MADV_REMOVE) != 0) std::memset(data, value, bytes);
+      if (value == 0 && target == Place::device)
+        clear(data, bytes);
+      else
+        std::memset(data, value, bytes);
     });
   };
   const OperationPtr operation =

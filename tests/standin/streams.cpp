@@ -32,10 +32,15 @@ void create_event(cudaEvent_t* handle, unsigned flags) {
       std::make_shared<Event>(Event{this_thread().device, (flags & cudaEventDisableTiming) == 0}));
 }
 
+std::shared_ptr<Stream> uncaptured(cudaStream_t handle) {
+  auto stream = find_stream(handle);
+  if (stream->captured.capture) spoil(*stream->captured.capture, cudaErrorStreamCaptureUnsupported);
+  return stream;
+}
+
 // What a synchronisation with the stream waits for.
 OperationPtr end_of(cudaStream_t handle) {
-  const auto stream = find_stream(handle);
-  if (stream->captured.capture) spoil(*stream->captured.capture, cudaErrorStreamCaptureUnsupported);
+  const auto stream = uncaptured(handle);
   refuse_if_capture_forbids();
   if (!stream->legacy) return stream->tail;
   refuse_if_blocking_stream_captures(stream->device);
@@ -127,13 +132,13 @@ cudaError_t cudaStreamGetFlags(cudaStream_t hStream, unsigned* flags) {
 
 cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long* streamId) {
   return runtime_call([&] {
-    const auto stream = find_stream(hStream);
+    const auto stream = uncaptured(hStream);
     out(streamId) = stream->id * most_devices + stream->device;
   });
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t hStream, int* device) {
-  return runtime_call([&] { out(device) = find_stream(hStream)->device; });
+  return runtime_call([&] { out(device) = uncaptured(hStream)->device; });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {

@@ -228,6 +228,17 @@ TEST_F(Standin, ACaptureMayNotWaitForUncapturedWork) {
   EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
 }
 
+TEST_F(Standin, ACapturingStreamMayNotBeAskedForItsDevice) {
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph = nullptr;
+  int owner = -1;
+  CUDA_OK(cudaStreamGetDevice(stream, &owner));
+  EXPECT_EQ(owner, 0);
+  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  EXPECT_EQ(cudaStreamGetDevice(stream, &owner), cudaErrorStreamCaptureUnsupported);
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+}
+
 TEST_F(Standin, AHostFunctionMayNotCallCuda) {
   cudaError_t error = cudaSuccess;
   CUDA_OK(cudaLaunchHostFunc(
