@@ -42,7 +42,7 @@ template <bool greater, typename Wide>
 TUTTI_PORTABLE Wide extreme(Wide a, Wide b) {
   if constexpr (std::is_floating_point_v<Wide>) {
     using Signed = std::conditional_t<sizeof(Wide) == 4, std::int32_t, std::int64_t>;
-    if (a != a) return a;
+    if (is_nan(a)) return a;
     if (a == b) return (same_bits<Signed>(a) < 0) == greater ? b : a;
   }
   return (greater ? a > b : a < b) ? a : b;

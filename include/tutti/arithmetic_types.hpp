@@ -19,6 +19,11 @@ TUTTI_PORTABLE To same_bits(From from) {
   return to;
 }
 
+template <typename Float>
+TUTTI_PORTABLE bool is_nan(Float value) {
+  return value != value;  // NOLINT(misc-redundant-expression): this defines NaN, on the GPU too
+}
+
 template <typename Stored, typename Computed = Stored>
 struct IntegerFormat {
   using Element = Stored;
@@ -35,7 +40,7 @@ struct NativeFloatFormat {
   static constexpr Wide kLargest = sizeof(Float) == 4 ? FLT_MAX : DBL_MAX;
   TUTTI_PORTABLE static Wide widen(Element element) { return element; }
   TUTTI_PORTABLE static Element narrow(Wide value) {
-    return value == value ? value : same_bits<Float>(~Bits{0} >> 1);
+    return is_nan(value) ? same_bits<Float>(~Bits{0} >> 1) : value;
   }
 };
 
@@ -52,7 +57,7 @@ struct BrainFloatFormat {
     return element;
 #else
     const auto bits = same_bits<std::uint32_t>(value);
-    return static_cast<Element>(value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff);
+    return static_cast<Element>(is_nan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 #endif
   }
 };

@@ -1,6 +1,7 @@
 // The loops of the host's kernels. Highway compiles this file once for each target.
 #include "src/host/reduce.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "src/host/reduce_scalar.hpp"
@@ -83,15 +84,17 @@ class Block {
     return P::widen(LoadU(Stored(), elements), i % P::kParts);
   }
 
-  std::array<hn::Vec<D>, kVectors> vectors_;
-  std::array<hn::Vec<Stored>, packs> rounded_;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's constructor is not compiled for the target
+  hn::Vec<D> vectors_[kVectors];
+  hn::Vec<Stored> rounded_[packs];
+  // NOLINTEND(modernize-avoid-c-arrays)
 };
 
 // Whole vectors do the bulk, and short ones all but the last few elements.
 template <DataType type>
 using LongBlock = Block<type, HWY_MAX_BYTES, 4 / Pack<type, HWY_MAX_BYTES>::kParts>;
 template <DataType type>
-using ShortBlock = Block<type, size_of(type) == 1 ? 8 : 4, 1>;
+using ShortBlock = Block<type, std::max<std::size_t>(8 / size_of(type), 2), 1>;
 
 // These two take as many whole blocks as there are from the offset `at`, and return the offset reached.
 template <DataType type, Fold fold, typename B>
@@ -134,6 +137,20 @@ HWY_INLINE std::size_t scale_blocks(WideOf<type> multiplier, const std::byte* so
   return at;
 }
 
+template <DataType type, Fold fold>
+HWY_NOINLINE void fold_short(Sources sources, Destinations destinations, std::size_t at, std::size_t bytes,
+                             double divisor) {
+  at = fold_blocks<type, fold, ShortBlock<type>>(sources, destinations, at, bytes, divisor);
+  if (at < bytes) fold_elements<type, fold>(sources, destinations, at, bytes, divisor);
+}
+
+// A function apart, so that a small fold does not pay for saving this one's registers.
+template <DataType type, Fold fold>
+HWY_NOINLINE void fold_long(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
+  const std::size_t at = fold_blocks<type, fold, LongBlock<type>>(sources, destinations, 0, bytes, divisor);
+  if (at < bytes) fold_short<type, fold>(sources, destinations, at, bytes, divisor);
+}
+
 #endif  // TUTTI_SIMD
 
 // Sums and products that wrap have the same bits whether signed or not.
@@ -143,16 +160,16 @@ constexpr DataType without_sign(DataType type) {
 
 template <DataType type, Fold fold>
 void fold_bytes(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
-  std::size_t at = 0;
   if constexpr (fold == Fold::mean && !is_float(type)) {  // SIMD has no integer division
     if (divisor == 1) return fold_bytes<without_sign(type), Fold::sum>(sources, destinations, bytes, 1);
   } else {
 #if TUTTI_SIMD
-    at = fold_blocks<type, fold, LongBlock<type>>(sources, destinations, at, bytes, divisor);
-    at = fold_blocks<type, fold, ShortBlock<type>>(sources, destinations, at, bytes, divisor);
+    if (bytes >= LongBlock<type>::kBytes) return fold_long<type, fold>(sources, destinations, bytes, divisor);
+    if (bytes >= ShortBlock<type>::kBytes)
+      return fold_short<type, fold>(sources, destinations, 0, bytes, divisor);
 #endif
   }
-  if (at < bytes) fold_elements<type, fold>(sources, destinations, at, bytes, divisor);
+  fold_elements<type, fold>(sources, destinations, 0, bytes, divisor);
 }
 
 template <DataType type>
@@ -165,11 +182,6 @@ void scale_bytes(Factor factor, const std::byte* source, std::byte* destination,
 #endif
   if (at < bytes) scale_elements<type>(multiplier, source, destination, at, bytes);
 }
-
-struct Kernels {
-  std::array<FoldKernel, static_cast<int>(Fold::mean) + 1> folds;
-  void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
-};
 
 template <DataType type, DataType wrapping = without_sign(type)>
 constexpr Kernels kKernelsOf = {
@@ -185,14 +197,7 @@ constexpr std::array<Kernels, kDataTypes> table_of(std::integer_sequence<int, ty
 }
 constexpr auto kKernels = table_of(std::make_integer_sequence<int, kDataTypes>());
 
-FoldKernel find_fold(DataType type, Fold fold) {
-  return kKernels[static_cast<int>(type)].folds[static_cast<int>(fold)];
-}
-
-void run_scale(DataType type, Factor factor, const std::byte* source, std::byte* destination,
-               std::size_t bytes) {
-  kKernels[static_cast<int>(type)].scale(factor, source, destination, bytes);
-}
+const Kernels* target_kernels() { return kKernels.data(); }
 
 }  // namespace
 }  // namespace tutti::host::HWY_NAMESPACE
@@ -202,8 +207,13 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::host {
 namespace {
 
-HWY_EXPORT(find_fold);
-HWY_EXPORT(run_scale);
+HWY_EXPORT(target_kernels);
+
+// Highway's own dispatch calls into its shared library each time, which costs as much as a small fold.
+const Kernels*& chosen_kernels() {
+  static const Kernels* chosen = HWY_DYNAMIC_DISPATCH(target_kernels)();
+  return chosen;
+}
 
 template <DataType type>
 Factor read_factor(const void* scalar) {
@@ -217,10 +227,12 @@ Factor read_factor(const void* scalar) {
 
 }  // namespace
 
-FoldKernel fold_kernel(DataType type, Fold fold) { return HWY_DYNAMIC_DISPATCH(find_fold)(type, fold); }
+FoldKernel fold_kernel(DataType type, Fold fold) {
+  return chosen_kernels()[static_cast<int>(type)].folds[static_cast<int>(fold)];
+}
 
 void scale(DataType type, Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes) {
-  HWY_DYNAMIC_DISPATCH(run_scale)(type, factor, source, destination, bytes);
+  chosen_kernels()[static_cast<int>(type)].scale(factor, source, destination, bytes);
 }
 
 Factor factor_of(DataType type, const void* scalar) {
@@ -229,6 +241,8 @@ Factor factor_of(DataType type, const void* scalar) {
     return ignoring_modes<kType, read_factor<kType>>(scalar);
   });
 }
+
+void choose_kernels_again() { chosen_kernels() = HWY_DYNAMIC_DISPATCH(target_kernels)(); }
 
 }  // namespace tutti::host
 #endif

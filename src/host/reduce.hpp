@@ -9,7 +9,7 @@
 namespace tutti::host {
 
 // Folds two or more sources from left to right, rounds once, and writes the result to each destination.
-// A destination may be exactly one of the sources. `divisor` serves Fold::mean alone.
+// Of the one or more destinations, any may be exactly a source. `divisor` serves Fold::mean alone.
 using FoldKernel = void (*)(std::span<const std::byte* const> sources,
                             std::span<std::byte* const> destinations, std::size_t bytes, double divisor);
 FoldKernel fold_kernel(DataType type, Fold fold);
@@ -19,5 +19,8 @@ void scale(DataType type, Factor factor, const std::byte* source, std::byte* des
 
 // The factor whose value is the element at `scalar`.
 Factor factor_of(DataType type, const void* scalar);
+
+// For tests: follows hwy::SetSupportedTargetsForTest. No other thread may be reducing.
+void choose_kernels_again();
 
 }  // namespace tutti::host

@@ -1,16 +1,25 @@
-// Folding and scaling an element at a time: the baseline, and whatever the SIMD loops leave over.
+// What every target's kernels share: loops that take an element at a time, for the baseline and for whatever
+// SIMD leaves over, and a guard against the caller's floating-point modes.
 #pragma once
 
+#include <array>
 #include <cfenv>
 #include <cstring>
 #include <span>
 
+#include "src/host/reduce.hpp"
 #include "tutti/arithmetic.hpp"
 
 namespace tutti::host {
 
 using Sources = std::span<const std::byte* const>;
 using Destinations = std::span<std::byte* const>;
+
+// For one type on one target.
+struct Kernels {
+  std::array<FoldKernel, static_cast<int>(Fold::mean) + 1> folds;
+  void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
+};
 
 template <DataType type>
 ElementOf<type> element_at(const void* address) {
