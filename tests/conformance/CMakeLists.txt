@@ -3,19 +3,25 @@ add_library(test_ranks STATIC ranks.cpp)
 target_link_libraries(test_ranks PUBLIC tutti_vocabulary GTest::gtest)
 
 find_package(rapidcheck REQUIRED)
+add_library(conformance_support STATIC reference.cpp script.cpp workspace.cpp)
+target_link_libraries(conformance_support PUBLIC test_ranks)
+
+# One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT
-  arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp
-  main.cpp reference.cpp script.cpp workspace.cpp)
-target_link_libraries(conformance PUBLIC test_ranks rapidcheck)
-# Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(
-  arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+  arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp main.cpp)
+set_target_properties(conformance PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include): a unity build")
+target_compile_options(conformance PRIVATE -O0)
+target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
 
-tutti_test(conformance_host SOURCES arena_host.cpp LIBRARIES conformance test_ranks tutti)
-
+set(suite conformance conformance_support test_ranks)
+tutti_test(conformance_host SOURCES arena_host.cpp LIBRARIES ${suite} tutti)
+if(CUDAToolkit_FOUND)
+  tutti_test(conformance_standin SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti_standin cuda_standin)
+  target_compile_definitions(conformance_standin PRIVATE ON_STANDIN=1)
+endif()
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)
-  tutti_test(conformance_gpu SOURCES arena_cuda.cpp LIBRARIES conformance test_ranks tutti CUDA::cudart_static LABELS gpu)
+  tutti_test(conformance_gpu SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti CUDA::cudart_static LABELS gpu)
   target_compile_definitions(conformance_gpu PRIVATE ON_STANDIN=0)
   set_tests_properties(conformance_gpu PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -59,8 +59,8 @@ void run_seat(const Seat& seat, const SeatBody& body) {
 }
 
 // In a rank's process: runs the body and exits, if this is the run that the process was started for.
-void take_seat(int run, int ranks, const SeatBody& body) {
-  std::istringstream words(std::getenv(kSeatVariable));
+void take_seat(const char* description, int run, int ranks, const SeatBody& body) {
+  std::istringstream words(description);
   int wanted_run = 0;
   Seat seat{.ranks = ranks};
   words >> wanted_run >> seat.rank;
@@ -157,8 +157,8 @@ void on_threads(int ranks, const SeatBody& body) {
 std::vector<int> ends_of_processes(int ranks, const SeatBody& body) {
   const int run = runs_in_this_test++;
   std::vector<int> ends(ranks);
-  if (in_rank_process()) {
-    take_seat(run, ranks, body);
+  if (const char* description = std::getenv(kSeatVariable)) {
+    take_seat(description, run, ranks, body);
     return ends;
   }
   const tuttiUniqueId id = fresh_id();

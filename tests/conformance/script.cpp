@@ -145,7 +145,7 @@ class Player {
 }  // namespace
 
 tuttiResult_t invoke(Kind kind, const Arguments& arguments) {
-  const auto& [in, out, count, type, op, root, comm, stream] = arguments;
+  auto [in, out, count, type, op, root, comm, stream] = arguments;
   switch (kind) {
     case Kind::broadcast:
       return tuttiBroadcast(in, out, count, type, root, comm, stream);
@@ -189,16 +189,7 @@ Part::Part(const Reference& reference, int rank, Workspace& workspace)
   for (std::size_t block = 0; writes && block < output.size(); ++block) output[block] = result(block);
 
   if (call.kind == Kind::bcast || (!transfer && (call.in_place >> rank % 64) % 2 == 1)) {
-    // The smaller buffer is this rank's block of the larger.
-    const std::size_t input_at = input.size() < output.size() ? rank : 0;
-    const std::size_t output_at = output.size() < input.size() ? rank : 0;
-    std::vector<Block> before(std::max(input.size(), output.size()), {&blank()});
-    std::ranges::copy(input, &before[input_at]);
-    std::vector<Block> after = before;
-    if (writes) std::ranges::copy(output, &after[output_at]);
-    std::byte* both = add("the shared buffer", before, after, call.skew * (rank + 1));
-    input_ = both + input_at * call.count * call.format().size;
-    output_ = both + output_at * call.count * call.format().size;
+    add_in_place(input, output, writes);
   } else {
     if (reads || !call.null_if_unused) input_ = add("sendbuff", input, input, call.skew * (rank + 1));
     if (writes || !call.null_if_unused) output_ = add("recvbuff", untouched, output, call.skew * (rank + 2));
@@ -209,6 +200,20 @@ Part::Part(const Reference& reference, int rank, Workspace& workspace)
     resident_scalar_ = workspace.add(call.format().size);
     std::memcpy(workspace.mirror(resident_scalar_), &scalar, call.format().size);
   }
+}
+
+// The smaller buffer is this rank's block of the larger.
+void Part::add_in_place(const std::vector<Block>& input, const std::vector<Block>& output, bool writes) {
+  const Call& call = reference_->call();
+  const std::size_t input_at = input.size() < output.size() ? rank_ : 0;
+  const std::size_t output_at = output.size() < input.size() ? rank_ : 0;
+  std::vector<Block> before(std::max(input.size(), output.size()), {&blank()});
+  std::ranges::copy(input, &before[input_at]);
+  std::vector<Block> after = before;
+  if (writes) std::ranges::copy(output, &after[output_at]);
+  std::byte* both = add("the shared buffer", before, after, call.skew * (rank_ + 1));
+  input_ = both + input_at * call.count * call.format().size;
+  output_ = both + output_at * call.count * call.format().size;
 }
 
 Part::Block Part::result(int block) const {

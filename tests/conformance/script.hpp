@@ -44,6 +44,7 @@ class Part {
   };
 
   [[nodiscard]] Block result(int block) const;
+  void add_in_place(const std::vector<Block>& input, const std::vector<Block>& output, bool writes);
   std::byte* add(const char* name, const std::vector<Block>& before, std::vector<Block> after, int skew);
   [[nodiscard]] testing::AssertionResult check(const Buffer& buffer, std::size_t block) const;
 
