@@ -12,8 +12,7 @@
 
 #include "tests/standin/fixture.hpp"
 
-using namespace fixture;
-
+namespace fixture {
 namespace {
 
 class Cuda : public testing::Test {
@@ -411,3 +410,4 @@ TEST_F(Cuda, PeerAccessIsEnabledOnceAndStreamsBelongToOneDevice) {
 }
 
 }  // namespace
+}  // namespace fixture

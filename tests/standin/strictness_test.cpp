@@ -10,11 +10,11 @@
 #include "tests/standin/control.hpp"
 #include "tests/standin/fixture.hpp"
 
-using namespace fixture;
 namespace standin = tutti::standin;
 using standin::Link;
 using standin::Machine;
 
+namespace fixture {
 namespace {
 
 constexpr Word poison = 0xA5A5A5A5A5A5A5A5;
@@ -393,3 +393,4 @@ TEST_F(Standin, ThreadSanitizerCatchesFlawedFlagProtocols) {
 #endif
 
 }  // namespace
+}  // namespace fixture
