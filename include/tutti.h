@@ -125,7 +125,8 @@ typedef struct tuttiConfig {
 
 /* ---- Making and ending communicators ---- */
 
-/* One rank makes an id and hands it to the others. An id serves one communicator. */
+/* One rank makes an id and hands it to the others. An id serves one communicator. Ranks on other hosts
+ * meet at a TCP port of the process that made it, so that process must live until all have joined. */
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 /* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
@@ -155,9 +156,14 @@ const char* tuttiGetLastError(tuttiComm_t comm);
 tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError);
 tuttiResult_t tuttiCommCount(tuttiComm_t comm, int* count);
 tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank);
+/* The rank's place among those of its host, in rank order. */
+tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank);
+/* The rank's host. Hosts are numbered from 0, in the order of their lowest ranks. */
+tuttiResult_t tuttiCommHostIndex(tuttiComm_t comm, int* host);
 /* The rank's GPU, or TUTTI_NO_DEVICE. */
 tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
-/* Names what this rank's last collective used, such as "ring" and "shm"; "none" before the first.
+/* Names the algorithm of this rank's last collective, such as "ring", and the transports that its memory has
+ * taken so far, such as "shm+tcp"; "none" before the first.
  * The strings are never freed. Call it from the thread that issues the calls. */
 tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport);
 

@@ -7,13 +7,21 @@ add_subdirectory(host)
 add_library(tutti_core OBJECT
   api/arguments.cpp api/boundary.cpp api/calls.cpp api/group.cpp api/handle.cpp api/lifecycle.cpp
   api/operators.cpp api/queries.cpp
-  bootstrap/handout.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
+  bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
+  bootstrap/hub.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
   communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp
-  communicator/monitor.cpp communicator/progress.cpp communicator/settings.cpp communicator/setup.cpp
+  communicator/monitor.cpp communicator/progress.cpp communicator/router.cpp communicator/settings.cpp
+  communicator/setup.cpp
+  network/envoy.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/plans.cpp)
 target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_transport PkgConfig::sodium)
-# As one translation unit, a call's path is inlined from the C API down to the link, and builds far sooner.
-set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Within a translation unit a call's path is inlined from the C API down to the link; and two build far sooner
+# than thirty.
+set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+get_target_property(sources tutti_core SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP setup)
+list(FILTER sources INCLUDE REGEX "^api/|^host/|communicator.cpp|progress.cpp")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP calls)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

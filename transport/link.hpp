@@ -1,45 +1,72 @@
-// What a transport gives the host executor: one-way FIFOs of messages that expose their slots, so that a
-// step can reduce straight out of one slot into the next. No call here ever waits.
+// What a transport gives an executor: a FIFO of messages each way between two ranks. Its slots are exposed,
+// so that a step can reduce straight out of one into the next. One thread uses a link, and no call here
+// waits.
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <string>
 
+#include "transport/waits.hpp"
 #include "tutti/call.hpp"
 
 namespace tutti {
-
-class Sender {
- public:
-  virtual ~Sender() = default;
-  // Room for the next message, or null while the FIFO is full. Asking again gives the same room.
-  virtual std::byte* reserve(std::size_t bytes) = 0;
-  // Sends the message last reserved, stamped with its call.
-  virtual void commit(const Call& call) = 0;
-};
 
 struct Message {
   const Call* call = nullptr;  // null if no message has arrived
   const std::byte* data = nullptr;
 };
 
-class Receiver {
- public:
-  virtual ~Receiver() = default;
-  // The oldest message, which stays in place until it is released.
-  virtual Message peek() = 0;
-  virtual void release() = 0;
+// Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs
+// to `call` and has exactly `bytes`. The offer stands until the message is released.
+struct Landing {
+  const Call* call = nullptr;
+  std::byte* place = nullptr;
+  std::size_t bytes = 0;
+
+  [[nodiscard]] bool suits(const Call& theirs, std::size_t their_bytes) const {
+    return place && bytes == their_bytes && matches(*call, theirs);
+  }
 };
 
-// One rank's way to its peers. Each end of a FIFO is opened once, and needs nothing of the other end.
-class Transport {
+// Thrown when a link can carry nothing more, but only after all that had arrived has been taken.
+struct LinkLost {
+  int peer;
+  std::string why;
+};
+
+class Link {
  public:
-  virtual ~Transport() = default;
+  virtual ~Link() = default;
+  // The transport's name, as in TUTTI_TRANSPORT.
   [[nodiscard]] virtual const char* name() const = 0;
-  // The largest message. A FIFO holds at least two of them.
+
+  // Room for the next message, aligned to 8 bytes, or null while the FIFO is full. It holds at least two
+  // messages of a slot each, whatever the peer is doing. Asking again gives the same room.
+  virtual std::byte* reserve(std::size_t bytes) = 0;
+  // Sends the message last reserved, stamped with its call. Returns as flush() does.
+  virtual bool commit(const Call& call) = 0;
+  // The same, with the payload at `source` and not in the room. If `steady`, it stays unchanged until the
+  // link has been flushed, so it need not be copied.
+  virtual bool commit_from(const Call& call, const std::byte* source, bool steady) = 0;
+  // Pushes on. True when all that was committed will arrive with no more help from this rank.
+  virtual bool flush() = 0;
+
+  // The oldest message, which stays in place until it is released.
+  virtual Message peek(const Landing& landing) = 0;
+  virtual void release() = 0;
+
+  // Before a sleep: adds what signals room or progress for sending, or a message for receiving.
+  virtual void add_waits(Waits& waits, bool receiving) = 0;
+};
+
+// One thread's links, to all ranks, by whichever transports.
+class Links {
+ public:
+  virtual ~Links() = default;
+  // The largest message; the same on all ranks.
   [[nodiscard]] virtual std::size_t slot_bytes() const = 0;
-  virtual std::unique_ptr<Sender> sender_to(int peer, int channel) = 0;
-  virtual std::unique_ptr<Receiver> receiver_from(int peer, int channel) = 0;
+  // Null while the link is being connected, which needs no call by the peer. Throws LinkLost if that fails.
+  virtual Link* link(int peer, int channel) = 0;
 };
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// The shared-memory link on its own, between two threads; and the time that local ranks take to meet.
+// Each transport's link on its own, between two threads; and the time that local ranks take to meet.
 #include <benchmark/benchmark.h>
 #include <sys/wait.h>
 
@@ -6,47 +6,38 @@
 #include <thread>
 #include <vector>
 
-#include "transport/shm/transport.hpp"
+#include "bench/micro/link_pair.hpp"
 
 namespace tutti {
 namespace {
 
 struct End {
-  End(const shm::Segment& segment, std::span<Doorbell> doorbells, int rank, std::size_t bytes)
-      : transport(shm::make_transport(segment, 0, doorbells, rank, 1)),
-        sender(transport->sender_to(1 - rank, 0)),
-        receiver(transport->receiver_from(1 - rank, 0)),
-        buffer(bytes) {}
+  Link& link;
+  std::vector<std::byte> buffer;
 
   void send(bool last = false) {
-    std::byte* room = nullptr;
-    while (!room) room = sender->reserve(buffer.size());
-    std::memcpy(room, buffer.data(), buffer.size());
-    sender->commit({.count = last ? 0 : buffer.size()});
+    while (!link.reserve(buffer.size())) {
+    }
+    link.commit_from({.count = last ? 0 : buffer.size()}, buffer.data(), false);
+    while (last && !link.flush()) {
+    }
   }
   // False after the last message.
   bool receive() {
     Message message;
-    while (!message.call) message = receiver->peek();
+    for (; !message.call; message = link.peek({})) link.flush();
     std::memcpy(buffer.data(), message.data, buffer.size());
     const bool more = message.call->count != 0;
-    receiver->release();
+    link.release();
     return more;
   }
-
-  std::unique_ptr<Transport> transport;
-  std::unique_ptr<Sender> sender;
-  std::unique_ptr<Receiver> receiver;
-  std::vector<std::byte> buffer;
 };
 
-void shm_link(benchmark::State& state, bool replies) {
-  const shm::Segment segment(anonymous_memory(shm::region_bytes(2, 1)), "link benchmark");
-  std::vector<Doorbell> doorbells(2);
-  End near(segment, doorbells, 0, state.range());
+void transfer(benchmark::State& state, std::string_view transport, bool replies) {
+  const LinkPair pair(transport, shm::slot_bytes(2));
+  End near{*pair.ends[0], std::vector<std::byte>(state.range())};
   const std::jthread other([&] {
-    End far(segment, doorbells, 1, state.range());
-    while (far.receive()) {
+    for (End far{*pair.ends[1], std::vector<std::byte>(state.range())}; far.receive();) {
       if (replies) far.send();
     }
   });
@@ -57,12 +48,15 @@ void shm_link(benchmark::State& state, bool replies) {
   near.send(true);
   state.SetBytesProcessed(state.iterations() * state.range() * (replies ? 2 : 1));
 }
-BENCHMARK_CAPTURE(shm_link, round_trip, true)->Range(8, 32 << 10)->UseRealTime();
-BENCHMARK_CAPTURE(shm_link, stream, false)->Range(8, 32 << 10)->UseRealTime();
+BENCHMARK_CAPTURE(transfer, shm_round_trip, "shm", true)->Range(8, 32 << 10)->UseRealTime();
+BENCHMARK_CAPTURE(transfer, shm_stream, "shm", false)->Range(8, 32 << 10)->UseRealTime();
+BENCHMARK_CAPTURE(transfer, tcp_round_trip, "tcp", true)->Range(8, 32 << 10)->UseRealTime();
+BENCHMARK_CAPTURE(transfer, tcp_stream, "tcp", false)->Range(8, 32 << 10)->UseRealTime();
 
 // From making the id, through fork, init, one all-reduce and destroy, to the last rank's exit.
 void init_of_processes(benchmark::State& state) {
   const int ranks = static_cast<int>(state.range());
+  setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
   for ([[maybe_unused]] auto iteration : state) {
     tuttiUniqueId id;
     tuttiGetUniqueId(&id);

@@ -92,6 +92,11 @@ TUTTI_PORTABLE constexpr std::size_t size_of(DataType type) {
   }
 }
 
+// For a call that came over a network.
+TUTTI_PORTABLE constexpr bool is_valid(const Call& call) {
+  return call.kind <= Kind::receive && call.type <= DataType::float8e5m2 && call.op <= Operator::premul_sum;
+}
+
 // Whether a message stamped `theirs` belongs to the call `mine`.
 TUTTI_PORTABLE constexpr bool matches(const Call& mine, const Call& theirs) {
   return mine.number == theirs.number && mine.count == theirs.count && mine.type == theirs.type &&

@@ -17,7 +17,7 @@ class Colleagues {
 
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int ranks() const = 0;
-  // Returns every rank's descriptor, by rank. A rank may offer an empty one; its own entry is empty.
+  // Returns the descriptors of this host's other ranks, by rank. A rank may offer an empty one.
   virtual std::vector<Descriptor> share(const Descriptor& mine) = 0;
   virtual void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) = 0;
 

@@ -34,6 +34,13 @@ inline std::string plain(std::string_view text) {
   return kept;
 }
 
+// Files of variables leave quotes, spaces and carriage returns round a value.
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kPadding = " \t\r\n\"'";
+  text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
+  return text.substr(0, text.find_last_not_of(kPadding) + 1);
+}
+
 // The items of a list separated by commas or semicolons, without the blank ones.
 inline std::vector<std::string_view> list_items(std::string_view text) {
   std::vector<std::string_view> items;

@@ -13,6 +13,7 @@ struct Operation {
   Call call;  // the executor that runs it gives the number
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
+  bool in_place = false;
   Factor premultiplier;
   tuttiStream_t stream = nullptr;
 };

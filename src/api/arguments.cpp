@@ -32,7 +32,7 @@ void check_pointer(const void* buffer, const char* argument, DataType type) {
   check_alignment(buffer, argument, type);
 }
 
-void check_overlap(const Operation& operation, int rank, int ranks) {
+bool is_in_place(const Operation& operation, int rank, int ranks) {
   const Call& call = operation.call;
   const std::uintptr_t block = call.count * size_of(call.type);
   const auto input = reinterpret_cast<std::uintptr_t>(operation.input);
@@ -41,8 +41,8 @@ void check_overlap(const Operation& operation, int rank, int ranks) {
   const bool wide_output = output_per_rank(call.kind);
   if (input + block * (wide_input ? ranks : 1) <= output ||
       output + block * (wide_output ? ranks : 1) <= input)
-    return;
-  if (input + block * (wide_input ? rank : 0) == output + block * (wide_output ? rank : 0)) return;
+    return false;
+  if (input + block * (wide_input ? rank : 0) == output + block * (wide_output ? rank : 0)) return true;
   std::string_view rule = "sendbuff == recvbuff";
   if (wide_input && !wide_output) rule = "recvbuff == sendbuff + rank * count";
   if (wide_output && !wide_input) rule = "sendbuff == recvbuff + rank * count";
@@ -54,6 +54,8 @@ void check_overlap(const Operation& operation, int rank, int ranks) {
   const Settings& settings = communicator.settings();
   if (!settings.terms.allows_cuda_ipc)
     fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT leaves out cuda_ipc.", argument);
+  if (communicator.spans_hosts())
+    fail(tuttiInvalidArgument, "{} is GPU memory, which cannot yet cross hosts.", argument);
   int without = 0;
   while (communicator.board().seat(without).card.has_gpu) ++without;
   fail(tuttiInvalidArgument,
@@ -135,13 +137,14 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
   if (uses_output(kind, is_root)) {
     check_pointer(arguments.recvbuff, "recvbuff", type);
     operation.output = static_cast<std::byte*>(arguments.recvbuff);
-    if (operation.input) check_overlap(operation, communicator.rank(), ranks);
+    operation.in_place = operation.input && is_in_place(operation, communicator.rank(), ranks);
   }
   static const bool gpus_possible = cuda::driver_installed();
   checked.on_gpu = gpus_possible && takes_gpu_path(communicator, operation);
   checked.on_host = !checked.on_gpu;
-  if (checked.on_host && !communicator.settings().terms.allows_shm) {
-    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT leaves out shm.");
+  if (const Terms& terms = communicator.settings().terms;
+      checked.on_host && !terms.allows_shm && terms.networks == 0) {
+    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only cuda_ipc.");
   }
   return checked;
 }

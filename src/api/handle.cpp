@@ -24,7 +24,7 @@ struct tuttiComm::AtExit {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
       if (!handle->made_here()) continue;
       const std::lock_guard lock(handle->mutex_);
-      if (tutti::Communicator* communicator = handle->open_.load()) communicator->monitor().leave();
+      if (tutti::Communicator* communicator = handle->open_.load()) communicator->leave();
     }
   }
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "src/api/group.hpp"
+#include "src/bootstrap/hub.hpp"
 #include "src/bootstrap/unique_id.hpp"
 
 namespace tutti::api {
@@ -46,8 +47,8 @@ void check_rank_count(int ranks, std::string_view argument) {
     fail(tuttiInvalidArgument, "{} is {}, but must be from 1 to {}.", argument, ranks, TUTTI_MAX_RANKS);
 }
 
-tuttiComm_t join(const Secret& secret, int rank, int ranks, const Settings& settings) {
-  return tuttiComm::adopt(std::make_unique<Communicator>(secret, rank, ranks, settings));
+tuttiComm_t join(const Ticket& ticket, int rank, int ranks, const Settings& settings) {
+  return tuttiComm::adopt(std::make_unique<Communicator>(ticket, rank, ranks, settings));
 }
 
 void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, const tuttiConfig_t* config) {
@@ -58,7 +59,7 @@ void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, 
   Settings settings = settings_from_environment();
   settings.device = cuda::current_device();
   configure(settings, config);
-  defer([=, secret = secret_of(id)] { *comm = join(secret, rank, ranks, settings); });
+  defer([=, ticket = ticket_of(id)] { *comm = join(ticket, rank, ranks, settings); });
 }
 
 void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
@@ -66,14 +67,14 @@ void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
   check_rank_count(ranks, "ndev");
   std::fill_n(comms, ranks, nullptr);
   Settings settings = settings_from_environment();
-  const Secret secret(random_token());
+  const Ticket ticket{Secret(random_token())};
   for (int rank = 0; rank < ranks; ++rank) {
     if (devices) {
       settings.device = checked_device(devices[rank], fmt::format("devlist[{}]", rank));
     } else if (cuda::current_device()) {
       settings.device = rank % cuda::device_count();
     }
-    defer([=] { comms[rank] = join(secret, rank, ranks, settings); });
+    defer([=] { comms[rank] = join(ticket, rank, ranks, settings); });
   }
 }
 
@@ -81,6 +82,7 @@ struct Wish {
   int color;
   int key;
   Token salt = random_token();  // the first member's makes the new communicator's secret its own
+  Endpoint hub{};               // where this rank opens the hub, should it be the first member
 };
 
 // The old ranks of one color, in their new order.
@@ -92,7 +94,7 @@ std::vector<int> members_of(int color, std::span<const Wish> wishes) {
   return members;
 }
 
-void split(tuttiComm_t comm, const Wish& wish, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
+void split(tuttiComm_t comm, Wish wish, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
   const tuttiComm::Use parent(comm);
   refuse_if_finalized(*parent);
   required(newcomm, "newcomm");
@@ -103,6 +105,9 @@ void split(tuttiComm_t comm, const Wish& wish, tuttiComm_t* newcomm, const tutti
   configure(settings, config);
   *newcomm = nullptr;
 
+  const auto listener =
+      std::make_shared<Listener>(parent->spans_hosts() ? listen_on_tcp(settings.listening) : Listener{});
+  wish.hub = listener->endpoint;
   const int rank = parent->rank();
   const auto wishes = std::make_shared<std::vector<Wish>>(parent->ranks(), wish);
   Checked gather;
@@ -110,12 +115,16 @@ void split(tuttiComm_t comm, const Wish& wish, tuttiComm_t* newcomm, const tutti
   gather.operation.output = reinterpret_cast<std::byte*>(wishes->data());
   gather.operation.input = gather.operation.output + rank * sizeof wish;
   defer(comm, gather);
-  defer([=, secret = parent->secret()] {
+  defer([=, secret = parent->secret(), host_of = parent->host_of()] {
     if (wish.color == TUTTI_SPLIT_NOCOLOR) return;
     const std::vector<int> members = members_of(wish.color, *wishes);
     const auto new_rank = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-    *newcomm = join(secret.derive((*wishes)[members.front()].salt), new_rank,
-                    static_cast<int>(members.size()), settings);
+    const Wish& first = (*wishes)[members.front()];
+    Ticket ticket{secret.derive(first.salt)};
+    if (std::ranges::any_of(members, [&](int member) { return host_of[member] != host_of[rank]; }))
+      ticket.hub = first.hub;
+    if (ticket.hub && new_rank == 0) open_hub(std::move(listener->socket), ticket.secret);
+    *newcomm = join(ticket, new_rank, static_cast<int>(members.size()), settings);
   });
 }
 
@@ -141,7 +150,10 @@ void destroy(tuttiComm_t comm) {
 namespace api = tutti::api;
 
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId) {
-  return api::guarded(__func__, [&] { api::required(uniqueId, "uniqueId") = tutti::make_unique_id(); });
+  return api::guarded(__func__, [&] {
+    tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
+    id = tutti::make_unique_id(tutti::settings_from_environment().listening);
+  });
 }
 
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank) {

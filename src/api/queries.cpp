@@ -30,6 +30,18 @@ tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank) {
   return answer(__func__, comm, rank, "rank", [](const Communicator& each) { return each.rank(); });
 }
 
+tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank) {
+  return answer(__func__, comm, localRank, "localRank", [](const Communicator& each) {
+    const std::vector<int>& host_of = each.host_of();
+    return static_cast<int>(std::count(host_of.begin(), host_of.begin() + each.rank(), host_of[each.rank()]));
+  });
+}
+
+tuttiResult_t tuttiCommHostIndex(tuttiComm_t comm, int* host) {
+  return answer(__func__, comm, host, "host",
+                [](const Communicator& each) { return each.host_of()[each.rank()]; });
+}
+
 tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device) {
   return answer(__func__, comm, device, "device",
                 [](const Communicator& each) { return each.settings().device.value_or(TUTTI_NO_DEVICE); });

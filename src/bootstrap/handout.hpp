@@ -1,12 +1,11 @@
 // Hands a descriptor to the other ranks of this host, over an abstract Unix socket that the secret names.
-// Both ends prove the secret first.
 #pragma once
 
 #include <functional>
 #include <optional>
+#include <vector>
 
-#include "src/bootstrap/secret.hpp"
-#include "tutti/descriptor.hpp"
+#include "src/bootstrap/handshake.hpp"
 
 namespace tutti {
 
@@ -15,23 +14,19 @@ class Handout {
   // Empty if another rank already listens under this secret.
   static std::optional<Handout> open(const Secret& secret);
 
-  // Serves all callers at once, so that a stranger delays nobody. `finished` gets the number served; it is
-  // asked whenever a caller hangs up, and at least ten times a second.
-  void serve(const Descriptor& item, const std::function<bool(int served)>& finished) const;
+  // Returns how many have been served in all. The next sleep ends when one of them hangs up.
+  int step(const Descriptor& item, Waits& waits);
 
  private:
-  Handout(const Secret& secret, Descriptor listener) : secret_(secret), listener_(std::move(listener)) {}
+  explicit Handout(Door door) : door_(std::move(door)) {}
 
-  Secret secret_;
-  Descriptor listener_;
+  Door door_;
+  std::vector<Descriptor> lingering_;
+  int served_ = 0;
 };
 
-struct Fetched {
-  Descriptor item;
-  Descriptor connection;  // closing it makes the other end ask `finished` again
-};
-
-// Empty if nobody listens. `waiting` runs ten times a second while the other end is slow, and may throw.
-std::optional<Fetched> fetch(const Secret& secret, const std::function<void()>& waiting);
+// The descriptor is the answer's attachment. Empty if nobody listens. `waiting` runs before each sleep, and
+// may throw.
+std::optional<Answer> fetch(const Secret& secret, const std::function<void()>& waiting);
 
 }  // namespace tutti

@@ -1,56 +1,62 @@
 #include "src/bootstrap/unique_id.hpp"
 
-#include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <algorithm>
+#include <bit>
 
-#include "tutti/error.hpp"
+#include "src/bootstrap/hub.hpp"
 
 namespace tutti {
 namespace {
 
-// Abstract sockets reach as far as one network namespace of one running kernel.
-using Reach = std::array<char, 64>;
+struct IdContents {
+  std::uint64_t reach = 0;
+  std::array<unsigned char, 16> key{};
+  std::array<char, 4> magic = {'t', 'u', 't', '1'};
+  std::uint16_t port = 0;
+  std::array<std::uint8_t, 98> addresses{};  // each after its length, 4 or 16, as many as fit
 
-Reach own_reach() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::error_code without_proc;
-  const std::string text = boot + std::filesystem::read_symlink("/proc/self/ns/net", without_proc).string();
-  Reach reach{};
-  text.copy(reach.data(), reach.size());
-  return reach;
-}
-
-struct Contents {
-  std::array<char, 8> magic = {'t', 'u', 't', 't', 'i', '-', 'i', 'd'};
-  Token key{};
-  Reach reach{};
+  [[nodiscard]] Secret secret() const {
+    Token padded{};
+    std::ranges::copy(key, padded.begin());
+    return Secret(padded);
+  }
 };
-static_assert(sizeof(Contents) <= sizeof(tuttiUniqueId));
+static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
 }  // namespace
 
-tuttiUniqueId make_unique_id() {
-  const Contents contents{.key = random_token(), .reach = own_reach()};
-  tuttiUniqueId id{};
-  std::memcpy(&id, &contents, sizeof contents);
-  return id;
+tuttiUniqueId make_unique_id(const ListenOptions& options) {
+  Listener listener = listen_on_tcp(options);
+  IdContents contents{.reach = listener.endpoint.reach, .port = listener.endpoint.port};
+  std::copy_n(random_token().begin(), contents.key.size(), contents.key.begin());
+  std::span<std::uint8_t> room = contents.addresses;
+  for (const Address& address : listener.endpoint.offered()) {
+    const std::uint8_t length = address.is_ipv4() ? 4 : 16;
+    if (room.size() <= length) continue;
+    room[0] = length;
+    std::ranges::copy(std::span(address.bytes).last(length), &room[1]);
+    room = room.subspan(1 + length);
+  }
+  open_hub(std::move(listener.socket), contents.secret());
+  return std::bit_cast<tuttiUniqueId>(contents);
 }
 
-Secret secret_of(const tuttiUniqueId& id) {
-  Contents contents;
-  std::memcpy(static_cast<void*>(&contents), &id, sizeof contents);
-  if (contents.magic != Contents{}.magic) {
+Ticket ticket_of(const tuttiUniqueId& id) {
+  const auto contents = std::bit_cast<IdContents>(id);
+  if (contents.magic != IdContents{}.magic) {
     fail(tuttiInvalidArgument,
          "commId did not come from tuttiGetUniqueId. Pass all {} bytes of one rank's id to the others.",
          sizeof id);
   }
-  if (contents.reach != own_reach()) {
-    fail(tuttiInvalidUsage,
-         "commId was made on another host or in another network namespace. All ranks must share one.");
+  Endpoint hub{.reach = contents.reach, .port = contents.port};
+  for (std::span<const std::uint8_t> rest = contents.addresses;
+       !rest.empty() && (rest[0] == 4 || rest[0] == 16) && rest[0] < rest.size();
+       rest = rest.subspan(1 + rest[0])) {
+    Address address = Address::any_ipv4();
+    std::ranges::copy(rest.subspan(1, rest[0]), address.bytes.end() - rest[0]);
+    hub.add(address);
   }
-  return Secret(contents.key);
+  return {contents.secret(), hub};
 }
 
 }  // namespace tutti

@@ -1,13 +1,24 @@
 #pragma once
 
+#include <optional>
+
+#include "src/bootstrap/endpoint.hpp"
 #include "src/bootstrap/secret.hpp"
 #include "tutti.h"
 
 namespace tutti {
 
-tuttiUniqueId make_unique_id();
+// What a rank needs in order to join.
+struct Ticket {
+  Secret secret;
+  std::optional<Endpoint> hub{};  // not needed if all ranks are known to share a host
+  bool hub_may_be_late = false;   // it opens when some rank starts, so a refusal is no error
+};
 
-// Throws if the id is not one of ours, or was made where this process cannot reach.
-Secret secret_of(const tuttiUniqueId& id);
+// Opens the hub in this process.
+tuttiUniqueId make_unique_id(const ListenOptions& options);
+
+// Throws if the id is not one of ours.
+Ticket ticket_of(const tuttiUniqueId& id);
 
 }  // namespace tutti

@@ -1,82 +1,129 @@
 #include "src/communicator/assembly.hpp"
 
-#include "src/bootstrap/handout.hpp"
+#include <map>
+
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
-#include "transport/shm/transport.hpp"
+#include "src/network/envoy.hpp"
+#include "transport/shm/links.hpp"
 
 namespace tutti {
 namespace {
 
 // After a failure the segment is handed out a little longer, so that ranks on their way learn of it.
-constexpr std::chrono::seconds kLinger{1};
+constexpr std::chrono::seconds kFounderLinger{1};
 
-bool all_seated(const Board& board) {
-  for (int rank = 0; rank < board.ranks(); ++rank) {
-    if (board.seat(rank).presence.load() < Presence::present) return false;
-  }
-  return true;
+Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
+  Card card{.pid = getpid(),
+            .founder = board.founder(),
+            .kernel = own_kernel(),
+            .has_gpu = settings.device.has_value(),
+            .terms = settings.terms,
+            .endpoint = endpoint};
+  if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
+    gethostname(card.host.data(), card.host.size() - 1);
+  sched_getaffinity(0, sizeof card.cores, &card.cores);
+  return card;
 }
 
-bool outnumber_cores(const Board& board) {
+bool outnumber_cores(const Board& board, std::uint64_t kernel) {
   cpu_set_t cores{};
-  for (int rank = 0; rank < board.ranks(); ++rank) CPU_OR(&cores, &cores, &board.seat(rank).card.cores);
-  return board.ranks() > CPU_COUNT(&cores);
+  int ranks = 0;
+  for (int rank = 0; rank < board.ranks(); ++rank) {
+    const Card& card = board.seat(rank).card;
+    if (card.kernel != kernel) continue;
+    CPU_OR(&cores, &cores, &card.cores);
+    ++ranks;
+  }
+  return ranks > CPU_COUNT(&cores);
 }
+
+std::vector<int> number_hosts(const Board& board) {
+  std::map<int, int> by_founder;
+  std::vector<int> host_of(board.ranks());
+  for (int rank = 0; rank < board.ranks(); ++rank)
+    host_of[rank] = by_founder.try_emplace(board.seat(rank).card.founder, by_founder.size()).first->second;
+  return host_of;
+}
+
+bool all_local(const Board& board) { return std::ranges::max(number_hosts(board)) == 0; }
 
 }  // namespace
 
-Assembly::Assembly(const Secret& secret, int rank, int ranks, const Settings& settings) {
-  enter(secret, rank, ranks, settings);
+Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& settings)
+    : rank_(rank), settings_(settings) {
+  if (ticket.hub || !settings.terms.allows_shm) listener_ = listen_on_tcp(settings.listening);
+  enter(ticket, ranks);
   for (host::Backoff backoff(board_->doorbells()[rank], true);; backoff.pause()) {
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.
     const bool failed = board_->failed();
-    if (all_seated(*board_)) break;
+    if (board_->admitted()) break;
     if (failed) monitor_->check();
-    check_arrivals(rank, settings);
+    check_arrivals("");
   }
-  board_->ring_all();
   compare_cards();
-  crowded_ = outnumber_cores(*board_);
+  host_of_ = number_hosts(*board_);
+  crowded_ = outnumber_cores(*board_, board_->seat(rank).card.kernel);
 }
 
-void Assembly::enter(const Secret& secret, int rank, int ranks, const Settings& settings) {
-  const auto take_seat = [&] {
-    board_.emplace(*segment_);
-    monitor_.emplace(*board_, rank, ranks, settings);
-  };
+void Assembly::enter(const Ticket& ticket, int ranks) {
+  const Secret secret = ticket.secret.derive("host " + settings_.host_id);
   const auto waiting = [&] {
-    patience_.check(settings, [&] {
-      return fmt::format("init: rank {} is waiting for the first rank to let it in", rank);
+    patience_.check(settings_, [&] {
+      return fmt::format("init: rank {} is waiting for the first rank of its host to let it in", rank_);
     });
   };
   for (;; waiting(), sched_yield()) {
-    if (const std::optional<Handout> handout = Handout::open(secret)) {
-      segment_.emplace(anonymous_memory(Board::bytes(ranks) + shm::region_bytes(ranks, kChannels)),
-                       secret.public_name());
-      Board::prepare(*segment_, ranks, rank);
-      take_seat();
-      auto last_healthy = std::chrono::steady_clock::now();
-      return handout->serve(segment_->descriptor(), [&](int /*served*/) {
-        const auto now = std::chrono::steady_clock::now();
-        if (all_seated(*board_)) return true;
-        if (board_->failed()) return now - last_healthy > kLinger;
-        last_healthy = now;
-        check_arrivals(rank, settings);
-        return false;
-      });
+    if (std::optional<Handout> handout = Handout::open(secret)) {
+      segment_.emplace(anonymous_memory(Board::bytes(ranks) + shm::region_bytes(ranks, kChannels)));
+      Board::prepare(*segment_, ranks, rank_);
+      take_seat(ranks);
+      return found(*handout, ticket);
     }
-    if (std::optional<Fetched> fetched = fetch(secret, waiting)) {
-      segment_.emplace(std::move(fetched->item), secret.public_name());
-      return take_seat();
+    // Hanging up, after taking the seat, wakes the founder.
+    if (std::optional<Answer> answer = fetch(secret, waiting)) {
+      segment_.emplace(std::move(answer->attachment));
+      return take_seat(ranks);
     }
   }
 }
 
-void Assembly::check_arrivals(int rank, const Settings& settings) {
+void Assembly::take_seat(int ranks) {
+  board_.emplace(*segment_);
   try {
-    patience_.check(settings,
-                    [&] { return fmt::format("init: rank {} is waiting for {}", rank, absentees(*board_)); });
+    board_->claim(rank_, ranks, own_card(settings_, *board_, listener_.endpoint));
+    monitor_.emplace(*board_, rank_, settings_);
+  } catch (const Error& error) {
+    board_->post(error);
+    throw;
+  }
+}
+
+void Assembly::found(Handout& handout, const Ticket& ticket) {
+  Envoy envoy(ticket, *board_);
+  auto last_healthy = std::chrono::steady_clock::now();
+  for (Waits waits;; waits.sleep()) {
+    try {
+      handout.step(segment_->descriptor(), waits);
+      const bool hosts_know = envoy.step(waits);
+      if (!board_->failed() && board_->all_seated() && (hosts_know || all_local(*board_))) board_->admit();
+      if (board_->admitted() && hosts_know) return;
+      if (!board_->failed()) check_arrivals(envoy.trouble());
+    } catch (const Error& error) {
+      if (board_->admitted()) return;
+      monitor_->fail_all(error);
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (!board_->failed() && !board_->admitted()) last_healthy = now;
+    if (now - last_healthy > kFounderLinger) return;
+  }
+}
+
+void Assembly::check_arrivals(std::string_view trouble) {
+  try {
+    patience_.check(settings_, [&] {
+      return fmt::format("init: rank {} is waiting for {}{}", rank_, absentees(*board_), trouble);
+    });
   } catch (const Error& error) {
     throw monitor_->fail_all(error);
   }
@@ -84,18 +131,14 @@ void Assembly::check_arrivals(int rank, const Settings& settings) {
 
 // Every rank makes the same comparisons, so all fail alike.
 void Assembly::compare_cards() const {
-  const Card& first = board_->seat(0).card;
+  const Terms& first = board_->seat(0).card.terms;
   for (int rank = 1; rank < board_->ranks(); ++rank) {
-    const Card& card = board_->seat(rank).card;
-    const auto differ = [&](std::string_view setting, std::string_view advice) {
-      fail(tuttiInvalidUsage, "init: {} and {} differ in {}. {}", board_->who(0), board_->who(rank), setting,
-           advice);
-    };
-    constexpr std::string_view kAlike = "Give every rank the same value.";
-    if (card.host_id != first.host_id) differ("TUTTI_HOSTID", "This version has no transport between hosts.");
-    if (card.terms.preferences != first.terms.preferences)
-      differ("TUTTI_ALGO, config.algorithm or TUTTI_REPRODUCIBLE", kAlike);
-    if (card.terms != first.terms) differ("TUTTI_TRANSPORT", kAlike);
+    const Terms& terms = board_->seat(rank).card.terms;
+    if (terms == first) continue;
+    fail(tuttiInvalidUsage, "init: {} and {} differ in {}. Give every rank the same value.", board_->who(0),
+         board_->who(rank),
+         terms.preferences != first.preferences ? "TUTTI_ALGO, config.algorithm or TUTTI_REPRODUCIBLE"
+                                                : "TUTTI_TRANSPORT");
   }
 }
 

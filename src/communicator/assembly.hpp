@@ -1,9 +1,12 @@
-// Brings the ranks of one host together. The first to arrive makes the segment and hands it to the others.
+// Brings the ranks together. On each host the first to arrive, the founder, makes the segment, hands it to
+// the others, and speaks for them at the hub. So ranks count as sharing a host only if that has worked.
 #pragma once
 
 #include <optional>
+#include <vector>
 
-#include "src/bootstrap/secret.hpp"
+#include "src/bootstrap/handout.hpp"
+#include "src/bootstrap/unique_id.hpp"
 #include "src/communicator/board.hpp"
 #include "src/communicator/monitor.hpp"
 
@@ -12,23 +15,33 @@ namespace tutti {
 class Assembly {
  public:
   // Returns when every rank is seated and all agree on the terms.
-  Assembly(const Secret& secret, int rank, int ranks, const Settings& settings);
+  Assembly(const Ticket& ticket, int rank, int ranks, const Settings& settings);
 
   [[nodiscard]] const shm::Segment& segment() const { return *segment_; }
   [[nodiscard]] const Board& board() const { return *board_; }
   Monitor& monitor() { return *monitor_; }
-  // Whether the ranks outnumber the cores that they may run on.
+  // For each rank; hosts are numbered in the order of their lowest ranks.
+  [[nodiscard]] const std::vector<int>& host_of() const { return host_of_; }
+  // Whether the ranks on this machine outnumber the cores that they may run on.
   [[nodiscard]] bool crowded() const { return crowded_; }
+  // The socket at which the other ranks were told to call this one.
+  Descriptor take_listener() { return std::move(listener_.socket); }
 
  private:
-  void enter(const Secret& secret, int rank, int ranks, const Settings& settings);
-  void check_arrivals(int rank, const Settings& settings);
+  void enter(const Ticket& ticket, int ranks);
+  void take_seat(int ranks);
+  void found(Handout& handout, const Ticket& ticket);
+  void check_arrivals(std::string_view trouble);
   void compare_cards() const;
 
+  const int rank_;
+  const Settings& settings_;
   Patience patience_;
+  Listener listener_;
   std::optional<shm::Segment> segment_;
   std::optional<Board> board_;
   std::optional<Monitor> monitor_;
+  std::vector<int> host_of_;
   bool crowded_ = false;
 };
 

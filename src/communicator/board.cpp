@@ -1,5 +1,7 @@
 #include "src/communicator/board.hpp"
 
+#include <algorithm>
+
 #include "algorithms/tiling.hpp"
 
 namespace tutti {
@@ -19,6 +21,13 @@ std::optional<Call> PostedCall::read(std::uint32_t number) const {
   const Rest rest = rest_.load(std::memory_order_acquire);
   if (number_.load(std::memory_order_relaxed) != number) return std::nullopt;
   return Call{count, number, rest.root, rest.kind, rest.type, rest.op};
+}
+
+Seat::History Seat::recent() const {
+  History calls;
+  std::ranges::transform(history, calls.begin(),
+                         [](const PostedCall& call) { return call.read().value_or(Call{}); });
+  return calls;
 }
 
 std::size_t Board::bytes(int ranks) { return kHeadBytes + body_bytes(ranks); }
@@ -42,18 +51,49 @@ void Board::prepare(const shm::Segment& segment, int ranks, int rank) {
 Board::Board(const shm::Segment& segment)
     : head_(std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes))) {
   static_assert(sizeof(Head) <= kHeadBytes);
-  if (head_->version != TUTTI_VERSION_CODE) {
-    const Error error(
-        tuttiInvalidUsage,
-        fmt::format(
-            "rank {} has Tutti version {}, another rank has {}. Every rank must have the same version.",
-            founder(), head_->version, TUTTI_VERSION_CODE));
+  try {
+    check_version(head_->version, founder());
+  } catch (const Error& error) {
     post(error);
-    throw Error(error);
+    throw;
   }
   body_ = segment.view(kHeadBytes, body_bytes(ranks()));
   doorbells_ = {reinterpret_cast<Doorbell*>(body_.get()), static_cast<std::size_t>(ranks())};
   seats_ = {reinterpret_cast<Seat*>(body_.get() + doorbells_.size_bytes()), doorbells_.size()};
+}
+
+void Board::check_version(int version, int rank) {
+  if (version == TUTTI_VERSION_CODE) return;
+  fail(tuttiInvalidUsage,
+       "init: rank {} has Tutti version {}, another rank has {}. Every rank must have the same version.",
+       rank, version, TUTTI_VERSION_CODE);
+}
+
+void Board::claim(int rank, int ranks, const Card& card) const {
+  if (ranks != head_->ranks || rank < 0 || rank >= ranks) {
+    fail(tuttiInvalidUsage,
+         "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.",
+         who(founder()), head_->ranks, rank, ranks);
+  }
+  Presence absent = Presence::absent;
+  if (!seat(rank).presence.compare_exchange_strong(absent, Presence::arriving)) {
+    fail(tuttiInvalidUsage,
+         "init: {} is claimed again, by pid {}. Give each caller its own rank, and each communicator its own "
+         "id.",
+         who(rank), card.pid);
+  }
+  seat(rank).card = card;
+  seat(rank).card.host.back() = '\0';
+}
+
+bool Board::all_seated() const {
+  return std::ranges::all_of(seats_,
+                             [](const Seat& seat) { return seat.presence.load() >= Presence::present; });
+}
+
+void Board::admit() const {
+  head_->admitted.store(true);
+  ring_all();
 }
 
 void Board::ring_all() const {

@@ -1,5 +1,5 @@
-// What the ranks of one host can see of each other: who is there, what each has called, and the first
-// failure. It lies at the start of their segment.
+// What the ranks of one host can see together: who is there, what each has called, and the first failure. It
+// lies at the start of their segment. Of a rank on another host it has only the card.
 #pragma once
 
 #include <pthread.h>
@@ -23,11 +23,13 @@ namespace tutti {
 // What a rank says of itself on arrival.
 struct Card {
   std::array<char, 72> host{};
-  std::size_t host_id = 0;  // a hash of TUTTI_HOSTID
   int pid = 0;
+  int founder = 0;  // of its host
+  std::uint64_t kernel = 0;
   bool has_gpu = false;
-  Terms terms;
+  Terms terms{};
   cpu_set_t cores{};
+  Endpoint endpoint{};
 };
 
 // A call that one rank writes while others may read. Writing costs four plain stores.
@@ -41,6 +43,7 @@ class PostedCall {
   }
   // Empty unless it holds the call of that number.
   [[nodiscard]] std::optional<Call> read(std::uint32_t number) const;
+  [[nodiscard]] std::optional<Call> read() const { return read(number_.load(std::memory_order_relaxed)); }
 
  private:
   struct alignas(8) Rest {
@@ -60,6 +63,7 @@ enum class Presence : std::uint32_t { absent, arriving, present, left };
 
 struct alignas(128) Seat {
   static constexpr std::uint32_t kHistory = 32;
+  using History = std::array<Call, kHistory>;
 
   std::atomic<Presence> presence;  // `present` publishes the card; `left` follows the rank's last message
   Card card;
@@ -71,6 +75,8 @@ struct alignas(128) Seat {
   [[nodiscard]] std::optional<Call> past(std::uint32_t number) const {
     return history[number % kHistory].read(number);
   }
+  // In no order; a gap has the number 0.
+  [[nodiscard]] History recent() const;
 };
 
 class Board {
@@ -85,6 +91,16 @@ class Board {
   [[nodiscard]] int ranks() const { return head_->ranks; }
   [[nodiscard]] int founder() const { return head_->founder; }
 
+  // These two throw if the newcomer does not fit in. A claimed seat has its card, but is not yet `present`.
+  static void check_version(int version, int rank);
+  void claim(int rank, int ranks, const Card& card) const;
+  [[nodiscard]] bool all_seated() const;
+  // Ends every rank's wait in init.
+  void admit() const;
+  [[nodiscard]] bool admitted() const { return head_->admitted.load(); }
+
+  // For a seated rank.
+  [[nodiscard]] bool is_local(int rank) const { return seat(rank).card.founder == founder(); }
   [[nodiscard]] Seat& seat(int rank) const { return seats_[rank]; }
   [[nodiscard]] std::span<Doorbell> doorbells() const { return doorbells_; }
   void ring_all() const;
@@ -109,6 +125,7 @@ class Board {
     std::atomic<std::uint32_t> failure;      // release/acquire: 1 + the index of a finished note
     std::atomic<std::uint32_t> notes_taken;  // orders nothing: gives each writer its own note
     std::array<Note, 8> notes;
+    std::atomic<bool> admitted;  // publishes all the cards
   };
 
   std::shared_ptr<Head> head_;

@@ -3,32 +3,36 @@
 #include <thread>
 
 #include "src/communicator/setup.hpp"
-#include "transport/shm/transport.hpp"
 
 namespace tutti {
 
-Communicator::Communicator(const Secret& secret, int rank, int ranks, Settings settings)
-    : secret_(secret),
+Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings settings)
+    : secret_(ticket.secret),
       rank_(rank),
       ranks_(ranks),
       settings_(std::move(settings)),
-      assembly_(secret, rank, ranks, settings_),
-      transport_(shm::make_transport(assembly_.segment(), Board::bytes(ranks), board().doorbells(), rank,
-                                     kChannels)),
-      executor_(*transport_, rank, ranks, settings_.terms.preferences),
+      assembly_(ticket, rank, ranks, settings_),
+      router_(assembly_, secret_, rank, settings_),
+      executor_(router_, rank, ranks, settings_.terms.preferences),
       pairs_(ranks) {
   connect_gpus();
   if (settings_.debug) {
-    say(settings_, fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank),
-                               ranks, transport_->name(), engine_ ? engine_->transport() : "nothing",
-                               crowded() ? "; ranks outnumber cores" : ""));
+    say(settings_,
+        fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank), ranks,
+                    router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
+                    crowded() ? "; ranks outnumber cores" : ""));
   }
 }
 
 Communicator::~Communicator() { monitor().watch(nullptr); }
 
+void Communicator::leave() {
+  monitor().leave();
+  if (Switchboard* switchboard = router_.switchboard()) switchboard->leave();
+}
+
 void Communicator::connect_gpus() {
-  if (!settings_.device || !settings_.terms.allows_cuda_ipc) return;
+  if (!settings_.device || !settings_.terms.allows_cuda_ipc || spans_hosts()) return;
   for (int peer = 0; peer < ranks_; ++peer) {
     if (!board().seat(peer).card.has_gpu) return;
   }
@@ -44,7 +48,7 @@ void Communicator::connect_gpus() {
 
 Route Communicator::last_route() const {
   if (last_was_on_gpu_) return {engine_->last_algorithm(), engine_->transport()};
-  return last_host_algorithm_ ? Route{last_host_algorithm_->name, transport_->name()} : Route{};
+  return last_host_algorithm_ ? Route{last_host_algorithm_->name, router_.names()} : Route{};
 }
 
 std::uint32_t Communicator::take_number(const Call& call) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
-#include "src/communicator/assembly.hpp"
+#include "src/communicator/router.hpp"
 #include "src/host/executor.hpp"
 
 namespace tutti {
@@ -26,7 +26,7 @@ struct Route {
 class Communicator {
  public:
   // Returns when all ranks have joined.
-  Communicator(const Secret& secret, int rank, int ranks, Settings settings);
+  Communicator(const Ticket& ticket, int rank, int ranks, Settings settings);
   ~Communicator();
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -37,6 +37,9 @@ class Communicator {
   Monitor& monitor() { return assembly_.monitor(); }
   [[nodiscard]] const Board& board() const { return assembly_.board(); }
   [[nodiscard]] bool crowded() const { return assembly_.crowded(); }
+  [[nodiscard]] const std::vector<int>& host_of() const { return assembly_.host_of(); }
+  [[nodiscard]] bool spans_hosts() const { return std::ranges::max(host_of()) > 0; }
+  Router& router() { return router_; }
   host::Executor& executor() { return executor_; }
   // Null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
@@ -49,6 +52,8 @@ class Communicator {
 
   // Waits for this rank's enqueued GPU calls, unless the communicator fails.
   void finalize();
+  // Tells the peers that nothing more will come. From any thread.
+  void leave();
   [[nodiscard]] bool finalized() const { return finalized_; }
 
  private:
@@ -65,7 +70,7 @@ class Communicator {
   const int ranks_;
   const Settings settings_;
   Assembly assembly_;
-  const std::unique_ptr<Transport> transport_;
+  Router router_;
   host::Executor executor_;
   std::unique_ptr<cuda::Engine> engine_;
 

@@ -54,6 +54,13 @@ std::optional<Error> past_disagreement(const Board& board, int rank, int peer, s
   return std::nullopt;
 }
 
+Error death(const Board& board, int rank, std::string_view doubt) {
+  return {tuttiRemoteError,
+          fmt::format(
+              "{} died{}. Look for the cause in its output or the system's log, and make a new communicator.",
+              board.who(rank), doubt)};
+}
+
 std::string absentees(const Board& board) {
   constexpr int kMostNamed = 16;
   std::string names;
@@ -62,6 +69,7 @@ std::string absentees(const Board& board) {
     if (board.seat(rank).presence.load() >= Presence::present) continue;
     if (++absent <= kMostNamed) names += fmt::format("{}rank {}", names.empty() ? "" : ", ", rank);
   }
+  if (absent == 0) return "another host to hear of all ranks";
   return absent > kMostNamed ? fmt::format("{} and {} more", names, absent - kMostNamed) : names;
 }
 

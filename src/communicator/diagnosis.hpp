@@ -17,6 +17,9 @@ Error disagreement(const Board& board, int rank, const Call& mine, int peer, con
 // The earliest host collective, up to `number`, on which the two ranks' histories differ.
 std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number);
 
+// `doubt` is a clause that names another possible cause.
+Error death(const Board& board, int rank, std::string_view doubt = "");
+
 // The ranks that have not taken their seats, as "rank 1, rank 3".
 std::string absentees(const Board& board);
 

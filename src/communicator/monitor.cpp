@@ -1,7 +1,6 @@
 #include "src/communicator/monitor.hpp"
 
-#include <csignal>
-
+#include "src/bootstrap/background.hpp"
 #include "src/communicator/diagnosis.hpp"
 
 namespace tutti {
@@ -9,57 +8,18 @@ namespace {
 
 constexpr std::chrono::milliseconds kWatchPeriod{100};
 
-Card own_card(const Settings& settings) {
-  Card card;
-  gethostname(card.host.data(), card.host.size() - 1);
-  card.host_id = std::hash<std::string>()(settings.host_id);
-  card.pid = getpid();
-  card.has_gpu = settings.device.has_value();
-  card.terms = settings.terms;
-  sched_getaffinity(0, sizeof card.cores, &card.cores);
-  return card;
-}
-
-// The program's signals must go to the program's threads.
-void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
-
 }  // namespace
 
-Monitor::Monitor(const Board& board, int rank, int ranks, const Settings& settings)
-    : board_(board), rank_(rank), settings_(settings) {
-  try {
-    take_seat(ranks);
-  } catch (const Error& error) {
-    board_.post(error);
-    throw;
-  }
-  watcher_ = std::jthread([this](const std::stop_token& stop) { keep_watch(stop); });
+Monitor::Monitor(const Board& board, int rank, const Settings& settings)
+    : board_(board),
+      rank_(rank),
+      settings_(settings),
+      watcher_(in_background([this](const std::stop_token& stop) { keep_watch(stop); })) {
   std::unique_lock lock(mutex_);
   sleep_.wait(lock, [this] { return board_.seat(rank_).presence.load() == Presence::present; });
 }
 
 Monitor::~Monitor() { leave(); }
-
-void Monitor::take_seat(int ranks) {
-  if (ranks != board_.ranks()) {
-    fail(tuttiInvalidUsage,
-         "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.",
-         board_.who(board_.founder()), board_.ranks(), rank_, ranks);
-  }
-  Seat& seat = board_.seat(rank_);
-  Presence absent = Presence::absent;
-  if (!seat.presence.compare_exchange_strong(absent, Presence::arriving)) {
-    fail(tuttiInvalidUsage,
-         "init: {} is claimed again, by pid {}. Give each caller its own rank, and each communicator its own "
-         "id.",
-         board_.who(rank_), getpid());
-  }
-  seat.card = own_card(settings_);
-}
 
 void Monitor::leave() const {
   board_.seat(rank_).presence.store(Presence::left);
@@ -67,7 +27,6 @@ void Monitor::leave() const {
 }
 
 void Monitor::keep_watch(const std::stop_token& stop) {
-  block_signals();
   Seat& seat = board_.seat(rank_);
   pthread_mutex_lock(&seat.lifeline);
   std::unique_lock lock(mutex_);
@@ -91,15 +50,11 @@ void Monitor::keep_watch(const std::stop_token& stop) {
 void Monitor::look_for_deaths() const {
   for (int peer = 0; peer < board_.ranks(); ++peer) {
     Seat& seat = board_.seat(peer);
-    if (peer == rank_ || seat.presence.load() != Presence::present) continue;
+    if (peer == rank_ || seat.presence.load() != Presence::present || !board_.is_local(peer)) continue;
     const int probe = pthread_mutex_trylock(&seat.lifeline);
     if (probe == EBUSY) continue;
     if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(&seat.lifeline);
-    if (!has_left(peer)) {
-      fail(tuttiRemoteError,
-           "{} died. Look for the cause in its output or the system's log, and make a new communicator.",
-           board_.who(peer));
-    }
+    if (!has_left(peer)) throw death(board_, peer);
   }
 }
 

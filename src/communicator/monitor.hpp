@@ -16,8 +16,8 @@ namespace tutti {
 
 class Monitor {
  public:
-  // Takes the rank's seat, and starts the thread that watches the others.
-  Monitor(const Board& board, int rank, int ranks, const Settings& settings);
+  // Makes the rank present in the seat that it has claimed, and starts the thread that watches the others.
+  Monitor(const Board& board, int rank, const Settings& settings);
   ~Monitor();
 
   // Throws the communicator's failure, if it has one.
@@ -54,7 +54,7 @@ class Monitor {
   };
 
   [[noreturn]] void throw_failure();
-  void take_seat(int ranks);
+
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
   void review_gpu_wait(const cuda::Report& report);

@@ -15,7 +15,11 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
   const Call& call = job.task.call;
   std::optional<Error> cause;
   if (is_collective(call.kind)) cause = past_disagreement(board, rank, mismatch.peer, call.number);
-  return cause.value_or(disagreement(board, rank, call, mismatch.peer, mismatch.theirs));
+  // A message left over from an earlier call is set against that call.
+  const std::optional<Call> then =
+      is_collective(call.kind) ? board.seat(rank).past(mismatch.theirs.number) : std::nullopt;
+  return cause.value_or(disagreement(board, rank, then && *then != mismatch.theirs ? *then : call,
+                                     mismatch.peer, mismatch.theirs));
 }
 
 bool advance(Job& job) { return job.communicator->executor().advance(job.task); }
@@ -28,7 +32,8 @@ bool review(Job& job, Patience& patience) {
   for (const host::Task::Cursor& cursor : job.task.cursors) {
     const int peer = cursor.awaited;
     if (peer == host::Task::kNobody) continue;
-    if (monitor.has_left(peer)) {
+    // Other links say so themselves, after the last of their data.
+    if (job.communicator->router().by_shared_memory(peer) && monitor.has_left(peer)) {
       // Its last message may have come since the last poll, or it may have left over a failure.
       if (advance(job)) return true;
       job.communicator->monitor().check();
@@ -39,12 +44,31 @@ bool review(Job& job, Patience& patience) {
   return false;
 }
 
+void sleep(std::span<Job> jobs, host::Backoff& backoff, std::chrono::nanoseconds waited) {
+  Communicator* first = jobs.front().communicator;
+  if (!first->router().switchboard() &&
+      std::ranges::all_of(jobs, [&](const Job& job) { return job.communicator == first; })) {
+    return backoff.sleep_at_doorbell(waited);
+  }
+  // No doorbell can end this sleep, so it adds at most a quarter to the wait.
+  Waits waits;
+  waits.within(waited / 4);
+  for (const Job& job : jobs) job.task.add_waits(waits);
+  waits.sleep();
+}
+
+// The peer may have gone over another rank's failure, and that news is then on its way.
+Error explain(const Job& job, const LinkLost& loss) {
+  Monitor& monitor = job.communicator->monitor();
+  for (int naps = 0; naps < 50 && !monitor.failure(); ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return {tuttiRemoteError, fmt::format("{}, which has left, died or cannot be reached: {}.",
+                                        monitor.waiting_for(job.task.call, loss.peer), loss.why)};
+}
+
 void drive(std::span<Job> jobs, Job*& current) {
   Communicator& first = *jobs.front().communicator;
-  const bool one_doorbell =
-      std::ranges::all_of(jobs, [&](const Job& job) { return job.communicator == &first; });
-  host::Backoff backoff(first.board().doorbells()[first.rank()], first.crowded(),
-                        one_doorbell ? host::Backoff::kLongNap : host::Backoff::kShortNap);
+  host::Backoff backoff(first.board().doorbells()[first.rank()], first.crowded());
   std::optional<Patience> patience;
   while (true) {
     bool moved = false;
@@ -66,7 +90,7 @@ void drive(std::span<Job> jobs, Job*& current) {
       backoff.reset();
       patience.reset();
     } else {
-      backoff.pause();
+      backoff.pause([&](auto waited) { sleep(jobs, backoff, waited); });
     }
   }
 }
@@ -90,10 +114,12 @@ void finish(std::span<Job> jobs) {
     drive(jobs, current);
   } catch (const host::Mismatch& mismatch) {
     cut_short(jobs, *current, explain(*current, mismatch));
+  } catch (const LinkLost& loss) {
+    cut_short(jobs, *current, explain(*current, loss));
   } catch (const Error& error) {
     cut_short(jobs, *current, error);
-  } catch (const std::bad_alloc&) {
-    cut_short(jobs, *current, Error(tuttiSystemError, "out of memory"));
+  } catch (const std::exception& error) {
+    cut_short(jobs, *current, Error(tuttiSystemError, error.what()));
   }
 }
 

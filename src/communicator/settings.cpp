@@ -43,17 +43,38 @@ std::optional<Seconds> to_timeout(Value value) {
   return seconds > 0 ? std::optional(Seconds(seconds)) : std::nullopt;
 }
 
+int to_integer(Value value, std::string_view text, int least, int most, std::string_view expected) {
+  int number = 0;
+  text = trimmed(text);
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || rest != text.end() || number < least || number > most) value.refuse(expected);
+  return number;
+}
+
+void allow_ports(ListenOptions& options, Value value) {
+  constexpr std::string_view kExpected = "a range of ports, such as 50000-50999";
+  const std::size_t dash = value.text.find_first_of("-:");
+  options.first_port = to_integer(value, value.text.substr(0, dash), 1, UINT16_MAX, kExpected);
+  options.last_port =
+      to_integer(value, value.text.substr(dash + 1), options.first_port, UINT16_MAX, kExpected);
+}
+
 void allow_transports(Terms& terms, Value value) {
-  terms.allows_shm = terms.allows_cuda_ipc = false;
+  const Terms none{terms.preferences, 0, false, false};
+  terms = none;
   for (const std::string_view item : list_items(value.text)) {
     const std::string word = plain(item);
-    if (!is_one_of(word, {"cudaipc", "shm", "rdma", "tcp"}))
-      value.refuse("a list of cuda_ipc, shm, rdma and tcp");
-    terms.allows_shm |= word == "shm";
-    terms.allows_cuda_ipc |= word == "cudaipc";
+    const auto row = std::ranges::find(all_networks(), word, &NetworkRow::name);
+    if (row != all_networks().end()) {
+      terms.networks |= 1U << (row - all_networks().begin());
+    } else if (is_one_of(word, {"shm", "cudaipc"})) {
+      (word == "shm" ? terms.allows_shm : terms.allows_cuda_ipc) = true;
+    } else {
+      terms = none;
+      break;
+    }
   }
-  if (!terms.allows_shm && !terms.allows_cuda_ipc)
-    value.refuse("a list with shm or cuda_ipc, the transports that this version has");
+  if (terms == none) value.refuse("a list of cuda_ipc, shm, rdma and tcp");
 }
 
 struct Variable {
@@ -62,7 +83,7 @@ struct Variable {
 };
 
 // Applied in this order, since TUTTI_REPRODUCIBLE limits TUTTI_ALGO.
-constexpr std::array<Variable, 6> kVariables = {{
+constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_REPRODUCIBLE",
      [](Settings& to, Value value) {
        to.reproducible = to_switch(value);
@@ -74,17 +95,16 @@ constexpr std::array<Variable, 6> kVariables = {{
      }},
     {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
+    {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
+    {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
+    {"TUTTI_SOCKETS",
+     [](Settings& to, Value value) {
+       to.network.sockets = to_integer(value, value.text, 1, 16, "from 1 to 16");
+     }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
     {"TUTTI_DEBUG",
      [](Settings& to, Value value) { to.debug = plain(value.text) == "info" || to_switch(value); }},
-}};
-
-// Files of variables leave quotes, spaces and carriage returns round a value.
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kPadding = " \t\r\n\"'";
-  text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
-  return text.substr(0, text.find_last_not_of(kPadding) + 1);
-}
+});
 
 }  // namespace
 

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "algorithms/planner.hpp"
+#include "src/bootstrap/endpoint.hpp"
+#include "transport/network.hpp"
 
 namespace tutti {
 
@@ -13,6 +15,7 @@ using Seconds = std::chrono::duration<double>;
 // The settings on which all ranks must agree. Plain data.
 struct Terms {
   Preferences preferences;
+  std::uint32_t networks = (1U << all_networks().size()) - 1;  // a bit for each allowed row
   bool allows_shm = true;
   bool allows_cuda_ipc = true;
 
@@ -26,6 +29,8 @@ struct Settings {
   bool debug = false;
   std::optional<Seconds> timeout;
   std::string host_id;
+  ListenOptions listening;
+  NetworkOptions network;
 
   std::string name;
   std::optional<int> device;

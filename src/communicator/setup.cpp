@@ -19,7 +19,7 @@ void Setup::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byt
 std::vector<Descriptor> Setup::share(const Descriptor& mine) {
   const Secret round = communicator_.secret().derive(fmt::format("share {}", number_));
   const auto secret_of = [&](int owner) { return round.derive(std::to_string(owner)); };
-  const std::optional<Handout> handout = mine ? Handout::open(secret_of(rank())) : std::nullopt;
+  std::optional<Handout> handout = mine ? Handout::open(secret_of(rank())) : std::nullopt;
   if (mine && !handout)
     fail(tuttiSystemError, "another program holds the socket @{}. Make a new id.",
          secret_of(rank()).public_name());
@@ -34,14 +34,12 @@ std::vector<Descriptor> Setup::share(const Descriptor& mine) {
     });
   };
   for (int owner = 0; owner < ranks(); ++owner) {
-    if (offers[owner] == 0) continue;
+    if (offers[owner] == 0 || !communicator_.board().is_local(owner)) continue;
     if (owner == rank()) {
-      handout->serve(mine, [&](int served) {
-        waiting();
-        return served == ranks() - 1;
-      });
-    } else if (std::optional<Fetched> fetched = fetch(secret_of(owner), waiting)) {
-      all[owner] = std::move(fetched->item);
+      const auto others = std::ranges::count(communicator_.host_of(), communicator_.host_of()[owner]) - 1;
+      for (Waits waits; handout->step(mine, waits) < others; waits.sleep()) waiting();
+    } else if (std::optional<Answer> answer = fetch(secret_of(owner), waiting)) {
+      all[owner] = std::move(answer->attachment);
     } else {
       fail(tuttiRemoteError, "init: {} has died or given up. See its own error.",
            communicator_.board().who(owner));

@@ -13,13 +13,9 @@ namespace tutti::host {
 class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kShortNap{1};
-  static constexpr std::chrono::milliseconds kLongNap{100};
 
-  // `crowded`: the awaited rank may need this very core. A thread that also waits for other doorbells
-  // passes a short nap.
-  Backoff(Doorbell& doorbell, bool crowded, Clock::duration longest_nap = kLongNap)
-      : doorbell_(doorbell), crowded_(crowded), longest_nap_(longest_nap) {}
+  // `crowded`: the awaited rank may need this very core.
+  Backoff(Doorbell& doorbell, bool crowded) : doorbell_(doorbell), crowded_(crowded) {}
   Backoff(const Backoff&) = delete;
   ~Backoff() { reset(); }
 
@@ -35,6 +31,16 @@ class Backoff {
 
   // Call after each poll that found nothing.
   void pause() {
+    pause([this](Clock::duration waited) { sleep_at_doorbell(waited); });
+  }
+
+  void sleep_at_doorbell(Clock::duration waited) {
+    doorbell_.sleep(std::clamp<Clock::duration>(waited, kShortNap, kLongNap));
+  }
+
+  // For a thread that the doorbell alone may not wake. `sleep` gets the time waited so far.
+  template <typename Sleep>
+  void pause(const Sleep& sleep) {
     const unsigned blind_polls = crowded_ ? 0 : kBlindPolls;
     if (polls_ < blind_polls) {
       ++polls_;
@@ -52,7 +58,7 @@ class Backoff {
       doorbell_.arm();
       drowsy_ = true;
     } else {
-      doorbell_.sleep(std::clamp<Clock::duration>(waited, kShortNap, longest_nap_));
+      sleep(waited);
     }
   }
 
@@ -60,6 +66,8 @@ class Backoff {
   static constexpr unsigned kBlindPolls = 128;  // before the clock is first read
   static constexpr std::chrono::microseconds kSpinning{30};
   static constexpr std::chrono::microseconds kYielding{500};
+  static constexpr std::chrono::milliseconds kShortNap{1};
+  static constexpr std::chrono::milliseconds kLongNap{100};
 
   static void relax() {
 #if defined(__x86_64__)
@@ -73,7 +81,7 @@ class Backoff {
   bool crowded_;
   bool drowsy_ = false;
   unsigned polls_ = 0;
-  Clock::duration longest_nap_;
+
   Clock::time_point since_;
 };
 

@@ -1,5 +1,6 @@
 #include "src/host/executor.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 
@@ -20,15 +21,21 @@ class Executor::StepRun {
 
   // False, with nothing changed, if a peer is not ready.
   bool run() {
+    for (const Place& place : from_) note_user_block(place);
+    for (const Place& place : to_) note_user_block(place);
     if (!find_sources() || !find_destinations()) return false;
-    for (int member = 0;;) {
-      combine(length_of(member));
-      if (++member == step_.width) break;
-      move_to(member, from_, executor_.sources_.data());
-      move_to(member, to_, executor_.destinations_.data());
+    if (sources_ == 1 && step_.width == 1 && !(task_.reduction.scales_input && input_ != kNone)) {
+      pass_on();
+    } else {
+      for (int member = 0;;) {
+        combine(length_of(member));
+        if (++member == step_.width) break;
+        move_to(member, from_, executor_.sources_.data());
+        move_to(member, to_, executor_.destinations_.data());
+      }
+      for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(task_.call));
     }
-    for (Sender* sender : std::span(executor_.senders_.data(), sending_)) sender->commit(task_.call);
-    for (Receiver* receiver : std::span(executor_.receivers_.data(), receiving_)) receiver->release();
+    for (Link* receiver : std::span(executor_.receivers_.data(), receiving_)) receiver->release();
     return true;
   }
 
@@ -38,25 +45,23 @@ class Executor::StepRun {
       if (place.where != Where::peer) {
         if (place.where == Where::input) input_ = sources_;
         executor_.sources_[sources_++] = address_of(place, 0);
-        note_user_block(place);
         continue;
       }
       for (int k = 0; k < place.count; ++k) {
         const int peer = place.at(cursor_.repeat, k, ranks_);
-        Receiver& receiver = executor_.receiver_from(peer, channel_);
-        const Message message = receiver.peek();
-        if (!message.call) return held_up_by(peer);
+        Link* link = executor_.link_to(peer, channel_);
+        const Message message = link ? link->peek(landing()) : Message{};
+        if (!message.call) return held_up_by(peer, link, true);
         if (!matches(task_.call, *message.call)) [[unlikely]]
           throw Mismatch{peer, *message.call};
         executor_.sources_[sources_++] = message.data;
-        executor_.receivers_[receiving_++] = &receiver;
+        executor_.receivers_[receiving_++] = link;
       }
     }
     return true;
   }
 
   bool find_destinations() {
-    for (const Place& place : to_) note_user_block(place);
     const int last = step_.width - 1;
     const std::size_t message_bytes = last * task_.tiling.pitch(cursor_.tile) + length_of(last);
     for (const Place& place : to_) {
@@ -66,18 +71,52 @@ class Executor::StepRun {
       }
       for (int k = 0; k < place.count; ++k) {
         const int peer = place.at(cursor_.repeat, k, ranks_);
-        Sender& sender = executor_.sender_to(peer, channel_);
-        std::byte* room = sender.reserve(message_bytes);
-        if (!room) return held_up_by(peer);
+        Link* link = executor_.link_to(peer, channel_);
+        std::byte* room = link ? link->reserve(message_bytes) : nullptr;
+        if (!room) return held_up_by(peer, link, false);
         executor_.destinations_[destinations_++] = room;
-        executor_.senders_[sending_++] = &sender;
+        executor_.senders_[sending_++] = {link, peer};
       }
     }
     return true;
   }
 
-  bool held_up_by(int peer) {
+  // A large message that is only copied to the output may as well arrive there.
+  [[nodiscard]] Landing landing() const {
+    if (task_.tiling.block < kLeastToLand || from_.size() > 1 || from_[0].count > 1 || step_.width > 1 ||
+        !user_block_)
+      return {};
+    return {&task_.call, address_of(*user_block_, 0), length_of(0)};
+  }
+
+  // A plain copy, which a link may send from where it lies.
+  void pass_on() {
+    const std::byte* source = executor_.sources_[0];
+    const bool steady =
+        input_ != kNone ? task_.steady_input : user_block_ && source == address_of(*user_block_, 0);
+    for (const Queue::Unflushed& to : senders())
+      note_commit(to, to.link->commit_from(task_.call, source, steady));
+    std::byte* const* destination = executor_.destinations_.data();
+    for (const Place& place : to_) {
+      if (place.where != Where::peer && *destination != source)
+        std::memcpy(*destination, source, length_of(0));
+      destination += place.count;
+    }
+  }
+
+  [[nodiscard]] std::span<const Queue::Unflushed> senders() const {
+    return {executor_.senders_.data(), sending_};
+  }
+
+  void note_commit(const Queue::Unflushed& to, bool flushed) const {
+    std::vector<Queue::Unflushed>& unflushed = task_.queue->unflushed;
+    if (!flushed && std::ranges::find(unflushed, to) == unflushed.end()) unflushed.push_back(to);
+  }
+
+  bool held_up_by(int peer, Link* link, bool receiving) {
     cursor_.awaited = peer;
+    cursor_.link = link;
+    cursor_.receiving = receiving;
     return false;
   }
 
@@ -129,6 +168,7 @@ class Executor::StepRun {
   }
 
   static constexpr std::size_t kNone = -1;
+  static constexpr std::size_t kLeastToLand = 4096;
 
   Executor& executor_;
   const Task& task_;
@@ -146,10 +186,18 @@ class Executor::StepRun {
   std::size_t sending_ = 0;
 };
 
-Executor::Executor(Transport& transport, int rank, int ranks, Preferences preferences)
-    : transport_(transport),
+void Task::add_waits(Waits& waits) const {
+  if (done() || queue->finished != turn) return;
+  for (const Cursor& cursor : cursors) {
+    if (cursor.awaited != kNobody && cursor.link) cursor.link->add_waits(waits, cursor.receiving);
+  }
+  for (const Queue::Unflushed& to : queue->unflushed) to.link->add_waits(waits, false);
+}
+
+Executor::Executor(Links& links, int rank, int ranks, Preferences preferences)
+    : links_(links),
       ranks_(ranks),
-      slot_bytes_(transport.slot_bytes()),
+      slot_bytes_(links.slot_bytes()),
       plans_(rank, ranks, slot_bytes_, preferences),
       peers_(ranks),
       sources_(ranks + kMaxPlaces),
@@ -165,6 +213,9 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.output = operation.output;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
+  task.running = true;
+  // In place, only these collectives write anything new over their input.
+  task.steady_input = !operation.in_place || !(reduces(call.kind) || call.kind == Kind::all_to_all);
   task.lanes_left = plan.schedule->lanes.size();
   if (reduces(call.kind)) {
     task.reduction =
@@ -183,7 +234,17 @@ bool Executor::advance(Task& task) {
   bool moved = false;
   Task::Cursor* cursor = task.cursors.data();
   for (const Lane& lane : task.schedule->lanes) moved |= advance_lane(task, lane, *cursor++);
-  if (task.done()) ++task.queue->finished;
+  std::vector<Queue::Unflushed>& unflushed = task.queue->unflushed;
+  if (!unflushed.empty())
+    moved |= std::erase_if(unflushed, [](const Queue::Unflushed& to) { return to.link->flush(); }) > 0;
+  if (task.lanes_left > 0) return moved;
+  if (unflushed.empty()) {
+    task.running = false;
+    ++task.queue->finished;
+  } else {
+    task.cursors[0].awaited = unflushed.front().peer;
+    task.cursors[0].link = nullptr;
+  }
   return moved;
 }
 
@@ -203,18 +264,11 @@ inline bool Executor::advance_lane(Task& task, const Lane& lane, Task::Cursor& c
   }
 }
 
-inline Sender& Executor::sender_to(int peer, int channel) {
-  std::unique_ptr<Sender>& sender = peers_[peer].senders[channel];
-  if (!sender) [[unlikely]]
-    sender = transport_.sender_to(peer, channel);
-  return *sender;
-}
-
-inline Receiver& Executor::receiver_from(int peer, int channel) {
-  std::unique_ptr<Receiver>& receiver = peers_[peer].receivers[channel];
-  if (!receiver) [[unlikely]]
-    receiver = transport_.receiver_from(peer, channel);
-  return *receiver;
+inline Link* Executor::link_to(int peer, int channel) {
+  Link*& link = peers_[peer].links[channel];
+  if (!link) [[unlikely]]
+    link = links_.link(peer, channel);
+  return link;
 }
 
 std::byte* Executor::scratch() {

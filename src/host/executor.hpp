@@ -16,6 +16,12 @@ namespace tutti::host {
 
 // Tasks that use the same FIFOs run one after another.
 struct Queue {
+  struct Unflushed {
+    Link* link;
+    int peer;
+    bool operator==(const Unflushed&) const = default;
+  };
+  std::vector<Unflushed> unflushed;  // the running task ends only when these are flushed
   std::uint32_t started = 0;
   std::uint32_t finished = 0;
 };
@@ -28,6 +34,8 @@ struct Task {
     int step = 0;
     int repeat = 0;
     int awaited = kNobody;  // the peer that held this lane up when it last tried
+    bool receiving = false;
+    Link* link = nullptr;  // to that peer, if connected
   };
 
   Call call;
@@ -39,10 +47,13 @@ struct Task {
   FoldKernel fold = nullptr;
   Queue* queue = nullptr;
   std::uint32_t turn = 0;
+  bool steady_input = false;  // no step changes it
+  bool running = false;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;
 
-  [[nodiscard]] bool done() const { return lanes_left == 0; }
+  [[nodiscard]] bool done() const { return !running; }
+  void add_waits(Waits& waits) const;
 };
 
 // Thrown at a message that belongs to another call than the task's.
@@ -53,7 +64,7 @@ struct Mismatch {
 
 class Executor {
  public:
-  Executor(Transport& transport, int rank, int ranks, Preferences preferences);
+  Executor(Links& links, int rank, int ranks, Preferences preferences);
 
   // Fills in a fresh task, and returns its algorithm; null for a send or receive.
   const Algorithm* start(const Operation& operation, Task& task);
@@ -63,19 +74,17 @@ class Executor {
 
  private:
   struct Peer {
-    std::array<std::unique_ptr<Sender>, kChannels> senders;
-    std::array<std::unique_ptr<Receiver>, kChannels> receivers;
+    std::array<Link*, kChannels> links{};
     Queue sends;
     Queue receives;
   };
   class StepRun;
 
   bool advance_lane(Task& task, const Lane& lane, Task::Cursor& cursor);
-  Sender& sender_to(int peer, int channel);
-  Receiver& receiver_from(int peer, int channel);
+  Link* link_to(int peer, int channel);
   std::byte* scratch();
 
-  Transport& transport_;
+  Links& links_;
   int ranks_;
   std::size_t slot_bytes_;
   Plans plans_;
@@ -86,8 +95,8 @@ class Executor {
   // The step being run.
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;
-  std::vector<Receiver*> receivers_;
-  std::vector<Sender*> senders_;
+  std::vector<Link*> receivers_;
+  std::vector<Queue::Unflushed> senders_;
 };
 
 }  // namespace tutti::host

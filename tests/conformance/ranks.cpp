@@ -11,7 +11,9 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <sstream>
 #include <system_error>
 #include <thread>
@@ -121,7 +123,7 @@ void run_team(Team team, const tuttiUniqueId& id, const std::function<void(Team&
   ASSERT_OK(team.together([&](Member& member) {
     tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
     if (configure) configure(member.rank, config);
-    return tuttiCommInitRankConfig(&member.comm, team.ranks, id, member.rank, &config);
+    return init_on_host(host_of(member.rank), &member.comm, {member.rank, team.ranks, id}, &config);
   }));
   body(team);
   for (const Member& member : team.members) {
@@ -136,6 +138,25 @@ testing::AssertionResult succeeded(tuttiResult_t result) {
   if (result == tuttiSuccess) return testing::AssertionSuccess();
   const std::string text = tuttiGetLastError(nullptr);
   return testing::AssertionFailure() << tuttiGetErrorString(result) << ": " << text;
+}
+
+std::string host_of(int rank) {
+  const char* hosts = std::getenv("TUTTI_TEST_HOSTS");
+  return hosts ? std::string(1, hosts[rank % std::strlen(hosts)]) : "";
+}
+
+tuttiResult_t init_on_host(const std::string& host, tuttiComm_t* comm, const Seat& seat,
+                           tuttiConfig_t* config) {
+  // The setting is read at once, and the wait for the others comes at the group's end.
+  tuttiGroupStart();
+  {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    std::optional<Setting> setting;
+    if (!host.empty()) setting.emplace("TUTTI_HOSTID", host.c_str());
+    tuttiCommInitRankConfig(comm, seat.ranks, seat.id, seat.rank, config);
+  }
+  return tuttiGroupEnd();
 }
 
 Setting::Setting(const char* name, const char* value) : name_(name) {

@@ -44,6 +44,12 @@ struct Seat {
 };
 using SeatBody = std::function<void(const Seat&)>;
 
+// The host that the rank pretends to be on, if any. TUTTI_TEST_HOSTS=aab puts ranks 0 and 1 on host a, rank 2
+// on b, rank 3 on a again, and so on. on_ranks follows it.
+std::string host_of(int rank);
+tuttiResult_t init_on_host(const std::string& host, tuttiComm_t* comm, const Seat& seat,
+                           tuttiConfig_t* config = nullptr);
+
 void on_threads(int ranks, const SeatBody& body);
 
 // Neither threads nor CUDA survive fork, so each rank executes the program anew. It runs the current test

@@ -1,8 +1,10 @@
 tutti_test(host_test
-  SOURCES disagreement_test.cpp footprint_test.cpp init_test.cpp link_test.cpp waiting_test.cpp
+  SOURCES disagreement_test.cpp footprint_test.cpp init_test.cpp strangers_test.cpp waiting_test.cpp
   LIBRARIES test_ranks tutti_core tutti_gpu)
 set_target_properties(host_test PROPERTIES UNITY_BUILD ON)
 
-find_package(benchmark REQUIRED)
-add_executable(link_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/link.cpp)
-target_link_libraries(link_benchmark PRIVATE tutti tutti_transport benchmark::benchmark_main)
+# The same faults, with the ranks on pretended hosts and so over TCP.
+foreach(hosts abab abcd)
+  add_test(NAME host_test_on_${hosts} COMMAND host_test --gtest_brief=1 --gtest_filter=*Disagreement*:Death*:Departure*:Init*)
+  set_tests_properties(host_test_on_${hosts} PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=${hosts}")
+endforeach()

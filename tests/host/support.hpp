@@ -8,9 +8,15 @@
 
 namespace tutti::test {
 
+inline tuttiUniqueId new_id() {
+  tuttiUniqueId id{};
+  EXPECT_OK(tuttiGetUniqueId(&id));
+  return id;
+}
+
 inline tuttiComm_t joined(const Seat& seat) {
   tuttiComm_t comm = nullptr;
-  EXPECT_OK(tuttiCommInitRank(&comm, seat.ranks, seat.id, seat.rank));
+  EXPECT_OK(init_on_host(host_of(seat.rank), &comm, seat));
   return comm;
 }
 

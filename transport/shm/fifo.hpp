@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "transport/doorbell.hpp"
@@ -77,22 +78,22 @@ class End {
   std::shared_ptr<std::byte> memory_;
 };
 
-class SendingEnd final : public Sender, End {
+class SendingEnd final : End {
  public:
   using End::End;
 
-  std::byte* reserve(std::size_t bytes) override {
-    bytes_ = static_cast<std::uint32_t>(bytes);
-    std::byte* room = place(bytes_);
-    if (fits()) return room;
+  std::byte* reserve(std::size_t bytes) {
+    room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
+    if (fits()) return room_.data();
     // Credits are read only when those in hand run out, so their line mostly stays with the receiver.
     released_ = control_->released.load(std::memory_order_acquire);
-    return fits() ? room : nullptr;
+    return fits() ? room_.data() : nullptr;
   }
+  [[nodiscard]] std::span<std::byte> room() const { return room_; }
 
-  void commit(const Call& call) override {
+  void commit(const Call& call) {
     Header& line = header();
-    line.bytes = bytes_;
+    line.bytes = static_cast<std::uint32_t>(room_.size());
     line.call = call;
     line.sequence.store(next_.messages, std::memory_order_release);
     done_ = next_;
@@ -105,20 +106,20 @@ class SendingEnd final : public Sender, End {
   }
 
   Progress released_;
-  std::uint32_t bytes_ = 0;
+  std::span<std::byte> room_;
 };
 
-class ReceivingEnd final : public Receiver, End {
+class ReceivingEnd final : End {
  public:
   using End::End;
 
-  Message peek() override {
+  Message peek() {
     const Header& line = header();
     if (line.sequence.load(std::memory_order_acquire) != done_.messages + 1) return {};
     return {&line.call, place(line.bytes)};
   }
 
-  void release() override {
+  void release() {
     done_ = next_;
     control_->released.store(done_, std::memory_order_release);
     other_end_->ring();

@@ -1,5 +1,7 @@
 #include "transport/shm/segment.hpp"
 
+#include <sys/stat.h>
+
 #include <map>
 #include <mutex>
 #include <utility>
@@ -11,12 +13,14 @@ struct Segment::Views {
   std::map<std::size_t, std::weak_ptr<std::byte>> by_offset;
 };
 
-Segment::Segment(Descriptor memory, std::string identity) : memory_(std::move(memory)) {
+Segment::Segment(Descriptor memory) : memory_(std::move(memory)) {
+  struct stat file {};
+  checked(fstat(memory_.get(), &file), "identify shared memory");
   static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<Views>> open;
+  static std::map<ino_t, std::weak_ptr<Views>> open;
   const std::lock_guard lock(mutex);
   std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Views>& known = open[std::move(identity)];
+  std::weak_ptr<Views>& known = open[file.st_ino];
   views_ = known.lock();
   if (!views_) known = views_ = std::make_shared<Views>();
 }

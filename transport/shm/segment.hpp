@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
 
 #include "tutti/descriptor.hpp"
 
@@ -14,8 +13,7 @@ inline constexpr std::size_t kViewAlignment = std::size_t{64} << 10;
 // Anonymous memory that the ranks of one host share. It is sparse: only what is touched costs anything.
 class Segment {
  public:
-  // `identity` is the same for all holders of this memory, and for no other.
-  Segment(Descriptor memory, std::string identity);
+  explicit Segment(Descriptor memory);
 
   // Ranks in one process get the same address, so that a race detector sees them synchronise.
   [[nodiscard]] std::shared_ptr<std::byte> view(std::size_t offset, std::size_t bytes) const;

@@ -1,0 +1,58 @@
+// Short control messages over a proved connection. Nothing here waits.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "transport/waits.hpp"
+
+namespace tutti {
+
+struct Remark {
+  enum class Topic : std::uint16_t { failure, arrival, all_arrived, hello, history, goodbye };
+  Topic topic;
+  std::string body{};
+
+  template <typename Record>
+  static Remark of(Topic topic, const Record& record) {
+    return {topic, std::string(reinterpret_cast<const char*>(&record), sizeof record)};
+  }
+  static Remark of(const Error& error) {
+    return {Topic::failure, static_cast<char>(error.code()) + std::string(error.what())};
+  }
+
+  // What a short body lacks reads as zero.
+  template <typename Record>
+  [[nodiscard]] Record as() const {
+    Record record{};
+    std::memcpy(static_cast<void*>(&record), body.data(), std::min(body.size(), sizeof record));
+    return record;
+  }
+  [[nodiscard]] Error as_error() const;
+};
+
+class Conversation {
+ public:
+  explicit Conversation(Descriptor socket) : socket_(std::move(socket)) {}
+
+  void say(const Remark& remark);
+  // The next whole remark, if any. Call it until there is none.
+  std::optional<Remark> hear(const Waits& waits);
+  void add_to(Waits& waits) const { waits.add(socket_, unsent_.empty() ? POLLIN : POLLIN | POLLOUT); }
+
+  // Why nothing more will be heard; empty while it may be.
+  [[nodiscard]] const std::string& ended() const { return ended_; }
+
+ private:
+  void push();
+
+  Descriptor socket_;
+  std::string unsent_;
+  std::string unread_;
+  std::string ended_;
+};
+
+}  // namespace tutti

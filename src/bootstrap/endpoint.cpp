@@ -1,0 +1,120 @@
+#include "src/bootstrap/endpoint.hpp"
+
+#include <fmt/ranges.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "tutti/names.hpp"
+
+namespace tutti {
+namespace {
+
+std::vector<Interface> picked_interfaces(std::string_view pattern) {
+  std::vector<Interface> picked = interfaces();
+  std::set<std::string> names;
+  for (const Interface& each : picked) names.insert(each.name);
+  std::erase_if(picked, [&](const Interface& each) { return !picks(pattern, each.name); });
+  if (picked.empty() && !pattern.empty()) {
+    fail(tuttiInvalidArgument,
+         "TUTTI_SOCKET_IFNAME is \"{}\", which picks no interface that is up and has an address. This host "
+         "has: {}.",
+         pattern, fmt::format("{}", fmt::join(names, ", ")));
+  }
+  return picked;
+}
+
+// False if the port is taken.
+bool try_listen(const Descriptor& socket, const Address& address, std::uint16_t port) {
+  sockaddr_storage storage{};
+  const socklen_t length = address.fill(storage, port);
+  if (bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) == 0 &&
+      listen(socket.get(), SOMAXCONN) == 0)
+    return true;
+  if (errno != EADDRINUSE) checked(-1, fmt::format("listen on {} port {}", address.text(), port));
+  return false;
+}
+
+}  // namespace
+
+void Endpoint::add(const Address& address) {
+  if (count < addresses.size()) addresses.at(count++) = address;
+}
+
+std::uint64_t own_kernel() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return std::hash<std::string>()(boot);
+}
+
+std::uint64_t own_reach() {
+  std::error_code without_proc;
+  return own_kernel() ^
+         std::hash<std::string>()(std::filesystem::read_symlink("/proc/thread-self/ns/net", without_proc));
+}
+
+bool picks(std::string_view pattern, std::string_view interface) {
+  const auto take = [&](char mark) { return pattern.starts_with(mark) && (pattern.remove_prefix(1), true); };
+  if (pattern.empty()) return true;
+  const bool inverse = take('^');
+  const bool exact = take('=');
+  return inverse != std::ranges::any_of(list_items(pattern), [&](std::string_view item) {
+           const std::string_view name = trimmed(item);
+           return exact ? interface == name : interface.starts_with(name);
+         });
+}
+
+Listener listen_on_tcp(const ListenOptions& options) {
+  std::vector<Interface> picked = picked_interfaces(options.interfaces);
+  // One socket serves both families on all addresses; but who asks for loopback alone is exposed to no more.
+  const bool any_ipv6 =
+      std::ranges::any_of(picked, [](const Interface& each) { return !each.address.is_ipv4(); });
+  Address bound = any_ipv6 ? Address{} : Address::any_ipv4();
+  if (!picked.empty() && picked.front().address.is_loopback()) {
+    picked.resize(1);
+    bound = picked.front().address;
+  }
+  for (int port = options.first_port; port <= options.last_port; ++port) {
+    Listener listener{make_socket(bound.is_ipv4() ? AF_INET : AF_INET6), {}};
+    set_option(listener.socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(listener.socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (!try_listen(listener.socket, bound, port)) continue;
+    sockaddr_in6 own{};  // the port lies alike in both families
+    socklen_t length = sizeof own;
+    checked(getsockname(listener.socket.get(), reinterpret_cast<sockaddr*>(&own), &length),
+            "read a socket's port");
+    listener.endpoint = {.reach = own_reach(), .port = ntohs(own.sin6_port)};
+    for (const Interface& each : picked) listener.endpoint.add(each.address);
+    return listener;
+  }
+  fail(tuttiSystemError,
+       "every TCP port from {} to {} is taken. Each rank and each id needs one; widen TUTTI_PORT_RANGE.",
+       options.first_port, options.last_port);
+}
+
+std::vector<Target> targets_of(const Endpoint& endpoint) {
+  const bool same_reach = endpoint.reach == own_reach();
+  const std::vector<Interface> own = same_reach ? std::vector<Interface>() : interfaces();
+  const auto doubt = [&](const Address& address) {
+    if (address.is_loopback()) return same_reach ? 0 : 4;
+    if (std::ranges::find(own, address, &Interface::address) != own.end())
+      return 3;  // a bridge that both hosts have
+    return std::ranges::any_of(own, [&](const Interface& each) { return each.on_same_subnet(address); }) ? 1
+                                                                                                         : 2;
+  };
+  std::vector<Address> addresses(endpoint.offered().begin(), endpoint.offered().end());
+  std::ranges::stable_sort(addresses, {}, doubt);
+  std::vector<Target> targets;
+  for (const Address& address : addresses) {
+    if (address.is_loopback() && !same_reach && !targets.empty()) continue;
+    Target& target = targets.emplace_back();
+    target.length = address.fill(target.address, endpoint.port);
+    target.name = fmt::format("{} port {}", address.text(), endpoint.port);
+  }
+  return targets;
+}
+
+}  // namespace tutti

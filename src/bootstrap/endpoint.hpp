@@ -1,0 +1,52 @@
+// Where a TCP listener can be reached.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "src/bootstrap/handshake.hpp"
+#include "transport/interfaces.hpp"
+
+namespace tutti {
+
+// Plain data.
+struct Endpoint {
+  std::uint64_t reach = 0;  // own_reach() of the listener
+  std::uint16_t port = 0;
+  std::uint8_t count = 0;
+  std::array<Address, 32> addresses{};  // the best first
+
+  void add(const Address& address);
+  [[nodiscard]] std::span<const Address> offered() const {
+    return {addresses.data(), std::min<std::size_t>(count, addresses.size())};
+  }
+};
+
+// The same for processes on one running kernel.
+std::uint64_t own_kernel();
+// The same for processes that also share a network namespace, and so a loopback interface.
+std::uint64_t own_reach();
+
+struct ListenOptions {
+  std::string interfaces;        // as TUTTI_SOCKET_IFNAME
+  std::uint16_t first_port = 0;  // 0 for any
+  std::uint16_t last_port = 0;
+};
+
+// "eth,ib" picks by prefix, "=eth0" by whole name, and a leading "^" picks all the others.
+bool picks(std::string_view pattern, std::string_view interface);
+
+struct Listener {
+  Descriptor socket;
+  Endpoint endpoint;
+};
+Listener listen_on_tcp(const ListenOptions& options);
+
+// The addresses worth trying from here, the likeliest first.
+std::vector<Target> targets_of(const Endpoint& endpoint);
+
+}  // namespace tutti

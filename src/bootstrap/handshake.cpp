@@ -1,0 +1,237 @@
+#include "src/bootstrap/handshake.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace tutti {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kMostCallers = 128;
+constexpr int kMostHangUps = 20;
+// How long a target has to itself before the next is tried beside it.
+constexpr std::chrono::milliseconds kHeadStartToConnect{250};
+constexpr std::chrono::seconds kHeadStartToAnswer{2};
+
+enum class Reading : std::uint8_t { partial, whole, closed };
+
+Reading reading_of(ssize_t result) {
+  return result == 0 || (errno != EAGAIN && errno != EINTR) ? Reading::closed : Reading::partial;
+}
+
+Reading read_into(Scrap& scrap, const Descriptor& socket, std::size_t bytes) {
+  const ssize_t got =
+      recv(socket.get(), reinterpret_cast<char*>(&scrap.tokens) + scrap.received, bytes - scrap.received, 0);
+  if (got <= 0) return reading_of(got);
+  scrap.received = (scrap.received + got) % bytes;
+  return scrap.received == 0 ? Reading::whole : Reading::partial;
+}
+
+// A new connection always has room for these few bytes.
+template <typename Body>
+bool put(const Descriptor& socket, const Body& body) {
+  return send(socket.get(), &body, sizeof body, MSG_NOSIGNAL) == sizeof body;
+}
+
+struct Credentials {
+  Token proof;
+  Greeting greeting;
+};
+
+// The verdict, with room for one descriptor.
+struct Envelope {
+  Envelope() {
+    message.msg_iov = &body;
+    message.msg_iovlen = 1;
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+  }
+  Envelope(const Envelope&) = delete;
+
+  char verdict = 0;
+  iovec body{&verdict, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+};
+
+}  // namespace
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+Descriptor make_socket(int family) {
+  Descriptor made(checked(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+  if (family == AF_UNIX) return made;
+  // Accepted sockets inherit these.
+  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(made, IPPROTO_TCP, TCP_SYNCNT, 3);
+  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 3);
+  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 5);
+  return made;
+}
+
+bool Visitor::answer(bool welcome, const Descriptor& attachment) const {
+  Envelope envelope;
+  envelope.verdict = welcome ? 'y' : 'n';
+  cmsghdr* control = CMSG_FIRSTHDR(&envelope.message);
+  const int fd = attachment.get();
+  control->cmsg_len = CMSG_LEN(sizeof fd);
+  control->cmsg_level = SOL_SOCKET;
+  control->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(control), &fd, sizeof fd);
+  if (!attachment) envelope.message.msg_controllen = 0;
+  return sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) == 1;
+}
+
+std::vector<Visitor> Door::step(Waits& waits) {
+  std::vector<Visitor> visitors;
+  for (Caller& caller : callers_) {
+    if (!waits.quiet(caller.socket)) hear(caller, visitors);
+  }
+  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+  if (!waits.quiet(listener_) && make_room()) {
+    if (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
+      callers_.push_back({std::move(socket), Clock::now()});
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+      checked(-1, "accept a rank's connection");
+    }
+  }
+  if (make_room()) waits.add(listener_, POLLIN);
+  for (const Caller& caller : callers_) waits.add(caller.socket, POLLIN);
+  return visitors;
+}
+
+// Drops a caller that dawdles. If it was a rank, it calls again.
+bool Door::make_room() {
+  if (callers_.size() < kMostCallers) return true;
+  const auto idle = std::ranges::find_if(callers_, [](const Caller& caller) {
+    return Clock::now() - caller.since > (caller.challenge ? kHeadStartToAnswer : kHeadStartToConnect);
+  });
+  if (idle == callers_.end()) return false;
+  callers_.erase(idle);
+  return true;
+}
+
+void Door::hear(Caller& caller, std::vector<Visitor>& visitors) const {
+  const Reading reading =
+      read_into(caller.scrap, caller.socket, caller.challenge ? sizeof(Credentials) : sizeof(Token));
+  if (reading == Reading::partial) return;
+  if (reading == Reading::whole && !caller.challenge) {
+    caller.challenge = {caller.scrap.tokens[0], random_token()};
+    if (put(caller.socket,
+            std::array{caller.challenge->listener, secret_.prove(Side::listener, *caller.challenge)}))
+      return;
+  } else if (reading == Reading::whole &&
+             secret_.verify(Side::caller, *caller.challenge, caller.scrap.tokens[0])) {
+    Visitor& visitor = visitors.emplace_back(Visitor{std::move(caller.socket), {}});
+    std::memcpy(static_cast<void*>(&visitor.greeting), caller.scrap.tokens[1].data(), sizeof(Greeting));
+  }
+  caller.socket = Descriptor();
+}
+
+Dial::Dial(std::vector<Target> targets, const Secret& secret, Greeting greeting)
+    : secret_(secret), greeting_(greeting) {
+  for (Target& target : targets) attempts_.push_back({std::move(target)});
+  if (attempts_.empty()) failures_.tried = "nothing, as it has no network address";
+}
+
+std::optional<Answer> Dial::step(Waits& waits) {
+  // Only one listener hears the greeting, so the others pause once it has.
+  const auto chosen = [&] { return std::ranges::find(attempts_, Stage::proved, &Attempt::stage); };
+  bool next_may_start = true;
+  for (Attempt& attempt : attempts_) {
+    if (chosen() != attempts_.end() && attempt.stage != Stage::proved) continue;
+    if (attempt.stage == Stage::idle && next_may_start) start(attempt);
+    if (std::optional<Answer> answer = advance(attempt)) return answer;
+    if (attempt.stage == Stage::failed) continue;
+    if (attempt.stage == Stage::idle) {
+      waits.within(std::chrono::milliseconds(attempt.hang_ups > 0 ? 10 : 50));
+      next_may_start = false;
+      continue;
+    }
+    waits.add(attempt.socket, attempt.stage == Stage::connecting ? POLLOUT : POLLIN);
+    next_may_start = Clock::now() - attempt.since >
+                     (attempt.stage == Stage::connecting ? kHeadStartToConnect : kHeadStartToAnswer);
+  }
+  if (std::ranges::all_of(attempts_, [](const Attempt& attempt) { return attempt.stage == Stage::failed; }))
+    throw Unreachable(failures_);
+  return std::nullopt;
+}
+
+void Dial::start(Attempt& attempt) {
+  const Target& target = attempt.target;
+  try {
+    attempt.socket = make_socket(target.address.ss_family);
+  } catch (const Error&) {
+    if (errno != EAFNOSUPPORT) throw;
+    return give_up(attempt, "this host has no IPv6");
+  }
+  attempt.stage = Stage::connecting;
+  attempt.since = Clock::now();
+  attempt.challenge = {.caller = random_token()};
+  attempt.scrap = {};
+  if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) != 0 &&
+      errno != EINPROGRESS) {
+    give_up(attempt, std::generic_category().message(errno));
+  }
+}
+
+std::optional<Answer> Dial::advance(Attempt& attempt) {
+  if (attempt.stage == Stage::connecting) {
+    if (put(attempt.socket, attempt.challenge.caller)) {
+      attempt.stage = Stage::challenged;
+      failures_.ever_connected = true;
+    } else if (errno == EPIPE || errno == ECONNRESET) {
+      hung_up(attempt);
+    } else if (errno != EAGAIN && errno != EINTR) {
+      give_up(attempt, std::generic_category().message(errno));
+    }
+  } else if (attempt.stage == Stage::challenged) {
+    const Reading reading = read_into(attempt.scrap, attempt.socket, 2 * sizeof(Token));
+    if (reading == Reading::partial) return std::nullopt;
+    attempt.challenge.listener = attempt.scrap.tokens[0];
+    if (reading == Reading::whole &&
+        !secret_.verify(Side::listener, attempt.challenge, attempt.scrap.tokens[1])) {
+      give_up(attempt, "another program, which does not know the id's secret");
+    } else if (reading == Reading::whole &&
+               put(attempt.socket, Credentials{secret_.prove(Side::caller, attempt.challenge), greeting_})) {
+      attempt.stage = Stage::proved;
+    } else {
+      hung_up(attempt);
+    }
+  } else if (attempt.stage == Stage::proved) {
+    Envelope envelope;
+    const ssize_t got = recvmsg(attempt.socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+    if (got == 1) {
+      errno = EMFILE;
+      checked((envelope.message.msg_flags & MSG_CTRUNC) != 0 ? -1 : 0, "receive a descriptor");
+      int fd = -1;
+      if (const cmsghdr* control = CMSG_FIRSTHDR(&envelope.message))
+        std::memcpy(&fd, CMSG_DATA(control), sizeof fd);
+      return Answer{std::move(attempt.socket), envelope.verdict == 'y', Descriptor(fd)};
+    }
+    if (reading_of(got) == Reading::closed) hung_up(attempt);
+  }
+  return std::nullopt;
+}
+
+void Dial::hung_up(Attempt& attempt) {
+  if (++attempt.hang_ups == kMostHangUps) return give_up(attempt, "it hung up");
+  attempt.stage = Stage::idle;
+  attempt.socket = Descriptor();
+}
+
+void Dial::give_up(Attempt& attempt, std::string_view why) {
+  attempt.stage = Stage::failed;
+  attempt.socket = Descriptor();
+  failures_.tried += fmt::format("{}{} ({})", failures_.tried.empty() ? "" : ", ", attempt.target.name, why);
+}
+
+}  // namespace tutti

@@ -1,0 +1,118 @@
+// How every connection begins, over TCP or a Unix socket: both ends prove the secret before anything else is
+// believed. Neither side ever waits; each step adds what it needs to the thread's next sleep.
+//
+//   caller:   a fresh token
+//   listener: a fresh token, and its proof over both
+//   caller:   its proof over both, and a greeting
+//   listener: a verdict, perhaps with a descriptor
+#pragma once
+
+#include <sys/socket.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/bootstrap/secret.hpp"
+#include "transport/waits.hpp"
+
+namespace tutti {
+
+// Does not block. A TCP socket sends at once, and finds out within half a minute that its peer is cut off.
+Descriptor make_socket(int family);
+void set_option(const Descriptor& socket, int level, int option, int value);
+
+// Who calls, and what for.
+struct Greeting {
+  std::int32_t rank = 0;
+  std::int32_t channel = 0;
+  std::int32_t strand = 0;
+};
+
+// One handshake message as it trickles in.
+struct Scrap {
+  std::array<Token, 2> tokens{};
+  std::size_t received = 0;
+};
+
+struct Visitor {
+  Descriptor socket;
+  Greeting greeting;
+
+  // False if the caller has gone.
+  bool answer(bool welcome, const Descriptor& attachment = {}) const;  // NOLINT(modernize-use-nodiscard)
+};
+
+// The listening side. It hears all callers at once, so that a stranger delays nobody.
+class Door {
+ public:
+  Door(Descriptor listener, const Secret& secret) : listener_(std::move(listener)), secret_(secret) {}
+
+  // Those who have just proved the secret, and await an answer.
+  std::vector<Visitor> step(Waits& waits);
+
+ private:
+  struct Caller {
+    Descriptor socket;
+    std::chrono::steady_clock::time_point since;
+    std::optional<Challenge> challenge{};
+    Scrap scrap{};
+  };
+  bool make_room();
+  void hear(Caller& caller, std::vector<Visitor>& visitors) const;
+
+  Descriptor listener_;
+  Secret secret_;
+  std::vector<Caller> callers_;
+};
+
+struct Target {
+  sockaddr_storage address{};
+  socklen_t length = 0;
+  std::string name;
+};
+
+struct Answer {
+  Descriptor socket;
+  bool welcome = false;
+  Descriptor attachment;
+};
+
+struct Unreachable {
+  std::string tried;  // each target, with what happened there
+  bool ever_connected = false;
+};
+
+// The calling side. It starts the targets one after another, and keeps the first that proves the secret.
+class Dial {
+ public:
+  Dial(std::vector<Target> targets, const Secret& secret, Greeting greeting = {});
+
+  // Throws Unreachable once all targets have failed. A listener that is merely slow is waited for.
+  std::optional<Answer> step(Waits& waits);
+
+ private:
+  enum class Stage : std::uint8_t { idle, connecting, challenged, proved, failed };
+  struct Attempt {
+    Target target;
+    Stage stage = Stage::idle;
+    int hang_ups = 0;
+    std::chrono::steady_clock::time_point since{};
+    Descriptor socket{};
+    Challenge challenge{};
+    Scrap scrap{};
+  };
+  void start(Attempt& attempt);
+  std::optional<Answer> advance(Attempt& attempt);
+  void give_up(Attempt& attempt, std::string_view why);
+  void hung_up(Attempt& attempt);
+
+  std::vector<Attempt> attempts_;
+  Secret secret_;
+  Greeting greeting_;
+  Unreachable failures_;
+};
+
+}  // namespace tutti

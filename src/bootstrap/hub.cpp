@@ -1,0 +1,98 @@
+#include "src/bootstrap/hub.hpp"
+
+#include <algorithm>
+#include <future>
+#include <list>
+
+#include "src/bootstrap/background.hpp"
+#include "src/bootstrap/conversation.hpp"
+#include "src/bootstrap/handshake.hpp"
+
+namespace tutti {
+namespace {
+
+class Hub {
+ public:
+  Hub(Descriptor listener, const Secret& secret) : door_(std::move(listener), hub_secret(secret)) {}
+
+  // False when there is no more to do.
+  bool step(Waits& waits) {
+    for (Visitor& visitor : door_.step(waits)) {
+      if (!visitor.answer(true)) continue;
+      Host& host = hosts_.emplace_back(Host{Conversation(std::move(visitor.socket)), visitor.greeting.rank});
+      for (const Remark& remark : said_) host.conversation.say(remark);
+      called_ = true;
+    }
+    for (Host& host : hosts_) listen_to(host, waits);
+    hosts_.remove_if([](const Host& host) { return !host.conversation.ended().empty(); });
+    // No rank leaves init before every host has heard of all ranks, since it may take this process with it.
+    if (std::ranges::all_of(hosts_, &Host::heard_of_all)) {
+      for (Host& host : hosts_) host.conversation.say({Remark::Topic::all_arrived});
+      if (called_ && !failed_at_) return false;
+    }
+    for (const Host& host : hosts_) host.conversation.add_to(waits);
+    return !failed_at_ || std::chrono::steady_clock::now() - *failed_at_ < kLinger;
+  }
+
+  void fail_all(const Error& error) { repeat(Remark::of(error), nullptr); }
+
+ private:
+  // After a failure, hosts that are on their way are still told of it.
+  static constexpr std::chrono::seconds kLinger{5};
+
+  struct Host {
+    Conversation conversation;
+    int rank;
+    bool heard_of_all = false;
+  };
+
+  void listen_to(Host& host, const Waits& waits) {
+    while (const std::optional<Remark> remark = host.conversation.hear(waits)) {
+      if (remark->topic == Remark::Topic::all_arrived) {
+        host.heard_of_all = true;
+      } else {
+        repeat(*remark, &host);
+      }
+    }
+    if (!host.conversation.ended().empty() && !host.heard_of_all) {
+      fail_all(Error(tuttiRemoteError, fmt::format("init: rank {} died or was cut off: {}.", host.rank,
+                                                   host.conversation.ended())));
+    }
+  }
+
+  void repeat(const Remark& remark, const Host* speaker) {
+    if (failed_at_) return;
+    if (remark.topic == Remark::Topic::failure) failed_at_ = std::chrono::steady_clock::now();
+    said_.push_back(remark);
+    for (Host& host : hosts_) {
+      if (&host != speaker) host.conversation.say(remark);
+    }
+  }
+
+  Door door_;
+  std::list<Host> hosts_;
+  std::vector<Remark> said_;
+  bool called_ = false;
+  std::optional<std::chrono::steady_clock::time_point> failed_at_;
+};
+
+}  // namespace
+
+void open_hub(Descriptor listener, const Secret& secret) {
+  // The thread is up before this returns, so that a fork that follows does not catch it half started.
+  std::promise<void> started;
+  std::future<void> up = started.get_future();
+  in_background([hub = Hub(std::move(listener), secret), started = std::move(started)]() mutable {
+    Waits waits;
+    started.set_value();
+    try {
+      while (hub.step(waits)) waits.sleep();
+    } catch (const std::exception& error) {
+      hub.fail_all(Error(tuttiRemoteError,
+                         fmt::format("init: the process that made the id failed: {}", error.what())));
+    }
+  }).detach();
+  up.wait();
+}
+
+}  // namespace tutti

@@ -1,0 +1,53 @@
+#include "src/communicator/router.hpp"
+
+#include <fmt/ranges.h>
+
+namespace tutti {
+namespace {
+
+int ranks_on_fullest_host(const std::vector<int>& host_of) {
+  std::vector<int> ranks_on(host_of.size());
+  for (const int host : host_of) ++ranks_on[host];
+  return std::ranges::max(ranks_on);
+}
+
+}  // namespace
+
+Router::Router(Assembly& assembly, const Secret& secret, int rank, const Settings& settings)
+    : board_(assembly.board()),
+      rank_(rank),
+      // With no transport for host memory at all, set-up and split still need one.
+      shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
+      region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), kChannels,
+              shm::slot_bytes(ranks_on_fullest_host(assembly.host_of()))} {
+  Descriptor listener = assembly.take_listener();
+  bool all_shared = shares_memory_;
+  for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);
+  if (all_shared) {
+    names_ = "shm";
+    return;
+  }
+  try {
+    switchboard_.emplace(std::move(listener), secret, board_, rank, settings, slot_bytes());
+    switchboard_->join_grapevine(settings);
+  } catch (const Error& error) {
+    throw assembly.monitor().fail_all(error);
+  }
+}
+
+Link* Router::link(int peer, int channel) {
+  Link* link = by_shared_memory(peer) ? shared_.emplace_back(region_.open(rank_, peer, channel)).get()
+                                      : switchboard_->link(peer, channel);
+  if (link && switchboard_ && peer != rank_) note(*link);
+  return link;
+}
+
+void Router::note(const Link& link) {
+  used_.insert(link.name());
+  static std::mutex mutex;
+  static auto* const texts = new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  names_ = texts->insert(fmt::format("{}", fmt::join(used_, "+"))).first->c_str();
+}
+
+}  // namespace tutti

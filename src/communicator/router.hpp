@@ -1,0 +1,43 @@
+// Gives each peer its transport: shared memory within the host, and the switchboard's otherwise.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "src/communicator/assembly.hpp"
+#include "src/network/switchboard.hpp"
+#include "transport/shm/links.hpp"
+
+namespace tutti {
+
+class Router final : public Links {
+ public:
+  Router(Assembly& assembly, const Secret& secret, int rank, const Settings& settings);
+
+  [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes; }
+  Link* link(int peer, int channel) override;
+
+  [[nodiscard]] bool by_shared_memory(int peer) const {
+    return peer == rank_ || (shares_memory_ && board_.is_local(peer));
+  }
+  // Null if every peer is reached by shared memory.
+  Switchboard* switchboard() { return switchboard_ ? &*switchboard_ : nullptr; }
+  // The transports of the links so far, such as "shm+tcp". The text is never freed.
+  [[nodiscard]] const char* names() const { return names_; }
+
+ private:
+  void note(const Link& link);
+
+  const Board& board_;
+  const int rank_;
+  const bool shares_memory_;
+  const shm::Region region_;
+  std::vector<std::unique_ptr<Link>> shared_;
+  std::optional<Switchboard> switchboard_;
+  std::set<std::string_view> used_;
+  const char* names_ = "none";
+};
+
+}  // namespace tutti

@@ -1,0 +1,91 @@
+#include "src/network/envoy.hpp"
+
+#include "src/bootstrap/hub.hpp"
+
+namespace tutti {
+namespace {
+
+struct Arrival {
+  int version;  // first in every version
+  int rank;
+  int ranks;
+  Card card;
+};
+
+}  // namespace
+
+Envoy::Envoy(const Ticket& ticket, const Board& board)
+    : ticket_(ticket), board_(board), announced_(board.ranks()), finished_(!ticket.hub) {}
+
+bool Envoy::step(Waits& waits) {
+  if (!finished_ && !hub_) call(waits);
+  if (finished_ || !hub_) return finished_;
+  listen(waits);
+  report();
+  if (hub_->ended().empty()) {
+    hub_->add_to(waits);
+  } else if (!std::exchange(finished_, true) && !said_last_word_) {
+    fail(tuttiRemoteError,
+         "init: the process that made the id has ended, or was cut off: {}. It must live until all ranks "
+         "have joined.",
+         hub_->ended());
+  }
+  return finished_;
+}
+
+std::string Envoy::trouble() const {
+  return hub_ || tried_.empty() ? "" : fmt::format(" (the meeting point does not answer at {})", tried_);
+}
+
+void Envoy::call(Waits& waits) {
+  const auto now = std::chrono::steady_clock::now();
+  if (!dial_ && now < next_dial_) return;
+  if (!dial_)
+    dial_.emplace(targets_of(*ticket_.hub), hub_secret(ticket_.secret), Greeting{.rank = board_.founder()});
+  try {
+    if (std::optional<Answer> answer = dial_->step(waits)) hub_.emplace(std::move(answer->socket));
+  } catch (const Unreachable& unreachable) {
+    dial_.reset();
+    tried_ = unreachable.tried;
+    next_dial_ = now + std::chrono::milliseconds(50);
+    finished_ = !ticket_.hub_may_be_late || board_.all_seated();
+    // Ranks on the id's own host can meet without its maker.
+    if (finished_ && ticket_.hub->reach != own_reach() && !board_.all_seated()) {
+      fail(tuttiSystemError,
+           "init: rank {} cannot reach the process that made the id. Tried {}. Check that it still runs, the "
+           "firewall, and TUTTI_SOCKET_IFNAME there.",
+           board_.founder(), tried_);
+    }
+  }
+}
+
+void Envoy::listen(const Waits& waits) {
+  while (const std::optional<Remark> remark = hub_->hear(waits)) {
+    if (remark->topic == Remark::Topic::failure) board_.post(remark->as_error());
+    if (remark->topic == Remark::Topic::all_arrived) finished_ = true;
+    if (remark->topic != Remark::Topic::arrival || board_.failed()) continue;
+    const auto arrival = remark->as<Arrival>();
+    Board::check_version(arrival.version, arrival.rank);
+    board_.claim(arrival.rank, arrival.ranks, arrival.card);
+    board_.seat(arrival.rank).presence.store(Presence::present);
+    announced_[arrival.rank] = true;
+  }
+}
+
+void Envoy::report() {
+  if (said_last_word_) return;
+  // Read first, so that every rank that it counts is announced below.
+  const bool all_seated = board_.all_seated();
+  for (int rank = 0; rank < board_.ranks(); ++rank) {
+    if (announced_[rank] || board_.seat(rank).presence.load() < Presence::present) continue;
+    announced_[rank] = true;
+    hub_->say(Remark::of(Remark::Topic::arrival,
+                         Arrival{TUTTI_VERSION_CODE, rank, board_.ranks(), board_.seat(rank).card}));
+  }
+  const std::optional<Error> failure = board_.admitted() ? std::nullopt : board_.failure();
+  if (!failure && !all_seated) return;
+  hub_->say(failure ? Remark::of(*failure) : Remark{Remark::Topic::all_arrived});
+  said_last_word_ = true;
+}
+
+}  // namespace tutti

@@ -1,0 +1,41 @@
+// Speaks for one host at the hub during init: tells it of this host's ranks, and seats the others' on the
+// board.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/bootstrap/conversation.hpp"
+#include "src/bootstrap/unique_id.hpp"
+#include "src/communicator/board.hpp"
+
+namespace tutti {
+
+class Envoy {
+ public:
+  Envoy(const Ticket& ticket, const Board& board);
+
+  // True once every host knows all the ranks, or the hub is of no use. Throws if this host cannot go on.
+  bool step(Waits& waits);
+  // Why the hub has not been reached, as a clause to append; empty if it has.
+  [[nodiscard]] std::string trouble() const;
+
+ private:
+  void call(Waits& waits);
+  void listen(const Waits& waits);
+  void report();
+
+  const Ticket& ticket_;
+  const Board& board_;
+  std::optional<Dial> dial_;
+  std::chrono::steady_clock::time_point next_dial_;
+  std::string tried_;
+  std::optional<Conversation> hub_;
+  std::vector<bool> announced_;
+  bool said_last_word_ = false;
+  bool finished_;
+};
+
+}  // namespace tutti

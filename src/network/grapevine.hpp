@@ -1,0 +1,67 @@
+// Carries news between hosts: a failure, a death, and the calls of a rank that has stalled.
+//
+// A rank keeps a connection to the ranks 1, 2, 4, ... places on that are on other hosts; within a host the
+// board does this job. When one of them leaves, the next rank on takes its place, so the graph stays whole.
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "src/bootstrap/conversation.hpp"
+#include "src/bootstrap/handshake.hpp"
+#include "src/communicator/board.hpp"
+
+namespace tutti {
+
+inline constexpr int kNewsChannel = -1;
+
+// Starts a call to the rank's listener.
+Dial dial_rank(const Board& board, const Secret& secret, int peer, Greeting greeting);
+Secret listener_secret(const Secret& secret, int rank);
+
+class Grapevine {
+ public:
+  Grapevine(const Board& board, const Secret& secret, int rank);
+
+  void add(int peer, Descriptor socket);
+  void step(Waits& waits);
+  // A rank that this one is still calling, if any.
+  [[nodiscard]] std::optional<int> unanswered() const;
+  // Passes on any failure, and then says that this rank's silence is no death.
+  void say_goodbye();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Neighbour {
+    int rank;
+    Conversation conversation;
+    bool greeted = false;  // only then does it owe a goodbye
+    bool told_of_failure = false;
+  };
+  struct Shoot {
+    int distance;
+    std::optional<Dial> dial{};
+    bool attached = false;
+  };
+
+  void grow(Shoot& shoot, Waits& waits);
+  bool listen_to(Neighbour& neighbour, const Waits& waits);
+  void compare(int peer, const Remark& history) const;
+  void share_stalled_history();
+  void share_failure();
+
+  const Board& board_;
+  const Secret secret_;
+  const int rank_;
+  std::list<Neighbour> neighbours_;
+  std::vector<Shoot> shoots_;
+  std::vector<bool> gone_;
+  Clock::time_point next_growth_;
+  Clock::time_point next_look_;
+  Seat::History seen_{};
+  Seat::History shared_{};
+};
+
+}  // namespace tutti

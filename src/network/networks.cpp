@@ -1,0 +1,61 @@
+#include "src/network/networks.hpp"
+
+#include "src/communicator/patience.hpp"
+
+namespace tutti {
+namespace {
+
+bool has_row(std::uint32_t rows, std::size_t row) { return (rows >> row & 1U) != 0; }
+
+}  // namespace
+
+Networks::Networks(const Settings& settings) : settings_(settings), choices_(all_networks().size()) {
+  std::string reasons;
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    const NetworkRow& transport = all_networks()[row];
+    Choice& choice = choices_[row];
+    if (!has_row(settings.terms.networks, row)) continue;
+    try {
+      if (!transport.open) fail(tuttiInvalidUsage, "it was left out of this build.");
+      choice.network = transport.open(settings.network);
+    } catch (const Error& error) {
+      if (error.code() == tuttiInvalidArgument) throw;
+      if (error.code() != tuttiInvalidUsage) warn(row, error.what());
+      choice.why_not = error.what();
+      reasons += fmt::format(" {}: {}", transport.name, error.what());
+    }
+  }
+  if (std::ranges::none_of(choices_, [](const Choice& choice) { return choice.network != nullptr; })) {
+    fail(tuttiInvalidUsage,
+         "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other transport that can be had.{}",
+         reasons);
+  }
+}
+
+std::unique_ptr<Link> Networks::connect(Wire& wire) {
+  std::uint32_t mine = 0;
+  for (std::size_t row = 0; row < choices_.size(); ++row) mine |= choices_[row].network ? 1U << row : 0;
+  const std::uint32_t both = mine & wire.exchange(mine);
+  std::string reasons;
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    if (!has_row(settings_.terms.networks, row)) continue;
+    std::string why = has_row(mine, row) ? "the peer cannot use it." : choices_[row].why_not;
+    try {
+      if (has_row(both, row)) return choices_[row].network->connect(wire);
+    } catch (const Error& error) {
+      why = error.what();
+      warn(row, why);
+    }
+    reasons += fmt::format(" {}: {}", all_networks()[row].name, why);
+  }
+  fail(tuttiSystemError, "no transport works.{}", reasons);
+}
+
+// A slower transport takes over, which the user should know.
+void Networks::warn(std::size_t row, std::string_view why) {
+  if (settings_.terms.networks >> (row + 1) == 0) return;
+  std::call_once(choices_[row].warned,
+                 [&] { say(settings_, fmt::format("not using {}: {}", all_networks()[row].name, why)); });
+}
+
+}  // namespace tutti

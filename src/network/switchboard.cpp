@@ -1,0 +1,171 @@
+#include "src/network/switchboard.hpp"
+
+#include <sys/eventfd.h>
+
+#include "src/bootstrap/background.hpp"
+#include "src/communicator/patience.hpp"
+
+namespace tutti {
+
+class Switchboard::PeerWire final : public Wire {
+ public:
+  PeerWire(Switchboard& owner, const Key& key, std::stop_token stop)
+      : owner_(owner), key_(key), stop_(std::move(stop)) {
+    peer = std::get<0>(key);
+    slot_bytes = owner.slot_bytes_;
+    socket = owner.obtain(key, stop_);
+  }
+
+  Descriptor another() override {
+    ++std::get<2>(key_);
+    return owner_.obtain(key_, stop_);
+  }
+
+ private:
+  void await(short event) override {
+    if (stop_.stop_requested()) throw LinkLost{peer, "this rank is ending"};
+    Waits waits;
+    waits.add(socket, event);
+    waits.add(owner_.alarm_, POLLIN);
+    waits.sleep();
+  }
+
+  Switchboard& owner_;
+  Key key_;
+  std::stop_token stop_;
+};
+
+Switchboard::Switchboard(Descriptor listener, const Secret& secret, const Board& board, int rank,
+                         const Settings& settings, std::size_t slot_bytes)
+    : secret_(secret),
+      board_(board),
+      rank_(rank),
+      slot_bytes_(slot_bytes),
+      networks_(settings),
+      alarm_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")),
+      door_(std::move(listener), listener_secret(secret, rank)),
+      grapevine_(board, secret, rank),
+      thread_(in_background([this](const std::stop_token& stop) { serve(stop); })) {}
+
+Switchboard::~Switchboard() {
+  leave();
+  // From now on no connector starts, and none adds a line.
+  for (auto& [key, line] : lines_) line.connector.request_stop();
+  thread_.request_stop();
+  eventfd_write(alarm_.get(), 1);
+  thread_.join();
+  for (auto& [key, line] : lines_) line.connector = {};
+}
+
+void Switchboard::join_grapevine(const Settings& settings) {
+  Patience patience;
+  std::unique_lock lock(mutex_);
+  for (std::optional<int> peer; (peer = grapevine_.unanswered()) && !board_.failed();) {
+    patience.check(settings, [&] {
+      return fmt::format("init: rank {} is waiting for {} to answer", rank_, board_.who(*peer));
+    });
+    changed_.wait_for(lock, std::chrono::milliseconds(100));
+  }
+}
+
+void Switchboard::leave() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(left_, true)) grapevine_.say_goodbye();
+}
+
+void Switchboard::serve(const std::stop_token& stop) {
+  try {
+    for (Waits waits; !stop.stop_requested(); waits.sleep()) {
+      const std::lock_guard lock(mutex_);
+      if (left_) return;
+      for (Visitor& visitor : door_.step(waits)) receive(visitor);
+      grapevine_.step(waits);
+      changed_.notify_all();
+      waits.add(alarm_, POLLIN);
+    }
+  } catch (const std::exception& error) {
+    board_.post(Error(tuttiRemoteError, fmt::format("{} failed: {}", board_.who(rank_), error.what())));
+    leave();
+  }
+}
+
+void Switchboard::receive(Visitor& visitor) {
+  const auto [peer, channel, strand] = visitor.greeting;
+  if (peer < 0 || peer >= board_.ranks()) return;
+  if (channel == kNewsChannel) {
+    if (visitor.answer(true)) grapevine_.add(peer, std::move(visitor.socket));
+    return;
+  }
+  const Key key{peer, channel, strand};
+  Line& line = lines_[key];
+  const bool welcome = !line.settled && !(line.dialling && rank_ < peer);
+  if (!visitor.answer(welcome) || !welcome) return;
+  line.settled = true;
+  line.answered = std::move(visitor.socket);
+
+  if (strand == 0) start_connector(key);
+}
+
+Link* Switchboard::link(int peer, int channel) {
+  const std::lock_guard lock(mutex_);
+  if (left_) throw LinkLost{peer, "this rank is ending"};
+  const Key key{peer, channel, 0};
+  const Line& line = lines_[key];
+  if (line.loss) throw LinkLost(*line.loss);
+  start_connector(key);
+  return line.link.get();
+}
+
+void Switchboard::start_connector(const Key& key) {
+  Line& line = lines_[key];
+  if (line.connector.joinable()) return;
+  line.connector = in_background([this, &line, key](const std::stop_token& stop) {
+    std::unique_ptr<Link> link;
+    std::optional<LinkLost> loss;
+    try {
+      PeerWire wire(*this, key, stop);
+      link = networks_.connect(wire);
+    } catch (const LinkLost& lost) {
+      loss = lost;
+    } catch (const std::exception& error) {
+      // The trouble is this rank's, so the peer must not be blamed, nor left waiting.
+      board_.post(Error(tuttiSystemError, fmt::format("{} cannot make a link to rank {}: {}",
+                                                      board_.who(rank_), std::get<0>(key), error.what())));
+    }
+    const std::lock_guard lock(mutex_);
+    line.link = std::move(link);
+    line.loss = std::move(loss);
+  });
+}
+
+Descriptor Switchboard::obtain(const Key& key, const std::stop_token& stop) {
+  const auto [peer, channel, strand] = key;
+  std::string trouble = "it did not call back";
+  std::unique_lock lock(mutex_);
+  if (left_) throw LinkLost{peer, "this rank is ending"};
+  Line& line = lines_[key];
+  std::chrono::seconds callback_time{30};
+  if (!line.settled) {
+    line.dialling = true;
+    lock.unlock();
+    std::optional<Answer> answer;
+    try {
+      Dial call = dial_rank(board_, secret_, peer, {rank_, channel, strand});
+      for (Waits waits; !(answer = call.step(waits)) && !stop.stop_requested(); waits.sleep())
+        waits.add(alarm_, POLLIN);
+    } catch (const Unreachable& unreachable) {
+      trouble = fmt::format("it does not answer at {}", unreachable.tried);
+      callback_time = {};
+    }
+    lock.lock();
+    if (answer && answer->welcome) {
+      line.settled = true;
+      return std::move(answer->socket);
+    }
+  }
+  if (!changed_.wait_for(lock, stop, callback_time, [&] { return static_cast<bool>(line.answered); }))
+    throw LinkLost{peer, trouble};
+  return std::move(line.answered);
+}
+
+}  // namespace tutti

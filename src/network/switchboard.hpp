@@ -1,0 +1,65 @@
+// One rank's connections to those that it cannot reach through shared memory. Its thread answers their calls,
+// so a link comes up whatever the peer's own thread is doing, and it tends the grapevine.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "src/network/grapevine.hpp"
+#include "src/network/networks.hpp"
+
+namespace tutti {
+
+class Switchboard {
+ public:
+  Switchboard(Descriptor listener, const Secret& secret, const Board& board, int rank,
+              const Settings& settings, std::size_t slot_bytes);
+  ~Switchboard();
+
+  // Waits until this rank's news would reach the other hosts.
+  void join_grapevine(const Settings& settings);
+  // As Links::link, from any thread.
+  Link* link(int peer, int channel);
+  void leave();
+  Networks& networks() { return networks_; }
+
+ private:
+  class PeerWire;
+  using Key = std::tuple<int, int, int>;  // peer, channel, strand
+
+  // One connection, which either end may have dialled. If both do at once, the lower rank's call stands.
+  struct Line {
+    bool dialling = false;
+    bool settled = false;
+    Descriptor answered;
+    // For a link's first strand:
+    std::unique_ptr<Link> link;
+    std::optional<LinkLost> loss;
+    std::jthread connector;
+  };
+
+  void serve(const std::stop_token& stop);
+  // These two need the mutex held.
+  void receive(Visitor& visitor);
+  void start_connector(const Key& key);
+  Descriptor obtain(const Key& key, const std::stop_token& stop);
+
+  const Secret secret_;
+  const Board& board_;
+  const int rank_;
+  const std::size_t slot_bytes_;
+  Networks networks_;
+  const Descriptor alarm_;  // readable once this rank is ending, so that no thread sleeps through that
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  Door door_;
+  Grapevine grapevine_;
+  bool left_ = false;
+  std::map<Key, Line> lines_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,198 @@
+// What the links of every transport must do.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <optional>
+#include <random>
+#include <span>
+#include <thread>
+
+#include "algorithms/step.hpp"
+#include "bench/micro/link_pair.hpp"
+
+namespace tutti {
+namespace {
+
+struct Variant {
+  std::string name;
+  std::string transport;
+  std::size_t slot_bytes = 128 << 10;
+  NetworkOptions options{};
+};
+
+class EveryLink : public testing::TestWithParam<Variant> {
+ protected:
+  void SetUp() override {
+    try {
+      pair.emplace(GetParam().transport, slot, std::array{GetParam().options, GetParam().options});
+    } catch (const Error& error) {
+      ASSERT_EQ(error.code(), tuttiInvalidUsage) << error.what();
+      ASSERT_STRNE(std::getenv("TUTTI_TRANSPORT"), GetParam().transport.c_str()) << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  Link& here() { return *pair->ends[0]; }
+  Link& there() { return *pair->ends[1]; }
+
+  Message arrival(const Landing& landing = {}) {
+    for (;; std::this_thread::yield()) {
+      here().flush();
+      if (const Message message = there().peek(landing); message.call) return message;
+    }
+  }
+  void flush_both() {
+    while (!here().flush()) there().peek({});
+  }
+
+  const std::size_t slot = GetParam().slot_bytes;
+  std::optional<LinkPair> pair;
+};
+
+std::vector<std::byte> pattern(std::size_t bytes, std::uint32_t seed) {
+  std::vector<std::byte> data(bytes);
+  for (std::size_t i = 0; i < bytes; ++i) data[i] = static_cast<std::byte>(i + i / 251 + seed);
+  return data;
+}
+
+bool holds(const Message& message, std::span<const std::byte> expected) {
+  return std::ranges::equal(std::span(message.data, expected.size()), expected);
+}
+
+TEST_P(EveryLink, ShowsAMessageFromItsCommitToItsRelease) {
+  EXPECT_EQ(here().name(), GetParam().transport);
+  *here().reserve(1) = std::byte{7};
+  EXPECT_EQ(there().peek({}).call, nullptr);
+  const Call call{.count = 1ULL << 40,
+                  .number = 3,
+                  .root = 1,
+                  .kind = Kind::reduce,
+                  .type = DataType::bfloat16,
+                  .op = Operator::max};
+  here().commit(call);
+  EXPECT_EQ(*arrival().call, call);
+  EXPECT_EQ(*there().peek({}).data, std::byte{7});
+  EXPECT_EQ(here().peek({}).call, nullptr) << "the other direction";
+  there().release();
+  EXPECT_EQ(there().peek({}).call, nullptr);
+}
+
+TEST_P(EveryLink, HoldsTheSlotsThatSchedulesRelyOnWhateverCameBefore) {
+  std::mt19937 random(1);
+  // In shared memory, past where its 32-bit count of bytes wraps.
+  const std::uint64_t enough = GetParam().transport == "shm" ? 5ULL << 30 : 8 << 20;
+  for (std::uint64_t moved = 0; moved < enough;) {
+    for (int message = 0; message < kMinFifoDepth; ++message) {
+      const std::size_t bytes = random() % 4 == 0 ? random() % slot : slot;
+      while (!here().reserve(bytes)) std::this_thread::yield();  // credits may still be on their way
+      here().commit({});
+      moved += bytes;
+    }
+    for (int message = 0; message < kMinFifoDepth; ++message) {
+      arrival();
+      there().release();
+    }
+  }
+}
+
+TEST_P(EveryLink, RefusesRoomWhenFullAndLosesNothing) {
+  std::uint32_t sent = 0;
+  for (std::vector<std::byte> source; here().reserve(slot);) {
+    ASSERT_LT(sent, 100'000U);
+    source = pattern(slot, ++sent);
+    here().commit_from({.number = sent}, source.data(), false);
+    std::ranges::fill(source, std::byte{0});
+  }
+  EXPECT_GE(sent, kMinFifoDepth);
+  for (std::uint32_t number = 1; number <= sent; ++number) {
+    const Message message = arrival();
+    ASSERT_EQ(message.call->number, number);
+    ASSERT_TRUE(holds(message, pattern(slot, number)));
+    there().release();
+  }
+  while (!here().reserve(slot)) std::this_thread::yield();
+}
+
+TEST_P(EveryLink, LandsOnlyTheExpectedMessage) {
+  const Call expected{.count = 1, .number = 1};
+  const std::vector<std::byte> source = pattern(slot, 1);
+  for (const auto& [call, bytes] :
+       {std::pair{Call{.count = 2, .number = 1}, slot}, {expected, slot - 8}, {expected, slot}}) {
+    while (!here().reserve(bytes)) std::this_thread::yield();
+    here().commit_from(call, source.data(), true);
+    std::vector<std::byte> place(slot);
+    const Message message = arrival({&expected, place.data(), slot});
+    EXPECT_TRUE(holds(message, std::span(source).first(bytes)));
+    if (call != expected || bytes != slot) {
+      EXPECT_EQ(std::ranges::count(place, std::byte{0}), slot);
+    } else if (GetParam().transport == "tcp") {
+      EXPECT_EQ(message.data, place.data());
+    }
+    there().release();
+    flush_both();
+  }
+}
+
+TEST_P(EveryLink, CarriesEverySizeIntactBothWaysAtOnce) {
+  constexpr std::uint32_t kMessages = 1000;
+  const auto converse = [&](Link& link) {
+    std::mt19937 random(2);
+    std::size_t bytes = 0;
+    for (std::uint32_t sent = 0, received = 0; !link.flush() || sent < kMessages || received < kMessages;) {
+      if (std::byte* room = sent < kMessages ? link.reserve(bytes) : nullptr) {
+        std::ranges::copy(pattern(bytes, ++sent), room);
+        link.commit({.count = bytes, .number = sent});
+        bytes = random() % (slot + 1);
+        bytes >>= random() % 16;
+      } else if (const Message message = received < kMessages ? link.peek({}) : Message{}; message.call) {
+        EXPECT_EQ(message.call->number, ++received);
+        EXPECT_EQ(reinterpret_cast<std::uintptr_t>(message.data) % 8, 0U);
+        EXPECT_TRUE(holds(message, pattern(message.call->count, received))) << "message " << received;
+        link.release();
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  };
+  const std::jthread other([&] { converse(there()); });
+  converse(here());
+}
+
+TEST_P(EveryLink, WakesAReceiverThatSleeps) {
+  Waits waits;
+  pair->doorbells[1].arm();
+  ASSERT_EQ(there().peek({}).call, nullptr);
+  there().add_waits(waits, true);
+  here().reserve(0);
+  here().commit({});
+  for (here().flush(); pair->doorbells[1].armed() && !waits.sleep(); there().add_waits(waits, true))
+    here().flush();
+  EXPECT_NE(arrival().call, nullptr);
+}
+
+TEST_P(EveryLink, DeliversWhatWasFlushedAfterItsSenderHasGone) {
+  *here().reserve(1) = std::byte{9};
+  here().commit({});
+  flush_both();
+  pair->ends[0].reset();
+  while (!there().peek({}).call) std::this_thread::yield();
+  EXPECT_EQ(*there().peek({}).data, std::byte{9});
+  there().release();
+  if (GetParam().transport == "shm") return;  // the board tells of a departure
+  EXPECT_THROW(for (;; std::this_thread::yield()) ASSERT_EQ(there().peek({}).call, nullptr), LinkLost);
+}
+
+std::vector<Variant> variants() {
+  std::vector<Variant> all = {{"shm", "shm"},
+                              {"shm_with_small_slots", "shm", shm::slot_bytes(TUTTI_MAX_RANKS)},
+                              {"tcp_over_three_sockets", "tcp"}};
+  all.back().options.sockets = 3;
+  for (const NetworkRow& row : all_networks()) all.push_back({row.name, row.name});
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Transports, EveryLink, testing::ValuesIn(variants()),
+                         [](const auto& each) { return each.param.name; });
+
+}  // namespace
+}  // namespace tutti

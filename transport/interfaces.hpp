@@ -1,0 +1,46 @@
+// This host's network addresses.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tutti/descriptor.hpp"
+
+namespace tutti {
+
+// IPv6, or IPv4 in its mapped form.
+struct Address {
+  std::array<std::uint8_t, 16> bytes{};
+
+  static constexpr Address any_ipv4() { return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}}; }
+  static Address of(const sockaddr& address);
+  // Returns the length.
+  socklen_t fill(sockaddr_storage& storage, std::uint16_t port) const;
+
+  [[nodiscard]] bool is_ipv4() const;
+  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] std::string text() const;
+  bool operator==(const Address&) const = default;
+};
+
+struct Interface {
+  std::string name;
+  Address address;
+  Address mask;
+  bool physical = false;  // it has a device, unlike a bridge or a tunnel
+  int megabits = 0;       // if known
+
+  [[nodiscard]] bool on_same_subnet(const Address& other) const;
+};
+
+// One for each address that is up, but for IPv6's link-local ones. The likeliest to be fast come first, and
+// loopback last.
+std::vector<Interface> interfaces();
+
+Address local_address(const Descriptor& socket);
+
+}  // namespace tutti

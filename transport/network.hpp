@@ -1,0 +1,67 @@
+// Transports between hosts. Each is one folder and one row of the table in networks.cpp.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "transport/link.hpp"
+
+namespace tutti {
+
+// A TCP connection to one peer, on which both ends have proved the secret. A link is set up over it, by a
+// thread of its own at each end. Its calls wait, and throw LinkLost if the peer goes or this rank ends.
+class Wire {
+ public:
+  virtual ~Wire() = default;
+  void send(std::span<const std::byte> bytes);
+  void receive(std::span<std::byte> bytes);
+  // One more connection to the same peer. Both ends ask for the same number, in the same order.
+  virtual Descriptor another() = 0;
+
+  // Gives the peer this end's record, and returns its own.
+  template <typename Record>
+  Record exchange(const Record& mine) {
+    send(std::as_bytes(std::span(&mine, 1)));
+    Record theirs{};
+    receive(std::as_writable_bytes(std::span(&theirs, 1)));
+    return theirs;
+  }
+
+  Descriptor socket;  // does not block; the link that succeeds may take it
+  int peer = 0;
+  std::size_t slot_bytes = 0;
+
+ private:
+  // Sleeps until the socket may be ready for that poll event.
+  virtual void await(short event) = 0;
+  std::size_t moved(ssize_t result, short event);
+};
+
+struct NetworkOptions {
+  std::optional<int> sockets;  // for each TCP link
+};
+
+// One rank's use of a transport. It outlives its links, and several threads may connect at once.
+class Network {
+ public:
+  virtual ~Network() = default;
+  // Either both ends get a link that has been proved with data, or both throw an Error that says why not,
+  // with nothing left unread on the wire, so that the next transport can be tried.
+  virtual std::unique_ptr<Link> connect(Wire& wire) = 0;
+};
+
+struct NetworkRow {
+  const char* name;
+  // Null if left out of the build. Throws an Error with the remedy: tuttiInvalidUsage if this host has no
+  // such hardware, tuttiInvalidArgument for a bad option, and another code for what the user should be warned
+  // of.
+  std::unique_ptr<Network> (*open)(const NetworkOptions& options);
+};
+
+// The best first.
+std::span<const NetworkRow> all_networks();
+
+}  // namespace tutti

@@ -1,0 +1,16 @@
+#include <array>
+
+#include "transport/network.hpp"
+#include "transport/tcp/network.hpp"
+
+namespace tutti {
+
+std::span<const NetworkRow> all_networks() {
+  static constexpr std::array<NetworkRow, 2> kRows = {{
+      {"rdma", nullptr},
+      {"tcp", TUTTI_TCP ? tcp::open : nullptr},
+  }};
+  return kRows;
+}
+
+}  // namespace tutti
