@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "transport/link.hpp"
 
@@ -41,7 +42,8 @@ class Wire {
 };
 
 struct NetworkOptions {
-  std::optional<int> sockets;  // for each TCP link
+  std::optional<int> sockets;                // for each TCP link
+  std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
 };
 
 // One rank's use of a transport. It outlives its links, and several threads may connect at once.
