@@ -50,7 +50,7 @@ struct Arguments {
 };
 
 inline tuttiResult_t issue(const Collectives& library, const Call& call, const Arguments& arguments) {
-  const auto& [input, output, op, comm, stream] = arguments;
+  auto [input, output, op, comm, stream] = arguments;
   const auto type = static_cast<tuttiDataType_t>(call.type);
   switch (call.kind) {
     case Kind::broadcast:

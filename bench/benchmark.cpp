@@ -65,7 +65,7 @@ void run_benchmark(const Request& request, const Outputs& outputs) {
   const std::vector<Export> exports = exports_for(outputs);
   const Machine machine = survey(request.memory != "host");
   const char* setting = std::getenv(kAlgorithmSetting);
-  const Plan plan = make_plan(request, machine, setting && !plain(setting).empty());
+  const Plan plan = make_plan(request, machine, setting != nullptr && !plain(setting).empty());
   const Report report{machine, plan, outputs.command, outputs.label, now_in_utc(), {}, {}};
   // One process for all ranks stays unpinned: the threads of the library and the driver need CPUs too.
   launch(plan.processes(), plan.one_process ? std::span<const int>() : machine.cpus,
