@@ -93,7 +93,7 @@ DataType checked_type(tuttiDataType_t datatype) {
 
 void check_alignment(const void* pointer, const char* argument, DataType type) {
   if ((reinterpret_cast<std::uintptr_t>(pointer) & (size_of(type) - 1)) != 0) {
-    fail(tuttiInvalidArgument, "{} is not aligned to the {} bytes of a {}.", argument, size_of(type),
+    fail(tuttiInvalidArgument, "{} is not aligned to the {} bytes of one {}.", argument, size_of(type),
          name_of(type));
   }
 }
@@ -129,11 +129,11 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
 
   const bool is_root = communicator.rank() == arguments.root;
   if (uses_input(kind, is_root)) {
-    check_pointer(arguments.sendbuff, "sendbuff", type);
+    check_pointer(arguments.sendbuff, arguments.one_buffer ? "buff" : "sendbuff", type);
     operation.input = static_cast<const std::byte*>(arguments.sendbuff);
   }
   if (uses_output(kind, is_root)) {
-    check_pointer(arguments.recvbuff, "recvbuff", type);
+    check_pointer(arguments.recvbuff, arguments.one_buffer ? "buff" : "recvbuff", type);
     operation.output = static_cast<std::byte*>(arguments.recvbuff);
     if (operation.input) check_overlap(operation, communicator.rank(), ranks);
   }

@@ -16,6 +16,7 @@ struct Arguments {
   tuttiRedOp_t op;
   int root;  // or the peer
   tuttiStream_t stream;
+  bool one_buffer = false;  // tuttiBcast calls both "buff"
 };
 
 // An empty call has no memory to tell its path by, so on a GPU communicator it takes a number on both.

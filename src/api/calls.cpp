@@ -36,7 +36,7 @@ tuttiResult_t tuttiBroadcast(const void* sendbuff, void* recvbuff, size_t count,
 
 tuttiResult_t tuttiBcast(void* buff, size_t count, tuttiDataType_t datatype, int root, tuttiComm_t comm,
                          tuttiStream_t stream) {
-  return submit(__func__, comm, {Kind::broadcast, buff, buff, count, datatype, tuttiSum, root, stream});
+  return submit(__func__, comm, {Kind::broadcast, buff, buff, count, datatype, tuttiSum, root, stream, true});
 }
 
 tuttiResult_t tuttiScatter(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
