@@ -1,4 +1,4 @@
-add_library(tutti_algorithms STATIC builder.cpp catalogue.cpp cost.cpp planner.cpp preferences.cpp)
+add_library(tutti_algorithms STATIC builder.cpp catalogue.cpp cost.cpp layout.cpp planner.cpp preferences.cpp)
 target_link_libraries(tutti_algorithms PUBLIC tutti_vocabulary)
 
 add_library(tutti_verifier STATIC EXCLUDE_FROM_ALL verifier/form.cpp verifier/memory.cpp verifier/verifier.cpp)

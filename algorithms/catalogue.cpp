@@ -1,5 +1,6 @@
 #include "algorithms/catalogue.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "algorithms/direct/all_gather_reduce_scatter.hpp"
@@ -78,13 +79,19 @@ Schedule one_copy(Position at, int channel, Place source, Place destination) {
 
 std::span<const Algorithm> all_algorithms() { return kAlgorithms; }
 
-Schedule schedule_for(const Algorithm& algorithm, Position position) {
-  return position.ranks == 1 ? one_copy(position, 0, input(), output()) : algorithm.build(position);
+Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank, int root) {
+  const int ranks = layout.ranks();
+  if (ranks == 1) return one_copy({}, 0, input(), output());
+  if (algorithm.is("direct")) return algorithm.build({ranks, rank, root});
+  Schedule schedule = algorithm.build({ranks, layout.position_of(rank), layout.position_of(root), &layout});
+  if (!std::ranges::is_sorted(layout.order())) schedule.order = layout.order();
+  return schedule;
 }
 
-std::vector<Schedule> all_schedules(const Algorithm& algorithm, int ranks, int root) {
-  std::vector<Schedule> schedules(ranks);
-  for (int rank = 0; rank < ranks; ++rank) schedules[rank] = schedule_for(algorithm, {ranks, rank, root});
+std::vector<Schedule> all_schedules(const Algorithm& algorithm, const Layout& layout, int root) {
+  std::vector<Schedule> schedules(layout.ranks());
+  for (int rank = 0; rank < layout.ranks(); ++rank)
+    schedules[rank] = schedule_for(algorithm, layout, rank, root);
   return schedules;
 }
 

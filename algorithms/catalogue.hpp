@@ -2,18 +2,22 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 #include <vector>
 
+#include "algorithms/layout.hpp"
 #include "algorithms/schedule.hpp"
 #include "tutti/call.hpp"
 
 namespace tutti {
 
-// Where a rank stands in a call. `root` is 0 for the collectives that have none.
+// Where a rank stands in a call. `root` is 0 for the collectives that have none. Direct algorithms are
+// given ranks, since they fold in rank order; all others are given positions in the layout.
 struct Position {
   int ranks = 1;
   int rank = 0;
   int root = 0;
+  const Layout* layout = nullptr;
 };
 
 struct Algorithm {
@@ -23,15 +27,17 @@ struct Algorithm {
   bool folds_once;              // any reduction happens in one step, over the inputs in rank order
   Schedule (*build)(Position);  // for two ranks or more
   bool symmetric = false;       // all ranks make the same moves, so the cost model follows only one
+
+  [[nodiscard]] bool is(std::string_view family_name) const { return family == family_name; }
 };
 
 std::span<const Algorithm> all_algorithms();
 
 // For any number of ranks. One schedule serves calls in place and out of place.
-Schedule schedule_for(const Algorithm& algorithm, Position position);
+Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank = 0, int root = 0);
 
 // Every rank's schedule, in rank order.
-std::vector<Schedule> all_schedules(const Algorithm& algorithm, int ranks, int root = 0);
+std::vector<Schedule> all_schedules(const Algorithm& algorithm, const Layout& layout, int root = 0);
 
 // The one-step schedule of a send to, or a receive from, `peer`.
 Schedule pair_schedule(Kind kind, int peer);

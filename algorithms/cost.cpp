@@ -24,7 +24,7 @@ void spend(Effort& effort, const Step& step, int messages) {
 
 Cost cost_of(const Algorithm& algorithm, int ranks) {
   const std::vector<Schedule> schedules =
-      algorithm.symmetric ? std::vector{schedule_for(algorithm, {ranks})} : all_schedules(algorithm, ranks);
+      algorithm.symmetric ? std::vector{schedule_for(algorithm, ranks)} : all_schedules(algorithm, ranks);
   std::vector<std::array<Effort, kMaxLanes>> chains(schedules.size());
   std::vector<Effort> work(schedules.size());
   Cost cost{{}, {}, schedules[0].blocks, schedules[0].widest};

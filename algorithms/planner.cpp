@@ -50,7 +50,7 @@ struct Planner::State {
     for (const Algorithm& algorithm : all_algorithms()) {
       const bool excluded = (preferences.excluded >> (&algorithm - all_algorithms().data()) & 1) != 0;
       if (algorithm.collective != collective || excluded) continue;
-      const std::uint64_t least_slot = schedule_for(algorithm, {ranks}).widest * kMemberAlignment;
+      const std::uint64_t least_slot = schedule_for(algorithm, ranks).widest * kMemberAlignment;
       if (least_slot <= fabric.slot_bytes) candidates.push_back({&algorithm, {}});
     }
     if (candidates.empty()) {
@@ -89,8 +89,8 @@ struct Planner::State {
   }
 };
 
-Planner::Planner(int ranks, Fabric fabric, Preferences preferences)
-    : state_(std::make_unique<State>(State{ranks, fabric, preferences})) {}
+Planner::Planner(const Layout& layout, Fabric fabric, Preferences preferences)
+    : state_(std::make_unique<State>(State{layout.ranks(), fabric, preferences})) {}
 Planner::Planner(Planner&&) noexcept = default;
 Planner::~Planner() = default;
 

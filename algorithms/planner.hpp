@@ -34,7 +34,7 @@ inline constexpr int kMostDirectRanks = 32;
 
 class Planner {
  public:
-  Planner(int ranks, Fabric fabric, Preferences preferences);
+  Planner(const Layout& layout, Fabric fabric, Preferences preferences);
   Planner(Planner&&) noexcept;
   ~Planner();
 

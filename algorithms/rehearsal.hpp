@@ -116,7 +116,7 @@ class Rehearsal {
   bool claim(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
     for (const Place& place : places) {
       for (int k = 0; place.where == Where::peer && k < place.count; ++k) {
-        const int peer = place.at(cursor.repeat, k, ranks_);
+        const int peer = schedules_[cursor.rank].rank_at(place.at(cursor.repeat, k, ranks_));
         Fifo& fifo = sending ? between(cursor.rank, peer, lane) : between(peer, cursor.rank, lane);
         if (fifo.sent - fifo.received == (sending ? kMinFifoDepth : 0U)) {
           waits_.push_back({cursor, peer, sending});

@@ -13,6 +13,15 @@ struct Schedule {
   // The same on all ranks, since they fix the tiling:
   int blocks = 1;  // how many blocks the larger buffer is cut into
   int widest = 1;  // no message has more members, and scratch has at most kScratchSlots times as many blocks
+  // Steps name peers, and the blocks of a buffer with one for each rank, by position. This has the rank at
+  // each position, or is empty if positions are ranks. It too is the same on all ranks.
+  std::vector<int> order{};
+
+  [[nodiscard]] int rank_at(int position) const { return order.empty() ? position : order[position]; }
+  // Where in its buffer the block lies that a step names so.
+  [[nodiscard]] int block_at(Kind kind, Where buffer, int index) const {
+    return order.empty() || !has_block_per_rank(kind, buffer) ? index : order[index];
+  }
 };
 
 }  // namespace tutti

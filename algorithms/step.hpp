@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tutti/portable.hpp"
+#include "tutti/call.hpp"
 
 namespace tutti {
 
@@ -16,6 +16,10 @@ inline constexpr int kMinFifoDepth =
 inline constexpr int kScratchSlots = 4;  // a schedule's scratch fits in this many slots
 
 enum class Where : std::uint8_t { input, output, scratch, peer };
+
+TUTTI_PORTABLE constexpr bool has_block_per_rank(Kind kind, Where buffer) {
+  return buffer == Where::input ? input_per_rank(kind) : buffer == Where::output && output_per_rank(kind);
+}
 
 // A block of one of this rank's buffers, or a run of peers.
 struct Place {

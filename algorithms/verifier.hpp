@@ -17,7 +17,7 @@ struct Claim {
   std::vector<Schedule> schedules;  // in rank order
 };
 
-Claim claim_of(const Algorithm& algorithm, int ranks, int root = 0);
+Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root = 0);
 
 // The first flaw, in words, or nothing if the claim holds whichever of the ranks call in place.
 std::optional<std::string> find_flaw(const Claim& claim);

@@ -49,6 +49,10 @@ struct Block {
 TUTTI_DEVICE Block& this_block() { return device::shared<Block>(); }
 TUTTI_DEVICE bool leads() { return device::thread_index() == 0; }
 
+TUTTI_DEVICE int rank_at(const Block& block, int position) {
+  return block.program.order ? *device::global(block.program.order + position) : position;
+}
+
 TUTTI_DEVICE bool must_stop(const Station& station) {
   return (device::load_relaxed(station.stop) | device::load_relaxed(station.halted)) != 0;
 }

@@ -60,6 +60,7 @@ struct EngineOptions {
   int device = 0;
   std::optional<int> max_blocks;
   Preferences preferences;
+  Layout layout;  // of all the colleagues
 };
 
 // Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,

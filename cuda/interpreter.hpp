@@ -64,9 +64,9 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
     const Place place = is_source ? step.sources[i] : step.destinations[i - step.source_count];
     TUTTI_NO_UNROLL
     for (int k = thread; k < place.count; k += device::thread_count()) {
-      const int peer = place.at(at.repeat, k, block.station.ranks);
+      const int position = place.at(at.repeat, k, block.station.ranks);
       move.ends[count + k] = place.where == Where::peer
-                                 ? peer_end(block, place, peer, spec.channel, is_source)
+                                 ? peer_end(block, place, rank_at(block, position), spec.channel, is_source)
                                  : block_end(block, place, at.tile);
     }
     count += place.count;

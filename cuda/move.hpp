@@ -49,7 +49,9 @@ TUTTI_DEVICE Extent extent_of(Member member, int end_index) {
   }
   const int index = end.place.at(move.repeat, move.step.offset_of(member.index), block.station.ranks);
   if (end.place.where == Where::scratch) return {end.data + index * tiling.tile, padded, false};
-  return {end.data + index * tiling.block, member.length, false};
+  const int lies_at =
+      has_block_per_rank(block.task.call.kind, end.place.where) ? rank_at(block, index) : index;
+  return {end.data + lies_at * tiling.block, member.length, false};
 }
 
 // The header left after these words, so they are on their way unless their sender has died.

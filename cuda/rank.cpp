@@ -66,8 +66,8 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
   blocks_ =
       std::max(1, std::min(options.max_blocks.value_or(kDefaultBlocks), grid_.resident_blocks / sharers));
   geometry_ = geometry_for(ranks_, std::min(kMaxStripes, std::ranges::min(colleagues.all_gather(blocks_))));
-  planner_.emplace(ranks_, fabric_for(geometry_), options.preferences);
-  load_schedules();
+  planner_.emplace(options.layout, fabric_for(geometry_), options.preferences);
+  load_schedules(options.layout);
   Peer* peers = build_station();
   if (ranks_ > 1) connect(colleagues, std::move(gpus), peers);
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
@@ -96,13 +96,13 @@ T* Rank::upload(const std::vector<T>& values) {
   return memory;
 }
 
-void Rank::load_schedules() {
+void Rank::load_schedules(const Layout& layout) {
   std::vector<std::pair<Loaded*, Schedule>> schedules;
   collectives_.reserve(all_algorithms().size());
   for (const Algorithm& algorithm : all_algorithms()) {
     std::vector<Loaded>& roots = collectives_.emplace_back(has_root(algorithm.collective) ? ranks_ : 1);
     for (int root = 0; root < std::ssize(roots); ++root)
-      schedules.emplace_back(&roots[root], schedule_for(algorithm, {ranks_, rank_, root}));
+      schedules.emplace_back(&roots[root], schedule_for(algorithm, layout, rank_, root));
   }
   transfers_.resize(queue_count(ranks_));
   for (int peer = 0; peer < ranks_; ++peer) {
@@ -115,10 +115,12 @@ void Rank::load_schedules() {
   for (const auto& [loaded, schedule] : schedules)
     steps.insert(steps.end(), schedule.steps.begin(), schedule.steps.end());
   const Step* next_step = upload(steps);
+  const int* order = upload(layout.order());
   std::vector<Program> programs;
   for (const auto& [loaded, schedule] : schedules) {
     Program& program = programs.emplace_back();
     program.steps = next_step;
+    program.order = schedule.order.empty() ? nullptr : order;
     program.lane_count = static_cast<int>(schedule.lanes.size());
     std::ranges::copy(schedule.lanes, program.lanes);
     next_step += schedule.steps.size();

@@ -53,7 +53,7 @@ class Rank final : public Engine {
   T* allocate(std::size_t count);
   template <typename T>
   T* upload(const std::vector<T>& values);
-  void load_schedules();
+  void load_schedules(const Layout& layout);
   Peer* build_station();
   void connect(Colleagues& colleagues, std::vector<GpuId> gpus, Peer* peers);
   [[nodiscard]] Task task_of(const Loaded& loaded, const Call& call) const;

@@ -30,6 +30,7 @@ constexpr int queue_count(int ranks) { return 1 + 2 * ranks; }
 // A schedule in device memory.
 struct Program {
   const Step* steps = nullptr;
+  const int* order = nullptr;  // as in Schedule; null if that is empty
   int lane_count = 0;
   Lane lanes[kMaxLanes];
 };

@@ -14,7 +14,7 @@ inline Schedule one_shot_all_reduce(Position at) {
 
 // Every rank sums one block and sends the result to everyone: a reduce-scatter, then an all-gather.
 inline Schedule two_shot_all_reduce(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
   deal(plan, at);
   plan.finish(in_rank_order(at, input(me)), to(output(me), others(at)));

@@ -18,7 +18,7 @@ inline Schedule one_shot_broadcast(Position at) {
 // The root scatters the buffer over the other ranks, which all-gather it among themselves.
 // So the root sends each byte only once.
 inline Schedule two_shot_broadcast(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n - 1});
   if (me == root) {
     plan.repeat(n - 1, from(input(i)), to(peer(root + 1 + i), output(i)));

@@ -17,7 +17,7 @@ inline Schedule one_shot_reduce(Position at) {
 
 // Every rank sums one block and sends the result to the root: a reduce-scatter, then a gather.
 inline Schedule two_shot_reduce(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
   deal(plan, at);
   plan.finish(in_rank_order(at, input(me)), to(me == root ? output(me) : peer(root)));

@@ -6,7 +6,7 @@ namespace tutti::algorithms {
 
 // The root sends each rank its block, and copies its own while those are on their way.
 inline Schedule direct_scatter(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
   if (me == root) deal(plan, at);
   plan.step(from(me == root ? input(me) : peer(root)), to(output()));
@@ -15,7 +15,7 @@ inline Schedule direct_scatter(Position at) {
 
 // Each rank sends the root its block, and the root copies its own while those are on their way.
 inline Schedule direct_gather(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
   plan.step(from(input()), to(me == root ? output(me) : peer(root)));
   if (me == root) collect(plan, at);

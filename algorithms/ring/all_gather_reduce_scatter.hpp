@@ -6,7 +6,7 @@ namespace tutti::algorithms {
 
 // Each block leaves its owner and goes round the ring, and every rank keeps a copy as it passes.
 inline Schedule ring_all_gather(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n});
@@ -18,7 +18,7 @@ inline Schedule ring_all_gather(Position at) {
 
 // Each block starts just past its owner and goes round the ring, and every rank adds to it as it passes.
 inline Schedule ring_reduce_scatter(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n});

@@ -6,7 +6,7 @@ namespace tutti::algorithms {
 
 // Each block goes round the ring once being summed, then once more being copied.
 inline Schedule ring_all_reduce(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n});

@@ -7,7 +7,7 @@ namespace tutti::algorithms {
 // Each rank sends off one train with a block for everyone else. At each stop the front block gets off.
 // All input is read before any block arrives, so the output may be the same buffer.
 inline Schedule ring_all_to_all(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n, .widest = n - 1});

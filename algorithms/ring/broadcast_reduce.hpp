@@ -6,7 +6,7 @@ namespace tutti::algorithms {
 
 // A chain that starts at the root. Tiles follow each other down it, so all links are busy at once.
 inline Schedule ring_broadcast(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const bool last = past_root(at) == n - 1;
   Builder plan(at);
   plan.step(from(me == root ? input() : peer(me - 1)), to(output(), last ? nowhere : peer(me + 1)));
@@ -15,7 +15,7 @@ inline Schedule ring_broadcast(Position at) {
 
 // A chain that ends at the root. Each rank adds its input to the sum that passes through.
 inline Schedule ring_reduce(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = past_root(at) == 1 ? nowhere : peer(me - 1);
   Builder plan(at);
   if (me == root) {

@@ -6,7 +6,7 @@ namespace tutti::algorithms {
 
 // The root sends first the block that has farthest to go. A rank passes blocks on until its own comes.
 inline Schedule ring_scatter(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n});
@@ -22,7 +22,7 @@ inline Schedule ring_scatter(Position at) {
 
 // A rank sends its own block, then passes on those of the ranks behind it. The nearest arrives first.
 inline Schedule ring_gather(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);
   const Place next = peer(me + 1);
   Builder plan(at, {.blocks = n});

@@ -16,7 +16,7 @@ inline std::vector<int> doublings(int n) {
 // Bruck's all-gather. A rank that holds the blocks from its own onwards doubles them by asking the rank
 // whose blocks start where its own end.
 inline Schedule tree_all_gather(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const std::vector<int> sizes = doublings(n);
   Builder plan(at, {.blocks = n, .widest = n / 2});
   plan.step(from(input()), to(output(me), peer(me - 1)));
@@ -33,7 +33,7 @@ inline Schedule tree_all_gather(Position at) {
 // The same backwards. A rank holds partial sums of the blocks from its own onwards. In each round it
 // gives away the far half, and adds what it is given to the near half.
 inline Schedule tree_reduce_scatter(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const std::vector<int> sizes = doublings(n);
   Builder plan(at, {.blocks = n, .widest = n / 2});
   for (std::size_t round = sizes.size() - 1; round > 0; --round) {

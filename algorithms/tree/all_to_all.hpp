@@ -14,7 +14,7 @@ constexpr Members with_bit(int bit, int n) {
 // Bruck's all-to-all. A block that must go d ranks ahead jumps 1, 2, 4, ... ranks, once for each bit set
 // in d, and rests in scratch(d) wherever it lands. Blocks that make the same jump share a message.
 inline Schedule tree_all_to_all(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n, .widest = n / 2});
   // Odd distances jump straight from the input; even ones wait for a later round.
   plan.step(from(input(me + 1)), to(peer(me + 1)), with_bit(1, n));

@@ -26,7 +26,7 @@ constexpr Subtree binomial_tree(Position at) {
 
 // A rank gets its whole subtree's blocks in one message, and hands each child its share.
 inline Schedule tree_scatter(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Subtree tree = binomial_tree(at);
   Builder plan(at, {.blocks = n, .widest = n / 2});
   if (tree.size == 1) {
@@ -43,7 +43,7 @@ inline Schedule tree_scatter(Position at) {
 
 // The same backwards: a rank collects its subtree's blocks, and sends them up in one message.
 inline Schedule tree_gather(Position at) {
-  const auto [n, me, root] = at;
+  const auto [n, me, root, layout] = at;
   const Subtree tree = binomial_tree(at);
   Builder plan(at, {.blocks = n, .widest = n / 2});
   if (tree.size == 1) {

@@ -1,5 +1,7 @@
 #include "algorithms/verifier/form.hpp"
 
+#include <numeric>
+
 #include "algorithms/verifier/flaw.hpp"
 
 namespace tutti::verifier {
@@ -32,6 +34,11 @@ class Form {
       flaw("blocks and widest are {} and {}, but rank 0 has {} and {}", schedule_.blocks, schedule_.widest,
            first.blocks, first.widest);
     }
+    if (schedule_.order != first.order) flaw("orders the ranks otherwise than rank 0");
+    std::vector<int> all(ranks_);
+    std::iota(all.begin(), all.end(), 0);
+    if (rank_ == 0 && !first.order.empty() && !std::ranges::is_permutation(first.order, all))
+      flaw("has an order that does not name each rank once");
     const int fewest = input_per_rank(claim_.collective) || output_per_rank(claim_.collective) ? ranks_ : 1;
     if (schedule_.blocks < fewest || schedule_.blocks > ranks_) {
       flaw("cuts the buffer into {} blocks, not {} to {}", schedule_.blocks, fewest, ranks_);
@@ -87,7 +94,8 @@ class Form {
              place.count, int{place.stride});
       }
       if (place.where == Where::peer) {
-        for (int k = 0; k < place.count; ++k) check_peer(place.at(repeat, k, ranks_), users);
+        for (int k = 0; k < place.count; ++k)
+          check_peer(schedule_.rank_at(place.at(repeat, k, ranks_)), users);
       } else {
         check_blocks(step, place, repeat);
       }

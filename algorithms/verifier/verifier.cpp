@@ -107,7 +107,10 @@ class Proof {
     Memory& memory = states_[at.rank].calls[at.tile / kTiles];
     for (access.member = 0; access.member < step.width; ++access.member) {
       const int offset = step.offset_of(access.member);
-      const auto block = [&](const Place& place) { return place.at(at.repeat, offset, ranks_); };
+      const auto block = [&](const Place& place) {
+        return claim_.schedules[at.rank].block_at(claim_.collective, place.where,
+                                                  place.at(at.repeat, offset, ranks_));
+      };
       const int length = uneven_ ? length_of(step, block) : kLongest;
 
       parts_.clear();
@@ -250,8 +253,8 @@ void prove(const Claim& claim) {
 }  // namespace
 }  // namespace verifier
 
-Claim claim_of(const Algorithm& algorithm, int ranks, int root) {
-  return {algorithm.collective, root, algorithm.folds_once, all_schedules(algorithm, ranks, root)};
+Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root) {
+  return {algorithm.collective, root, algorithm.folds_once, all_schedules(algorithm, layout, root)};
 }
 
 std::optional<std::string> find_flaw(const Claim& claim) {

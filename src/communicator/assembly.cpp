@@ -46,6 +46,12 @@ std::vector<int> number_hosts(const Board& board) {
   return host_of;
 }
 
+std::vector<Locality> localities(const Board& board) {
+  std::vector<Locality> all(board.ranks());
+  for (int rank = 0; rank < board.ranks(); ++rank) all[rank] = board.seat(rank).card.locality;
+  return all;
+}
+
 bool all_local(const Board& board) { return std::ranges::max(number_hosts(board)) == 0; }
 
 }  // namespace
@@ -63,6 +69,7 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   }
   compare_cards();
   host_of_ = number_hosts(*board_);
+  layout_ = Layout(host_of_, localities(*board_));
   crowded_ = outnumber_cores(*board_, board_->seat(rank).card.kernel);
 }
 

@@ -22,6 +22,7 @@ class Assembly {
   Monitor& monitor() { return *monitor_; }
   // For each rank; hosts are numbered in the order of their lowest ranks.
   [[nodiscard]] const std::vector<int>& host_of() const { return host_of_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
   // Whether the ranks on this machine outnumber the cores that they may run on.
   [[nodiscard]] bool crowded() const { return crowded_; }
   // The socket at which the other ranks were told to call this one.
@@ -42,6 +43,7 @@ class Assembly {
   std::optional<Board> board_;
   std::optional<Monitor> monitor_;
   std::vector<int> host_of_;
+  Layout layout_;
   bool crowded_ = false;
 };
 

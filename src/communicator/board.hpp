@@ -29,6 +29,7 @@ struct Card {
   bool has_gpu = false;
   Terms terms{};
   cpu_set_t cores{};
+  Locality locality{};
   Endpoint endpoint{};
 };
 

@@ -13,7 +13,7 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       settings_(std::move(settings)),
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
-      executor_(router_, rank, ranks, settings_.terms.preferences),
+      executor_(router_, rank, assembly_.layout(), router_.shares_memory(), settings_.terms.preferences),
       pairs_(ranks) {
   connect_gpus();
   if (settings_.debug) {
@@ -38,8 +38,8 @@ void Communicator::connect_gpus() {
   }
   try {
     Setup colleagues(*this);
-    engine_ =
-        cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, settings_.terms.preferences});
+    engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks,
+                                             settings_.terms.preferences, assembly_.layout()});
   } catch (const Error& error) {
     throw monitor().fail_all(error);
   }

@@ -19,6 +19,8 @@ class Router final : public Links {
   [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes; }
   Link* link(int peer, int channel) override;
 
+  // Whether the ranks of a host do; the same on all ranks.
+  [[nodiscard]] bool shares_memory() const { return shares_memory_; }
   [[nodiscard]] bool by_shared_memory(int peer) const {
     return peer == rank_ || (shares_memory_ && board_.is_local(peer));
   }

@@ -48,7 +48,7 @@ class Executor::StepRun {
         continue;
       }
       for (int k = 0; k < place.count; ++k) {
-        const int peer = place.at(cursor_.repeat, k, ranks_);
+        const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
         Link* link = executor_.link_to(peer, channel_);
         const Message message = link ? link->peek(landing()) : Message{};
         if (!message.call) return held_up_by(peer, link, true);
@@ -70,7 +70,7 @@ class Executor::StepRun {
         continue;
       }
       for (int k = 0; k < place.count; ++k) {
-        const int peer = place.at(cursor_.repeat, k, ranks_);
+        const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
         Link* link = executor_.link_to(peer, channel_);
         std::byte* room = link ? link->reserve(message_bytes) : nullptr;
         if (!room) return held_up_by(peer, link, false);
@@ -125,7 +125,8 @@ class Executor::StepRun {
   }
 
   [[nodiscard]] int block_of(const Place& place, int member) const {
-    return place.at(cursor_.repeat, step_.offset_of(member), ranks_);
+    return task_.schedule->block_at(task_.call.kind, place.where,
+                                    place.at(cursor_.repeat, step_.offset_of(member), ranks_));
   }
 
   [[nodiscard]] std::size_t length_of(int member) const {
@@ -194,16 +195,16 @@ void Task::add_waits(Waits& waits) const {
   for (const Queue::Unflushed& to : queue->unflushed) to.link->add_waits(waits, false);
 }
 
-Executor::Executor(Links& links, int rank, int ranks, Preferences preferences)
+Executor::Executor(Links& links, int rank, const Layout& layout, bool shares_memory, Preferences preferences)
     : links_(links),
-      ranks_(ranks),
+      ranks_(layout.ranks()),
       slot_bytes_(links.slot_bytes()),
-      plans_(rank, ranks, slot_bytes_, preferences),
-      peers_(ranks),
-      sources_(ranks + kMaxPlaces),
-      destinations_(ranks + kMaxPlaces),
-      receivers_(ranks),
-      senders_(ranks) {}
+      plans_(rank, layout, shares_memory, slot_bytes_, preferences),
+      peers_(ranks_),
+      sources_(ranks_ + kMaxPlaces),
+      destinations_(ranks_ + kMaxPlaces),
+      receivers_(ranks_),
+      senders_(ranks_) {}
 
 const Algorithm* Executor::start(const Operation& operation, Task& task) {
   const Call& call = operation.call;

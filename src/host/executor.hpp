@@ -64,7 +64,7 @@ struct Mismatch {
 
 class Executor {
  public:
-  Executor(Links& links, int rank, int ranks, Preferences preferences);
+  Executor(Links& links, int rank, const Layout& layout, bool shares_memory, Preferences preferences);
 
   // Fills in a fresh task, and returns its algorithm; null for a send or receive.
   const Algorithm* start(const Operation& operation, Task& task);

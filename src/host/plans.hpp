@@ -19,7 +19,8 @@ struct Plan {
 // One rank's schedules, each built at its first use.
 class Plans {
  public:
-  Plans(int rank, int ranks, std::size_t slot_bytes, Preferences preferences);
+  // `shares_memory` is false if even the ranks of one host talk over the network.
+  Plans(int rank, const Layout& layout, bool shares_memory, std::size_t slot_bytes, Preferences preferences);
 
   // Valid until the next call of the same kind; the schedule stays.
   const Plan& plan_for(const Call& call) {
@@ -34,7 +35,7 @@ class Plans {
   Plan make_plan(const Call& call);
 
   int rank_;
-  int ranks_;
+  Layout layout_;
   std::size_t slot_bytes_;
   Planner planner_;
   std::unordered_map<std::int64_t, Schedule> schedules_;

@@ -86,7 +86,7 @@ TEST(Catalogue, RingsHearOnlyFromThePreviousRankAndSendOnlyToTheNext) {
   for (const Algorithm& ring : family("ring")) {
     for (const int ranks : {2, 3, 7, 64}) {
       for (int rank = 0; rank < ranks; ++rank) {
-        const Schedule schedule = schedule_for(ring, {ranks, rank, has_root(ring.collective) ? 1 : 0});
+        const Schedule schedule = schedule_for(ring, ranks, rank, has_root(ring.collective) ? 1 : 0);
         std::set<int> strangers = peers_named(schedule, sources_of, ranks);
         strangers.erase((rank + ranks - 1) % ranks);
         std::set<int> receivers = peers_named(schedule, destinations_of, ranks);
@@ -126,7 +126,7 @@ TEST(Catalogue, NoRankHasChildrenInBothHalvesOfTheDoubleTree) {
 
 TEST(Catalogue, RingAllReduceIsFiveRecordsAtAnySize) {
   for (const int ranks : {3, 8, 1024}) {
-    EXPECT_EQ(schedule_for(row(Kind::all_reduce, "ring"), {ranks, 2}).steps.size(), 5);
+    EXPECT_EQ(schedule_for(row(Kind::all_reduce, "ring"), ranks, 2).steps.size(), 5);
   }
 }
 
