@@ -21,6 +21,14 @@ void hear_from_all(const Seat& seat, tuttiComm_t comm, int root) {
   EXPECT_OK(tuttiGather(&seat.rank, all.data(), 1, tuttiInt, root, comm, nullptr));
 }
 
+// Waits for one.
+tuttiResult_t async_error(tuttiComm_t comm) {
+  tuttiResult_t news = tuttiSuccess;
+  while (tuttiCommGetAsyncError(comm, &news) == tuttiSuccess && news == tuttiSuccess)
+    std::this_thread::sleep_for(1ms);
+  return news;
+}
+
 TEST(Death, FailsEverySurvivorAndNamesTheDeadRankEvenToThoseNotBesideIt) {
   const Setting algorithm("TUTTI_ALGO", "all_reduce:ring");
   const std::vector<int> ends = ends_of_processes(4, [](const Seat& seat) {
@@ -44,15 +52,29 @@ TEST(Death, ReachesAnIdleRankAndIsNotHiddenByAForkedChild) {
     EXPECT_OK(tuttiBcast(&child, 1, tuttiInt, 1, comm, nullptr));
     hear_from_all(seat, comm, 1);
     if (seat.rank == 1) raise(SIGKILL);
-    tuttiResult_t news = tuttiSuccess;
-    while (tuttiCommGetAsyncError(comm, &news) == tuttiSuccess && news == tuttiSuccess)
-      std::this_thread::sleep_for(1ms);
-    expect_error(news, tuttiRemoteError, "rank 1", "died");
+    expect_error(async_error(comm), tuttiRemoteError, "rank 1", "died");
     ASSERT_GT(child, 0);
     EXPECT_EQ(kill(child, SIGKILL), 0) << "the child was still alive";
     EXPECT_OK(tuttiCommDestroy(comm));
   });
   EXPECT_THAT(ends, ElementsAre(0, -SIGKILL));
+}
+
+TEST(Death, IsHeardOfAfterTheRanksThatWouldHavePassedItOnHaveLeft) {
+  // On hosts of their own, rank 0 starts with connections to every rank but 3 and 5, and rank 5 to all but 0
+  // and 2.
+  const std::vector<int> ends = ends_of_processes(8, [](const Seat& seat) {
+    tuttiComm_t comm = nullptr;
+    ASSERT_OK(init_on_host(std::to_string(seat.rank), &comm, seat));
+    hear_from_all(seat, comm, 5);
+    if (seat.rank == 5) {
+      std::this_thread::sleep_for(2s);  // the others leave, and the graph mends
+      raise(SIGKILL);
+    }
+    if (seat.rank == 0) expect_error(async_error(comm), tuttiRemoteError, "rank 5 (host 5, pid ", "died");
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+  EXPECT_THAT(ends, ElementsAre(0, 0, 0, 0, 0, -SIGKILL, 0, 0));
 }
 
 TEST(Departure, IsNoErrorAndWhatWasSentStaysReadable) {

@@ -1,0 +1,154 @@
+// Between hosts: an all-reduce over a shaped link, which needs root; and many ranks starting up over TCP.
+#include <benchmark/benchmark.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "bench/micro/pretend_host.hpp"
+
+namespace tutti {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void must(tuttiResult_t result) {
+  if (result != tuttiSuccess) fail(result, "{}", tuttiGetLastError(nullptr));
+}
+
+struct Figures {
+  double seconds = 0;
+  double memory_bytes = 0;
+};
+
+// Runs each rank in a process, and returns the greatest of each figure.
+Figures worst_of_ranks(int ranks, const std::function<Figures(int rank)>& body) {
+  const std::size_t bytes = ranks * sizeof(Figures);
+  const Mapping shared = map_shared(anonymous_memory(bytes), 0, bytes);
+  const std::span all(reinterpret_cast<Figures*>(shared.get()), ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (checked(fork(), "start a rank") != 0) continue;
+    try {
+      all[rank] = body(rank);
+      _exit(0);
+    } catch (const Error& error) {
+      fmt::print(stderr, "rank {}: {}\n", rank, error.what());
+      _exit(1);
+    }
+  }
+  int failures = 0;
+  for (int status = 0; wait(&status) > 0;) failures += status != 0 ? 1 : 0;
+  if (failures > 0) fail(tuttiRemoteError, "{} ranks failed", failures);
+  return {std::ranges::max(all, {}, &Figures::seconds).seconds,
+          std::ranges::max(all, {}, &Figures::memory_bytes).memory_bytes};
+}
+
+// Sums a buffer of ones, checks the result, and returns the seconds that the call took.
+double sum_ones(tuttiComm_t comm, std::size_t count) {
+  int ranks = 0;
+  must(tuttiCommCount(comm, &ranks));
+  std::vector<float> data(count, 1);
+  int together = 0;
+  must(tuttiAllReduce(&together, &together, 1, tuttiInt, tuttiSum, comm, nullptr));
+  const Clock::time_point start = Clock::now();
+  must(tuttiAllReduce(data.data(), data.data(), count, tuttiFloat, tuttiSum, comm, nullptr));
+  const double seconds = seconds_since(start);
+  if (std::ranges::count(data, ranks) != std::ssize(data)) fail(tuttiInternalError, "a wrong sum");
+  return seconds;
+}
+
+// 2 hosts of 2 ranks. At best each byte crosses once each way, at the line's full rate.
+void all_reduce_at_one_gigabit(benchmark::State& state, const char* algorithm) {
+  constexpr std::size_t kBytes = 64 << 20;
+  constexpr double kLineBytesPerSecond = 125e6;
+  if (geteuid() != 0) return state.SkipWithError("needs root");
+  unsetenv("TUTTI_SOCKET_IFNAME");
+  setenv("TUTTI_ALGO", algorithm, 1);
+  const std::array<PretendHost, 2> hosts;
+  hosts[0].plug(hosts[1], "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  for (const PretendHost& host : hosts)
+    host.run("tc qdisc add dev eth0 root tbf rate 1gbit burst 256kb latency 20ms");
+  double seconds = 0;
+  for ([[maybe_unused]] auto iteration : state) {
+    tuttiUniqueId id;
+    hosts[0].inside([&] { must(tuttiGetUniqueId(&id)); });
+    const Figures figures = worst_of_ranks(4, [&](int rank) {
+      hosts.at(rank / 2).enter();
+      tuttiComm_t comm = nullptr;
+      must(tuttiCommInitRank(&comm, 4, id, rank));
+      const Figures own{sum_ones(comm, kBytes / sizeof(float))};
+      must(tuttiCommDestroy(comm));
+      return own;
+    });
+    state.SetIterationTime(figures.seconds);
+    seconds += figures.seconds;
+  }
+  const auto reduced = static_cast<double>(kBytes * state.iterations());
+  state.counters["share_of_line"] = reduced / seconds / kLineBytesPerSecond;
+  state.counters["crossings_out"] = static_cast<double>(hosts[0].bytes_sent("eth0")) / reduced;
+  state.counters["crossings_back"] = static_cast<double>(hosts[1].bytes_sent("eth0")) / reduced;
+  unsetenv("TUTTI_ALGO");
+}
+BENCHMARK_CAPTURE(all_reduce_at_one_gigabit, automatic, "auto")
+    ->UseManualTime()
+    ->Iterations(5)
+    ->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(all_reduce_at_one_gigabit, ring, "ring")
+    ->UseManualTime()
+    ->Iterations(5)
+    ->Unit(benchmark::kMillisecond);
+
+// Private pages, and this process's share of the shared ones.
+double proportional_bytes() {
+  std::ifstream sizes("/proc/self/smaps_rollup");
+  for (std::string word; sizes >> word && word != "Pss:";) {
+  }
+  double kibibytes = 0;
+  sizes >> kibibytes;
+  return kibibytes * 1024;
+}
+
+// Each rank is a host of its own, with 1,024 descriptors. From making the id, through fork, init, two
+// all-reduces and destroy, to the last exit.
+void start_up_over_tcp(benchmark::State& state) {
+  const int ranks = static_cast<int>(state.range());
+  setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
+  const rlimit descriptors{1024, 1024};
+  checked(setrlimit(RLIMIT_NOFILE, &descriptors), "limit descriptors");
+  for ([[maybe_unused]] auto iteration : state) {
+    const Clock::time_point start = Clock::now();
+    tuttiUniqueId id;
+    must(tuttiGetUniqueId(&id));
+    const Figures figures = worst_of_ranks(ranks, [&](int rank) {
+      setenv("TUTTI_HOSTID", std::to_string(rank).c_str(), 1);
+      tuttiComm_t comm = nullptr;
+      must(tuttiCommInitRank(&comm, ranks, id, rank));
+      Figures own{seconds_since(start)};
+      sum_ones(comm, 1024);
+      own.memory_bytes = proportional_bytes();
+      must(tuttiCommDestroy(comm));
+      return own;
+    });
+    state.counters["init_seconds"] = figures.seconds;
+    state.counters["rank_bytes"] = {figures.memory_bytes, benchmark::Counter::kDefaults,
+                                    benchmark::Counter::kIs1024};
+  }
+}
+BENCHMARK(start_up_over_tcp)
+    ->Arg(25)
+    ->Arg(250)
+    ->Arg(256)
+    ->Iterations(1)
+    ->UseRealTime()
+    ->Unit(benchmark::kMillisecond);
+
+}  // namespace
+}  // namespace tutti
