@@ -113,10 +113,11 @@ cudaError_t cudaFreeHost(void* ptr) {
 cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned flags) {
   return runtime_call([&] {
     const int device = this_thread().device;
-    require(ptr && size > 0 && !is_device_address(number(ptr)));
+    require(ptr != nullptr && size > 0 && !is_device_address(number(ptr)));
     implicit_synchronisation(device);
     const auto next = mappings().lower_bound(number(ptr));
-    require(!find_mapping(number(ptr)) && (next == mappings().end() || next->first >= number(ptr) + size),
+    require(find_mapping(number(ptr)) == nullptr &&
+                (next == mappings().end() || next->first >= number(ptr) + size),
             cudaErrorHostMemoryAlreadyRegistered);
     const Devices users = (flags & cudaHostRegisterPortable) != 0 ? ~Devices() : only(device);
     add_mapping({Kind::registered, number(ptr), size, device, nullptr, users, users});
@@ -133,7 +134,8 @@ cudaError_t cudaHostUnregister(void* ptr) {
 cudaError_t cudaHostGetDevicePointer(void** pDevice, void* pHost, unsigned flags) {
   return runtime_call([&] {
     const Mapping* mapping = find_mapping(number(pHost));
-    require(flags == 0 && mapping && is_pinned(*mapping) && mapping->readers[this_thread().device]);
+    require(flags == 0 && mapping != nullptr && is_pinned(*mapping) &&
+            mapping->readers[this_thread().device]);
     out(pDevice) = pHost;
   });
 }
@@ -181,7 +183,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr* pbase, size_t* psize, CUdeviceptr dpt
   return driver_call([&] {
     require(this_thread().has_context, CUDA_ERROR_INVALID_CONTEXT);
     const Mapping* mapping = find_mapping(dptr);
-    require(mapping, CUDA_ERROR_NOT_FOUND);
+    require(mapping != nullptr, CUDA_ERROR_NOT_FOUND);
     if (pbase) *pbase = mapping->begin;
     if (psize) *psize = mapping->bytes;
   });

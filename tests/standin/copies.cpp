@@ -16,7 +16,7 @@ enum class Place : std::uint8_t { pageable, pinned, device };
 Place place_of(const void* pointer, std::size_t bytes) {
   const Mapping* mapping = find_mapping(number(pointer));
   if (!mapping) {
-    require(pointer && !is_device_address(number(pointer)));
+    require(pointer != nullptr && !is_device_address(number(pointer)));
     return Place::pageable;
   }
   require(mapping->holds(number(pointer), bytes) && mapping->readers.any());
@@ -80,7 +80,7 @@ void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cu
 void clear(std::byte* data, std::size_t bytes) {
   const std::size_t page = getpagesize();
   const std::size_t head = -number(data) % page;
-  const std::size_t whole = bytes < granularity / 8 ? 0 : (bytes - head) / page * page;
+  const std::size_t whole = bytes < granule_bytes / 8 ? 0 : (bytes - head) / page * page;
   if (whole == 0 || madvise(data + head, whole, MADV_REMOVE) != 0) {
     std::memset(data, 0, bytes);
     return;

@@ -117,7 +117,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 
 cudaError_t cudaDeviceGetPCIBusId(char* pciBusId, int len, int device) {
   const auto print = [&] {
-    require(pciBusId && len > 0);
+    require(pciBusId != nullptr && len > 0);
     *fmt::format_to_n(pciBusId, len - 1, "0000:{:02X}:00.0", attribute_of(device, cudaDevAttrPciBusId)).out =
         0;
   };
@@ -185,7 +185,7 @@ CUresult cuCtxGetCurrent(CUcontext* pctx) {
 
 CUresult cuCtxSetCurrent(CUcontext ctx) {
   return driver_call([&] {
-    require(number(ctx) <= most_devices && (!ctx || runtime().contexts[number(ctx) - 1]),
+    require(number(ctx) <= most_devices && (ctx == nullptr || runtime().contexts[number(ctx) - 1]),
             CUDA_ERROR_INVALID_CONTEXT);
     this_thread().has_context = ctx != nullptr;
     this_thread().device = ctx ? static_cast<int>(number(ctx)) - 1 : 0;

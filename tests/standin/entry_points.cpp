@@ -25,7 +25,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr,
                                              unsigned long long /*flags*/,
                                              cudaDriverEntryPointQueryResult* driverStatus) {
   return runtime_call([&] {
-    require(symbol && cudaVersion <= CUDA_VERSION);
+    require(symbol != nullptr && cudaVersion <= CUDA_VERSION);
     out(funcPtr) = find_driver_function(symbol, cudaVersion);
     if (driverStatus)
       *driverStatus = *funcPtr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;

@@ -88,8 +88,8 @@ void Fiber::suspend() { jump(own_, executor_); }
 bool Fiber::on_stack(const void* pointer) const {
   if (number(pointer) - number(own_.stack) < own_.stack_bytes) return true;
   // AddressSanitizer may move locals to a stack of its own.
-  return __asan_get_current_fake_stack &&
-         __asan_addr_is_in_fake_stack(__asan_get_current_fake_stack(), pointer, nullptr, nullptr);
+  return __asan_get_current_fake_stack != nullptr &&
+         __asan_addr_is_in_fake_stack(__asan_get_current_fake_stack(), pointer, nullptr, nullptr) != nullptr;
 }
 
 }  // namespace tutti::standin

@@ -16,7 +16,7 @@
 #define DRIVER(name) fixture::driver_function<decltype(&(name))>(#name)
 
 namespace fixture {
-namespace {  // NOLINT(cert-dcl59-cpp): each program has one test file, and registers its own kernels
+namespace {
 
 namespace device = tutti::device;
 using Word = std::uint64_t;
@@ -27,6 +27,7 @@ struct Words {
   Word value = 0;
 };
 
+// NOLINTBEGIN(misc-definitions-in-headers): each program has one test file, and registers its own kernels
 TUTTI_KERNEL(store, 32, Words, words) { device::store_release(words.to, words.value); }
 
 TUTTI_KERNEL(add, 32, Words, words) { *device::global(words.to) = *device::global(words.from) + words.value; }
@@ -34,6 +35,7 @@ TUTTI_KERNEL(add, 32, Words, words) { *device::global(words.to) = *device::globa
 TUTTI_KERNEL(wait_for, 32, Words, words) {
   while (device::load_acquire(words.from) != words.value) device::pause();
 }
+// NOLINTEND(misc-definitions-in-headers)
 
 template <class Kernel>
 cudaError_t launch(Kernel* kernel, Words words, cudaStream_t stream = nullptr, int blocks = 1,
@@ -111,7 +113,7 @@ class Gate {
   Word* flag_;
 };
 
-constexpr std::size_t slab_bytes = 2 << 20;
+inline constexpr std::size_t slab_bytes = 2 << 20;
 
 inline CUmemGenericAllocationHandle create_slab(int device) {
   CUmemAllocationProp properties{};
@@ -129,8 +131,8 @@ inline Word* map_slab(CUmemGenericAllocationHandle handle, int device) {
   CUDA_OK(DRIVER(cuMemAddressReserve)(&address, slab_bytes, 0, 0, 0));
   CUDA_OK(DRIVER(cuMemMap)(address, slab_bytes, 0, handle, 0));
   CUDA_OK(DRIVER(cuMemSetAccess)(address, slab_bytes, &access, 1));
-  return reinterpret_cast<Word*>(
-      address);  // NOLINT(performance-no-int-to-ptr): the driver's pointers are integers
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers
+  return reinterpret_cast<Word*>(address);
 }
 
 }  // namespace

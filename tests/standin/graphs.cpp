@@ -265,7 +265,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
 cudaError_t cudaUserObjectCreate(cudaUserObject_t* object_out, void* ptr, cudaHostFn_t destroy,
                                  unsigned initialRefcount, unsigned flags) {
   return runtime_call([&] {
-    require(object_out && destroy && initialRefcount > 0 && flags == cudaUserObjectNoDestructorSync);
+    require(object_out != nullptr && destroy != nullptr && initialRefcount > 0 &&
+            flags == cudaUserObjectNoDestructorSync);
     std::erase_if(user_objects(), [](const auto& entry) { return entry.second.object.expired(); });
     const auto object = std::make_shared<UserObject>(destroy, ptr);
     *object_out = pointer_from<cudaUserObject_t>(++runtime().last_handle);

@@ -10,7 +10,7 @@
 namespace tutti::standin {
 
 constexpr std::size_t device_memory_bytes = std::size_t{16} << 30;
-constexpr std::size_t granularity = 2 << 20;
+constexpr std::size_t granule_bytes = 2 << 20;
 
 // A GPU's physical memory. A process maps each only once, so that ThreadSanitizer sees one address a byte.
 struct Backing {
@@ -57,7 +57,7 @@ Mapping* find_mapping(std::uintptr_t address);
 void add_mapping(const Mapping& mapping);
 void remove_mapping(std::uintptr_t begin);
 
-std::uintptr_t fresh_addresses(std::size_t bytes, std::size_t alignment = granularity);
+std::uintptr_t fresh_addresses(std::size_t bytes, std::size_t alignment = granule_bytes);
 bool is_device_address(std::uintptr_t address);  // mapped or not
 void fill_with_poison(void* data, std::size_t bytes);
 

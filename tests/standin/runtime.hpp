@@ -59,7 +59,7 @@ struct Refusal {
   int error;
 };
 inline void require(bool condition, int error = cudaErrorInvalidValue) {
-  if (!condition) throw Refusal{error};  // NOLINT(misc-throw-by-value-catch-by-reference): a temporary
+  if (!condition) throw Refusal{error};
 }
 
 // For what CUDA leaves undefined.

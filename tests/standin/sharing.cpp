@@ -31,11 +31,11 @@ Vmm& vmm() {
   return immortal<Vmm>();
 }
 
-bool whole_granules(std::size_t bytes) { return bytes > 0 && bytes % granularity == 0; }
+bool whole_granules(std::size_t bytes) { return bytes > 0 && bytes % granule_bytes == 0; }
 
 bool anything_mapped(std::uintptr_t begin, std::size_t bytes) {
   const auto next = mappings().lower_bound(begin);
-  return find_mapping(begin) || (next != mappings().end() && next->first < begin + bytes);
+  return find_mapping(begin) != nullptr || (next != mappings().end() && next->first < begin + bytes);
 }
 
 // The range must consist of whole mappings.
@@ -65,7 +65,7 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {
   return runtime_call([&] {
     require(runtime().machine.legacy_ipc, cudaErrorNotSupported);
     const Mapping* mapping = find_mapping(number(devPtr));
-    require(mapping && mapping->kind == Kind::device);
+    require(mapping != nullptr && mapping->kind == Kind::device);
     mapping->backing->exported = true;
     const IpcHandle contents{getpid(), mapping->backing->descriptor, mapping->backing->inode};
     std::memcpy((out(handle) = {}).reserved, &contents, sizeof contents);
@@ -78,7 +78,7 @@ cudaError_t cudaIpcOpenMemHandle(void** devPtr, cudaIpcMemHandle_t handle, unsig
     IpcHandle contents{};
     std::memcpy(&contents, handle.reserved, sizeof contents);
     require(runtime().machine.legacy_ipc, cudaErrorNotSupported);
-    require(devPtr && flags == cudaIpcMemLazyEnablePeerAccess);
+    require(devPtr != nullptr && flags == cudaIpcMemLazyEnablePeerAccess);
     require(contents.process != getpid(), cudaErrorDeviceUninitialized);
     implicit_synchronisation(device);
 
@@ -104,7 +104,7 @@ cudaError_t cudaIpcCloseMemHandle(void* devPtr) {
   return runtime_call([&] {
     implicit_synchronisation(this_thread().device);
     Mapping* mapping = find_mapping(number(devPtr));
-    require(mapping && mapping->kind == Kind::ipc && mapping->begin == number(devPtr));
+    require(mapping != nullptr && mapping->kind == Kind::ipc && mapping->begin == number(devPtr));
     if (--mapping->opens == 0) remove_mapping(mapping->begin);
   });
 }
@@ -114,7 +114,7 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
   return driver_call([&] {
     vmm();
     device_at(out(prop).location);
-    out(granularity) = tutti::standin::granularity;
+    out(granularity) = granule_bytes;
   });
 }
 
@@ -122,7 +122,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CU
                      unsigned long long flags) {
   return driver_call([&] {
     auto& handles = vmm().handles;
-    require(handle && whole_granules(size) && flags == 0 && out(prop).type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    require(handle != nullptr && whole_granules(size) && flags == 0 &&
+            out(prop).type == CU_MEM_ALLOCATION_TYPE_PINNED);
     const bool exportable = prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     require(exportable || prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE, CUDA_ERROR_NOT_SUPPORTED);
     const int device = device_at(prop->location);
@@ -139,8 +140,8 @@ CUresult cuMemExportToShareableHandle(void* shareableHandle, CUmemGenericAllocat
                                       CUmemAllocationHandleType handleType, unsigned long long flags) {
   return driver_call([&] {
     const auto backing = vmm().handles.at(handle);
-    require(shareableHandle && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0 &&
-            backing->label.exportable);
+    require(shareableHandle != nullptr && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+            flags == 0 && backing->label.exportable);
     const int descriptor = fcntl(backing->descriptor, F_DUPFD, 0);  // nothing promises close-on-exec
     require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     *static_cast<int*>(shareableHandle) = descriptor;
@@ -151,7 +152,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
                                         CUmemAllocationHandleType shHandleType) {
   return driver_call([&] {
     auto& handles = vmm().handles;
-    require(handle && shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+    require(handle != nullptr && shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
             number(osHandle) <= INT32_MAX);
     *handle = handles.add(Backing::adopt(fcntl(static_cast<int>(number(osHandle)), F_DUPFD_CLOEXEC, 0)));
   });
@@ -161,8 +162,8 @@ CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t alignment, CU
                              unsigned long long flags) {
   return driver_call([&] {
     auto& reservations = vmm().reservations;
-    require(ptr && whole_granules(size) && (alignment & (alignment - 1)) == 0 && flags == 0);
-    *ptr = fresh_addresses(size, std::max(alignment, granularity));
+    require(ptr != nullptr && whole_granules(size) && (alignment & (alignment - 1)) == 0 && flags == 0);
+    *ptr = fresh_addresses(size, std::max(alignment, granule_bytes));
     reservations[*ptr] = size;
     ++runtime().live.handles;
   });
@@ -186,15 +187,15 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
     auto reservation = vmm().reservations.upper_bound(ptr);
     require(reservation != vmm().reservations.begin());
     --reservation;
-    require(flags == 0 && ptr % granularity == 0 && ptr + size <= reservation->first + reservation->second &&
-            !anything_mapped(ptr, size));
+    require(flags == 0 && ptr % granule_bytes == 0 &&
+            ptr + size <= reservation->first + reservation->second && !anything_mapped(ptr, size));
     add_mapping({Kind::vmm, ptr, size, backing->label.gpu - gpu_of(0), backing});
   });
 }
 
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* desc, size_t count) {
   return driver_call([&] {
-    require(desc && count > 0);
+    require(desc != nullptr && count > 0);
     for (const CUmemAccessDesc& access : std::span(desc, count)) {
       const int device = device_at(access.location);
       implicit_synchronisation(device);

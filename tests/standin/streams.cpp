@@ -20,14 +20,14 @@ DeviceStreams& streams_of(int device) {
 }
 
 void create_stream(cudaStream_t* handle, unsigned flags) {
-  require(handle && (flags == cudaStreamDefault || flags == cudaStreamNonBlocking));
+  require(handle != nullptr && (flags == cudaStreamDefault || flags == cudaStreamNonBlocking));
   const auto stream = std::make_shared<Stream>(Stream{0, this_thread().device, flags == cudaStreamDefault});
   *handle = streams().add(stream);
   stream->id = number(*handle);
 }
 
 void create_event(cudaEvent_t* handle, unsigned flags) {
-  require(handle && (flags & ~(cudaEventBlockingSync | cudaEventDisableTiming)) == 0);
+  require(handle != nullptr && (flags & ~(cudaEventBlockingSync | cudaEventDisableTiming)) == 0);
   *handle = events().add(
       std::make_shared<Event>(Event{this_thread().device, (flags & cudaEventDisableTiming) == 0}));
 }

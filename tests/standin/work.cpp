@@ -67,8 +67,9 @@ class Executor {
 
   [[nodiscard]] std::vector<OperationPtr> pending_on(int device) const {
     std::vector<OperationPtr> found;
-    for (auto entry = pending_.rbegin(); entry != pending_.rend(); ++entry)
-      if (entry->second->work.device == device && entry->second->stream != 0) found.push_back(entry->second);
+    for (const auto& [id, operation] : pending_)
+      if (operation->work.device == device && operation->stream != 0) found.push_back(operation);
+    std::ranges::reverse(found);  // so that a waiter sleeps once, not once for each
     return found;
   }
 
