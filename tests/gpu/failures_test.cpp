@@ -90,7 +90,8 @@ void expect_disagreement(Rig& rig, const std::function<tuttiResult_t(Node&)>& ca
 TEST(Disagreement, OnACountThatAlsoChangesProtocolAndBlocks) {
   Rig rig(spread(2));
   expect_disagreement(
-      rig, [](Node& node) { return node.all_reduce(node.rank == 0 ? kSmall : kLarge); }, "33", "150001");
+      rig, [](Node& node) { return node.all_reduce(node.rank == 0 ? kSmall : kLarge); }, "33",
+      std::to_string(kLarge));
 }
 
 TEST(Disagreement, OnATypeOfTheSameSize) {
@@ -138,7 +139,8 @@ TEST(Disagreement, NamesTheCallByItsNumberWhichEmptyCallsAndReplaysAdvance) {
     graph.launch(node.stream);
   }
   expect_disagreement(
-      rig, [](Node& node) { return node.all_reduce(kLarge - node.rank); }, "all_reduce #4", "150000");
+      rig, [](Node& node) { return node.all_reduce(kLarge - node.rank); }, "all_reduce #4",
+      std::to_string(kLarge - 1));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/conformance/arena.hpp"
 #include "tests/conformance/ranks.hpp"
 
 #define EXPECT_CUDA(call) EXPECT_EQ(call, cudaSuccess)
@@ -17,8 +18,8 @@ namespace tutti::test {
 
 using Numbers = std::vector<int>;
 
-inline constexpr std::size_t kSmall = 33;       // goes in flagged messages
-inline constexpr std::size_t kLarge = 150'001;  // fills many slots of several blocks
+inline constexpr std::size_t kSmall = 33;                                          // goes in flagged messages
+inline constexpr std::size_t kLarge = conformance::kSanitized ? 20'001 : 150'001;  // in bulk, by many blocks
 
 // A rank's input, different in every round, and the sum of all ranks' inputs.
 Numbers input_of(int rank, std::size_t count, int round = 0);
