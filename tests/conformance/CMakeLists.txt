@@ -9,8 +9,7 @@ target_link_libraries(conformance_support PUBLIC test_ranks)
 # One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT
   arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp main.cpp)
-set_target_properties(conformance PROPERTIES
-  UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include): a unity build")
+set_target_properties(conformance PROPERTIES UNITY_BUILD ON)
 target_compile_options(conformance PRIVATE -O0)
 target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
 
@@ -19,6 +18,10 @@ tutti_test(conformance_host SOURCES arena_host.cpp LIBRARIES ${suite} tutti)
 if(CUDAToolkit_FOUND)
   tutti_test(conformance_standin SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti_standin cuda_standin)
   target_compile_definitions(conformance_standin PRIVATE ON_STANDIN=1)
+  # Ranks that share a GPU can block each other. The large tables of calls would add nothing here.
+  add_test(NAME conformance_standin_one_gpu
+    COMMAND conformance_standin --gtest_brief=1 --gtest_filter=-Every*:Re*:AutomaticChoice.*)
+  set_tests_properties(conformance_standin_one_gpu PROPERTIES ENVIRONMENT CUDA_STANDIN=devices=1 TIMEOUT 600)
 endif()
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)
   tutti_test(conformance_gpu SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti CUDA::cudart_static LABELS gpu)

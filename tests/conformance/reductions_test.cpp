@@ -73,7 +73,7 @@ TEST_P(Reductions, AreExactForEveryTypeAndOperator) {
   Script script = table(kReductions, kIntegers, kOps, Values::exact);
   std::ranges::copy(table(kReductions, kFloats, kOps, Values::exact), std::back_inserter(script));
   for (const int ranks : {1, 2, several_ranks()})
-    play({ranks, Layout::threads, GetParam()}, thinned(script, ranks));
+    play({ranks, Layout::threads, GetParam()}, ranks > 2 && !kSanitized ? script : thinned(script, ranks));
 }
 
 TEST_P(Reductions, GiveEveryRankTheSameBitsRunAfterRun) {
