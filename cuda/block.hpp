@@ -10,8 +10,6 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-inline constexpr int kMaxEnds = 2 * (kMaxRanks + kMaxPlaces);
-
 // One source or destination of a step: a block, or a slot of one peer's FIFO. One thread tends each.
 struct End {
   enum class State : std::uint8_t { ready, awaited, disagrees };
@@ -23,6 +21,7 @@ struct End {
   Place place;
   std::int16_t peer;
   State state;
+  bool proxied;
 };
 
 // One repeat of a step, on one tile.
@@ -32,7 +31,7 @@ struct Move {
   int repeat;
   int sources;  // these ends come first
   int end_count;
-  End ends[kMaxEnds];
+  int first_end;
 };
 
 // Thread 0 writes all but `ends` and `gave_up`, with a barrier on either side.
@@ -43,10 +42,14 @@ struct Block {
   Cursor cursor;
   int stripe;
   Move moves[kMaxLanes];
+  End ends[kMaxEnds];
   bool gave_up[kMaxThreads];  // by thread, on a flag that never came
 };
 
 TUTTI_DEVICE Block& this_block() { return device::shared<Block>(); }
+TUTTI_DEVICE bool is_flagged(const Block& block, const End& end) {
+  return block.task.flagged && !end.proxied;
+}
 TUTTI_DEVICE bool leads() { return device::thread_index() == 0; }
 
 TUTTI_DEVICE int rank_at(const Block& block, int position) {

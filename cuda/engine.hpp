@@ -1,10 +1,12 @@
 // The GPU path as the communicator sees it. Needs no CUDA header.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "algorithms/planner.hpp"
 #include "tutti/colleagues.hpp"
@@ -37,9 +39,10 @@ struct Report {
   Call theirs;
   std::uint64_t wait = 0;   // differs from one wait to the next
   std::uint64_t beats = 0;  // grows each time the kernel looks again and must still wait
+  std::string loss{};       // why the link to `peer` will carry nothing more, if that is so
 };
 
-// One rank's GPU side. Its destructor never waits for a peer.
+// One rank's GPU side. Its destructor waits a fraction of a second at most.
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -48,8 +51,11 @@ class Engine {
   [[nodiscard]] virtual Report report() const = 0;
   // Makes this rank's kernels, running and future, return at their next wait. Safe from any thread.
   virtual void stop() = 0;
-  // Whether every call enqueued so far, outside graphs, has ended.
+  // Whether every call enqueued so far, outside graphs, has ended, and what it sent has arrived.
   virtual bool idle() = 0;
+  // Gives what kernels have sent to other hosts that long to arrive. Makes no CUDA call, so it is safe at
+  // exit.
+  virtual bool deliver(std::chrono::milliseconds limit) = 0;
 
   // Of the last collective; the strings are static.
   [[nodiscard]] virtual const char* last_algorithm() const = 0;
@@ -60,11 +66,13 @@ struct EngineOptions {
   int device = 0;
   std::optional<int> max_blocks;
   Preferences preferences;
-  Layout layout;  // of all the colleagues
+  Layout layout;           // of all the colleagues
+  bool allows_ipc = true;  // if not, even the ranks of one host meet through their proxies
 };
 
 // Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,
-// connects, proves every link with data and loads the kernel, so that later calls only launch.
+// connects this host's GPUs, proves those links with data and loads the kernel, so that later calls only
+// launch.
 std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options);
 
 struct Request {

@@ -9,6 +9,9 @@
 // the flagged area, where every 8-byte word holds 4 bytes of data and a flag, so that its sender needs no
 // fence. The receiver clears those words as it reads them, so no flag is ever stale. Both kinds have the
 // same header in the same place, so ranks that disagree find out whichever kind they chose.
+//
+// A proxy must have a whole message before it can pass it on, so flags would only double what it carries.
+// To and from a proxied peer every message is therefore bulk, and has its length after its header.
 #pragma once
 
 #include <cstddef>
@@ -21,6 +24,7 @@ namespace tutti::cuda {
 
 inline constexpr int kFifoDepth = kMinFifoDepth;
 inline constexpr std::size_t kLineBytes = 128;
+inline constexpr int kLengthWord = 2;  // of a slot
 inline constexpr std::uint64_t kFlag = std::uint64_t{1} << 32;
 
 // The same on all ranks.

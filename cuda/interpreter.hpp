@@ -38,7 +38,8 @@ TUTTI_DEVICE End peer_end(const Block& block, Place place, int peer, int channel
   end.counter = is_source ? &traffic->received : &traffic->sent;
   end.message = *end.counter;
   std::byte* slot = forth + geometry.slot_offset(end.message % kFifoDepth);
-  end.data = slot + geometry.data_offset(block.task.flagged);
+  end.proxied = link.proxied;
+  end.data = slot + geometry.data_offset(is_flagged(block, end));
   end.header = reinterpret_cast<std::uint64_t*>(slot);
   end.credit = reinterpret_cast<std::uint64_t*>(back);
   end.place = place;
@@ -55,6 +56,7 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
   if (leads()) move.step = *device::global(block.program.steps + spec.first_step + at.step);
   device::barrier();
   const Step& step = move.step;
+  const int first_end = block.program.first_end[lane];
   const int thread = device::thread_index();
   int sources = 0;
   int count = 0;
@@ -65,9 +67,10 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
     TUTTI_NO_UNROLL
     for (int k = thread; k < place.count; k += device::thread_count()) {
       const int position = place.at(at.repeat, k, block.station.ranks);
-      move.ends[count + k] = place.where == Where::peer
-                                 ? peer_end(block, place, rank_at(block, position), spec.channel, is_source)
-                                 : block_end(block, place, at.tile);
+      block.ends[first_end + count + k] =
+          place.where == Where::peer
+              ? peer_end(block, place, rank_at(block, position), spec.channel, is_source)
+              : block_end(block, place, at.tile);
     }
     count += place.count;
     if (is_source) sources = count;
@@ -77,6 +80,7 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
     move.repeat = at.repeat;
     move.sources = sources;
     move.end_count = count;
+    move.first_end = first_end;
   }
   device::barrier();
 }
@@ -99,10 +103,10 @@ TUTTI_DEVICE End::State look_at_destination(const End& end) {
                                                                      : End::State::awaited;
 }
 
-TUTTI_DEVICE bool can_start(const Block& block, Move& move) {
+TUTTI_DEVICE bool can_start(Block& block, const Move& move) {
   bool ready = true;
   for (int i = device::thread_index(); i < move.end_count; i += device::thread_count()) {
-    End& end = move.ends[i];
+    End& end = block.ends[move.first_end + i];
     if (end.state == End::State::awaited)
       end.state = i < move.sources ? look_at_source(end, block.task.call) : look_at_destination(end);
     ready = ready && end.state == End::State::ready;
@@ -114,11 +118,13 @@ TUTTI_DEVICE bool can_start(const Block& block, Move& move) {
 // peer may be waiting for them.
 TUTTI_DEVICE void publish(const Block& block, const Move& move) {
   for (int i = move.sources + device::thread_index(); i < move.end_count; i += device::thread_count()) {
-    const End& end = move.ends[i];
+    const End& end = block.ends[move.first_end + i];
     if (end.place.where != Where::peer) continue;
     const Header header = header_for(block.task.call, end.message);
     device::store_relaxed(end.header + 1, header.second);
-    if (block.task.flagged) {
+    if (end.proxied)
+      device::store_relaxed(end.header + kLengthWord, move.step.width * block.task.tiling.pitch(move.tile));
+    if (is_flagged(block, end)) {
       device::store_relaxed(end.header, header.first);
     } else {
       device::store_release(end.header, header.first);
@@ -126,7 +132,7 @@ TUTTI_DEVICE void publish(const Block& block, const Move& move) {
     *end.counter = end.message + 1;
   }
   for (int i = device::thread_index(); i < move.sources; i += device::thread_count()) {
-    const End& end = move.ends[i];
+    const End& end = block.ends[move.first_end + i];
     if (end.place.where != Where::peer) continue;
     device::store_release(end.credit, end.message + 1);
     *end.counter = end.message + 1;
@@ -183,7 +189,7 @@ TUTTI_DEVICE void review_wait(Block& block, unsigned stuck) {
   for (int lane = 0; lane < kMaxLanes; ++lane) {
     const Move& move = block.moves[lane];
     for (int i = 0; (stuck >> lane & 1) != 0 && i < move.end_count; ++i) {
-      const End& end = move.ends[i];
+      const End& end = block.ends[move.first_end + i];
       if (end.state == End::State::awaited && late_peer < 0) late_peer = end.peer;
       if (end.state != End::State::disagrees) continue;
       note_disagreement(block, end);
@@ -231,6 +237,7 @@ TUTTI_DEVICE void start_task(Block& block, const Task* tasks, int task) {
 TUTTI_DEVICE void finish_task(Block& block, const Task* tasks) {
   if (!block.task.last) return start_task(block, tasks, block.cursor.task + 1);
   block.cursor.done = true;
+  if (block.task.counted) device::store_release(&note_of(block)->ended, ++block.cursor.ended);
   if (block.stripe != 0) return;
   // The stripes that this launch had no tiles for must count its calls all the same.
   const int stripes = block.station.geometry.stripes;

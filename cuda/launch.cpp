@@ -143,6 +143,8 @@ void make_tasks(Bundle& bundle) {
       next = past_own;
     }
   }
+  // Replays cannot be counted, so a proxy stays awake for as long as their graph exists.
+  for (Task& task : bundle.tasks) task.counted = task.counted && !bundle.capture;
 }
 
 // Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
@@ -187,7 +189,10 @@ void launch_bundle(Bundle& bundle) {
   }
   launch(bundle.tasks, bundle.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
          stream);
-  for (const Rank* rank : bundle.ranks) rank->order().after_launch(stream, bundle.capture);
+  for (Rank* rank : bundle.ranks) {
+    rank->order().after_launch(stream, bundle.capture);
+    rank->launched(bundle.tasks);
+  }
   for (cudaStream_t other : others) first.order().join(stream, other);
 }
 

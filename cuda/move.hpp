@@ -38,13 +38,13 @@ TUTTI_DEVICE bool is_buffer(Where where) { return where == Where::input || where
 TUTTI_DEVICE Extent extent_of(Member member, int end_index) {
   const Block& block = this_block();
   const Move& move = block.moves[member.lane];
-  const End& end = move.ends[end_index];
+  const End& end = block.ends[move.first_end + end_index];
   const Tiling& tiling = block.task.tiling;
   const auto padded = static_cast<std::uint32_t>(round_up(member.length, kChunkBytes));
   if (end.place.where == Where::peer) {
     // The two ends of a message may see different lengths, so a flagged one always fills its pitch.
     const auto pitch = static_cast<std::uint32_t>(tiling.pitch(move.tile));
-    if (block.task.flagged) return {end.data + 2 * member.index * pitch, pitch, true};
+    if (is_flagged(block, end)) return {end.data + 2 * member.index * pitch, pitch, true};
     return {end.data + member.index * pitch, padded, false};
   }
   const int index = end.place.at(move.repeat, move.step.offset_of(member.index), block.station.ranks);
@@ -121,7 +121,8 @@ TUTTI_DEVICE_OUTLINED Batch<size> read(Member member, int end, std::uint32_t at)
     for (int i = 0; i < size; ++i) batch.chunks[i] = load_skewed(from.start + at + i * stride);
   }
   const Block& block = this_block();
-  if (block.task.reduction.scales_input && block.moves[member.lane].ends[end].place.where == Where::input) {
+  if (block.task.reduction.scales_input &&
+      block.ends[block.moves[member.lane].first_end + end].place.where == Where::input) {
     TUTTI_UNROLL
     for (Chunk& chunk : batch.chunks) chunk = scale(chunk);
   }

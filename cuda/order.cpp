@@ -14,14 +14,18 @@ Order::Graph* Order::find(const Capture& capture) {
 
 // CUDA says when the graph, and every executable made from it, is gone.
 void Order::enter(const Capture& capture) {
-  const std::scoped_lock lock(mutex_);
   const auto unused = std::ranges::find_if(graphs_, [](const Graph& graph) { return !graph.alive; });
-  Graph& graph = unused != graphs_.end() ? *unused : graphs_.emplace_back();
-  const cudaHostFn_t release = [](void* released) { static_cast<Graph*>(released)->alive = false; };
+  Graph& graph = unused != graphs_.end() ? *unused : graphs_.emplace_back(*this);
+  const cudaHostFn_t release = [](void* released) {
+    Graph& gone = *static_cast<Graph*>(released);
+    gone.alive = false;
+    --gone.owner.live_graphs_;
+  };
   cudaUserObject_t object = nullptr;
   check(cudaUserObjectCreate(&object, &graph, release, 1, cudaUserObjectNoDestructorSync), "join a graph");
   graph.capture = capture.id;
   graph.alive = true;
+  ++live_graphs_;
   const cudaError_t retained = cudaGraphRetainUserObject(capture.graph, object, 1, cudaGraphUserObjectMove);
   if (retained != cudaSuccess) cudaUserObjectRelease(object, 1);
   check(retained, "join a graph");
@@ -51,11 +55,6 @@ void Order::join(cudaStream_t leader, cudaStream_t follower) {
 bool Order::idle() const {
   const cudaError_t state = cudaEventQuery(latest_.get());
   return succeeded(state) || state != cudaErrorNotReady;
-}
-
-bool Order::in_graphs() const {
-  const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(graphs_, [](const Graph& graph) { return graph.alive.load(); });
 }
 
 }  // namespace tutti::cuda

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <list>
-#include <mutex>
 #include <optional>
 
 #include "transport/cuda_ipc/runtime.hpp"
@@ -28,21 +27,25 @@ class Order {
 
   // These two are safe from any thread.
   [[nodiscard]] bool idle() const;
-  [[nodiscard]] bool in_graphs() const;  // whether a graph could still launch this rank's kernel
+  // Whether a graph could still launch this rank's kernel. Takes no lock, so CUDA cannot hold it up.
+  [[nodiscard]] bool in_graphs() const { return live_graphs_ > 0; }
 
  private:
   struct Graph {
+    explicit Graph(Order& order) : owner(order) {}
+
+    Order& owner;
     unsigned long long capture = 0;
     Event latest = make_event();     // of this rank's launches within the capture
-    std::atomic<bool> alive{false};  // cleared by CUDA; orders the graph's last replay before any free
+    std::atomic<bool> alive{false};  // cleared by CUDA; orders nothing
   };
   Graph* find(const Capture& capture);
   void enter(const Capture& capture);
 
   Event latest_ = make_event();  // of all launches, replays included
   Event joint_ = make_event();
-  mutable std::mutex mutex_;  // guards the list against in_graphs()
   std::list<Graph> graphs_;
+  std::atomic<int> live_graphs_{0};  // orders a graph's last replay before any free
 };
 
 }  // namespace tutti::cuda

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
+#include <set>
 #include <tuple>
 
 namespace tutti::cuda {
 namespace {
+
+static_assert(kMaxRanks <= RankSet().size());
 
 constexpr int kMaxStripes = 16;
 constexpr int kDefaultBlocks = 32;  // sends and receives have stripes of their own
@@ -23,24 +27,53 @@ Grid measure_grid(int device) {
   return {threads, multiprocessors * blocks_each};
 }
 
-// The largest slots that keep the FIFOs and scratch within a budget that leaves room for rounding.
-Geometry geometry_for(int ranks, int stripes) {
+// The largest slots that keep the FIFOs and scratch within budgets that leave room for rounding, and for a
+// network's own buffers. No rank has more than `near` peers without a proxy.
+Geometry geometry_for(std::size_t ranks, std::size_t near, int stripes) {
   constexpr std::uint32_t kUnit = 4 << 10;
   const std::size_t peers = ranks - 1;
-  const std::size_t budget = std::min(peers * 6 * kMiB, 48 * kMiB);
-  Geometry geometry{stripes, 16 * kUnit};
-  while (peers > 0 && geometry.slot_bytes > kUnit &&
-         peers * geometry.inbox_bytes() + stripes * geometry.scratch_bytes() > budget)
-    geometry.slot_bytes -= kUnit;
+  const bool proxied = near < peers;
+  const auto fits = [&](const Geometry& geometry) {
+    const std::size_t on_gpu = near * geometry.inbox_bytes() + geometry.stripes * geometry.scratch_bytes();
+    const std::size_t pinned = proxied ? 2 * geometry.inbox_bytes() * peers : 0;
+    return on_gpu <= std::min(peers * 6 * kMiB, 48 * kMiB) &&
+           pinned <= std::min(peers * 6 * kMiB, 256 * kMiB);
+  };
+  // A slot holds a member for every rank, and a network wants fewer and larger messages.
+  const std::size_t least_slot =
+      round_up(std::max<std::size_t>(ranks * kMemberAlignment, proxied ? 4 * kUnit : 0), kUnit);
+  Geometry geometry{proxied ? std::min(stripes, kMaxStripes / 2) : stripes, 16 * kUnit};
+  while (peers > 0 && geometry.slot_bytes > least_slot && !fits(geometry)) geometry.slot_bytes -= kUnit;
+  while (peers > 0 && geometry.stripes > 1 && !fits(geometry)) --geometry.stripes;
   return geometry;
 }
 
-// Estimates for NVLink, not measurements.
-Fabric fabric_for(const Geometry& geometry) {
-  return {.hop_ns = 2000,
-          .message_ns = 500,
-          .byte_ns = 0.1 / geometry.stripes,
+// Estimates for NVLink and for a fast network, not measurements.
+Fabric fabric_for(const Geometry& geometry, bool proxied) {
+  return {.hop_ns = proxied ? 20'000.0 : 2000.0,
+          .message_ns = proxied ? 3000.0 : 500.0,
+          .byte_ns = proxied ? 0.2 : 0.1 / geometry.stripes,
           .slot_bytes = std::uint64_t{geometry.slot_bytes} * geometry.stripes};
+}
+
+// Gives each lane room for the ends of its widest step.
+void share_out_ends(Program& program, const Schedule& schedule) {
+  int ends = 0;
+  for (int lane = 0; lane < program.lane_count; ++lane) {
+    int most = 0;
+    for (const Step& step :
+         std::span(schedule.steps).subspan(program.lanes[lane].first_step, program.lanes[lane].step_count)) {
+      int count = 0;
+      for (const Place& place : std::span(step.sources, step.source_count)) count += place.count;
+      for (const Place& place : std::span(step.destinations, step.destination_count)) count += place.count;
+      most = std::max(most, count);
+    }
+    program.first_end[lane] = std::exchange(ends, ends + most);
+  }
+  if (ends > kMaxEnds)
+    fail(tuttiInvalidUsage,
+         "a schedule has {} sources and destinations at once, and a GPU holds {}. Use fewer ranks.", ends,
+         kMaxEnds);
 }
 
 Schedule copy_schedule() {
@@ -49,6 +82,13 @@ Schedule copy_schedule() {
   step.source_count = 1;
   step.destination_count = 1;
   return {.steps = {step}, .lanes = {Lane{.step_count = 1}}};
+}
+
+template <typename T>
+void copy_to_gpu(T* to, const std::vector<T>& values, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, stream),
+        "set up the GPU");
+  check(cudaStreamSynchronize(stream), "set up the GPU");
 }
 
 std::uint64_t acquire(std::uint64_t& word) { return std::atomic_ref(word).load(std::memory_order_acquire); }
@@ -65,11 +105,20 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
   blocks_ =
       std::max(1, std::min(options.max_blocks.value_or(kDefaultBlocks), grid_.resident_blocks / sharers));
-  geometry_ = geometry_for(ranks_, std::min(kMaxStripes, std::ranges::min(colleagues.all_gather(blocks_))));
-  planner_.emplace(options.layout, fabric_for(geometry_), options.preferences);
+  RankSet near;
+  for (int peer = 0; peer < ranks_; ++peer)
+    near[peer] = peer != rank_ && options.allows_ipc && colleagues.shares_host(peer);
+  const bool proxied = static_cast<int>(near.count()) < ranks_ - 1;  // then so is a peer of every rank
+  const int stripes = std::min(kMaxStripes, std::ranges::min(colleagues.all_gather(blocks_)));
+  geometry_ = geometry_for(ranks_, std::ranges::max(colleagues.all_gather(near.count())), stripes);
+  planner_.emplace(options.layout, fabric_for(geometry_, proxied), options.preferences);
   load_schedules(options.layout);
-  Peer* peers = build_station();
-  if (ranks_ > 1) connect(colleagues, std::move(gpus), peers);
+  Peer* peers_on_gpu = build_station();
+  if (ranks_ > 1) {
+    std::vector<Peer> peers = connect(colleagues, std::move(gpus), near);
+    if (proxied) start_proxy(colleagues, peers);
+    copy_to_gpu(peers_on_gpu, peers, held_->stream.get());
+  }
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
   colleagues.barrier();
 }
@@ -80,13 +129,6 @@ Rank::~Rank() { Rank::stop(); }
 template <typename T>
 T* Rank::allocate(std::size_t count) {
   return reinterpret_cast<T*>(held_->memory.emplace_back(device_memory(count * sizeof(T))).get());
-}
-
-template <typename T>
-void copy_to_gpu(T* to, const std::vector<T>& values, cudaStream_t stream) {
-  check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, stream),
-        "set up the GPU");
-  check(cudaStreamSynchronize(stream), "set up the GPU");
 }
 
 template <typename T>
@@ -123,6 +165,7 @@ void Rank::load_schedules(const Layout& layout) {
     program.order = schedule.order.empty() ? nullptr : order;
     program.lane_count = static_cast<int>(schedule.lanes.size());
     std::ranges::copy(schedule.lanes, program.lanes);
+    share_out_ends(program, schedule);
     next_step += schedule.steps.size();
   }
   const Program* next_program = upload(programs);
@@ -133,11 +176,14 @@ void Rank::load_schedules(const Layout& layout) {
 // Returns the station's list of peers, which is still empty.
 Peer* Rank::build_station() {
   const std::size_t jobs = queue_count(ranks_) * geometry_.stripes;
-  held_->pinned = pinned_memory(kLineBytes + jobs * sizeof(Note));
-  stop_ = reinterpret_cast<std::uint32_t*>(held_->pinned.get());
-  notes_ = {reinterpret_cast<Note*>(held_->pinned.get() + kLineBytes), jobs};
+  const PinnedMemory& pinned = held_->pinned.emplace(kLineBytes + jobs * sizeof(Note));
+  stop_ = reinterpret_cast<std::uint32_t*>(pinned.get());
+  notes_ = {reinterpret_cast<Note*>(pinned.get() + kLineBytes), jobs};
 
-  Station station{.ranks = ranks_, .geometry = geometry_, .notes = notes_.data(), .stop = stop_};
+  Station station{.ranks = ranks_,
+                  .geometry = geometry_,
+                  .notes = pinned.on_gpu(notes_.data()),
+                  .stop = pinned.on_gpu(stop_)};
   station.cursors = upload(std::vector<Cursor>(jobs));
   station.halted = upload(std::vector<std::uint32_t>(1));
   Peer* peers = nullptr;
@@ -151,7 +197,7 @@ Peer* Rank::build_station() {
   return peers;
 }
 
-void Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, Peer* peers) {
+std::vector<Peer> Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near) {
   cudaStream_t stream = held_->stream.get();
   const auto copy = [&](std::byte* to, const std::byte* from, std::size_t bytes) {
     Task task = task_for_copy(to, from, bytes);
@@ -159,11 +205,54 @@ void Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, Peer* peers)
     check(cudaStreamSynchronize(stream), "test a link between GPUs");
   };
   Links& links = held_->links;
-  links.connect(colleagues, {device(), geometry_.inbox_bytes(), std::move(gpus), stream, copy});
-  std::vector<Peer> found(ranks_);
-  for (int peer = 0; peer < ranks_; ++peer) found[peer] = {links.to(peer).inbox, links.to(peer).outbox.get()};
-  copy_to_gpu(peers, found, stream);
-  transport_ = links.name();
+  links.connect(colleagues, {device(), geometry_.inbox_bytes(), std::move(gpus), near, stream, copy});
+  link_names_ = links.name();
+  std::vector<Peer> peers(ranks_);
+  for (int peer = 0; peer < ranks_; ++peer)
+    peers[peer] = {links.to(peer).inbox, links.to(peer).outbox.get(), peer != rank_ && !near[peer]};
+  return peers;
+}
+
+// Gives the proxied peers their areas.
+void Rank::start_proxy(Colleagues& colleagues, std::span<Peer> peers) {
+  const std::size_t area = geometry_.inbox_bytes();
+  const PinnedMemory& staging =
+      held_->staging.emplace(std::ranges::count_if(peers, &Peer::proxied) * 2 * area);
+  std::vector<Peer> on_host(peers.size());
+  std::byte* next = staging.get();
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (!peers[peer].proxied) continue;
+    on_host[peer] = {next, next + area, true};
+    peers[peer] = {staging.on_gpu(next), staging.on_gpu(next + area), true};
+    next += 2 * area;
+  }
+  proxy_.emplace(colleagues.trunks(), on_host, geometry_,
+                 Proxy::Kernels{[this] { return kernels_may_run(); }, [this] { return kernels_report(); }});
+}
+
+void Rank::launched(std::span<const Task> tasks) {
+  if (!proxy_) return;
+  for (const Task& task : tasks) {
+    if (task.station == station_ && task.counted && task.last) counted_jobs_ += task.jobs;
+  }
+  proxy_->wake();
+}
+
+bool Rank::kernels_may_run() const {
+  if (std::atomic_ref(*stop_).load(std::memory_order_relaxed) != 0) return false;
+  std::uint64_t ended = 0;
+  for (Note& note : notes_) ended += acquire(note.ended);
+  return ended < counted_jobs_ || order().in_graphs();
+}
+
+// The text is never freed, and there are only so many mixtures.
+const char* Rank::transport() const {
+  std::string names = link_names_;
+  if (proxy_) names += (names.empty() ? "" : "+") + proxy_->transports();
+  static std::mutex mutex;
+  static auto* const texts = new std::set<std::string>;
+  const std::scoped_lock lock(mutex);
+  return names.empty() ? "none" : texts->insert(names).first->c_str();
 }
 
 // Tiling and protocol follow from the call alone, so ranks that agree on it agree on them.
@@ -185,6 +274,7 @@ Task Rank::task_of(const Loaded& loaded, const Call& call) const {
   task.flagged = task.tiling.pitch(0) * loaded.widest <= geometry_.flagged_bytes();
   task.jobs = std::clamp<std::uint64_t>(task.tiling.tiles, 1, geometry_.stripes);
   task.queue = queue_of(call);
+  task.counted = proxy_.has_value();
   return task;
 }
 
@@ -217,7 +307,7 @@ Task Rank::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes
 }
 
 // A disagreement comes first; then a collective's wait, which the ranks can compare; then the oldest wait.
-Report Rank::report() const {
+Report Rank::kernels_report() const {
   Report chosen;
   const auto precedence = [](const Report& report) {
     return std::tuple(report.state == Report::State::fine, !is_collective(report.call.kind), report.wait);
@@ -225,24 +315,28 @@ Report Rank::report() const {
   for (Note& note : notes_) {
     const std::uint64_t state = acquire(note.state);
     if (state == Note::kFine) continue;
-    const Report seen{state == Note::kDisagreed ? Report::State::disagreed : Report::State::waiting,
-                      static_cast<int>(acquire(note.peer)),
-                      read_call(note.call),
-                      read_call(note.theirs),
-                      state,
-                      acquire(note.beats)};
+    Report seen{state == Note::kDisagreed ? Report::State::disagreed : Report::State::waiting,
+                static_cast<int>(acquire(note.peer)),
+                read_call(note.call),
+                read_call(note.theirs),
+                state,
+                acquire(note.beats)};
     if (state == Note::kDisagreed) return seen;
     if (acquire(note.state) == state && precedence(seen) < precedence(chosen)) chosen = seen;
   }
   return chosen;
 }
 
+Report Rank::report() const { return proxy_ ? proxy_->amend(kernels_report()) : kernels_report(); }
+
 void Rank::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }
 
 bool Rank::idle() {
   const OnDevice scope(device());
-  return order().idle();
+  return order().idle() && deliver(std::chrono::milliseconds(50));
 }
+
+bool Rank::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
 
 std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
   if (colleagues.ranks() > kMaxRanks)

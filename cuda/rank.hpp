@@ -1,11 +1,14 @@
 // The engine behind engine.hpp: one rank's state on its GPU.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cuda/engine.hpp"
+#include "cuda/proxy.hpp"
 #include "cuda/reclaim.hpp"
 #include "cuda/records.hpp"
 
@@ -28,12 +31,15 @@ class Rank final : public Engine {
   [[nodiscard]] Report report() const override;
   void stop() override;
   bool idle() override;
+  bool deliver(std::chrono::milliseconds limit) override;
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
-  [[nodiscard]] const char* transport() const override { return transport_; }
+  [[nodiscard]] const char* transport() const override;
 
   // The task of a collective, or of a send or receive with another rank.
   Task task_for(const Operation& operation);
   Task task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const;
+  // Follows a launch or capture, whose tasks may be other ranks' too.
+  void launched(std::span<const Task> tasks);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int device() const { return held_->device; }
@@ -55,7 +61,10 @@ class Rank final : public Engine {
   T* upload(const std::vector<T>& values);
   void load_schedules(const Layout& layout);
   Peer* build_station();
-  void connect(Colleagues& colleagues, std::vector<GpuId> gpus, Peer* peers);
+  std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
+  void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
+  [[nodiscard]] bool kernels_may_run() const;
+  [[nodiscard]] Report kernels_report() const;
   [[nodiscard]] Task task_of(const Loaded& loaded, const Call& call) const;
 
   int rank_;
@@ -74,7 +83,10 @@ class Rank final : public Engine {
   std::span<Note> notes_;
 
   const char* last_algorithm_ = "none";
-  const char* transport_ = "none";
+  std::string link_names_;  // of those within the host
+
+  std::atomic<std::uint64_t> counted_jobs_{0};  // launched; ordered before the proxy is woken
+  std::optional<Proxy> proxy_;                  // last, as its thread reads the rest
 };
 
 // Launches tasks, sorted by rank and queue, on the current GPU.

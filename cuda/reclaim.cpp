@@ -4,10 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+
+#include "tutti/background.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -64,16 +65,13 @@ class Reclaimer {
   void sweep_soon(std::unique_lock<std::mutex>& lock, bool despite_graphs) {
     despite_graphs_ = despite_graphs_ || despite_graphs;
     const std::uint64_t ticket = ++asked_;
-    if (!running_) std::thread([this] { run(); }).detach();
+    if (!running_) in_background([this] { run(); }).detach();
     running_ = true;
     changed_.notify_all();
     changed_.wait_for(lock, kPatience, [&] { return answered_ >= ticket; });
   }
 
   void run() {
-    sigset_t signals;  // the program's signals must go to the program's threads
-    sigfillset(&signals);
-    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     std::unique_lock lock(mutex_);
     while (!retired_.empty() && !exiting_) {
       const std::uint64_t ticket = asked_;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <shared_mutex>
 #include <vector>
 
@@ -18,8 +19,9 @@ struct Holdings {
 
   int device;
   Order order;
-  Stream stream = make_stream();  // for setting up
-  PinnedMemory pinned;
+  Stream stream = make_stream();        // for setting up
+  std::optional<PinnedMemory> pinned;   // the stop flag and the notes
+  std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
   Links links;
 };

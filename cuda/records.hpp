@@ -16,7 +16,10 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxRanks = 384;
+// The sources and destinations of the steps that all lanes are at: two-shot all-reduce has every rank on both
+// sides. They fill most of a block's shared memory.
+inline constexpr int kMaxEnds = 2 * kMaxRanks;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kInlineTasks = 16;
@@ -33,11 +36,13 @@ struct Program {
   const int* order = nullptr;  // as in Schedule; null if that is empty
   int lane_count = 0;
   Lane lanes[kMaxLanes];
+  int first_end[kMaxLanes] = {};  // where each lane's share of the ends starts
 };
 
 struct Peer {
   std::byte* inbox = nullptr;   // written by the peer
   std::byte* outbox = nullptr;  // the peer's inbox for this rank
+  bool proxied = false;         // both are this rank's pinned memory, which its proxy mirrors
 };
 
 // Messages so far between this rank and one peer, on one channel and stripe.
@@ -52,9 +57,10 @@ struct LaneCursor {
   int repeat = 0;
 };
 
-// Where a job stands. Only `number` outlives a launch.
+// Where a job stands. Only the first two outlive a launch.
 struct Cursor {
   std::uint32_t number = 0;  // of the queue's latest call
+  std::uint64_t ended = 0;   // counted jobs so far
   int task = 0;
   LaneCursor lanes[kMaxLanes];
   std::uint64_t waiting_since = 0;  // nanoseconds; 0 while the job moves
@@ -73,6 +79,7 @@ struct Note {
   std::uint64_t beats = 0;
   Header call;
   Header theirs;
+  std::uint64_t ended = 0;  // the cursor's; publishes all that those jobs have sent
 };
 
 // All that belongs to one rank.
@@ -98,10 +105,11 @@ struct Task {
   Reduction reduction;
   Tiling tiling;
   std::int32_t first_job = 0;  // the queue's jobs within the launch
+  std::uint16_t queue = 0;
   std::uint8_t jobs = 0;
-  std::uint8_t queue = 0;
   bool flagged = false;  // its messages carry flags beside the data
   bool last = false;     // of its queue
+  bool counted = false;  // a proxy stays awake until its jobs have ended
 };
 
 struct Arguments {

@@ -52,10 +52,9 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
 
 [[noreturn]] void refuse_gpu_memory(const Communicator& communicator, const char* argument) {
   const Settings& settings = communicator.settings();
-  if (!settings.terms.allows_cuda_ipc)
-    fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT leaves out cuda_ipc.", argument);
-  if (communicator.spans_hosts())
-    fail(tuttiInvalidArgument, "{} is GPU memory, which cannot yet cross hosts.", argument);
+  if (!settings.terms.allows_cuda_ipc && settings.terms.networks == 0)
+    fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT allows only shm. Add cuda_ipc or tcp.",
+         argument);
   int without = 0;
   while (communicator.board().seat(without).card.has_gpu) ++without;
   fail(tuttiInvalidArgument,

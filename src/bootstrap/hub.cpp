@@ -4,9 +4,9 @@
 #include <future>
 #include <list>
 
-#include "src/bootstrap/background.hpp"
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handshake.hpp"
+#include "tutti/background.hpp"
 
 namespace tutti {
 namespace {

@@ -58,7 +58,8 @@ bool all_local(const Board& board) { return std::ranges::max(number_hosts(board)
 
 Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& settings)
     : rank_(rank), settings_(settings) {
-  if (ticket.hub || !settings.terms.allows_shm) listener_ = listen_on_tcp(settings.listening);
+  if (ticket.hub || !settings.terms.allows_shm || settings.gpus_need_network())
+    listener_ = listen_on_tcp(settings.listening);
   enter(ticket, ranks);
   for (host::Backoff backoff(board_->doorbells()[rank], true);; backoff.pause()) {
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.

@@ -86,6 +86,13 @@ void Board::claim(int rank, int ranks, const Card& card) const {
   seat(rank).card.host.back() = '\0';
 }
 
+bool Board::all_have_gpus() const {
+  for (int rank = 0; rank < ranks(); ++rank) {
+    if (!seat(rank).card.has_gpu) return false;
+  }
+  return true;
+}
+
 bool Board::all_seated() const {
   return std::ranges::all_of(seats_,
                              [](const Seat& seat) { return seat.presence.load() >= Presence::present; });

@@ -96,6 +96,7 @@ class Board {
   static void check_version(int version, int rank);
   void claim(int rank, int ranks, const Card& card) const;
   [[nodiscard]] bool all_seated() const;
+  [[nodiscard]] bool all_have_gpus() const;
   // Ends every rank's wait in init.
   void admit() const;
   [[nodiscard]] bool admitted() const { return head_->admitted.load(); }

@@ -27,19 +27,18 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
 Communicator::~Communicator() { monitor().watch(nullptr); }
 
 void Communicator::leave() {
+  if (engine_) engine_->deliver(std::chrono::seconds(2));
   monitor().leave();
   if (Switchboard* switchboard = router_.switchboard()) switchboard->leave();
 }
 
 void Communicator::connect_gpus() {
-  if (!settings_.device || !settings_.terms.allows_cuda_ipc || spans_hosts()) return;
-  for (int peer = 0; peer < ranks_; ++peer) {
-    if (!board().seat(peer).card.has_gpu) return;
-  }
+  const Terms& terms = settings_.terms;
+  if (!board().all_have_gpus() || (!terms.allows_cuda_ipc && terms.networks == 0)) return;
   try {
     Setup colleagues(*this);
-    engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks,
-                                             settings_.terms.preferences, assembly_.layout()});
+    engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
+                                             assembly_.layout(), terms.allows_cuda_ipc});
   } catch (const Error& error) {
     throw monitor().fail_all(error);
   }

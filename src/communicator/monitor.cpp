@@ -1,7 +1,7 @@
 #include "src/communicator/monitor.hpp"
 
-#include "src/bootstrap/background.hpp"
 #include "src/communicator/diagnosis.hpp"
+#include "tutti/background.hpp"
 
 namespace tutti {
 namespace {
@@ -70,9 +70,16 @@ void Monitor::review_gpu_wait(const cuda::Report& report) {
     }
   }
   // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
-  std::optional<std::uint64_t>& beats = gpu_wait_->beats_at_departure;
-  if (beats && report.beats > *beats + 1) throw departure(report.call, report.peer);
-  if (!beats && has_left(report.peer)) beats = engine_->report().beats;
+  if (gpu_wait_->departed == report.peer) {
+    if (report.beats > gpu_wait_->beats_at_departure + 1) {
+      throw report.loss.empty() ? departure(report.call, report.peer)
+                                : lost_link(report.call, report.peer, report.loss);
+    }
+  } else if (has_left(report.peer) || !report.loss.empty()) {
+    const cuda::Report again = engine_->report();
+    if (again.wait == report.wait) gpu_wait_->departed = report.peer;
+    gpu_wait_->beats_at_departure = again.beats;
+  }
   gpu_wait_->patience.check(settings_, [&] { return waiting_for(report.call, report.peer); });
 }
 
@@ -138,6 +145,11 @@ Error Monitor::departure(const Call& call, int peer) const {
   return {tuttiRemoteError, waiting_for(call, peer) +
                                 ", which has left. Every rank must finish its calls before it destroys or "
                                 "aborts its communicator, or exits."};
+}
+
+Error Monitor::lost_link(const Call& call, int peer, std::string_view why) const {
+  return {tuttiRemoteError,
+          fmt::format("{}, which has left, died or cannot be reached: {}.", waiting_for(call, peer), why)};
 }
 
 std::string Monitor::waiting_for(const Call& call, int peer) const {

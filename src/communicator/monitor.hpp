@@ -44,13 +44,15 @@ class Monitor {
   void compare_histories(std::uint32_t number) const;
   [[nodiscard]] bool has_left(int peer) const { return board_.seat(peer).presence.load() == Presence::left; }
   [[nodiscard]] Error departure(const Call& call, int peer) const;
+  [[nodiscard]] Error lost_link(const Call& call, int peer, std::string_view why) const;
   [[nodiscard]] std::string waiting_for(const Call& call, int peer) const;
 
  private:
   struct GpuWait {
     std::uint64_t wait = 0;
     Patience patience{};
-    std::optional<std::uint64_t> beats_at_departure{};
+    int departed = -1;  // a wait for several peers moves from one to the next
+    std::uint64_t beats_at_departure = 0;
   };
 
   [[noreturn]] void throw_failure();

@@ -62,8 +62,7 @@ Error explain(const Job& job, const LinkLost& loss) {
   Monitor& monitor = job.communicator->monitor();
   for (int naps = 0; naps < 50 && !monitor.failure(); ++naps)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  return {tuttiRemoteError, fmt::format("{}, which has left, died or cannot be reached: {}.",
-                                        monitor.waiting_for(job.task.call, loss.peer), loss.why)};
+  return monitor.lost_link(job.task.call, loss.peer, loss.why);
 }
 
 void drive(std::span<Job> jobs, Job*& current) {

@@ -21,7 +21,7 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, const Setting
       region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), kChannels,
               shm::slot_bytes(ranks_on_fullest_host(assembly.host_of()))} {
   Descriptor listener = assembly.take_listener();
-  bool all_shared = shares_memory_;
+  bool all_shared = shares_memory_ && !(settings.gpus_need_network() && board_.all_have_gpus());
   for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);
   if (all_shared) {
     names_ = "shm";

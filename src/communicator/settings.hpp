@@ -35,6 +35,11 @@ struct Settings {
   std::string name;
   std::optional<int> device;
   std::optional<int> max_blocks;
+
+  // Whether GPU memory would take a network even within a host.
+  [[nodiscard]] bool gpus_need_network() const {
+    return device && !terms.allows_cuda_ipc && terms.networks != 0;
+  }
 };
 
 // Throws for a bad value, naming the variable.

@@ -4,6 +4,29 @@
 #include "src/communicator/progress.hpp"
 
 namespace tutti {
+namespace {
+
+class SwitchboardTrunks final : public Trunks {
+ public:
+  explicit SwitchboardTrunks(Router& router)
+      : switchboard_(*router.switchboard()), slot_bytes_(router.slot_bytes()) {}
+
+  [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
+  Link* link(int peer) override { return switchboard_.link(peer, kTrunkChannel); }
+  std::vector<int> callers() override { return switchboard_.peers_on(kTrunkChannel); }
+
+ private:
+  static constexpr int kTrunkChannel = kChannels;  // the first that the host path leaves free
+
+  Switchboard& switchboard_;
+  std::size_t slot_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trunks> Setup::trunks() {
+  return std::make_unique<SwitchboardTrunks>(communicator_.router());
+}
 
 void Setup::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) {
   Operation operation;
@@ -34,7 +57,7 @@ std::vector<Descriptor> Setup::share(const Descriptor& mine) {
     });
   };
   for (int owner = 0; owner < ranks(); ++owner) {
-    if (offers[owner] == 0 || !communicator_.board().is_local(owner)) continue;
+    if (offers[owner] == 0 || !shares_host(owner)) continue;
     if (owner == rank()) {
       const auto others = std::ranges::count(communicator_.host_of(), communicator_.host_of()[owner]) - 1;
       for (Waits waits; handout->step(mine, waits) < others; waits.sleep()) waiting();

@@ -14,6 +14,8 @@ class Setup final : public Colleagues {
 
   [[nodiscard]] int rank() const override { return communicator_.rank(); }
   [[nodiscard]] int ranks() const override { return communicator_.ranks(); }
+  [[nodiscard]] bool shares_host(int peer) const override { return communicator_.board().is_local(peer); }
+  std::unique_ptr<Trunks> trunks() override;
   std::vector<Descriptor> share(const Descriptor& mine) override;
   void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) override;
 

@@ -2,8 +2,8 @@
 
 #include <sys/eventfd.h>
 
-#include "src/bootstrap/background.hpp"
 #include "src/communicator/patience.hpp"
+#include "tutti/background.hpp"
 
 namespace tutti {
 
@@ -114,6 +114,15 @@ Link* Switchboard::link(int peer, int channel) {
   if (line.loss) throw LinkLost(*line.loss);
   start_connector(key);
   return line.link.get();
+}
+
+std::vector<int> Switchboard::peers_on(int channel) {
+  const std::lock_guard lock(mutex_);
+  std::vector<int> peers;
+  for (const auto& [key, line] : lines_) {
+    if (std::get<1>(key) == channel && std::get<2>(key) == 0) peers.push_back(std::get<0>(key));
+  }
+  return peers;
 }
 
 void Switchboard::start_connector(const Key& key) {

@@ -22,6 +22,8 @@ class Switchboard {
   void join_grapevine(const Settings& settings);
   // As Links::link, from any thread.
   Link* link(int peer, int channel);
+  // Those with which either end has started a link on that channel.
+  std::vector<int> peers_on(int channel);
   void leave();
   Networks& networks() { return networks_; }
 

@@ -22,6 +22,13 @@ if(CUDAToolkit_FOUND)
   add_test(NAME conformance_standin_one_gpu
     COMMAND conformance_standin --gtest_brief=1 --gtest_filter=-Every*:Re*:AutomaticChoice.*)
   set_tests_properties(conformance_standin_one_gpu PROPERTIES ENVIRONMENT CUDA_STANDIN=devices=1 TIMEOUT 600)
+  # Through proxies: beside CUDA's own links, and alone.
+  add_test(NAME conformance_standin_on_aab COMMAND conformance_standin --gtest_brief=1)
+  add_test(NAME conformance_standin_over_tcp COMMAND conformance_standin --gtest_brief=1 --gtest_filter=-Re*:EveryAlgorithm.*Threads*)
+  set_tests_properties(conformance_standin_on_aab PROPERTIES
+    TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=aab")
+  set_tests_properties(conformance_standin_over_tcp PROPERTIES
+    TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TRANSPORT=tcp")
 endif()
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)
   tutti_test(conformance_gpu SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti CUDA::cudart_static LABELS gpu)

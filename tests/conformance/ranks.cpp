@@ -27,6 +27,7 @@ constexpr const char* kSeatVariable = "RANKS_TEST_SEAT";
 constexpr int kBodyPassed = 42;
 
 int runs_in_this_test = 0;
+std::mutex host_mutex;  // getenv must not meet another rank's setenv
 
 struct RunCounter : testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo&) override { runs_in_this_test = 0; }
@@ -141,6 +142,7 @@ testing::AssertionResult succeeded(tuttiResult_t result) {
 }
 
 std::string host_of(int rank) {
+  const std::lock_guard lock(host_mutex);
   const char* hosts = std::getenv("TUTTI_TEST_HOSTS");
   return hosts ? std::string(1, hosts[rank % std::strlen(hosts)]) : "";
 }
@@ -150,8 +152,7 @@ tuttiResult_t init_on_host(const std::string& host, tuttiComm_t* comm, const Sea
   // The setting is read at once, and the wait for the others comes at the group's end.
   tuttiGroupStart();
   {
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(host_mutex);
     std::optional<Setting> setting;
     if (!host.empty()) setting.emplace("TUTTI_HOSTID", host.c_str());
     tuttiCommInitRankConfig(comm, seat.ranks, seat.id, seat.rank, config);

@@ -52,7 +52,7 @@ TEST_F(Machines, PeerAccessThatFailsOneWaySendsJustThatPairThroughTheHost) {
   }
 }
 
-void expect_between_processes(const char* machine, const char* transport, const char* opened_by) {
+void expect_between_processes(const char* machine, const char* transport, const char* tried) {
   const Setting setting("CUDA_STANDIN", machine);
   on_processes(2, [&](const Seat& seat) {
     {
@@ -60,7 +60,7 @@ void expect_between_processes(const char* machine, const char* transport, const 
       node.join(seat);
       for (const std::size_t count : {kSmall, kLarge}) node.expect_all_reduce_works(2, count);
       EXPECT_EQ(node.transport(), transport) << machine;
-      EXPECT_GT(standin::calls(opened_by), 0) << machine;
+      EXPECT_GT(standin::calls(tried), 0) << machine;
       EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
     }
     EXPECT_TRUE(all_freed()) << machine;
@@ -70,8 +70,8 @@ void expect_between_processes(const char* machine, const char* transport, const 
 TEST_F(Machines, ProcessesFallBackFromDescriptorsToLegacyHandlesToTheHost) {
   expect_between_processes("legacy_ipc=0", "cuda_ipc", "cuMemImportFromShareableHandle");
   expect_between_processes("vmm=0", "cuda_ipc", "cudaIpcOpenMemHandle");
-  expect_between_processes("vmm=0,legacy_ipc=0", "cuda_pinned", "cudaHostRegister");
-  expect_between_processes("peers=absent", "cuda_pinned", "cudaHostRegister");
+  expect_between_processes("vmm=0,legacy_ipc=0", "cuda_pinned", "cudaIpcGetMemHandle");
+  expect_between_processes("peers=absent", "cuda_pinned", "cudaDeviceCanAccessPeer");
   expect_between_processes("0>1=corrupts_writes", "cuda_pinned", "cudaIpcOpenMemHandle");
 }
 
@@ -211,7 +211,7 @@ TEST_F(Machines, MemoryIsFreedWhenTheLastOfCommunicatorAndGraphGoes) {
 TEST_F(Machines, AnErrorFromAnyCallAtInitEndsInAFallbackOrAnErrorAndLeaksNothing) {
   int failures = 0;
   int fallbacks = 0;
-  for (const char* function : {"cudaMalloc", "cudaHostAlloc", "cudaEventCreateWithFlags",
+  for (const char* function : {"cudaMalloc", "cudaHostRegister", "cudaEventCreateWithFlags",
                                "cudaStreamCreateWithFlags", "cudaMemcpyAsync", "cudaMemsetAsync",
                                "cudaLaunchKernel", "cudaFuncGetAttributes", "cudaDeviceEnablePeerAccess"}) {
     for (int nth = 1;; nth += 2) {
@@ -276,9 +276,9 @@ TEST_F(Machines, GpuMemoryStaysWithinItsBoundsOnALargeGpu) {
 }
 
 TEST_F(Machines, MoreRanksThanTheLimitAreRefusedAtInit) {
-  std::vector<tuttiComm_t> comms(65);
-  EXPECT_EQ(tuttiCommInitAll(comms.data(), 65, std::vector<int>(65).data()), tuttiInvalidUsage);
-  EXPECT_THAT(tuttiGetLastError(nullptr), HasSubstr("64 ranks at most"));
+  std::vector<tuttiComm_t> comms(385);
+  EXPECT_EQ(tuttiCommInitAll(comms.data(), 385, std::vector<int>(385).data()), tuttiInvalidUsage);
+  EXPECT_THAT(tuttiGetLastError(nullptr), HasSubstr("384 ranks at most"));
 }
 
 }  // namespace

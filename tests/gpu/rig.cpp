@@ -53,7 +53,7 @@ void Node::join(const Seat& seat, const Configure& configure) {
   tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
   config.device = device;
   if (configure) configure(rank, config);
-  EXPECT_OK(tuttiCommInitRankConfig(&comm, seat.ranks, seat.id, rank, &config));
+  EXPECT_OK(init_on_host(host_of(rank), &comm, {rank, seat.ranks, seat.id}, &config));
 }
 
 void Node::write(int* to, const Numbers& numbers) const {

@@ -1,5 +1,6 @@
 // Allocating, freeing and classifying memory.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/standin/memory.hpp"
 #include "tests/standin/streams.hpp"
@@ -12,7 +13,20 @@ constexpr std::size_t promised_alignment = 256;
 
 Devices only(int device) { return Devices().set(device); }
 
+// CUDA ends its contexts at exit, and takes their host memory from under the threads that are still running.
+struct Teardown {
+  pid_t process = getpid();
+  ~Teardown() {
+    if (process != getpid()) return;
+    const std::lock_guard lock(runtime().mutex);
+    for (const auto& [begin, mapping] : mappings()) {
+      if (mapping.kind == Kind::pinned) mprotect(pointer_from(begin), mapping.bytes, PROT_NONE);
+    }
+  }
+};
+
 void allocate_on_host(void** pointer, std::size_t bytes, Kind kind) {
+  static const Teardown at_exit;
   out(pointer) = nullptr;
   implicit_synchronisation(this_thread().device);
   if (bytes == 0) return;

@@ -9,19 +9,14 @@
 namespace tutti::cuda {
 namespace {
 
-using RankSet = std::uint64_t;
-constexpr RankSet only(int rank) { return RankSet{1} << rank; }
-constexpr bool has(RankSet set, int rank) { return (set & only(rank)) != 0; }
-
 constexpr std::size_t kLargestPage = std::size_t{64} << 10;
 constexpr std::size_t kProofBytes = 1024;
 
 // Each rank names the peers that it would take; this keeps those that would take `rank` too.
 RankSet mutual(const std::vector<RankSet>& wishes, int rank) {
-  RankSet agreed = 0;
-  for (int peer = 0; peer < std::ssize(wishes); ++peer) {
-    if (has(wishes[rank], peer) && has(wishes[peer], rank)) agreed |= only(peer);
-  }
+  RankSet agreed;
+  for (int peer = 0; peer < std::ssize(wishes); ++peer)
+    agreed[peer] = wishes[rank][peer] && wishes[peer][rank];
   return agreed;
 }
 
@@ -29,14 +24,14 @@ RankSet mutual(const std::vector<RankSet>& wishes, int rank) {
 RankSet reachable_from(int device, const std::vector<GpuId>& gpus) {
   int devices = 0;
   check(cudaGetDeviceCount(&devices), "count the GPUs");
-  RankSet reachable = ~RankSet{0};
+  RankSet reachable = ~RankSet();
   for (int other = 0; other < devices; ++other) {
     int possible = 0;
     if (other == device || (succeeded(cudaDeviceCanAccessPeer(&possible, device, other)) && possible != 0))
       continue;
     const GpuId beyond = id_of(other);
     for (int rank = 0; rank < std::ssize(gpus); ++rank) {
-      if (gpus[rank] == beyond) reachable &= ~only(rank);
+      if (gpus[rank] == beyond) reachable.reset(rank);
     }
   }
   return reachable;
@@ -44,9 +39,9 @@ RankSet reachable_from(int device, const std::vector<GpuId>& gpus) {
 
 RankSet in_this_process(Colleagues& colleagues, const std::shared_ptr<void>& marker) {
   const std::vector<Token> tokens = colleagues.all_gather(publish(marker));
-  RankSet here = 0;
+  RankSet here;
   for (int rank = 0; rank < colleagues.ranks(); ++rank) {
-    if (published(tokens[rank])) here |= only(rank);
+    if (published(tokens[rank])) here.set(rank);
   }
   return here;
 }
@@ -76,17 +71,17 @@ class Links::Attempt {
         options_(options),
         me_(colleagues.rank()),
         area_((options.bytes + kLargestPage - 1) / kLargestPage * kLargestPage),
-        page_(pinned_memory(kProofBytes)) {}
+        page_(kProofBytes) {}
 
   // Returns the peers that it linked.
   RankSet run(Sharing sharing, RankSet candidates) {
     const std::vector<RankSet> wishes = colleagues_.all_gather(candidates);
-    if (std::ranges::all_of(wishes, [](RankSet wish) { return wish == 0; })) return 0;
+    if (std::ranges::all_of(wishes, [](const RankSet& wish) { return wish.none(); })) return {};
     const RankSet mapped = map_slabs(sharing, wishes);
     const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
     for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
     colleagues_.barrier();  // after which nobody maps a slab that serves no link
-    if (linked == 0) owner_.slabs_.pop_back();
+    if (linked.none()) owner_.slabs_.pop_back();
     return linked;
   }
 
@@ -94,8 +89,10 @@ class Links::Attempt {
 
  private:
   template <typename Visit>
-  static void for_each(RankSet set, Visit visit) {
-    for (; set != 0; set &= set - 1) visit(std::countr_zero(set));
+  void for_each(const RankSet& set, Visit visit) const {
+    for (int rank = 0; rank < colleagues_.ranks(); ++rank) {
+      if (set[rank]) visit(rank);
+    }
   }
 
   template <typename Work>
@@ -111,26 +108,24 @@ class Links::Attempt {
 
   // A slab has one area for each of its owner's partners, in rank order.
   [[nodiscard]] std::size_t area_of(int rank, RankSet partners) const {
-    return std::popcount(partners & (only(rank) - 1)) * area_;
+    return (partners << (partners.size() - rank)).count() * area_;
   }
 
   RankSet map_slabs(Sharing sharing, const std::vector<RankSet>& wishes) {
     const RankSet partners = mutual(wishes, me_);
     Slab& slab = owner_.slabs_.emplace_back();
-    if (partners != 0)
-      works([&] {
-        slab = make_slab(sharing, options_.device, std::popcount(partners) * area_, options_.stream);
-      });
+    if (partners.any())
+      works([&] { slab = make_slab(sharing, options_.device, partners.count() * area_, options_.stream); });
     const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
     std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
-    RankSet mapped = 0;
-    for_each(slab.memory ? partners : 0, [&](int peer) {
+    RankSet mapped;
+    for_each(slab.memory ? partners : RankSet(), [&](int peer) {
       if (offers[peer].bytes == 0) return;
       works([&] {
         View outbox = map_slab(sharing, options_.device, offers[peer], std::move(descriptors[peer]),
                                area_of(me_, mutual(wishes, peer)), area_);
         owner_.links_[peer] = {slab.memory.get() + area_of(peer, partners), std::move(outbox), sharing};
-        mapped |= only(peer);
+        mapped.set(peer);
       });
     });
     return mapped;
@@ -138,19 +133,20 @@ class Links::Attempt {
 
   // Returns the peers whose data arrived intact.
   RankSet prove(Sharing sharing, RankSet mapped) {
+    std::byte* page = page_.on_gpu(page_.get());
     for_each(mapped, [&](int peer) {
       std::ranges::copy(proof_for(me_, peer, sharing), page_.get());
-      options_.copy(owner_.links_[peer].outbox.get(), page_.get(), kProofBytes);
+      options_.copy(owner_.links_[peer].outbox.get(), page, kProofBytes);
     });
     colleagues_.barrier();
-    RankSet proved = 0;
+    RankSet proved;
     for_each(mapped, [&](int peer) {
       std::byte* inbox = owner_.links_[peer].inbox;
-      options_.copy(page_.get(), inbox, kProofBytes);
+      options_.copy(page, inbox, kProofBytes);
       if (std::ranges::equal(proof_for(peer, me_, sharing), std::span(page_.get(), kProofBytes)))
-        proved |= only(peer);
+        proved.set(peer);
       std::memset(page_.get(), 0, kProofBytes);
-      options_.copy(inbox, page_.get(), kProofBytes);
+      options_.copy(inbox, page, kProofBytes);
     });
     return proved;
   }
@@ -170,23 +166,25 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   const auto marker = std::make_shared<char>();
   const RankSet here = in_this_process(colleagues, marker);
   const RankSet reachable = reachable_from(options.device, options.gpus);
-  RankSet unlinked = (~RankSet{0} >> (64 - colleagues.ranks())) & ~only(me);
+  RankSet unlinked = options.peers;
 
   Attempt attempt(*this, colleagues, options);
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
   unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
   unlinked &= ~attempt.run(Sharing::legacy_ipc, unlinked & reachable & ~here);
   unlinked &= ~attempt.run(Sharing::pinned, unlinked);
-  if (unlinked != 0)
-    fail(
-        tuttiSystemError,
-        "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the free "
-        "memory of the GPUs and the host.",
-        me, std::countr_zero(unlinked), attempt.last_failure());
+  for (int peer = 0; peer < colleagues.ranks(); ++peer) {
+    if (unlinked[peer])
+      fail(tuttiSystemError,
+           "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the "
+           "free "
+           "memory of the GPUs and the host.",
+           me, peer, attempt.last_failure());
+  }
 }
 
 const char* Links::name() const {
-  static constexpr std::array kNames = {"none",
+  static constexpr std::array kNames = {"",
                                         "cuda_p2p",
                                         "cuda_ipc",
                                         "cuda_p2p+cuda_ipc",

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstddef>
 #include <functional>
 #include <vector>
@@ -16,10 +17,14 @@ namespace tutti::cuda {
 using GpuId = std::array<char, sizeof(cudaUUID_t)>;
 GpuId id_of(int device);
 
+// As many as the kernel can serve.
+using RankSet = std::bitset<384>;
+
 struct LinkOptions {
   int device = 0;           // current during connect()
   std::size_t bytes = 0;    // of each area; the same on all ranks
   std::vector<GpuId> gpus;  // by rank
+  RankSet peers;            // those to link, all on this host
   cudaStream_t stream = nullptr;
   // Copies with a kernel, as the link's users will, and waits for it.
   std::function<void(std::byte* to, const std::byte* from, std::size_t bytes)> copy;
@@ -34,11 +39,11 @@ class Links {
     Sharing sharing = Sharing::pointer;
   };
 
-  // Called by all ranks together, 64 at most. Each pair gets the best link that carries data both ways.
+  // Called by all ranks together, on all hosts. Each pair gets the best link that carries data both ways.
   void connect(Colleagues& colleagues, const LinkOptions& options);
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
-  [[nodiscard]] const char* name() const;  // static
+  [[nodiscard]] const char* name() const;  // empty if there is no link
 
   // Lets go of the peers' memory. Returns whether this rank's own can be freed without harming them.
   bool release();

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <cstring>
 #include <optional>
 
 namespace tutti::cuda {
@@ -80,12 +79,14 @@ DeviceMemory device_memory(std::size_t bytes) {
   return DeviceMemory(static_cast<std::byte*>(memory));
 }
 
-PinnedMemory pinned_memory(std::size_t bytes) {
-  void* memory = nullptr;
-  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
-        fmt::format("allocate {} bytes of pinned memory", bytes));
-  std::memset(memory, 0, bytes);
-  return PinnedMemory(static_cast<std::byte*>(memory));
+PinnedMemory::PinnedMemory(const Descriptor& memory, std::size_t offset, std::size_t bytes)
+    : mapping_(map_shared(memory, offset, bytes)) {
+  check(cudaHostRegister(get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+        fmt::format("pin {} bytes of host memory", bytes));
+  registration_.reset(get());
+  void* address = nullptr;
+  check(cudaHostGetDevicePointer(&address, get(), 0), "map pinned memory");
+  on_gpu_ = static_cast<std::byte*>(address);
 }
 
 }  // namespace tutti::cuda

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string_view>
 
+#include "tutti/descriptor.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::cuda {
@@ -62,11 +63,29 @@ struct Destroy {
 using Stream = std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>>;
 using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
 using DeviceMemory = std::unique_ptr<std::byte, Destroy<cudaFree>>;
-using PinnedMemory = std::unique_ptr<std::byte, Destroy<cudaFreeHost>>;
 
 Stream make_stream();  // non-blocking
 Event make_event();
 DeviceMemory device_memory(std::size_t bytes);
-PinnedMemory pinned_memory(std::size_t bytes);  // zeroed; every GPU knows it by the host's address
+
+// Host memory that all GPUs reach. The mapping is the library's own, because CUDA unmaps what it has
+// allocated when the program exits, and the library's threads may still be polling then.
+class PinnedMemory {
+ public:
+  explicit PinnedMemory(std::size_t bytes) : PinnedMemory(anonymous_memory(bytes), 0, bytes) {}  // zeroed
+  PinnedMemory(const Descriptor& memory, std::size_t offset, std::size_t bytes);
+
+  [[nodiscard]] std::byte* get() const { return mapping_.get(); }
+  // The current GPU's address for something in it.
+  template <typename T>
+  [[nodiscard]] T* on_gpu(T* pointer) const {
+    return reinterpret_cast<T*>(on_gpu_ + (reinterpret_cast<std::byte*>(pointer) - get()));
+  }
+
+ private:
+  Mapping mapping_;
+  std::unique_ptr<std::byte, Destroy<cudaHostUnregister>> registration_;
+  std::byte* on_gpu_ = nullptr;
+};
 
 }  // namespace tutti::cuda

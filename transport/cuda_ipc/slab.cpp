@@ -110,18 +110,8 @@ View open_legacy(const Offer& offer, Descriptor loan) {
 }
 
 View map_pinned(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
-  struct Pinned {
-    Mapping mapping;
-    std::unique_ptr<std::byte, Destroy<cudaHostUnregister>> registration;
-  };
-  const auto pinned = std::make_shared<Pinned>();
-  pinned->mapping = map_shared(memory, offset, bytes);
-  check(cudaHostRegister(pinned->mapping.get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
-        fmt::format("pin {} bytes of host memory", bytes));
-  pinned->registration.reset(pinned->mapping.get());
-  void* address = nullptr;
-  check(cudaHostGetDevicePointer(&address, pinned->mapping.get(), 0), "map pinned memory");
-  return {pinned, static_cast<std::byte*>(address)};
+  const auto pinned = std::make_shared<PinnedMemory>(memory, offset, bytes);
+  return {pinned, pinned->on_gpu(pinned->get())};
 }
 
 View borrow(const Offer& offer, int device) {

@@ -1,0 +1,200 @@
+#include "cuda/proxy.hpp"
+
+#include <fmt/ranges.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+#include "tutti/background.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kSpin = 100us;  // after the last move
+constexpr auto kConnectPeriod = 1ms;
+constexpr auto kReviewPeriod = 50ms;
+constexpr auto kNewsDelay = 500ms;  // a peer may have gone over a failure, and that news is then on its way
+constexpr auto kLastFlush = 100ms;  // a rank that aborts may have finished calls that its peers have not
+
+// What a nap can add to a message's latency.
+std::chrono::nanoseconds nap_after(std::chrono::nanoseconds idle) {
+  return idle > 1s ? 1ms : std::min<std::chrono::nanoseconds>(idle / 8, 250us);
+}
+
+}  // namespace
+
+Proxy::Proxy(std::unique_ptr<Trunks> trunks, std::span<const Peer> peers, Geometry geometry, Kernels kernels)
+    : trunks_(std::move(trunks)),
+      kernels_(std::move(kernels)),
+      by_rank_(peers.size()),
+      bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
+  for (int peer = 0; peer < std::ssize(peers); ++peer) {
+    if (peers[peer].proxied)
+      routes_.push_back({peer, Relay(peer, peers[peer], geometry, trunks_->slot_bytes())});
+  }
+  for (Route& route : routes_) by_rank_[route.peer] = &route;
+  thread_ = in_background([this](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      try {
+        run(stop);
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the same work is found again
+      }
+    }
+  });
+}
+
+Proxy::~Proxy() {
+  flush(kLastFlush);
+  thread_.request_stop();
+  eventfd_write(bell_.get(), 1);
+}
+
+void Proxy::wake() {
+  if (asleep_.exchange(false)) eventfd_write(bell_.get(), 1);
+}
+
+bool Proxy::flush(std::chrono::milliseconds limit) {
+  const std::uint64_t flush = ++flushes_asked_;
+  wake();
+  std::unique_lock lock(mutex_);
+  return flushed_.wait_for(lock, limit, [&] { return flushes_done_ >= flush; });
+}
+
+Report Proxy::amend(Report report) const {
+  const std::scoped_lock lock(mutex_);
+  if (report.state == Report::State::disagreed || finding_.state == Report::State::fine) return report;
+  return finding_;
+}
+
+std::string Proxy::transports() const {
+  const std::scoped_lock lock(mutex_);
+  return transports_.empty() ? "network" : fmt::format("{}", fmt::join(transports_, "+"));
+}
+
+void Proxy::run(const std::stop_token& stop) {
+  Waits waits;
+  Clock::time_point last_move = Clock::now();
+  Clock::time_point next_connect;
+  Clock::time_point next_review;
+  while (!stop.stop_requested()) {
+    const Clock::time_point now = Clock::now();
+    const bool drowsy = now - last_move > kSpin;
+    if (drowsy) asleep_ = true;
+    const bool polling = !drowsy || kernels_.may_run();
+    const std::uint64_t flush = flushes_asked_;
+    const bool flushing = flush != flushes_done_;
+    if (now >= next_review) {
+      next_review = now + kReviewPeriod;
+      Report finding = review(now, flushing);
+      const std::scoped_lock lock(mutex_);
+      if (finding_.state != Report::State::disagreed) finding_ = std::move(finding);
+    }
+    if (now >= next_connect || !polling) {
+      next_connect = now + kConnectPeriod;
+      connect();
+    }
+    if (flushing) answer(flush);
+    if (step() || (drowsy && sleep(waits, polling, now - last_move))) {
+      last_move = Clock::now();
+      asleep_ = false;
+    } else if (!drowsy) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+template <typename Work>
+void Proxy::attempt(Route& route, Work work) {
+  try {
+    return work();
+  } catch (const LinkLost& lost) {
+    route.loss = lost.why;
+  } catch (const std::exception& error) {
+    route.loss = error.what();
+  }
+  route.link = nullptr;
+  route.lost_at = Clock::now();
+}
+
+void Proxy::connect() {
+  if (std::ranges::all_of(routes_, [](const Route& route) { return route.link != nullptr; })) return;
+  for (const int peer : trunks_->callers()) {
+    if (Route* route = by_rank_[peer]) route->wanted = true;
+  }
+  for (Route& route : routes_) {
+    route.wanted = route.wanted || route.relay.unsent();
+    if (!route.dialling()) continue;
+    attempt(route, [&] { route.link = trunks_->link(route.peer); });
+    const std::scoped_lock lock(mutex_);
+    if (route.link) transports_.insert(route.link->name());
+  }
+}
+
+bool Proxy::step() {
+  bool moved = false;
+  for (Route& route : routes_) {
+    if (route.link) attempt(route, [&] { moved |= route.relay.step(*route.link); });
+  }
+  return moved;
+}
+
+std::optional<Call> Proxy::Route::owed() const {
+  const std::optional<Call> unsent = relay.unsent();
+  return unsent || !loss.empty() ? unsent : relay.unconfirmed();
+}
+
+// Comes before a step. If the step then moves nothing, it has changed nothing here, and the thread may sleep.
+void Proxy::answer(std::uint64_t flush) {
+  for (Route& route : routes_) route.relay.ask_for_receipt();
+  if (std::ranges::any_of(routes_, [](const Route& route) { return route.owed().has_value(); })) return;
+  const std::scoped_lock lock(mutex_);
+  flushes_done_ = flush;
+  flushed_.notify_all();
+}
+
+// A lost link matters only if there is something for it to carry, since a peer that has finished may leave.
+Report Proxy::review(Clock::time_point now, bool flushing) {
+  ++reviews_;
+  const auto loss_of = [&](const Route& route) { return now - route.lost_at > kNewsDelay ? route.loss : ""; };
+  Report kernel = kernels_.report();
+  const bool waiting = kernel.state == Report::State::waiting;
+  if (Route* route = waiting ? by_rank_[kernel.peer] : nullptr) {
+    route->wanted = true;
+    if (is_collective(kernel.call.kind)) route->relay.tell_of_wait(kernel.call);
+    kernel.loss = loss_of(*route);
+  }
+  for (const Route& route : routes_) {
+    const std::optional<Call>& theirs = route.relay.their_wait();
+    if (waiting && is_collective(kernel.call.kind) && theirs && theirs->number == kernel.call.number &&
+        !matches(kernel.call, *theirs))
+      return {Report::State::disagreed, route.peer, kernel.call, *theirs};
+  }
+  if (!kernel.loss.empty()) return kernel;
+  // Messages that outlast their kernel are a wait of the proxy's own, which no kernel's has the number of.
+  Report own;
+  for (const Route& route : routes_) {
+    const std::string loss = loss_of(route);
+    if (loss.empty() && (!flushing || waiting || own.state != Report::State::fine)) continue;
+    if (const std::optional<Call> call = route.owed())
+      own = {Report::State::waiting, route.peer, *call, {}, 2 * flushes_done_, reviews_, loss};
+  }
+  return own;
+}
+
+// True if something woke it.
+bool Proxy::sleep(Waits& waits, bool polling, Clock::duration idle) {
+  for (Route& route : routes_) {
+    if (route.link) attempt(route, [&] { route.relay.add_waits(*route.link, waits); });
+    if (route.dialling()) waits.within(kConnectPeriod);
+  }
+  if (polling) waits.within(nap_after(idle));
+  waits.add(bell_, POLLIN);
+  if (!waits.sleep()) return false;
+  eventfd_t rings = 0;
+  if (!waits.quiet(bell_)) eventfd_read(bell_.get(), &rings);
+  return true;
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,94 @@
+// Makes two pinned areas stand for one remote peer: what the kernel writes to the outbox, messages and
+// credits alike, appears in the peer's inbox. Credits thus run from kernel to kernel, so whatever arrives has
+// a free slot, the link is always drained, and no FIFO can hold up another.
+//
+// The link carries letters, each a list of entries. A small message follows its entry within the letter. A
+// large one ends the letter and follows as a parcel, in as many pieces as the link needs, from slot to slot.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cuda/records.hpp"
+#include "transport/link.hpp"
+
+namespace tutti::cuda {
+
+// One thread uses it.
+class Relay {
+ public:
+  // The areas are zeroed. `link_bytes` is the link's largest message.
+  Relay(int rank, Peer areas, Geometry geometry, std::size_t link_bytes);
+
+  // Moves what can be moved without waiting, and says whether anything did. Throws LinkLost.
+  bool step(Link& link);
+  void add_waits(Link& link, Waits& waits) const;
+
+  // The call of a message that is still in the outbox, as that call's maker knows it.
+  [[nodiscard]] std::optional<Call> unsent() const;
+  // Closing a link may drop what it has not delivered, so the peer is asked to confirm that.
+  void ask_for_receipt() { wants_receipt_ = receipted_ != sent_; }
+  [[nodiscard]] std::optional<Call> unconfirmed() const;
+
+  // Ranks that disagree may all wait, with no message to show it. So they tell whom they wait for.
+  void tell_of_wait(const Call& call);
+  [[nodiscard]] const std::optional<Call>& their_wait() const { return their_wait_; }
+
+ private:
+  enum class Topic : std::uint16_t { message, parcel, credit, query, receipt, wait };
+  struct Entry {
+    Topic topic = Topic::message;
+    std::uint16_t fifo = 0;
+    std::uint32_t bytes = 0;   // of a message or parcel
+    std::uint64_t number = 0;  // of a credit or receipt
+    Header header{};
+  };
+  struct Fifo {
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    std::uint64_t credit_sent = 0;
+  };
+
+  [[nodiscard]] std::byte* slot_of(std::byte* area, int fifo, std::uint64_t message) const;
+  [[nodiscard]] std::optional<Entry> posted(int fifo) const;
+  void write(const Entry& entry);
+  void compose();
+  bool send(Link& link);
+  void read(std::span<const std::byte> letter);
+  std::span<std::byte> room_for(const Entry& entry);
+  void deliver(const Entry& entry);
+  bool receive(Link& link);
+  [[noreturn]] void refuse() const;
+
+  int rank_;  // the peer's
+  Peer areas_;
+  Geometry geometry_;
+  std::size_t link_bytes_;
+  std::size_t letter_bytes_;
+  std::vector<Fifo> fifos_;
+
+  std::vector<std::byte> letter_;       // composed, but not yet taken by the link
+  std::span<const std::byte> leaving_;  // the rest of the parcel that follows it
+  bool blocked_ = false;
+  int next_fifo_ = 0;
+  Entry parcel_;
+  std::span<std::byte> arriving_;  // the rest of its room
+
+  // These count the messages of all FIFOs.
+  std::uint64_t sent_ = 0;
+  std::uint64_t queried_ = 0;
+  std::uint64_t receipted_ = 0;
+  std::uint64_t received_ = 0;
+  bool wants_receipt_ = false;
+  bool owes_receipt_ = false;
+  Header last_sent_{};
+
+  std::optional<Call> own_wait_;
+  bool wait_is_news_ = false;
+  std::optional<Call> their_wait_;
+};
+
+}  // namespace tutti::cuda
