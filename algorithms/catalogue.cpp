@@ -9,6 +9,9 @@
 #include "algorithms/direct/broadcast.hpp"
 #include "algorithms/direct/reduce.hpp"
 #include "algorithms/direct/scatter_gather.hpp"
+#include "algorithms/hierarchical/all_gather_reduce_scatter.hpp"
+#include "algorithms/hierarchical/all_reduce.hpp"
+#include "algorithms/hierarchical/broadcast_reduce.hpp"
 #include "algorithms/ring/all_gather_reduce_scatter.hpp"
 #include "algorithms/ring/all_reduce.hpp"
 #include "algorithms/ring/all_to_all.hpp"
@@ -35,6 +38,7 @@ constexpr auto kAlgorithms = std::to_array<Algorithm>({
     {Kind::broadcast, "direct", "two_shot", kOnce, two_shot_broadcast},
     {Kind::broadcast, "ring", "ring", kEachHop, ring_broadcast},
     {Kind::broadcast, "tree", "tree", kEachHop, tree_broadcast},
+    {Kind::broadcast, "hierarchical", "hierarchical", kEachHop, hierarchical_broadcast},
 
     {Kind::scatter, "direct", "direct", kOnce, direct_scatter},
     {Kind::scatter, "ring", "ring", kEachHop, ring_scatter},
@@ -48,19 +52,23 @@ constexpr auto kAlgorithms = std::to_array<Algorithm>({
     {Kind::reduce, "direct", "two_shot", kOnce, two_shot_reduce},
     {Kind::reduce, "ring", "ring", kEachHop, ring_reduce},
     {Kind::reduce, "tree", "tree", kEachHop, tree_reduce},
+    {Kind::reduce, "hierarchical", "hierarchical", kEachHop, hierarchical_reduce},
 
     {Kind::all_gather, "direct", "direct", kOnce, direct_all_gather, kSymmetric},
     {Kind::all_gather, "ring", "ring", kEachHop, ring_all_gather, kSymmetric},
     {Kind::all_gather, "tree", "tree", kEachHop, tree_all_gather, kSymmetric},
+    {Kind::all_gather, "hierarchical", "hierarchical", kEachHop, hierarchical_all_gather},
 
     {Kind::all_reduce, "direct", "one_shot", kOnce, one_shot_all_reduce, kSymmetric},
     {Kind::all_reduce, "direct", "two_shot", kOnce, two_shot_all_reduce, kSymmetric},
     {Kind::all_reduce, "ring", "ring", kEachHop, ring_all_reduce, kSymmetric},
     {Kind::all_reduce, "tree", "tree", kEachHop, tree_all_reduce},
+    {Kind::all_reduce, "hierarchical", "hierarchical", kEachHop, hierarchical_all_reduce},
 
     {Kind::reduce_scatter, "direct", "direct", kOnce, direct_reduce_scatter, kSymmetric},
     {Kind::reduce_scatter, "ring", "ring", kEachHop, ring_reduce_scatter, kSymmetric},
     {Kind::reduce_scatter, "tree", "tree", kEachHop, tree_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "hierarchical", "hierarchical", kEachHop, hierarchical_reduce_scatter},
 
     {Kind::all_to_all, "direct", "direct", kOnce, direct_all_to_all, kSymmetric},
     {Kind::all_to_all, "ring", "ring", kEachHop, ring_all_to_all, kSymmetric},

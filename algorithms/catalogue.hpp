@@ -22,7 +22,7 @@ struct Position {
 
 struct Algorithm {
   Kind collective;
-  const char* family;           // "ring", "tree" or "direct"
+  const char* family;           // "ring", "tree", "direct" or "hierarchical"
   const char* name;             // the family's, unless the family has several for this collective
   bool folds_once;              // any reduction happens in one step, over the inputs in rank order
   Schedule (*build)(Position);  // for two ranks or more

@@ -11,54 +11,133 @@ void raise_to(Effort& effort, const Effort& other) {
             std::max(effort.members, other.members)};
 }
 
-// All algorithms read the input and write the output. They differ in what they send, receive and read back.
-void spend(Effort& effort, const Step& step, int messages) {
-  const auto read_back = std::ranges::count_if(sources_of(step), [](const Place& place) {
-    return place.where == Where::output || place.where == Where::scratch;
-  });
-  effort.messages += messages;
-  effort.members += (messages + static_cast<int>(read_back)) * step.width;
+struct Tally {
+  Effort all;
+  Effort across;
+  double crossing = 0;  // in a message: whether it crosses
+
+  void raise(const Tally& other) {
+    raise_to(all, other.all);
+    raise_to(across, other.across);
+  }
+
+  // All algorithms read the input and write the output. They differ in what they send, receive and read back.
+  void spend(const Step& step, double messages, double crossings) {
+    const auto read_back = std::ranges::count_if(sources_of(step), [](const Place& place) {
+      return place.where == Where::output || place.where == Where::scratch;
+    });
+    all.messages += messages;
+    all.members += (messages + static_cast<double>(read_back)) * step.width;
+    across.messages += crossings;
+    across.members += crossings * step.width;
+  }
+};
+
+// Counts what goes through each host's network card. Ranks are numbered as the algorithm's steps name them.
+class Cards {
+ public:
+  Cards(const Algorithm& algorithm, const Layout& layout)
+      : symmetric_(algorithm.symmetric), hosts_(layout.ranks()), traffic_(2 * layout.hosts()) {
+    for (int k = 0; k < layout.ranks(); ++k)
+      hosts_[k] = algorithm.is("direct") ? layout.host_of(k) : layout.host_at(k);
+  }
+
+  // 1 if the message crosses, else 0. If it stands for one from every rank, the share of those that cross.
+  double send(int sender, int receiver, int members) {
+    if (traffic_.size() == 2) return 0;
+    const int ranks = static_cast<int>(hosts_.size());
+    const int senders = symmetric_ ? ranks : 1;
+    int crossings = 0;
+    for (int k = 0; k < senders; ++k, ++sender, ++receiver) {
+      if (receiver == ranks) receiver = 0;
+      if (hosts_[sender] == hosts_[receiver]) continue;
+      traffic_[2 * hosts_[sender]] += members;
+      traffic_[2 * hosts_[receiver] + 1] += members;
+      ++crossings;
+    }
+    return static_cast<double>(crossings) / senders;
+  }
+
+  [[nodiscard]] int busiest() const { return std::ranges::max(traffic_); }
+
+ private:
+  bool symmetric_;
+  std::vector<int> hosts_;
+  std::vector<int> traffic_;  // out, then in, for each host
+};
+
+// The schedules to follow, numbered as their steps name each other.
+std::vector<Schedule> by_position(const Algorithm& algorithm, const Layout& layout) {
+  std::vector<Schedule> schedules(algorithm.symmetric ? 1 : layout.ranks());
+  for (int k = 0; k < std::ssize(schedules); ++k) {
+    schedules[k] = schedule_for(algorithm, layout, algorithm.is("direct") ? k : layout.order()[k]);
+    schedules[k].order = std::vector<int>();
+  }
+  return schedules;
 }
 
 }  // namespace
 
-Cost cost_of(const Algorithm& algorithm, int ranks) {
-  const std::vector<Schedule> schedules =
-      algorithm.symmetric ? std::vector{schedule_for(algorithm, ranks)} : all_schedules(algorithm, ranks);
-  std::vector<std::array<Effort, kMaxLanes>> chains(schedules.size());
-  std::vector<Effort> work(schedules.size());
-  Cost cost{{}, {}, schedules[0].blocks, schedules[0].widest};
+Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
+  const std::vector<Schedule> schedules = by_position(algorithm, layout);
+  std::vector<std::array<Tally, kMaxLanes>> chains(schedules.size());
+  std::vector<Tally> work(schedules.size());
+  Cards cards(algorithm, layout);
+  Tally first;
+  Tally later;
 
   // Each message carries the longest chain that led to it.
-  using Messages = Rehearsal<Effort>::Messages;
-  Rehearsal<Effort>(schedules, ranks, 1, 1)
+  using Messages = Rehearsal<Tally>::Messages;
+  Rehearsal<Tally>(schedules, layout.ranks(), 1, 1)
       .run([&](const Cursor& at, const Step& step, Messages received, Messages sent) {
-        Effort& chain = chains[at.rank][at.lane];
+        Tally& chain = chains[at.rank][at.lane];
         const int after = schedules[at.rank].lanes[at.lane].after;
-        if (after >= 0) raise_to(chain, chains[at.rank][after]);
-        for (const Effort* message : received) raise_to(chain, *message);
-        const int messages = static_cast<int>(received.size() + sent.size());
-        spend(chain, step, messages);
-        spend(work[at.rank], step, messages);
-        for (Effort* message : sent) *message = {chain.hops + 1, chain.messages, chain.members};
-        raise_to(cost.first_tile, chain);
-        raise_to(cost.later_tile, work[at.rank]);
+        if (after >= 0) chain.raise(chains[at.rank][after]);
+        double crossings = 0;
+        for (const Tally* message : received) {
+          chain.raise(*message);
+          crossings += message->crossing;
+        }
+        auto next = sent.begin();
+        for (const Place& place : destinations_of(step)) {
+          for (int k = 0; place.where == Where::peer && k < place.count; ++k)
+            crossings += (*next++)->crossing =
+                cards.send(at.rank, place.at(at.repeat, k, layout.ranks()), step.width);
+        }
+        const auto messages = static_cast<double>(received.size() + sent.size());
+        chain.spend(step, messages, crossings);
+        work[at.rank].spend(step, messages, crossings);
+        for (Tally* message : sent) {
+          *message = {chain.all, chain.across, message->crossing};
+          message->all.hops += 1;
+          message->across.hops += message->crossing;
+        }
+        first.raise(chain);
+        later.raise(work[at.rank]);
       });
 
-  raise_to(cost.first_tile, cost.later_tile);  // a rank's lanes share its time
+  first.raise(later);  // a rank's lanes share its time
   // Where every rank waits for the tile to come round, tiles cannot overlap.
-  if (algorithm.symmetric) cost.later_tile = cost.first_tile;
-  return cost;
+  if (algorithm.symmetric) later = first;
+  return {first.all,       later.all,           first.across,       later.across,
+          cards.busiest(), schedules[0].blocks, schedules[0].widest};
 }
 
-double Cost::nanoseconds(const Call& call, const Fabric& fabric) const {
-  const auto time = [&](const Effort& effort, std::uint64_t tiles, std::uint64_t bytes) {
+double Cost::nanoseconds(const Call& call, const Fabric& within, const Fabric& between) const {
+  const Tiling tiling = tiling_for(call, blocks, widest, within.slot_bytes);
+  const auto time = [](const Fabric& fabric, const Effort& effort, std::uint64_t tiles, std::uint64_t bytes) {
     return static_cast<double>(tiles) * (effort.hops * fabric.hop_ns + effort.messages * fabric.message_ns) +
            static_cast<double>(bytes) * effort.members * fabric.byte_ns;
   };
-  const Tiling tiling = tiling_for(call, blocks, widest, fabric.slot_bytes);
-  return time(first_tile, 1, tiling.longest(0)) +
-         time(later_tile, tiling.tiles - 1, tiling.block - tiling.longest(0));
+  const auto all_tiles = [&](const Fabric& fabric, const Effort& first, const Effort& later) {
+    return time(fabric, first, 1, tiling.longest(0)) +
+           time(fabric, later, tiling.tiles - 1, tiling.block - tiling.longest(0));
+  };
+  // What crossing adds. A byte's sender and its receiver are each held up for half its time.
+  const Fabric extra{between.hop_ns - within.hop_ns, between.message_ns - within.message_ns,
+                     between.byte_ns / 2};
+  return all_tiles(within, first_tile, later_tile) + all_tiles(extra, first_across, later_across) +
+         static_cast<double>(tiling.block) * through_card * between.byte_ns;
 }
 
 }  // namespace tutti

@@ -8,21 +8,26 @@ namespace tutti {
 
 // What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer.
 struct Effort {
-  int hops = 0;
-  int messages = 0;
-  int members = 0;
+  double hops = 0;
+  double messages = 0;
+  double members = 0;
   bool operator==(const Effort&) const = default;
 };
 
 struct Cost {
   Effort first_tile;  // for each term, the longest chain of steps that wait for each other
   Effort later_tile;  // what each further tile adds once the pipeline is full
+  // The same two, counting only what crosses between hosts.
+  Effort first_across;
+  Effort later_across;
+  int through_card = 0;  // the most members of a tile that any host sends to others, or gets from them
   int blocks = 1;
   int widest = 1;
 
-  [[nodiscard]] double nanoseconds(const Call& call, const Fabric& fabric) const;
+  [[nodiscard]] double nanoseconds(const Call& call, const Fabric& within,
+                                   const Fabric& between = kBetweenHosts) const;
 };
 
-Cost cost_of(const Algorithm& algorithm, int ranks);
+Cost cost_of(const Algorithm& algorithm, const Layout& layout);
 
 }  // namespace tutti

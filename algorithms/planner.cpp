@@ -29,6 +29,15 @@ bool must_round_once(const Call& call) {
          call.op != Operator::min;
 }
 
+// Whether the algorithm is made for this layout, and needs few enough links.
+bool suits(const Algorithm& row, const Layout& layout) {
+  if (row.is("direct")) return layout.ranks() <= kMostDirectRanks;
+  if (!row.is("hierarchical")) return true;
+  const bool calls_every_host = input_per_rank(row.collective) || output_per_rank(row.collective);
+  return layout.hosts() > 1 && layout.most_on_a_host() > 1 &&
+         (!calls_every_host || layout.hosts() + layout.most_on_a_host() <= kMostDirectRanks);
+}
+
 // Keeps the candidates that are preferred, unless there are none.
 template <typename Preferred>
 void prefer(std::vector<Candidate>& candidates, Preferred preferred) {
@@ -39,7 +48,7 @@ void prefer(std::vector<Candidate>& candidates, Preferred preferred) {
 }  // namespace
 
 struct Planner::State {
-  int ranks;
+  Layout layout;
   Fabric fabric;
   Preferences preferences;
   std::array<Shortlist, kCollectives> usual{};
@@ -50,13 +59,13 @@ struct Planner::State {
     for (const Algorithm& algorithm : all_algorithms()) {
       const bool excluded = (preferences.excluded >> (&algorithm - all_algorithms().data()) & 1) != 0;
       if (algorithm.collective != collective || excluded) continue;
-      const std::uint64_t least_slot = schedule_for(algorithm, ranks).widest * kMemberAlignment;
+      const std::uint64_t least_slot = schedule_for(algorithm, layout).widest * kMemberAlignment;
       if (least_slot <= fabric.slot_bytes) candidates.push_back({&algorithm, {}});
     }
     if (candidates.empty()) {
       fail(tuttiInvalidUsage,
            "no allowed algorithm for {} fits {} ranks into slots of {} bytes. Allow another.",
-           name_of(collective), ranks, fabric.slot_bytes);
+           name_of(collective), layout.ranks(), fabric.slot_bytes);
     }
     return candidates;
   }
@@ -65,23 +74,21 @@ struct Planner::State {
     if (!list.candidates.empty()) return;
     std::vector<Candidate> candidates = allowed(collective);
     if (round_once) prefer(candidates, [](const Algorithm& row) { return row.folds_once; });
-    if (ranks > kMostDirectRanks) {
-      prefer(candidates, [](const Algorithm& row) { return std::string_view(row.family) != "direct"; });
-    }
+    prefer(candidates, [&](const Algorithm& row) { return suits(row, layout); });
     if (candidates.size() > 1) {
-      for (Candidate& candidate : candidates) candidate.cost = cost_of(*candidate.algorithm, ranks);
+      for (Candidate& candidate : candidates) candidate.cost = cost_of(*candidate.algorithm, layout);
     }
     list.candidates = std::move(candidates);
   }
 
   Shortlist& shortlist(const Call& call) {
     const auto index = static_cast<std::size_t>(call.kind);
-    const bool round_once = must_round_once(call);
+    const bool round_once = layout.hosts() == 1 && must_round_once(call);
     Shortlist& list = round_once ? rounding_once.at(index) : usual.at(index);
     if (list.candidates.empty()) {
       // Costing direct algorithms takes time in the square of the ranks, so a large job does it on demand.
       fill(usual.at(index), call.kind, false);
-      if (round_once || (reduces(call.kind) && ranks <= kMostDirectRanks)) {
+      if (round_once || (reduces(call.kind) && layout.hosts() == 1 && layout.ranks() <= kMostDirectRanks)) {
         fill(rounding_once.at(index), call.kind, true);
       }
     }
@@ -90,7 +97,7 @@ struct Planner::State {
 };
 
 Planner::Planner(const Layout& layout, Fabric fabric, Preferences preferences)
-    : state_(std::make_unique<State>(State{layout.ranks(), fabric, preferences})) {}
+    : state_(std::make_unique<State>(State{layout, fabric, preferences})) {}
 Planner::Planner(Planner&&) noexcept = default;
 Planner::~Planner() = default;
 

@@ -19,6 +19,9 @@ struct Fabric {
   std::uint64_t slot_bytes = 0;
 };
 
+// Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
+inline constexpr Fabric kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
+
 // The algorithms that the user allows. Plain data, so that ranks can compare theirs.
 struct Preferences {
   std::uint64_t excluded = 0;  // one bit for each row of all_algorithms()
@@ -34,6 +37,7 @@ inline constexpr int kMostDirectRanks = 32;
 
 class Planner {
  public:
+  // `fabric` joins the ranks of one host.
   Planner(const Layout& layout, Fabric fabric, Preferences preferences);
   Planner(Planner&&) noexcept;
   ~Planner();

@@ -36,7 +36,8 @@ void add_selection(CLI::App& command, Request& request) {
   command.add_option("-r,--root", request.roots, "Roots, or all [0]")->type_name("LIST")->join(',');
   command
       .add_option("--algo", request.algorithms,
-                  "auto, ring, tree, direct, one_shot, two_shot, or all [TUTTI_ALGO, else ring,tree,direct]")
+                  "auto, ring, tree, direct, one_shot, two_shot, hierarchical, or all [TUTTI_ALGO, else "
+                  "ring,tree,direct]")
       ->type_name("LIST")
       ->join(',');
   command.add_flag("--in-place", request.in_place, "Use one buffer for input and output");

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "algorithms/planner.hpp"
 #include "tutti/colleagues.hpp"
@@ -23,6 +24,7 @@ bool driver_installed();  // when false, all memory is host memory
 Memory memory_of(const void* pointer);
 std::optional<int> current_device();  // only if this thread has made one current
 int device_count();
+std::string pci_bus_id(int device);  // empty if unknown
 
 // What a rank's kernel has to say, read without touching a stream.
 struct Report {

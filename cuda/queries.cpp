@@ -32,4 +32,9 @@ int device_count() {
   return driver() && succeeded(cudaGetDeviceCount(&count)) ? count : 0;
 }
 
+std::string pci_bus_id(int device) {
+  std::array<char, 32> id{};
+  return succeeded(cudaDeviceGetPCIBusId(id.data(), id.size(), device)) ? id.data() : "";
+}
+
 }  // namespace tutti::cuda

@@ -2,6 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 
 add_subdirectory(host)
+add_subdirectory(topology)
 
 # Everything but the GPU path, which the tests also link in another form.
 add_library(tutti_core OBJECT
@@ -14,7 +15,7 @@ add_library(tutti_core OBJECT
   communicator/setup.cpp
   network/envoy.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/plans.cpp)
-target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_transport PkgConfig::sodium)
+target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
 # Within a translation unit a call's path is inlined from the C API down to the link; and two build far sooner
 # than thirty.
 set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -8,19 +8,20 @@ namespace tutti::algorithms {
 // A rank with children in one tree is a leaf in the other, which evens out the work. Up and down are
 // separate lanes, so later tiles climb while earlier ones descend.
 inline Schedule tree_all_reduce(Position at) {
+  const Host middle = at.layout->host(at.layout->hosts() / 2);
   Builder plan(at, {.blocks = 2});
   for (const int half : {0, 1}) {
-    const int top = half * (at.ranks / 2);
-    const auto [parent, children] = binary_tree({at.ranks, at.rank, top});
+    const int top = half * (middle.first + middle.size / 2);
+    const auto [parent, left, right, below] = binary_tree({at.ranks, at.rank, top, at.layout});
     const int up = plan.lane(half);
     if (at.rank == top) {
-      plan.finish(from(input(half), children), to(output(half)));
+      plan.finish(from(input(half), left, right, below), to(output(half)));
       plan.lane(half, /*after=*/up);
-      plan.step(from(output(half)), to(children));
+      plan.step(from(output(half)), to(left, right, below));
     } else {
-      plan.step(from(input(half), children), to(parent));
+      plan.step(from(input(half), left, right, below), to(parent));
       plan.lane(half);
-      plan.step(from(parent), to(output(half), children));
+      plan.step(from(parent), to(output(half), left, right, below));
     }
   }
   return plan.done();

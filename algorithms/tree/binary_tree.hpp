@@ -1,23 +1,46 @@
 #pragma once
 
-#include <algorithm>
-
 #include "algorithms/builder.hpp"
 
 namespace tutti::algorithms {
 
-// A rank's neighbours in a binary tree. The root has no parent and a leaf no children.
+// A rank's neighbours in a tree. Those that it lacks are `nowhere`.
 struct Relatives {
-  Place parent;
-  Place children;
+  Place parent = nowhere;
+  Place left = nowhere;
+  Place right = nowhere;
+  Place below = nowhere;  // leads from a host's head to its other ranks
 };
 
-// Ranks fill the tree level by level from the root, as in a heap. So the first half have children.
-constexpr Relatives binary_tree(Position at) {
-  const int node = past_root(at);
-  const int first_child = 2 * node + 1;
-  return {node == 0 ? nowhere : peer(at.root + (node - 1) / 2),
-          peers(at.root + first_child, std::clamp(at.ranks - first_child, 0, 2))};
+// Nodes fill a tree level by level, so the first half have children. `locate` gives a node's position.
+template <typename Locate>
+Relatives heap(int node, int nodes, Locate locate) {
+  const auto relative = [&](int other) { return other < nodes ? peer(locate(other)) : nowhere; };
+  return {node == 0 ? nowhere : relative((node - 1) / 2), relative(2 * node + 1), relative(2 * node + 2)};
+}
+
+// On one host, a heap of the ranks. On several, a heap of one head from each host, with a heap of the host's
+// other ranks below each. So only hosts - 1 edges cross. Heads stand in their hosts as the root does in its.
+inline Relatives binary_tree(Position at) {
+  const Layout& layout = *at.layout;
+  if (layout.hosts() == 1) return heap(past_root(at), at.ranks, [&](int node) { return at.root + node; });
+  const int top = layout.host_at(at.root);
+  const auto past_head = [&](int index, int distance) {
+    const Host host = layout.host(index);
+    return host.first + (at.root - layout.host(top).first + distance) % host.size;
+  };
+  const int here = layout.host_at(at.rank);
+  const int size = layout.host(here).size;
+  const int distance = (at.rank - past_head(here, 0) + size) % size;
+  if (distance == 0) {
+    Relatives head = heap((here - top + layout.hosts()) % layout.hosts(), layout.hosts(),
+                          [&](int node) { return past_head(top + node, 0); });
+    if (size > 1) head.below = peer(past_head(here, 1));
+    return head;
+  }
+  Relatives other = heap(distance - 1, size - 1, [&](int node) { return past_head(here, node + 1); });
+  if (distance == 1) other.parent = peer(past_head(here, 0));
+  return other;
 }
 
 }  // namespace tutti::algorithms

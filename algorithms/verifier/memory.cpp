@@ -32,6 +32,8 @@ void Memory::write(Where buffer, int block, Symbol symbol, const Access& access)
   Cell& cell = cells_[index_of(buffer, block, access.tile)];
   follow(cell.writes, buffer, block, access);
   follow(cell.reads, buffer, block, access);
+  // A link may still be sending from the block, or may have put a message there already.
+  if (buffer == Where::output && cell.written != kNothing) flaw("writes output block {} twice", block);
   cell.writes[access.lane] = {access.seen[access.lane], access.member};
   cell.written = symbol;
   if (buffer == Where::output) {

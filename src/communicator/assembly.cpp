@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cuda/engine.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
 #include "src/network/envoy.hpp"
@@ -13,6 +14,12 @@ namespace {
 // After a failure the segment is handed out a little longer, so that ranks on their way learn of it.
 constexpr std::chrono::seconds kFounderLinger{1};
 
+topology::Whereabouts own_whereabouts(const Settings& settings) {
+  topology::Whereabouts rank{.gpu = settings.device ? cuda::pci_bus_id(*settings.device) : ""};
+  sched_getaffinity(0, sizeof rank.cores, &rank.cores);
+  return rank;
+}
+
 Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
   Card card{.pid = getpid(),
             .founder = board.founder(),
@@ -22,7 +29,6 @@ Card own_card(const Settings& settings, const Board& board, const Endpoint& endp
             .endpoint = endpoint};
   if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
     gethostname(card.host.data(), card.host.size() - 1);
-  sched_getaffinity(0, sizeof card.cores, &card.cores);
   return card;
 }
 
@@ -57,7 +63,7 @@ bool all_local(const Board& board) { return std::ranges::max(number_hosts(board)
 }  // namespace
 
 Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& settings)
-    : rank_(rank), settings_(settings) {
+    : rank_(rank), settings_(settings), whereabouts_(own_whereabouts(settings)) {
   if (ticket.hub || !settings.terms.allows_shm) listener_ = listen_on_tcp(settings.listening);
   enter(ticket, ranks);
   for (host::Backoff backoff(board_->doorbells()[rank], true);; backoff.pause()) {
@@ -71,6 +77,11 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   host_of_ = number_hosts(*board_);
   layout_ = Layout(host_of_, localities(*board_));
   crowded_ = outnumber_cores(*board_, board_->seat(rank).card.kernel);
+}
+
+std::vector<std::string> Assembly::nearest_devices() const {
+  const int turn = layout_.position_of(rank_) - layout_.host(layout_.host_of(rank_)).first;
+  return topology::nearest_devices_here(whereabouts_, turn);
 }
 
 void Assembly::enter(const Ticket& ticket, int ranks) {
@@ -98,7 +109,10 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
 void Assembly::take_seat(int ranks) {
   board_.emplace(*segment_);
   try {
-    board_->claim(rank_, ranks, own_card(settings_, *board_, listener_.endpoint));
+    Card card = own_card(settings_, *board_, listener_.endpoint);
+    card.cores = whereabouts_.cores;
+    card.locality = locality_;
+    board_->claim(rank_, ranks, card);
     monitor_.emplace(*board_, rank_, settings_);
   } catch (const Error& error) {
     board_->post(error);

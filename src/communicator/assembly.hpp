@@ -9,6 +9,7 @@
 #include "src/bootstrap/unique_id.hpp"
 #include "src/communicator/board.hpp"
 #include "src/communicator/monitor.hpp"
+#include "src/topology/machine.hpp"
 
 namespace tutti {
 
@@ -23,6 +24,8 @@ class Assembly {
   // For each rank; hosts are numbered in the order of their lowest ranks.
   [[nodiscard]] const std::vector<int>& host_of() const { return host_of_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
+  // This host's RDMA devices, the nearest to this rank first.
+  [[nodiscard]] std::vector<std::string> nearest_devices() const;
   // Whether the ranks on this machine outnumber the cores that they may run on.
   [[nodiscard]] bool crowded() const { return crowded_; }
   // The socket at which the other ranks were told to call this one.
@@ -37,6 +40,8 @@ class Assembly {
 
   const int rank_;
   const Settings& settings_;
+  const topology::Whereabouts whereabouts_;
+  const Locality locality_ = topology::locality_here(whereabouts_);
   Patience patience_;
   Listener listener_;
   std::optional<shm::Segment> segment_;

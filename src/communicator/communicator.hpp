@@ -68,7 +68,7 @@ class Communicator {
   const Secret secret_;
   const int rank_;
   const int ranks_;
-  const Settings settings_;
+  Settings settings_;
   Assembly assembly_;
   Router router_;
   host::Executor executor_;

@@ -3,23 +3,14 @@
 #include <fmt/ranges.h>
 
 namespace tutti {
-namespace {
 
-int ranks_on_fullest_host(const std::vector<int>& host_of) {
-  std::vector<int> ranks_on(host_of.size());
-  for (const int host : host_of) ++ranks_on[host];
-  return std::ranges::max(ranks_on);
-}
-
-}  // namespace
-
-Router::Router(Assembly& assembly, const Secret& secret, int rank, const Settings& settings)
+Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& settings)
     : board_(assembly.board()),
       rank_(rank),
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
       region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), kChannels,
-              shm::slot_bytes(ranks_on_fullest_host(assembly.host_of()))} {
+              shm::slot_bytes(assembly.layout().most_on_a_host())} {
   Descriptor listener = assembly.take_listener();
   bool all_shared = shares_memory_;
   for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);
@@ -28,6 +19,7 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, const Setting
     return;
   }
   try {
+    settings.network.nearest_devices = assembly.nearest_devices();
     switchboard_.emplace(std::move(listener), secret, board_, rank, settings, slot_bytes());
     switchboard_->join_grapevine(settings);
   } catch (const Error& error) {

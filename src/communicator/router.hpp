@@ -14,7 +14,8 @@ namespace tutti {
 
 class Router final : public Links {
  public:
-  Router(Assembly& assembly, const Secret& secret, int rank, const Settings& settings);
+  // Completes the settings' network options if a network is needed.
+  Router(Assembly& assembly, const Secret& secret, int rank, Settings& settings);
 
   [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes; }
   Link* link(int peer, int channel) override;

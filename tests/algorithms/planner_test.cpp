@@ -155,6 +155,8 @@ TEST(Preferences, AGlobalNameAppliesWhereverItExists) {
   EXPECT_EQ(allowed(Kind::all_reduce, "direct"), "one_shot two_shot");
   EXPECT_EQ(allowed(Kind::all_reduce, "two_shot"), "two_shot");
   EXPECT_EQ(allowed(Kind::gather, "two_shot"), "direct ring tree");
+  EXPECT_EQ(allowed(Kind::reduce, "hierarchical"), "hierarchical");
+  EXPECT_EQ(allowed(Kind::gather, "hierarchical"), "direct ring tree");
   EXPECT_EQ(allowed(Kind::gather, "ring,tree"), "ring tree");
 }
 
@@ -167,10 +169,10 @@ TEST(Preferences, ACollectivesOwnEntryWinsInAnyOrder) {
 }
 
 TEST(Preferences, AnUnknownNameIsRefusedWithTheValidOnes) {
-  EXPECT_EQ(
-      refusal("rnig"),
-      "TUTTI_ALGO: \"rnig\" is not an algorithm. Use one of: auto, direct, one_shot, two_shot, ring, tree; "
-      "for one collective, write all_reduce:tree.");
+  EXPECT_EQ(refusal("rnig"),
+            "TUTTI_ALGO: \"rnig\" is not an algorithm. Use one of: auto, direct, one_shot, two_shot, ring, "
+            "tree, hierarchical; "
+            "for one collective, write all_reduce:tree.");
   EXPECT_EQ(refusal("gather:one_shot"),
             "TUTTI_ALGO: \"one_shot\" is not an algorithm for gather. Use one of: auto, direct, ring, tree.");
   EXPECT_EQ(refusal("send:ring"),
@@ -184,7 +186,7 @@ TEST(Preferences, AnUnknownNameIsRefusedWithTheValidOnes) {
 TEST(Preferences, ReproducibleRestrictsOnlyReductions) {
   EXPECT_EQ(allowed(Kind::all_reduce, "", true), "one_shot two_shot");
   EXPECT_EQ(allowed(Kind::reduce_scatter, "ring,direct", true), "direct");
-  EXPECT_EQ(allowed(Kind::all_gather, "", true), "direct ring tree");
+  EXPECT_EQ(allowed(Kind::all_gather, "", true), "direct ring tree hierarchical");
   EXPECT_EQ(allowed(Kind::all_gather, "all_gather:ring", true), "ring");
   EXPECT_EQ(refusal("all_reduce:tree", true),
             "TUTTI_ALGO: \"all_reduce:tree\" makes all_reduce round at every hop, which TUTTI_REPRODUCIBLE "

@@ -171,8 +171,10 @@ TEST(Verifier, FindsRanksThatWaitForEachOther) {
 TEST(Verifier, FindsADeadlockThatDeeperFifosWouldHide) {
   const auto sending_first = [](int copies) {
     return written(Kind::all_gather, 2, {.blocks = 2}, [&](Builder& plan, int me) {
-      for (int k = 0; k < copies; ++k) plan.step(from(input()), to(output(me), peer(me + 1)));
-      for (int k = 0; k < copies; ++k) plan.step(from(peer(me + 1)), to(output(me + 1)));
+      for (int k = 0; k < copies; ++k)
+        plan.step(from(input()), to(peer(me + 1), k == 0 ? output(me) : nowhere));
+      for (int k = 0; k < copies; ++k)
+        plan.step(from(peer(me + 1)), to(k == 0 ? output(me + 1) : scratch(0)));
     });
   };
   EXPECT_TRUE(complains(sending_first(kMinFifoDepth), "no flaw"));
@@ -205,16 +207,23 @@ TEST(Verifier, FindsInputOverwrittenInPlace) {
 }
 
 TEST(Verifier, KnowsWhereTheSmallerBufferLiesInPlace) {
-  const auto parking_in = [](int distance) {
+  const auto receiving_in = [](int distance) {
     return written(Kind::all_gather, 2, {.blocks = 2}, [&](Builder& plan, int me) {
       plan.step(from(input()), to(peer(me + 1)));
-      plan.step(from(peer(me + 1)), to(output(me + distance), scratch(0)));
+      plan.step(from(peer(me + 1)), to(output(me + distance)));
       plan.step(from(input()), to(output(me)));
-      plan.step(from(scratch(0)), to(output(me + 1)));
     });
   };
-  EXPECT_TRUE(complains(parking_in(1), "no flaw"));
-  EXPECT_TRUE(complains(parking_in(0), "which a call in place has overwritten"));
+  EXPECT_TRUE(complains(receiving_in(1), "no flaw"));
+  EXPECT_TRUE(complains(receiving_in(0), "which a call in place has overwritten"));
+}
+
+TEST(Verifier, RejectsAnOutputBlockWrittenTwice) {
+  const Claim claim = written(Kind::broadcast, 1, {}, [](Builder& plan, int) {
+    plan.step(from(input()), to(output()));
+    plan.step(from(input()), to(output()));
+  });
+  EXPECT_TRUE(complains(claim, "step 1, repeat 0, tile 0: writes output block 0 twice"));
 }
 
 TEST(Verifier, FindsInputThatWouldBePreMultipliedTwice) {

@@ -15,6 +15,13 @@ target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
 
 set(suite conformance conformance_support test_ranks)
 tutti_test(conformance_host SOURCES arena_host.cpp LIBRARIES ${suite} tutti)
+# The algorithms that follow the layout, on unequal hosts and on interleaved ones.
+foreach(hosts aab abab)
+  add_test(NAME conformance_host_on_${hosts} COMMAND conformance_host --gtest_brief=1
+    --gtest_filter=*/hierarchical:Every*/auto:Every*/ring:Every*/tree)
+  set_tests_properties(conformance_host_on_${hosts} PROPERTIES
+    TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=${hosts}")
+endforeach()
 if(CUDAToolkit_FOUND)
   tutti_test(conformance_standin SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti_standin cuda_standin)
   target_compile_definitions(conformance_standin PRIVATE ON_STANDIN=1)

@@ -50,7 +50,8 @@ Call large_call(Kind kind, int ranks, std::uint64_t in_place) {
 
 class EveryAlgorithm : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(, EveryAlgorithm,
-                         testing::Values("auto", "ring", "tree", "direct", "one_shot", "two_shot"),
+                         testing::Values("auto", "ring", "tree", "direct", "one_shot", "two_shot",
+                                         "hierarchical"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(EveryAlgorithm, IsRightOnThreads) {
@@ -76,7 +77,7 @@ TEST_P(EveryAlgorithm, IsRightBetweenProcesses) {
 }
 
 class EveryFamily : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, EveryFamily, testing::Values("auto", "ring", "tree", "direct"),
+INSTANTIATE_TEST_SUITE_P(, EveryFamily, testing::Values("auto", "ring", "tree", "direct", "hierarchical"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(EveryFamily, IsRightWhenFifosWrap) {

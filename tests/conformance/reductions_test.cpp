@@ -66,7 +66,8 @@ TEST(Reference, KnowsPublishedBitPatterns) {
 }
 
 class Reductions : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, Reductions, testing::Values("auto", "ring", "tree", "one_shot", "two_shot"),
+INSTANTIATE_TEST_SUITE_P(, Reductions,
+                         testing::Values("auto", "ring", "tree", "one_shot", "two_shot", "hierarchical"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(Reductions, AreExactForEveryTypeAndOperator) {

@@ -72,7 +72,9 @@ void expect_route(tuttiComm_t comm, std::string_view forced, const Call& call) {
   // Three collectives have two direct forms; for the others, naming a form leaves the choice open.
   const bool has_forms = call.kind == Kind::broadcast || call.kind == Kind::bcast ||
                          call.kind == Kind::reduce || call.kind == Kind::all_reduce;
-  const bool open = forced == "auto" || (forced.ends_with("_shot") && !has_forms);
+  const bool has_hierarchy = has_forms || call.kind == Kind::all_gather || call.kind == Kind::reduce_scatter;
+  const bool open = forced == "auto" || (forced.ends_with("_shot") && !has_forms) ||
+                    (forced == "hierarchical" && !has_hierarchy);
   EXPECT_TRUE(open ? used != "none" : used == forced || (direct && forced == "direct"))
       << call << " used " << used;
 }

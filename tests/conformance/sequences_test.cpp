@@ -52,7 +52,8 @@ TEST_P(RandomSequences, MatchTheReference) {
   const test::Setting setting("RC_PARAMS", parameters.str().c_str());
 
   EXPECT_TRUE(rc::check([] {
-    constexpr std::array kAlgorithms{"auto", "ring", "tree", "direct", "one_shot", "two_shot"};
+    constexpr std::array kAlgorithms{"auto",     "ring",     "tree",        "direct",
+                                     "one_shot", "two_shot", "hierarchical"};
     const int ranks = 1 + *below(std::min(8, effort().most_ranks));
     const World world{ranks, GetParam(), kAlgorithms.at(*below(kAlgorithms.size()))};
     const Script script =

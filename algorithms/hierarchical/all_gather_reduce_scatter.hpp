@@ -1,0 +1,71 @@
+// With a block for each rank, every rank is a carrier. A block goes straight between its owner and its
+// carriers on the other hosts.
+#pragma once
+
+#include "algorithms/hierarchical/rails.hpp"
+
+namespace tutti::algorithms {
+
+inline int carrier_of(int block, Host host) {
+  return host.has(block) ? block : host.first + block % host.size;
+}
+
+// Owners send their blocks to the carriers, which hand them round their hosts. A host's ranks all take the
+// blocks in the same order, so that none waits for room that another cannot make.
+inline Schedule hierarchical_all_gather(Position at) {
+  const auto [n, me, root, layout] = at;
+  const Home home(at);
+  const int last = home.first + home.size - 1;
+  Builder plan(at, {.blocks = n});
+  const int sending = plan.lane(0);
+  for (int ahead = 1; ahead < layout->hosts(); ++ahead)
+    plan.step(from(input()), to(peer(carrier_of(me, layout->host(home.index + ahead)))));
+  plan.step(from(input()), to(output(me)));
+
+  plan.lane(0, /*after=*/sending);
+  if (home.size > 1) plan.step(from(input()), to(home.after, home.before));
+  for (int k = home.size; k < n; ++k) {
+    const int block = (last - k + n) % n;
+    if (carrier_of(block, home) == me)
+      plan.step(from(peer(block)), to(output(block), home.after, home.before));
+  }
+
+  if (home.size > 1) plan.lane(0);
+  for (int k = 0; k < n; ++k) {
+    const int block = (last - k + n) % n;
+    if (carrier_of(block, home) != me) plan.step(from(peer(carrier_of(block, home))), to(output(block)));
+  }
+  return plan.done();
+}
+
+// The same backwards. Carriers sum their host's part of a block, and its owner adds up the hosts' sums.
+inline Schedule hierarchical_reduce_scatter(Position at) {
+  const auto [n, me, root, layout] = at;
+  const Home home(at);
+  const int past = home.first + home.size;
+  Builder plan(at, {.blocks = n});
+  for (int k = 0; k < n; ++k) {
+    const int block = (past + k) % n;
+    if (carrier_of(block, home) != me) plan.step(from(input(block)), to(peer(carrier_of(block, home))));
+  }
+
+  plan.lane(0);
+  for (int k = 0; k < n - home.size; ++k) {
+    const int block = (past + k) % n;
+    if (carrier_of(block, home) == me)
+      plan.step(from(home.before, input(block), home.after), to(peer(block)));
+  }
+  const auto sum_of = [&](int behind) {
+    return behind < at.layout->hosts() ? peer(carrier_of(at.rank, at.layout->host(home.index - behind)))
+                                       : nowhere;
+  };
+  Sources parts = from(home.before, input(me), home.after, sum_of(1));
+  for (int behind = 2; behind < layout->hosts(); behind += 3) {
+    plan.step(parts, to(scratch(0)));
+    parts = from(scratch(0), sum_of(behind), sum_of(behind + 1), sum_of(behind + 2));
+  }
+  plan.finish(parts, to(output()));
+  return plan.done();
+}
+
+}  // namespace tutti::algorithms

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "algorithms/hierarchical/rails.hpp"
+
+namespace tutti::algorithms {
+
+// The root deals the blocks to its host's carriers. Each block goes down its rail, and every carrier hands it
+// round its own host.
+inline Schedule hierarchical_broadcast(Position at) {
+  const auto [n, me, root, layout] = at;
+  const Rails rails(at);
+  const Home& home = rails.home;
+  const int start = layout->host_at(root);
+  Builder plan(at, {.blocks = rails.count});
+  if (me == root)
+    rails.for_others(
+        [&](int rail) { plan.step(from(input(rail)), to(peer(rails.carrier(rail)), output(rail))); });
+  if (const int rail = rails.mine(); rail != Rails::kNone) {
+    const Place next = rails.next(start);
+    if (me == root || !home.has(root)) {
+      plan.step(from(me == root ? input(rail) : rails.previous(start)),
+                to(output(rail), next, home.after, home.before));
+    } else {
+      // Leaving out the root cuts the host into three runs, which is too many for one step.
+      const int low = std::min(me, root);
+      const int high = std::max(me, root);
+      plan.step(from(peer(root)), to(output(rail), next));
+      if (home.size > 2) {
+        plan.step(from(output(rail)), to(peers(home.first, low - home.first), peers(low + 1, high - low - 1),
+                                         peers(high + 1, home.first + home.size - 1 - high)));
+      }
+    }
+  }
+  if (me != root) rails.collect(plan);
+  return plan.done();
+}
+
+// Carriers sum their host's part of a block and pass the sum along the rail, which ends on the root's host.
+inline Schedule hierarchical_reduce(Position at) {
+  const auto [n, me, root, layout] = at;
+  const Rails rails(at);
+  const int start = layout->host_at(root) + 1;
+  Builder plan(at, {.blocks = rails.count});
+  rails.deal(plan);
+  if (const int rail = rails.mine(); rail != Rails::kNone) {
+    const Sources parts = from(rails.home.before, input(rail), rails.home.after, rails.previous(start));
+    if (rails.home.has(root)) {
+      plan.finish(parts, to(me == root ? output(rail) : peer(root)));
+    } else {
+      plan.step(parts, to(rails.next(start)));
+    }
+  }
+  if (me == root) rails.collect(plan);
+  return plan.done();
+}
+
+}  // namespace tutti::algorithms

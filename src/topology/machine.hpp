@@ -1,0 +1,50 @@
+// A host's hardware as hwloc sees it: packages, NUMA nodes, caches and, if asked for, the PCI tree.
+#pragma once
+
+#include <sched.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "algorithms/layout.hpp"
+
+struct hwloc_topology;
+struct hwloc_obj;
+
+namespace tutti::topology {
+
+// A rank is where its GPU is, and otherwise where its cores are.
+struct Whereabouts {
+  cpu_set_t cores{};
+  std::string gpu{};  // a PCI bus id, such as 0000:3B:00.0, or empty
+};
+
+class Machine {
+ public:
+  // Finding the devices takes far longer than finding the processors.
+  enum class Detail : std::uint8_t { processors, devices };
+
+  // This host, discovered at the first call for each detail.
+  static const Machine& here(Detail detail);
+  // The machine that hwloc's XML describes, or this one if that is empty.
+  explicit Machine(Detail detail, const std::string& xml = "");
+
+  // The package and NUMA node; then the PCIe root port and switch, or the L3 and L2 cache.
+  [[nodiscard]] Locality locality(const Whereabouts& rank) const;
+  // All verbs devices, the nearest first. Ranks with different turns begin at different ones of equals.
+  [[nodiscard]] std::vector<std::string> nearest_devices(const Whereabouts& rank, int turn) const;
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  [[nodiscard]] hwloc_obj* find(const Whereabouts& rank) const;
+
+  std::shared_ptr<hwloc_topology> topology_;
+};
+
+// The same for a rank of this host, with no discovery where it could tell nothing.
+Locality locality_here(const Whereabouts& rank);
+std::vector<std::string> nearest_devices_here(const Whereabouts& rank, int turn);
+
+}  // namespace tutti::topology

@@ -1,0 +1,241 @@
+// Algorithms on several hosts. A layout is written with a letter for each rank's host.
+#include <gmock/gmock.h>
+
+#include <bit>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "algorithms/cost.hpp"
+#include "algorithms/rehearsal.hpp"
+#include "algorithms/verifier.hpp"
+#include "tests/algorithms/rows.hpp"
+
+namespace tutti {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+Layout layout_of(std::string_view hosts) { return Layout(std::vector<int>(hosts.begin(), hosts.end())); }
+
+// Numbered as by a launcher that deals the ranks out in turn.
+Layout dealt(int hosts, int ranks_each) {
+  std::vector<int> host_of(hosts * ranks_each);
+  for (int rank = 0; rank < std::ssize(host_of); ++rank) host_of[rank] = rank % hosts;
+  return Layout(host_of);
+}
+
+// Every way to put up to 5 ranks on hosts, then some larger ones.
+std::vector<std::string> many_layouts() {
+  std::vector<std::string> layouts{"a"};
+  for (std::size_t k = 0; layouts[k].size() < 5; ++k) {
+    for (char host = 'a'; host <= std::ranges::max(layouts[k]) + 1; ++host)
+      layouts.push_back(layouts[k] + host);
+  }
+  layouts.insert(layouts.end(), {"aaabbb", "abcabc", "aaaabbbb", "abcdefghi", "aaaaaaaab", "abbbbbbbb",
+                                 "aaabbbbbcccc", "abcdabcdabcdabcd", "abababababababababababa"});
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same layouts in every run
+  for (const int hosts : {2, 3, 5, 8, 11, 20}) {
+    for (char& host : layouts.emplace_back(30 + hosts, 'a')) host = static_cast<char>('a' + random() % hosts);
+  }
+  return layouts;
+}
+
+TEST(Layout, KeepsHostsTogetherInTheOrderOfTheirLowestRanks) {
+  const Layout layout = layout_of("zbzcb");
+  EXPECT_THAT(layout.order(), ElementsAre(0, 2, 1, 4, 3));
+  EXPECT_EQ(layout.hosts(), 3);
+  EXPECT_EQ(layout.host_of(4), 1);
+  EXPECT_EQ(layout.position_of(4), 3);
+  EXPECT_EQ(layout.host(1).first, 2);
+  EXPECT_EQ(layout.host(-1).size, 1);
+}
+
+TEST(Layout, KeepsSocketsAndThenCachesTogetherWithinAHost) {
+  const std::vector<Locality> places{{1, 1, 7}, {0, 0, 2}, {1, 1, 7}, {1, 1, 5},
+                                     {0, 0, 3}, {1, 1, 7}, {0, 0, 2}};
+  EXPECT_THAT(Layout(std::vector{0, 0, 1, 0, 0, 0, 0}, places).order(), ElementsAre(0, 5, 3, 1, 6, 4, 2));
+}
+
+TEST(Layout, LeavesRanksThatAreNumberedWellAlone) {
+  const std::vector<Locality> places{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+  EXPECT_THAT(schedule_for(row(Kind::all_gather, "ring"), Layout(std::vector{9, 9, 9, 2}, places)).order,
+              testing::IsEmpty());
+}
+
+class OnHosts : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Catalogue, OnHosts, testing::Range(0, static_cast<int>(all_algorithms().size())),
+                         [](const auto& test) { return title_of(all_algorithms()[test.param]); });
+
+TEST_P(OnHosts, IsRightForAnyLayout) {
+  const Algorithm& algorithm = all_algorithms()[GetParam()];
+  for (const std::string& hosts : many_layouts()) {
+    const Layout layout = layout_of(hosts);
+    const int roots = has_root(algorithm.collective) ? layout.ranks() : 1;
+    for (int root = 0; root < roots; root += layout.ranks() <= 16 ? 1 : 7)
+      EXPECT_EQ(find_flaw(claim_of(algorithm, layout, root)).value_or(""), "") << hosts << ", root " << root;
+  }
+}
+
+TEST(Verifier, RejectsAWrongOrder) {
+  Claim claim = claim_of(row(Kind::all_gather, "ring"), layout_of("abab"));
+  claim.schedules[2].order.clear();
+  EXPECT_EQ(find_flaw(claim), "rank 2: orders the ranks otherwise than rank 0");
+  for (Schedule& schedule : claim.schedules) schedule.order = {0, 2, 2, 3};
+  EXPECT_EQ(find_flaw(claim), "rank 0: has an order that does not name each rank once");
+  for (Schedule& schedule : claim.schedules) schedule.order.clear();
+  EXPECT_NE(find_flaw(claim), std::nullopt);
+}
+
+// What one tile sends between hosts.
+struct Crossings {
+  std::set<std::pair<int, int>> edges;  // from rank, to rank
+  std::vector<int> blocks_out;          // by host
+  std::vector<int> blocks_in;
+  int blocks = 0;  // in the buffer
+
+  [[nodiscard]] int total() const { return std::reduce(blocks_out.begin(), blocks_out.end()); }
+};
+
+Crossings crossings(Kind collective, const char* name, const Layout& layout, int root = 0) {
+  Crossings found{{}, std::vector<int>(layout.hosts()), std::vector<int>(layout.hosts())};
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const Schedule schedule = schedule_for(row(collective, name), layout, rank, root);
+    found.blocks = schedule.blocks;
+    for (const Step& step : schedule.steps) {
+      for (const Place& place : destinations_of(step)) {
+        for (int k = 0; place.where == Where::peer && k < step.repeats * place.count; ++k) {
+          const int peer = schedule.rank_at(place.at(k / place.count, k % place.count, layout.ranks()));
+          if (layout.host_of(peer) == layout.host_of(rank)) continue;
+          found.edges.emplace(rank, peer);
+          found.blocks_out[layout.host_of(rank)] += step.width;
+          found.blocks_in[layout.host_of(peer)] += step.width;
+        }
+      }
+    }
+  }
+  return found;
+}
+
+TEST(Crossings, ARingLeavesEachHostOnce) {
+  for (const std::string& hosts : many_layouts()) {
+    const Layout layout = layout_of(hosts);
+    for (const Algorithm& ring : all_algorithms()) {
+      if (!ring.is("ring") || layout.hosts() == 1) continue;
+      EXPECT_LE(crossings(ring.collective, "ring", layout, layout.ranks() / 2).edges.size(), layout.hosts())
+          << title_of(ring) << " on " << hosts;
+    }
+  }
+}
+
+TEST(Crossings, TreesAndRailsTakeEachBlockOverOneEdgeFewerThanThereAreHosts) {
+  for (const std::string& hosts : many_layouts()) {
+    const Layout layout = layout_of(hosts);
+    for (const char* name : {"tree", "hierarchical"}) {
+      for (const Kind kind : {Kind::broadcast, Kind::reduce, Kind::all_reduce}) {
+        const int passes = kind == Kind::all_reduce ? 2 : 1;
+        const Crossings found = crossings(kind, name, layout, has_root(kind) ? layout.ranks() - 1 : 0);
+        EXPECT_EQ(found.total(), passes * found.blocks * (layout.hosts() - 1))
+            << name << " " << name_of(kind) << " on " << hosts;
+      }
+    }
+  }
+}
+
+TEST(Crossings, TreesStayShallow) {
+  for (const auto& [hosts, each] : {std::pair{2, 64}, {128, 8}, {100, 1}, {7, 5}}) {
+    const Cost cost = cost_of(row(Kind::broadcast, "tree"), dealt(hosts, each));
+    const int levels = std::bit_width(static_cast<unsigned>(hosts)) - 1;
+    EXPECT_EQ(cost.first_across.hops, levels) << hosts << " hosts";
+    EXPECT_LE(cost.first_tile.hops, levels + std::bit_width(each - 1U)) << hosts << " hosts";
+  }
+}
+
+TEST(Hierarchical, AllReduceSendsEachByteBetweenTwoHostsOnceEachWay) {
+  for (const char* hosts : {"ab", "aab", "aabb", "abab", "ababa", "aaaaaaaabbbbbbbb"}) {
+    const Crossings found = crossings(Kind::all_reduce, "hierarchical", layout_of(hosts));
+    EXPECT_THAT(found.blocks_out, Each(found.blocks)) << hosts;
+    EXPECT_EQ(found.edges.size(), 2 * layout_of(hosts).fewest_on_a_host()) << hosts;
+  }
+}
+
+// The first sends across are made with every other host standing still.
+TEST(Hierarchical, AllReduceSendsAcrossWithoutWaitingForAReply) {
+  const Layout layout = layout_of("aabb");
+  std::vector<Schedule> schedules = all_schedules(row(Kind::all_reduce, "hierarchical"), layout);
+  schedules[2].lanes.clear();
+  schedules[3].lanes.clear();
+  int tiles_sent = 0;
+  Rehearsal<char>(schedules, 4, 10, 1).run([&](const Cursor&, const Step& step, auto, auto) {
+    if (step.destinations[0].where == Where::peer && step.destinations[0].index >= 2) ++tiles_sent;
+  });
+  EXPECT_EQ(tiles_sent, kMinFifoDepth);
+}
+
+TEST(Hierarchical, EachForeignBlockEntersOrLeavesAHostOnce) {
+  for (const std::string& hosts : many_layouts()) {
+    const Layout layout = layout_of(hosts);
+    std::vector<int> foreign(layout.hosts());
+    for (int host = 0; host < layout.hosts(); ++host) foreign[host] = layout.ranks() - layout.host(host).size;
+    EXPECT_EQ(crossings(Kind::all_gather, "hierarchical", layout).blocks_in, foreign) << hosts;
+    EXPECT_EQ(crossings(Kind::reduce_scatter, "hierarchical", layout).blocks_out, foreign) << hosts;
+  }
+}
+
+TEST(Cost, CountsWhatGoesThroughTheBusiestCard) {
+  for (const char* hosts : {"aaaa", "abab", "aabab", "abcdefg", "cabbacbcb"}) {
+    for (const Algorithm& algorithm : all_algorithms()) {
+      const Crossings found = crossings(algorithm.collective, algorithm.name, layout_of(hosts));
+      EXPECT_EQ(cost_of(algorithm, layout_of(hosts)).through_card,
+                std::max(std::ranges::max(found.blocks_out), std::ranges::max(found.blocks_in)))
+          << title_of(algorithm) << " on " << hosts;
+    }
+  }
+}
+
+TEST(Cost, ChargesAHopBetweenHostsAtItsOwnPrice) {
+  const Call call{.count = 1000, .kind = Kind::broadcast, .type = DataType::int8};
+  const Cost chain = cost_of(row(Kind::broadcast, "ring"), layout_of("aba"));
+  EXPECT_EQ(chain.nanoseconds(call, {100, 10, 0, 1024}, {5000, 700, 0}), (100 + 2 * 10) + (5000 + 2 * 700));
+}
+
+constexpr Fabric kSharedMemory{150, 30, 0.08, 128 << 10};
+constexpr std::array kHierarchical{Kind::broadcast, Kind::reduce, Kind::all_gather, Kind::all_reduce,
+                                   Kind::reduce_scatter};
+
+std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataType type = DataType::float32) {
+  const int blocks = input_per_rank(kind) || output_per_rank(kind) ? layout.ranks() : 1;
+  const Call call{.count = bytes / size_of(type) / blocks, .kind = kind, .type = type};
+  return Planner(layout, kSharedMemory, {}).choose(call).name;
+}
+
+TEST(Planner, TakesHierarchicalForLargeCallsOnSeveralHostsOfSeveralRanks) {
+  for (const Layout& layout :
+       {dealt(2, 2), layout_of("aaabb"), dealt(3, 2), dealt(2, 8), dealt(4, 4), dealt(16, 8)}) {
+    for (const Kind kind : kHierarchical) {
+      EXPECT_EQ(chosen(layout, kind, 64 << 20), "hierarchical")
+          << name_of(kind) << ", " << layout.ranks() << " ranks";
+    }
+  }
+}
+
+TEST(Planner, NeverTakesHierarchicalUnaskedOnOneHost) {
+  for (const Kind kind : kHierarchical) {
+    for (const int ranks : {2, 8, 40}) {
+      for (const int bytes : {160, 64 << 20}) EXPECT_NE(chosen(ranks, kind, bytes), "hierarchical");
+    }
+  }
+}
+
+TEST(Planner, TakesFewHopsAndFewLinksOnManyHosts) {
+  EXPECT_EQ(chosen(dealt(128, 8), Kind::all_reduce, 8), "tree");
+  EXPECT_EQ(chosen(dealt(128, 8), Kind::all_gather, 1 << 30), "ring");
+}
+
+TEST(Planner, LetsNarrowFloatsRoundMoreThanOnceBetweenHosts) {
+  EXPECT_EQ(chosen(dealt(2, 4), Kind::all_reduce, 64 << 20, DataType::bfloat16), "hierarchical");
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_test(topology_test SOURCES topology_test.cpp LIBRARIES tutti_topology tutti_algorithms)

@@ -1,0 +1,105 @@
+#include <gmock/gmock.h>
+
+#include "src/topology/describe.hpp"
+#include "src/topology/machine.hpp"
+#include "tests/topology/server.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti::topology {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr Server kCardForEachGpu{};
+constexpr Server kCardForEachSocket{.gpus_per_switch = 4, .cards_per_switch = 1};
+constexpr Server kFourNodes{.nodes_per_package = 2, .cards_per_switch = 1};
+
+Machine load(const Server& server) { return Machine(Machine::Detail::devices, server.xml()); }
+
+Whereabouts on_cores(int first, int count = 1) {
+  Whereabouts rank;
+  for (int core = first; core < first + count; ++core) CPU_SET(core, &rank.cores);
+  return rank;
+}
+
+// Its process runs on the first core, wherever the GPU is.
+Whereabouts on_gpu(int gpu) { return {on_cores(0).cores, Server::bus_id(gpu)}; }
+
+std::vector<int> order_on(const Server& server, std::initializer_list<int> numbers,
+                          Whereabouts (*place)(int)) {
+  const Machine machine = load(server);
+  std::vector<Locality> localities;
+  for (const int number : numbers) localities.push_back(machine.locality(place(number)));
+  const Layout layout(std::vector<int>(numbers.size()), localities);
+  std::vector<int> ordered;
+  for (const int rank : layout.order()) ordered.push_back(std::data(numbers)[rank]);
+  return ordered;
+}
+
+TEST(Order, KeepsGpusOfOneSocketAndThenOfOneSwitchTogether) {
+  for (const Server& server : {kCardForEachGpu, kFourNodes})
+    EXPECT_THAT(order_on(server, {0, 4, 2, 6, 1, 5, 3, 7}, on_gpu), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+  EXPECT_THAT(order_on(kCardForEachSocket, {0, 4, 2, 6, 1, 5, 3, 7}, on_gpu),
+              ElementsAre(0, 2, 1, 3, 4, 6, 5, 7));
+}
+
+TEST(Order, KeepsCoresOfOneSocketNodeAndCacheTogether) {
+  const auto on_core = [](int core) { return on_cores(core); };
+  EXPECT_THAT(order_on(kFourNodes, {0, 16, 8, 4, 17, 1, 9}, on_core), ElementsAre(0, 1, 4, 8, 9, 16, 17));
+  EXPECT_THAT(order_on(kCardForEachGpu, {0, 16, 8, 4, 17, 1, 9}, on_core),
+              ElementsAre(0, 1, 8, 9, 4, 16, 17));
+}
+
+TEST(NearestDevices, AreOnTheGpusSwitchThenItsNodeThenItsSocket) {
+  EXPECT_THAT(load(kCardForEachGpu).nearest_devices(on_gpu(6), 0),
+              ElementsAre("mlx5_6", "mlx5_7", "mlx5_4", "mlx5_5", "mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"));
+  EXPECT_THAT(load(kFourNodes).nearest_devices(on_gpu(7), 0),
+              ElementsAre("mlx5_3", "mlx5_2", "mlx5_0", "mlx5_1"));
+  EXPECT_THAT(load(kCardForEachSocket).nearest_devices(on_gpu(4), 4), ElementsAre("mlx5_1", "mlx5_0"));
+}
+
+TEST(NearestDevices, AreSharedOutAmongRanksThatAreEquallyNear) {
+  const Machine machine = load(kCardForEachGpu);
+  for (int rank = 0; rank < 8; ++rank) {
+    EXPECT_EQ(machine.nearest_devices(on_gpu(rank), rank).at(0), fmt::format("mlx5_{}", rank));
+    EXPECT_EQ(machine.nearest_devices(on_cores(0, 32), rank).at(0), fmt::format("mlx5_{}", rank));
+  }
+}
+
+TEST(NearestDevices, FollowTheCoresIfThereIsNoGpuOrItIsNotListed) {
+  const Machine machine = load(kFourNodes);
+  EXPECT_THAT(machine.nearest_devices(on_cores(24, 8), 0),
+              ElementsAre("mlx5_3", "mlx5_2", "mlx5_0", "mlx5_1"));
+  EXPECT_EQ(machine.nearest_devices({on_cores(9).cores, "0007:01:00.0"}, 0).at(0), "mlx5_1");
+  EXPECT_EQ(machine.nearest_devices(on_cores(500), 0).size(), 4);
+}
+
+TEST(Machine, LoadsDevicesOnlyIfAsked) {
+  EXPECT_THAT(Machine(Machine::Detail::processors, kFourNodes.xml()).nearest_devices(on_gpu(0), 0),
+              testing::IsEmpty());
+}
+
+TEST(Machine, RefusesWhatIsNotATopology) { EXPECT_THROW(Machine(Machine::Detail::devices, "<no/>"), Error); }
+
+TEST(Description, NamesTheNodesCachesAndWhatIsNearEachGpu) {
+  const std::string text = load(kFourNodes).describe();
+  for (const char* line :
+       {"2 packages, 4 NUMA nodes, 32 cores, 32 threads\n", "NUMA node 1: CPUs 8-15; 64.0 GiB\n",
+        "L3: 8 caches of 32768 KiB\n",
+        "GPU 0000:6a:00.0: NUMA node 2; nearest RDMA device: mlx5_2; nearest interface: ib2\n",
+        "RDMA device mlx5_3: NUMA node 3\n"})
+    EXPECT_THAT(text, HasSubstr(line));
+}
+
+TEST(ThisHost, IsDescribedWithoutMovingTheThread) {
+  cpu_set_t before{};
+  cpu_set_t after{};
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  EXPECT_THAT(describe_this_host(), HasSubstr(fmt::format(", {} thread", sysconf(_SC_NPROCESSORS_ONLN))));
+  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
+}
+
+}  // namespace
+}  // namespace tutti::topology
