@@ -167,6 +167,14 @@ tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
  * The strings are never freed. Call it from the thread that issues the calls. */
 tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport);
 
+/* ---- Registered buffers ---- */
+
+/* Lets RDMA send from this host memory, and receive into it, without a copy. Optional, and local to the rank.
+ * *handle is NULL if the communicator has no use for it. Deregister before freeing the memory. */
+tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle);
+/* Not while a call uses the buffer. handle may be NULL. Destroy and abort deregister what is left. */
+tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle);
+
 /* ---- Operators ---- */
 
 /* An operator that multiplies this rank's input by *scalar, of the given type, and then sums. */

@@ -6,7 +6,7 @@ add_subdirectory(host)
 # Everything but the GPU path, which the tests also link in another form.
 add_library(tutti_core OBJECT
   api/arguments.cpp api/boundary.cpp api/calls.cpp api/group.cpp api/handle.cpp api/lifecycle.cpp
-  api/operators.cpp api/queries.cpp
+  api/operators.cpp api/queries.cpp api/registration.cpp
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
   bootstrap/hub.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
   communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp

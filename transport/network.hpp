@@ -42,8 +42,26 @@ class Wire {
 };
 
 struct NetworkOptions {
+  struct Port {
+    std::string device;
+    std::optional<int> number;  // any, if not given
+  };
   std::optional<int> sockets;                // for each TCP link
   std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
+  std::vector<Port> rdma_devices;            // those allowed; all, if empty
+  std::optional<int> rdma_gid;
+};
+
+// Memory from which a link may send, and in which it may land a message, without a copy.
+struct UserBuffer {
+  std::span<std::byte> memory;
+  bool on_gpu = false;  // for GPUDirect, which no transport has
+};
+
+// Lasts while a buffer is registered, which is no longer than its network.
+class Registration {
+ public:
+  virtual ~Registration() = default;
 };
 
 // One rank's use of a transport. It outlives its links, and several threads may connect at once.
@@ -53,6 +71,8 @@ class Network {
   // Either both ends get a link that has been proved with data, or both throw an Error that says why not,
   // with nothing left unread on the wire, so that the next transport can be tried.
   virtual std::unique_ptr<Link> connect(Wire& wire) = 0;
+  // Null if it would gain nothing.
+  virtual std::unique_ptr<Registration> register_buffer(const UserBuffer&) { return nullptr; }
 };
 
 struct NetworkRow {

@@ -77,6 +77,19 @@ void allow_transports(Terms& terms, Value value) {
   if (terms == none) value.refuse("a list of cuda_ipc, shm, rdma and tcp");
 }
 
+void allow_rdma_devices(NetworkOptions& options, Value value) {
+  constexpr std::string_view kExpected =
+      "a list of devices, each with an optional port, such as mlx5_0,mlx5_1:2";
+  for (const std::string_view item : list_items(value.text)) {
+    const std::size_t colon = item.find(':');
+    NetworkOptions::Port& port = options.rdma_devices.emplace_back();
+    port.device = trimmed(item.substr(0, colon));
+    if (port.device.empty()) value.refuse(kExpected);
+    if (colon != std::string_view::npos)
+      port.number = to_integer(value, item.substr(colon + 1), 1, 255, kExpected);
+  }
+}
+
 struct Variable {
   const char* name;
   void (*apply)(Settings&, Value);
@@ -100,6 +113,11 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_SOCKETS",
      [](Settings& to, Value value) {
        to.network.sockets = to_integer(value, value.text, 1, 16, "from 1 to 16");
+     }},
+    {"TUTTI_RDMA_DEVICE", [](Settings& to, Value value) { allow_rdma_devices(to.network, value); }},
+    {"TUTTI_RDMA_GID",
+     [](Settings& to, Value value) {
+       to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
      }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
     {"TUTTI_DEBUG",

@@ -51,9 +51,28 @@ std::unique_ptr<Link> Networks::connect(Wire& wire) {
   fail(tuttiSystemError, "no transport works.{}", reasons);
 }
 
+void* Networks::register_buffer(const UserBuffer& buffer) {
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    Choice& choice = choices_[row];
+    try {
+      std::unique_ptr<Registration> made = choice.network ? choice.network->register_buffer(buffer) : nullptr;
+      if (void* handle = made.get()) {
+        registrations_[handle] = std::move(made);
+        return handle;
+      }
+    } catch (const Error& error) {
+      if (is_last_resort(row)) throw;
+      std::call_once(choice.warned_of_buffers, [&] {
+        say(settings_, fmt::format("a registered buffer will be copied: {}", error.what()));
+      });
+    }
+  }
+  return nullptr;
+}
+
 // A slower transport takes over, which the user should know.
 void Networks::warn(std::size_t row, std::string_view why) {
-  if (settings_.terms.networks >> (row + 1) == 0) return;
+  if (is_last_resort(row)) return;
   std::call_once(choices_[row].warned,
                  [&] { say(settings_, fmt::format("not using {}: {}", all_networks()[row].name, why)); });
 }

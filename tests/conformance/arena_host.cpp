@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <vector>
 
 #include "tests/conformance/arena.hpp"
@@ -27,6 +28,9 @@ int device_of(int) { return TUTTI_NO_DEVICE; }
 
 std::optional<std::string> prepare_memory() { return std::nullopt; }
 
-Effort effort() { return kSanitized ? Effort{13, 5, 3 << 20, 20} : Effort{13, 1, 6 << 20, 100}; }
+Effort effort() {
+  if (std::getenv("SOFT_ROCE_GUEST")) return {4, 7, 3 << 19, 10};  // an emulated processor
+  return kSanitized ? Effort{13, 5, 3 << 20, 20} : Effort{13, 1, 6 << 20, 100};
+}
 
 }  // namespace tutti::conformance

@@ -1,0 +1,32 @@
+// Buffers that a network may use in place.
+#include "src/api/handle.hpp"
+
+namespace api = tutti::api;
+
+tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle) {
+  return api::guarded(__func__, [&] {
+    const tuttiComm::Use communicator(comm);
+    api::required(handle, "handle") = nullptr;
+    if (size == 0) return;
+    std::byte& start = api::required(static_cast<std::byte*>(buff), "buff");
+    if (size > UINTPTR_MAX - reinterpret_cast<std::uintptr_t>(buff))
+      tutti::fail(tuttiInvalidArgument, "size is {}, which reaches past the end of memory.", size);
+    tutti::Switchboard* switchboard = communicator->router().switchboard();
+    if (!switchboard) return;
+    // With a GPU, pinned and managed memory go through the kernel too.
+    const tutti::cuda::Memory kind =
+        tutti::cuda::driver_installed() ? tutti::cuda::memory_of(buff) : tutti::cuda::Memory::host;
+    const bool on_gpu = kind == tutti::cuda::Memory::device ||
+                        (kind == tutti::cuda::Memory::shared && communicator->engine());
+    *handle = switchboard->networks().register_buffer({{&start, size}, on_gpu});
+  });
+}
+
+tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle) {
+  return api::guarded(__func__, [&] {
+    const tuttiComm::Use communicator(comm);
+    tutti::Switchboard* switchboard = communicator->router().switchboard();
+    if (handle && !(switchboard && switchboard->networks().deregister_buffer(handle)))
+      tutti::fail(tuttiInvalidArgument, "handle is not a live registration made on this communicator.");
+  });
+}

@@ -1,0 +1,17 @@
+if(NOT TUTTI_RDMA)
+  return()
+endif()
+
+# The tests that need verbs skip here, and run in the guest.
+tutti_test(rdma_test SOURCES choice_test.cpp links_test.cpp ranks_test.cpp LIBRARIES test_ranks tutti tutti_transport)
+set_target_properties(rdma_test PROPERTIES UNITY_BUILD ON)
+target_compile_options(rdma_test PRIVATE -O0)
+
+# A sanitizer on top of emulation is too slow.
+if(NOT TUTTI_SANITIZE)
+  configure_file(in_guest.sh . COPYONLY)
+  add_test(NAME rdma_in_guest WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-soft-roce bash tests/rdma/in_guest.sh)
+  set_tests_properties(rdma_in_guest PROPERTIES
+    TIMEOUT 900 ENVIRONMENT SOFT_ROCE_TIMEOUT=800 SKIP_RETURN_CODE 77 COST 1000 LABELS rdma)
+endif()

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# All that runs over real verbs, in one boot of scripts/with-soft-roce. The current folder is the build's.
+set -uo pipefail
+export TUTTI_SOCKET_IFNAME=lo
+status=0
+
+# Usage: run PROGRAM FILTER [VARIABLE=VALUE...]. Fails too if a test skips, or if the filter names none.
+run() {
+  echo "---- $*"
+  env "${@:3}" "bin/$1" --gtest_brief=1 --gtest_filter="$2" 2>&1 | tee /tmp/output || status=1
+  if grep -qE 'SKIPPED|PASSED  \] 0 ' /tmp/output; then status=1; fi
+}
+
+run link_test '*/rdma' TUTTI_TRANSPORT=rdma
+run conformance_host '*' TUTTI_TRANSPORT=rdma
+run rdma_test '*Verbs*'
+exit $status

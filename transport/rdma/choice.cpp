@@ -1,0 +1,97 @@
+#include "transport/rdma/choice.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <tuple>
+
+#include "tutti/names.hpp"
+
+namespace tutti::rdma {
+namespace {
+
+enum class Family : std::uint8_t { ipv4, ipv6, link_local };
+
+Family family_of(const Gid& gid) {
+  if (gid.address.is_ipv4()) return Family::ipv4;
+  return gid.address.bytes[0] == 0xfe && gid.address.bytes[1] >> 6 == 2 ? Family::link_local : Family::ipv6;
+}
+
+bool share_subnet(const Gid& one, const Gid& other) {
+  return Interface{"", one.address, one.mask}.on_same_subnet(other.address) &&
+         Interface{"", other.address, other.mask}.on_same_subnet(one.address);
+}
+
+bool may_connect(const Gid& one, const Gid& other) {
+  return one.fabric == other.fabric && family_of(one) == family_of(other) &&
+         (one.fabric != Fabric::infiniband || share_subnet(one, other));
+}
+
+// Less is better. All link-local addresses look like one subnet, so that says nothing of them.
+auto demerit(const Pairing& pairing) {
+  const auto& [one, other] = pairing;
+  return std::tuple(one.fabric, family_of(one) == Family::link_local, !share_subnet(one, other),
+                    -std::int64_t{std::min(one.gigabits, other.gigabits)},
+                    std::int64_t{one.distance} + other.distance, family_of(one));
+}
+
+}  // namespace
+
+std::string Gid::device_name() const { return {device.data(), strnlen(device.data(), device.size())}; }
+
+std::string Gid::text() const {
+  return fmt::format("{}:{} GID {} ({})", device_name(), port, index, address.text());
+}
+
+std::string list_text(std::span<const Gid> gids) {
+  std::string text;
+  for (const Gid& gid : gids) text += (text.empty() ? "" : ", ") + gid.text();
+  return text;
+}
+
+std::vector<Gid> shortlist(std::span<const Gid> table, const NetworkOptions& options) {
+  const auto& named = options.rdma_devices;
+  const auto& nearest = options.nearest_devices;
+  std::vector<Gid> kept;
+  for (Gid gid : table) {
+    const bool allowed =
+        named.empty() || std::ranges::any_of(named, [&](const NetworkOptions::Port& port) {
+          return plain(port.device) == plain(gid.device_name()) && port.number.value_or(gid.port) == gid.port;
+        });
+    if (!allowed || options.rdma_gid.value_or(gid.index) != gid.index) continue;
+    gid.distance = std::ranges::find(nearest, gid.device_name()) - nearest.begin();
+    kept.push_back(gid);
+  }
+  if (kept.empty()) {
+    fail(tuttiInvalidArgument,
+         "TUTTI_RDMA_DEVICE and TUTTI_RDMA_GID allow none of this host's active ports, which are {}.",
+         list_text(table));
+  }
+  std::ranges::stable_sort(kept, {}, [](const Gid& gid) { return demerit({gid, gid}); });
+  kept.resize(std::min(kept.size(), kMostGids));
+  return kept;
+}
+
+std::vector<Pairing> pairings(std::span<const Gid> first, std::span<const Gid> second) {
+  std::vector<Pairing> all;
+  for (const Gid& one : first) {
+    for (const Gid& other : second) {
+      if (may_connect(one, other)) all.push_back({one, other});
+    }
+  }
+  std::ranges::stable_sort(all, {}, demerit);
+  // After a failure, ports that have not been tried are likelier to work than other addresses of the same.
+  std::map<std::tuple<std::string, int, std::string, int>, int> tries;
+  std::multimap<int, Pairing> by_try;
+  for (const Pairing& pairing : all) {
+    const auto& [one, other] = pairing;
+    by_try.emplace(tries[{one.device_name(), one.port, other.device_name(), other.port}]++, pairing);
+  }
+  all.clear();
+  for (const auto& [earlier_tries, pairing] : by_try) {
+    if (all.size() < kMostPairings) all.push_back(pairing);
+  }
+  return all;
+}
+
+}  // namespace tutti::rdma
