@@ -72,3 +72,20 @@ wheel_nvcc() {
   fi
   realpath -e "$folder"/nvidia/cu[0-9]*/bin/nvcc
 }
+
+# Prints the path of a virtual environment with PyPI's newest PyTorch. Makes it the first time.
+torch_environment() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/torch
+  local install=("$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile
+    --no-warn-conflicts --only-binary :all:)
+  if [[ ! -e $folder/complete ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates || return 1
+    say "installing PyTorch (about 4 GB) into $folder"
+    python3 -m venv --clear "$folder" && "${install[@]}" --no-deps torch >&2 || return 1
+    # It links most of NVIDIA's libraries, but loads these three only when they are used.
+    grep -hPo '^Requires-Dist: \K(?!triton|nvidia-cusolver|cuda-bindings).*' "$folder"/lib/*/*/torch-*/METADATA |
+      "${install[@]}" -r /dev/stdin >&2 || return 1
+    "$folder/bin/python" -W ignore -c 'import torch.distributed.run' && touch "$folder/complete" || return 1
+  fi
+  echo "$folder"
+}
