@@ -29,5 +29,8 @@ struct Cost {
 };
 
 Cost cost_of(const Algorithm& algorithm, const Layout& layout);
+// A send with its receive.
+inline constexpr Cost kPairCost{{1, 2, 2}, {0, 1, 1}, {}, {}};
+inline constexpr Cost kPairCostAcross{{1, 2, 2}, {0, 1, 1}, {1, 2, 0}, {0, 1, 0}, 1};
 
 }  // namespace tutti

@@ -99,7 +99,7 @@ std::vector<DataType> parse_types(std::string_view option, std::string_view text
 
 std::vector<Operator> parse_operators(std::string_view option, std::string_view text) {
   return choose<Operator>(
-      option, text, kOperatorNames,
+      option, text, std::span(kOperatorNames).first(static_cast<std::size_t>(Operator::bit_and)),
       {{"mulsum", "premul_sum"}, {"product", "prod"}, {"mean", "avg"}, {"average", "avg"}});
 }
 

@@ -27,6 +27,9 @@ std::optional<int> current_device();  // only if this thread has made one curren
 int device_count();
 std::string pci_bus_id(int device);  // empty if unknown
 
+// On the thread's current GPU, and freed when its last owner goes.
+std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
 // What a rank's kernel has to say, read without touching a stream.
 struct Report {
   enum class State : std::uint8_t {
@@ -50,6 +53,8 @@ class Engine {
 
   // Safe from any thread.
   [[nodiscard]] virtual Report report() const = 0;
+  // The collective that this rank's kernels began last, if that can be read just now. Safe from any thread.
+  [[nodiscard]] virtual std::optional<Call> latest() const = 0;
   // Makes this rank's kernels, running and future, return at their next wait. Safe from any thread.
   virtual void stop() = 0;
   // Whether every call enqueued so far, outside graphs, has ended, and what it sent has arrived.
@@ -58,6 +63,7 @@ class Engine {
   // exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
 
+  [[nodiscard]] virtual Fabric fabric() const = 0;
   // Of the last collective; the strings are static.
   [[nodiscard]] virtual const char* last_algorithm() const = 0;
   [[nodiscard]] virtual const char* transport() const = 0;

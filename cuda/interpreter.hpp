@@ -224,10 +224,18 @@ TUTTI_DEVICE void load_task(Block& block, const Task* tasks) {
   if (scalar) scalar = device::global(static_cast<const std::byte*>(scalar), size_of(block.task.call.type));
 }
 
+// With no fence, which would cost a trip over the bus. The tags show the host whether both words have come.
+TUTTI_DEVICE void note_latest(const Block& block) {
+  const Header header = header_for(block.task.call, block.cursor.number);
+  device::store_relaxed(&note_of(block)->latest.first, header.first);
+  device::store_relaxed(&note_of(block)->latest.second, header.second);
+}
+
 TUTTI_DEVICE void start_task(Block& block, const Task* tasks, int task) {
   block.cursor.task = task;
   ++block.cursor.number;
   load_task(block, tasks);
+  if (job_slot(block) == 0) note_latest(block);
   for (int lane = 0; lane < block.program.lane_count; ++lane) {
     const bool empty = block.program.lanes[lane].step_count == 0;
     block.cursor.lanes[lane] = {empty ? block.task.tiling.tiles : block.stripe, 0, 0};

@@ -190,17 +190,19 @@ TUTTI_DEVICE void sweep(Member member, std::uint32_t span, Produce produce) {
 
 TUTTI_DEVICE void fold_member(Member member, std::uint32_t span) {
   const Task& task = this_block().task;
-  with_type(task.call.type, [&](auto type) {
-    with_fold(task.reduction.fold, [&](auto fold) {
-      using Type = decltype(type);
-      // At most 16 accumulators, which leaves the kernel within its registers.
-      constexpr int kWidth = sizeof(ElementOf<Type::value>);
-      constexpr int kSize = kWidth < kMaxBatch ? kWidth : kMaxBatch;
-      sweep<kSize>(member, span, [&](std::uint32_t at) {
-        return fold_sources<Type::value, decltype(fold)::value, kSize>(member, at);
-      });
+  const auto fold_as = [&](auto type, auto fold) {
+    // At most 16 accumulators, which leaves the kernel within its registers.
+    constexpr int kWidth = sizeof(ElementOf<decltype(type)::value>);
+    constexpr int kSize = kWidth < kMaxBatch ? kWidth : kMaxBatch;
+    sweep<kSize>(member, span, [&](std::uint32_t at) {
+      return fold_sources<decltype(type)::value, decltype(fold)::value, kSize>(member, at);
     });
-  });
+  };
+  const auto fold_bits = [&](auto fold) { fold_as(Known<DataType::uint32>{}, fold); };
+  if (task.reduction.fold > Fold::mean)
+    return with_known<Fold::bit_and, Fold::bit_xor>(task.reduction.fold, fold_bits);
+  with_type(task.call.type,
+            [&](auto type) { with_fold(task.reduction.fold, [&](auto fold) { fold_as(type, fold); }); });
 }
 
 TUTTI_DEVICE std::uint32_t length_of(const Block& block, const Move& move, int member) {

@@ -329,6 +329,14 @@ Report Rank::kernels_report() const {
 
 Report Rank::report() const { return proxy_ ? proxy_->amend(kernels_report()) : kernels_report(); }
 
+std::optional<Call> Rank::latest() const {
+  const Header header{acquire(notes_[0].latest.first), acquire(notes_[0].latest.second)};
+  const Call call = call_in(header);
+  return stamps(header, call.number) ? std::optional(call) : std::nullopt;
+}
+
+Fabric Rank::fabric() const { return fabric_for(geometry_, proxy_.has_value()); }
+
 void Rank::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }
 
 bool Rank::idle() {
@@ -337,6 +345,8 @@ bool Rank::idle() {
 }
 
 bool Rank::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
+
+std::shared_ptr<std::byte> allocate(std::size_t bytes) { return device_memory(bytes); }
 
 std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
   if (colleagues.ranks() > kMaxRanks)

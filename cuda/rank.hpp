@@ -29,9 +29,11 @@ class Rank final : public Engine {
   ~Rank() override;
 
   [[nodiscard]] Report report() const override;
+  [[nodiscard]] std::optional<Call> latest() const override;
   void stop() override;
   bool idle() override;
   bool deliver(std::chrono::milliseconds limit) override;
+  [[nodiscard]] Fabric fabric() const override;
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 

@@ -79,6 +79,7 @@ struct Note {
   std::uint64_t beats = 0;
   Header call;
   Header theirs;
+  Header latest;            // the call last begun; only the first stripe of collectives writes it
   std::uint64_t ended = 0;  // the cursor's; publishes all that those jobs have sent
 };
 

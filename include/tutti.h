@@ -3,7 +3,7 @@
  * Names, arguments, enum values and in-place rules are NCCL's, with "tutti" for "nccl".
  * A call on host memory returns when this rank's part is done, and ignores its stream.
  * A call on GPU memory is enqueued on its stream. One thread at a time may issue calls on a
- * communicator; the queries and tuttiCommAbort are safe from any thread. */
+ * communicator; the queries, tuttiCommRevoke and tuttiCommAbort are safe from any thread. */
 #ifndef TUTTI_H
 #define TUTTI_H
 
@@ -18,13 +18,21 @@
 #define TUTTI_VERSION_CODE TUTTI_VERSION(TUTTI_MAJOR, TUTTI_MINOR, TUTTI_PATCH)
 
 #define TUTTI_MAX_RANKS 1024
+#define TUTTI_MAX_GROUP_CALLS 65536
 #define TUTTI_UNIQUE_ID_BYTES 128
 #define TUTTI_COMM_NULL NULL
 #define TUTTI_SPLIT_NOCOLOR (-1)
 #define TUTTI_NO_DEVICE (-1)
+#define TUTTI_ANY_RANK (-1)
+#define TUTTI_SHRINK_DEFAULT 0
+#define TUTTI_SHRINK_ABORT 1
+#define TUTTI_REVOKE_DEFAULT 0
+#define TUTTI_WIN_DEFAULT 0
+#define TUTTI_WIN_COLL_SYMMETRIC 1
 #define TUTTI_CONFIG_UNDEF_INT INT_MIN
 #define TUTTI_CONFIG_UNDEF_PTR NULL
 #define TUTTI_CONFIG_MAGIC 0xcafebeef
+#define TUTTI_SIM_INFO_MAGIC 0x74685283
 
 #ifdef __cplusplus
 extern "C" {
@@ -36,6 +44,8 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 typedef struct tuttiComm* tuttiComm_t;
+typedef struct tuttiRequest* tuttiRequest_t;
+typedef struct tuttiWindow* tuttiWindow_t;
 /* The same type as cudaStream_t. */
 typedef struct CUstream_st* tuttiStream_t;
 
@@ -73,7 +83,7 @@ typedef TUTTI_ENUM {
   tuttiNumTypes = 12
 } tuttiDataType_t;
 
-/* Values past tuttiNumOps come from tuttiRedOpCreatePreMulSum. */
+/* Values from tuttiNumOps on come from tuttiRedOpCreatePreMulSum. The bitwise operators take integers. */
 typedef TUTTI_ENUM {
   tuttiSum = 0,
   tuttiProd = 1,
@@ -81,6 +91,9 @@ typedef TUTTI_ENUM {
   tuttiMin = 3,
   tuttiAvg = 4,
   tuttiNumOps = 5,
+  tuttiBitAnd = INT_MAX - 3,
+  tuttiBitOr = INT_MAX - 2,
+  tuttiBitXor = INT_MAX - 1,
   tuttiMaxRedOp = INT_MAX
 } tuttiRedOp_t;
 
@@ -96,7 +109,7 @@ typedef struct tuttiConfig {
   size_t size;
   unsigned int magic;
   unsigned int version;
-  int blocking; /* only 1 is supported */
+  int blocking; /* 0: a call that would wait returns tuttiInProgress; see tuttiCommGetAsyncError */
   int cgaClusterSize;
   int minCTAs;
   int maxCTAs; /* the most thread blocks that one rank's GPU call may use */
@@ -112,6 +125,7 @@ typedef struct tuttiConfig {
   int nvlinkCentricSched;
   int device;            /* a GPU's number, or TUTTI_NO_DEVICE; by default the thread's current GPU, if any */
   const char* algorithm; /* replaces TUTTI_ALGO, and is written the same way */
+  int timeoutMs;         /* replaces TUTTI_TIMEOUT; 0 for no limit */
 } tuttiConfig_t;
 
 #define TUTTI_CONFIG_INITIALIZER                                                                        \
@@ -120,18 +134,31 @@ typedef struct tuttiConfig {
         TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR, \
         TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR, TUTTI_CONFIG_UNDEF_INT, \
         TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, \
-        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR                          \
+        TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_INT, TUTTI_CONFIG_UNDEF_PTR, TUTTI_CONFIG_UNDEF_INT  \
   }
+
+typedef struct tuttiSimInfo {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  float estimatedTime; /* microseconds */
+} tuttiSimInfo_t;
+
+#define TUTTI_SIM_INFO_INITIALIZER \
+  { sizeof(tuttiSimInfo_t), TUTTI_SIM_INFO_MAGIC, TUTTI_VERSION_CODE, -1.0F }
 
 /* ---- Making and ending communicators ---- */
 
-/* One rank makes an id and hands it to the others. An id serves one communicator. Ranks on other hosts
- * meet at a TCP port of the process that made it, so that process must live until all have joined. */
+/* One rank makes an id and hands it to the others. An id serves one communicator. The ranks meet at a
+ * TCP port of the process that made it, so that process must live until all have joined. */
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 /* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
 tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
                                       tuttiConfig_t* config);
+/* Every rank passes the same nId ids. */
+tuttiResult_t tuttiCommInitRankScalable(tuttiComm_t* newcomm, int nranks, int myrank, int nId,
+                                        tuttiUniqueId* commIds, tuttiConfig_t* config);
 /* Makes ndev ranks in this process; rank i gets GPU devlist[i], which may repeat or be TUTTI_NO_DEVICE.
  * With no devlist, the ranks take the GPUs in turn if this thread has a current GPU, and none otherwise. */
 tuttiResult_t tuttiCommInitAll(tuttiComm_t* comms, int ndev, const int* devlist);
@@ -139,7 +166,15 @@ tuttiResult_t tuttiCommInitAll(tuttiComm_t* comms, int ndev, const int* devlist)
  * TUTTI_SPLIT_NOCOLOR gives NULL. What config leaves undefined is inherited. */
 tuttiResult_t tuttiCommSplit(tuttiComm_t comm, int color, int key, tuttiComm_t* newcomm,
                              tuttiConfig_t* config);
-/* Waits for this rank's enqueued GPU calls, and refuses new calls. */
+/* Every rank that is not excluded calls, with the same list, and gets a communicator of those ranks in their
+ * old order. It works on a failed or revoked comm. Either all get one or none does, and then they may try
+ * again. TUTTI_SHRINK_ABORT revokes comm first. */
+tuttiResult_t tuttiCommShrink(tuttiComm_t comm, int* excludeRanksList, int excludeRanksCount,
+                              tuttiComm_t* newcomm, tuttiConfig_t* config, int shrinkFlags);
+/* Ends this rank's calls in progress with an error, and refuses new ones. comm can still be split, shrunk and
+ * destroyed. Never waits for a peer. */
+tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags);
+/* Waits for this rank's calls in progress, and refuses new calls. */
 tuttiResult_t tuttiCommFinalize(tuttiComm_t comm);
 /* Finalizes and frees. What this rank has sent stays readable for its peers. */
 tuttiResult_t tuttiCommDestroy(tuttiComm_t comm);
@@ -152,8 +187,12 @@ tuttiResult_t tuttiGetVersion(int* version);
 const char* tuttiGetErrorString(tuttiResult_t result);
 /* The full text of this thread's last error, valid until its next call. comm may be NULL. */
 const char* tuttiGetLastError(tuttiComm_t comm);
-/* The error that has failed the communicator, or tuttiSuccess. tuttiGetLastError then has its text. */
+/* The error that has failed the communicator, whose text tuttiGetLastError then has; tuttiInProgress until a
+ * call that returned that has ended; or tuttiSuccess. */
 tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError);
+/* The ranks known to have died, been cut off, or left while they were needed, in rising order. `ranks` has
+ * room for all the communicator's, or is NULL to ask only for the count. */
+tuttiResult_t tuttiCommGetFailedRanks(tuttiComm_t comm, int* ranks, int* count);
 tuttiResult_t tuttiCommCount(tuttiComm_t comm, int* count);
 tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank);
 /* The rank's place among those of its host, in rank order. */
@@ -167,13 +206,23 @@ tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
  * The strings are never freed. Call it from the thread that issues the calls. */
 tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport);
 
-/* ---- Registered buffers ---- */
+/* ---- Memory ---- */
+
+/* Memory on the thread's current GPU or, if it has none, host memory that the ranks of a host read in place.
+ */
+tuttiResult_t tuttiMemAlloc(void** ptr, size_t size);
+/* Not while a call uses the memory. ptr may be NULL. */
+tuttiResult_t tuttiMemFree(void* ptr);
 
 /* Lets RDMA send from this host memory, and receive into it, without a copy. Optional, and local to the rank.
  * *handle is NULL if the communicator has no use for it. Deregister before freeing the memory. */
 tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle);
 /* Not while a call uses the buffer. handle may be NULL. Destroy and abort deregister what is left. */
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle);
+/* The same two under NCCL's other names. */
+tuttiResult_t tuttiCommWindowRegister(tuttiComm_t comm, void* buff, size_t size, tuttiWindow_t* win,
+                                      int winFlags);
+tuttiResult_t tuttiCommWindowDeregister(tuttiComm_t comm, tuttiWindow_t win);
 
 /* ---- Operators ---- */
 
@@ -216,6 +265,20 @@ tuttiResult_t tuttiReduceScatter(const void* sendbuff, void* recvbuff, size_t re
 tuttiResult_t tuttiAlltoAll(const void* sendbuff, void* recvbuff, size_t count, tuttiDataType_t datatype,
                             tuttiComm_t comm, tuttiStream_t stream);
 
+/* Returns when every rank has called it. It does not wait for GPUs. */
+tuttiResult_t tuttiBarrier(tuttiComm_t comm);
+
+/* Uneven forms. Each array has a count for every rank, and a buffer holds its blocks end to end in rank
+ * order. The first two take the same counts on all ranks, and work in place like their even forms. */
+tuttiResult_t tuttiAllGatherV(const void* sendbuff, void* recvbuff, const size_t* counts,
+                              tuttiDataType_t datatype, tuttiComm_t comm, tuttiStream_t stream);
+tuttiResult_t tuttiReduceScatterV(const void* sendbuff, void* recvbuff, const size_t* counts,
+                                  tuttiDataType_t datatype, tuttiRedOp_t op, tuttiComm_t comm,
+                                  tuttiStream_t stream);
+tuttiResult_t tuttiAlltoAllV(const void* sendbuff, const size_t* sendcounts, void* recvbuff,
+                             const size_t* recvcounts, tuttiDataType_t datatype, tuttiComm_t comm,
+                             tuttiStream_t stream);
+
 /* ---- Point to point, and groups ---- */
 
 /* Sends and receives between two ranks match in order, and must agree on count and type. A send may wait
@@ -225,10 +288,31 @@ tuttiResult_t tuttiSend(const void* sendbuff, size_t count, tuttiDataType_t data
 tuttiResult_t tuttiRecv(void* recvbuff, size_t count, tuttiDataType_t datatype, int peer, tuttiComm_t comm,
                         tuttiStream_t stream);
 
+/* For host memory, and apart from the two above. A receive takes the oldest message with its tag, which is at
+ * least 0. Its peer may be TUTTI_ANY_RANK; *source, unless NULL, gets the sender. */
+tuttiResult_t tuttiSendTagged(const void* sendbuff, size_t count, tuttiDataType_t datatype, int peer, int tag,
+                              tuttiComm_t comm);
+tuttiResult_t tuttiRecvTagged(void* recvbuff, size_t count, tuttiDataType_t datatype, int peer, int tag,
+                              int* source, tuttiComm_t comm);
+
 /* A thread's calls between the outermost start and end advance together at the end, so one thread can
  * drive several ranks. If one of them was refused, the end runs none and returns that error. */
 tuttiResult_t tuttiGroupStart(void);
 tuttiResult_t tuttiGroupEnd(void);
+/* Ends the outermost group without running it, and gives the time that the cost model expects it to take. */
+tuttiResult_t tuttiGroupSimulateEnd(tuttiSimInfo_t* simInfo);
+
+/* ---- Host calls that do not block ---- */
+
+/* Ends the outermost group, but works on its host calls for at most `seconds`, which may be 0. If they are
+ * done, *request is NULL. Otherwise they go on in the background, and their buffers are in use until the
+ * request has ended. Later calls may be made meanwhile; collectives run in order. */
+tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds);
+/* Waits at most `seconds`: 0 only tests, and a negative number is no limit. Gives the calls' result, or
+ * tuttiInProgress. From any thread, any number of times. request may be NULL. */
+tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds);
+/* Its calls go on if they have not ended. request may be NULL. */
+tuttiResult_t tuttiRequestFree(tuttiRequest_t request);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

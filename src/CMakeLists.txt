@@ -6,22 +6,25 @@ add_subdirectory(topology)
 
 # Everything but the GPU path, which the tests also link in another form.
 add_library(tutti_core OBJECT
-  api/arguments.cpp api/boundary.cpp api/calls.cpp api/group.cpp api/handle.cpp api/lifecycle.cpp
-  api/operators.cpp api/queries.cpp api/registration.cpp
+  api/arguments.cpp api/boundary.cpp api/calls.cpp api/ending.cpp api/group.cpp api/handle.cpp api/init.cpp
+  api/making.cpp api/memory.cpp api/operators.cpp api/queries.cpp api/registration.cpp api/shrink.cpp
+  api/split.cpp api/uneven.cpp
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
-  bootstrap/hub.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
+  bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
   communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp
-  communicator/monitor.cpp communicator/progress.cpp communicator/router.cpp communicator/settings.cpp
-  communicator/setup.cpp
-  network/envoy.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
-  host/executor.cpp host/plans.cpp)
+  communicator/monitor.cpp communicator/progress.cpp communicator/roll.cpp communicator/router.cpp
+  communicator/settings.cpp communicator/setup.cpp communicator/worker.cpp
+  network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
+  host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/trace.cpp host/trace_file.cpp)
 target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
-# Within a translation unit a call's path is inlined from the C API down to the link; and two build far sooner
-# than thirty.
+# Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
+# than fifty.
 set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 get_target_property(sources tutti_core SOURCES)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP setup)
-list(FILTER sources INCLUDE REGEX "^api/|^host/|communicator.cpp|progress.cpp")
+list(FILTER sources INCLUDE REGEX "^api/|^host/|communicator.cpp|progress.cpp|worker.cpp")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP others)
+list(FILTER sources INCLUDE REGEX "arguments|calls|group|communicator.cpp|progress|executor")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP calls)
 
 add_library(tutti SHARED)

@@ -1,7 +1,7 @@
 option(TUTTI_TCP "Build the TCP transport" ON)
 option(TUTTI_RDMA "Build the RDMA transport, which needs libibverbs' header" ON)
 
-add_library(tutti_transport STATIC interfaces.cpp networks.cpp wire.cpp shm/links.cpp shm/segment.cpp)
+add_library(tutti_transport STATIC interfaces.cpp networks.cpp wire.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
 target_link_libraries(tutti_transport PUBLIC tutti_vocabulary)
 target_compile_definitions(tutti_transport PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)
 set_target_properties(tutti_transport PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -54,6 +54,8 @@ TUTTI_PORTABLE Wide combine(Wide a, Wide b) {
     return times(a, b);
   } else if constexpr (fold == Fold::max || fold == Fold::min) {
     return extreme<fold == Fold::max>(a, b);
+  } else if constexpr (fold > Fold::mean) {
+    return fold == Fold::bit_and ? a & b : fold == Fold::bit_or ? a | b : a ^ b;
   } else {
     return plus(a, b);
   }
@@ -157,6 +159,7 @@ TUTTI_PORTABLE auto with_type(DataType type, Visitor visit) {
   return with_known<DataType::int8, DataType::float8e5m2>(type, visit);
 }
 
+// Not for the bitwise folds, which are the same for every type.
 template <typename Visitor>
 TUTTI_PORTABLE auto with_fold(Fold fold, Visitor visit) {
   return with_known<Fold::sum, Fold::mean>(fold, visit);

@@ -40,8 +40,20 @@ enum class DataType : std::uint8_t {
 };
 inline constexpr int kDataTypes = 12;
 
-// In the order of tuttiRedOp_t. Calls that do not reduce carry `sum`.
-enum class Operator : std::uint8_t { sum, prod, max, min, avg, premul_sum };
+// The first five are in the order of tuttiRedOp_t. Calls that do not reduce carry `sum`; `barrier` marks an
+// all-reduce as one.
+enum class Operator : std::uint8_t {
+  sum,
+  prod,
+  max,
+  min,
+  avg,
+  premul_sum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  barrier
+};
 
 struct Call {
   std::uint64_t count = 0;   // as the user passed it
@@ -50,9 +62,19 @@ struct Call {
   Kind kind = Kind::broadcast;
   DataType type = DataType::int8;
   Operator op = Operator::sum;
+  std::uint8_t tagged = 0;  // 1 for a send or receive that has a tag in place of its number
 
   bool operator==(const Call&) const = default;
 };
+
+// Numbers wrap round.
+constexpr bool precedes(std::uint32_t number, std::uint32_t other) {
+  return static_cast<std::int32_t>(number - other) < 0;
+}
+
+inline constexpr int kUnevenTag = -1;  // of the transfers that make up an uneven all-to-all
+constexpr std::uint32_t number_for_tag(int tag) { return static_cast<std::uint32_t>(tag) + 2; }
+constexpr int tag_of(const Call& call) { return static_cast<int>(call.number - 2); }
 
 TUTTI_PORTABLE constexpr bool is_collective(Kind kind) { return kind < Kind::send; }
 TUTTI_PORTABLE constexpr bool has_root(Kind kind) { return kind <= Kind::reduce; }
@@ -94,7 +116,7 @@ TUTTI_PORTABLE constexpr std::size_t size_of(DataType type) {
 
 // For a call that came over a network.
 TUTTI_PORTABLE constexpr bool is_valid(const Call& call) {
-  return call.kind <= Kind::receive && call.type <= DataType::float8e5m2 && call.op <= Operator::premul_sum;
+  return call.kind <= Kind::receive && call.type <= DataType::float8e5m2 && call.op <= Operator::barrier;
 }
 
 // Whether a message stamped `theirs` belongs to the call `mine`.

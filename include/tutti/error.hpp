@@ -23,6 +23,12 @@ class Error : public std::runtime_error {
   tuttiResult_t code_;
 };
 
+inline Error as_error(const std::exception& exception) {
+  if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  return {tuttiSystemError,
+          dynamic_cast<const std::bad_alloc*>(&exception) ? "out of memory" : exception.what()};
+}
+
 template <typename... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(tuttiResult_t code, fmt::format_string<Args...> format,
                                                  Args... args) {

@@ -17,8 +17,8 @@ inline constexpr std::array<std::string_view, kCollectives + 2> kKindNames = {
 inline constexpr std::array<std::string_view, kDataTypes> kTypeNames = {
     "int8",    "uint8",   "int32",   "uint32",   "int64",      "uint64",
     "float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"};
-inline constexpr std::array<std::string_view, 6> kOperatorNames = {"sum", "prod", "max",
-                                                                   "min", "avg",  "premul_sum"};
+inline constexpr std::array<std::string_view, 10> kOperatorNames = {
+    "sum", "prod", "max", "min", "avg", "premul_sum", "bit_and", "bit_or", "bit_xor", "barrier"};
 
 constexpr std::string_view name_of(Kind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 constexpr std::string_view name_of(DataType type) { return kTypeNames.at(static_cast<std::size_t>(type)); }

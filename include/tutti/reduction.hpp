@@ -8,7 +8,7 @@
 namespace tutti {
 
 // `mean` is a sum divided by a divisor; on floats, finite sources give a finite result.
-enum class Fold : std::uint8_t { sum, prod, max, min, mean };
+enum class Fold : std::uint8_t { sum, prod, max, min, mean, bit_and, bit_or, bit_xor };
 
 // A multiplier. It holds the bits of an integer, or of a double for the float types.
 struct Factor {
@@ -26,6 +26,8 @@ struct Reduction {
 // `folds_once` says that one step sees every rank's input. `premultiplier` serves premul_sum alone.
 inline Reduction reduction_for(const Call& call, Factor premultiplier, int ranks, bool folds_once) {
   if (call.op == Operator::premul_sum) return {premultiplier, 1, Fold::sum, true};
+  if (call.op == Operator::barrier) return {};
+  if (call.op >= Operator::bit_and) return {{}, 1, static_cast<Fold>(static_cast<int>(call.op) - 1), false};
   if (call.op != Operator::avg) return {{}, 1, static_cast<Fold>(call.op), false};
   if (folds_once || !is_float(call.type)) return {{}, static_cast<double>(ranks), Fold::mean, false};
   // Partial sums travel in the element type, so they shrink first by a power of two, which is exact.

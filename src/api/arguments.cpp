@@ -5,13 +5,16 @@
 namespace tutti::api {
 namespace {
 
-// No buffer is larger than the address space.
-constexpr std::uint64_t kMaxBytes = std::uint64_t{1} << 48;
-
 void set_operator(Communicator& communicator, tuttiRedOp_t op, Operation& operation) {
   if (op >= 0 && op < tuttiNumOps) {
     operation.call.op = static_cast<Operator>(op);
     return;
+  }
+  if (op >= tuttiBitAnd && op <= tuttiBitXor) {
+    operation.call.op = static_cast<Operator>(static_cast<int>(Operator::bit_and) + (op - tuttiBitAnd));
+    if (!is_float(operation.call.type)) return;
+    fail(tuttiInvalidArgument, "op is {}, which takes integers, but datatype is {}.",
+         name_of(operation.call.op), name_of(operation.call.type));
   }
   const auto found = communicator.premultipliers().find(op);
   if (found == communicator.premultipliers().end()) {
@@ -25,6 +28,13 @@ void set_operator(Communicator& communicator, tuttiRedOp_t op, Operation& operat
   }
   operation.call.op = Operator::premul_sum;
   operation.premultiplier = found->second.factor;
+}
+
+void set_tag(int tag, int* source, Operation& operation) {
+  if (tag < 0) fail(tuttiInvalidArgument, "tag is {}, but must be at least 0.", tag);
+  operation.call.tagged = 1;
+  operation.call.number = number_for_tag(tag);
+  operation.source = source;
 }
 
 void check_pointer(const void* buffer, const char* argument, DataType type) {
@@ -103,6 +113,15 @@ void refuse_if_finalized(const Communicator& communicator) {
   if (communicator.finalized()) fail(tuttiInvalidUsage, "comm has been finalized, and takes no more calls.");
 }
 
+Checked barrier_on(Communicator& communicator) {
+  refuse_if_finalized(communicator);
+  Checked barrier;
+  barrier.operation.call = {.count = 1, .kind = Kind::all_reduce, .op = Operator::barrier};
+  barrier.operation.input = barrier.operation.output = communicator.spare_byte();
+  barrier.operation.in_place = true;
+  return barrier;
+}
+
 Checked check(Communicator& communicator, const Arguments& arguments) {
   refuse_if_finalized(communicator);
   const Kind kind = arguments.kind;
@@ -113,7 +132,10 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
   operation.call = {.count = arguments.count, .root = arguments.root, .kind = kind, .type = type};
   operation.stream = arguments.stream;
   if (reduces(kind)) set_operator(communicator, arguments.op, operation);
-  if (arguments.root < 0 || arguments.root >= ranks) {
+  if (arguments.tag) [[unlikely]]
+    set_tag(*arguments.tag, arguments.source, operation);
+  if ((arguments.root < 0 || arguments.root >= ranks) &&
+      !(arguments.tag && kind == Kind::receive && arguments.root == TUTTI_ANY_RANK)) {
     fail(tuttiInvalidArgument, "{} is {}, but must be from 0 to {}.", is_collective(kind) ? "root" : "peer",
          arguments.root, ranks - 1);
   }
@@ -124,7 +146,7 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
          kind == Kind::all_gather ? "sendcount" : name, arguments.count);
   }
   if (arguments.count == 0) {
-    checked.on_gpu = communicator.engine() != nullptr;
+    checked.on_gpu = communicator.engine() && !arguments.tag;
     return checked;
   }
 
@@ -140,6 +162,12 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
   }
   static const bool gpus_possible = cuda::driver_installed();
   checked.on_gpu = gpus_possible && takes_gpu_path(communicator, operation);
+  if (checked.on_gpu && arguments.tag) {
+    if (cuda::memory_of(operation.input ? operation.input : operation.output) == cuda::Memory::device)
+      fail(tuttiInvalidArgument,
+           "the buffer is GPU memory, which takes no tag. Use tuttiSend and tuttiRecv.");
+    checked.on_gpu = false;
+  }
   checked.on_host = !checked.on_gpu;
   if (const Terms& terms = communicator.settings().terms;
       checked.on_host && !terms.allows_shm && terms.networks == 0) {

@@ -7,6 +7,9 @@
 
 namespace tutti::api {
 
+// No buffer is larger than the address space.
+inline constexpr std::uint64_t kMaxBytes = std::uint64_t{1} << 48;
+
 struct Arguments {
   Kind kind;
   const void* sendbuff;
@@ -17,6 +20,8 @@ struct Arguments {
   int root;  // or the peer
   tuttiStream_t stream;
   bool one_buffer = false;  // tuttiBcast calls both "buff"
+  std::optional<int> tag{};
+  int* source = nullptr;
 };
 
 // An empty call has no memory to tell its path by, so on a GPU communicator it takes a number on both.
@@ -28,6 +33,8 @@ struct Checked {
 
 // Throws, naming the argument, and changes nothing.
 Checked check(Communicator& communicator, const Arguments& arguments);
+
+Checked barrier_on(Communicator& communicator);
 
 DataType checked_type(tuttiDataType_t datatype);
 void check_alignment(const void* pointer, const char* argument, DataType type);

@@ -12,11 +12,21 @@ namespace tutti::api {
 tuttiResult_t absorb_exception(const char* function) noexcept;
 void set_last_error(std::string_view text);
 
+// A body returns nothing, or whether it is done.
+template <typename Body>
+tuttiResult_t result_of(const Body& body) {
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    return tuttiSuccess;
+  } else {
+    return body() ? tuttiSuccess : tuttiInProgress;
+  }
+}
+
 template <typename Body>
 tuttiResult_t guarded(const char* function, const Body& body) noexcept {
   try {
-    body();
-    return tuttiSuccess;
+    return result_of(body);
   } catch (...) {
     return absorb_exception(function);
   }

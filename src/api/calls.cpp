@@ -1,6 +1,5 @@
 // The collectives, and send and receive.
 #include "src/api/group.hpp"
-#include "src/communicator/progress.hpp"
 
 namespace tutti::api {
 namespace {
@@ -10,7 +9,8 @@ tuttiResult_t submit(const char* function, tuttiComm_t comm, const Arguments& ar
     const tuttiComm::Use communicator(comm);
     const Checked call = check(*communicator, arguments);
     const bool to_itself = !is_collective(arguments.kind) && arguments.root == communicator->rank();
-    if (group_depth > 0 || call.on_gpu || to_itself) {
+    if (group_depth > 0 || call.on_gpu || to_itself || !communicator->settings().blocking ||
+        communicator->worker().busy()) {
       defer(comm, call);
       ++group_depth;
       return end_group();
@@ -18,7 +18,8 @@ tuttiResult_t submit(const char* function, tuttiComm_t comm, const Arguments& ar
     communicator->monitor().check();
     Job job{&*communicator};
     communicator->start(call.operation, job.task);
-    finish({&job, 1});
+    work_on({&job, 1});
+    return true;
   });
 }
 
@@ -85,4 +86,21 @@ tuttiResult_t tuttiSend(const void* sendbuff, size_t count, tuttiDataType_t data
 tuttiResult_t tuttiRecv(void* recvbuff, size_t count, tuttiDataType_t datatype, int peer, tuttiComm_t comm,
                         tuttiStream_t stream) {
   return submit(__func__, comm, {Kind::receive, nullptr, recvbuff, count, datatype, tuttiSum, peer, stream});
+}
+
+tuttiResult_t tuttiSendTagged(const void* sendbuff, size_t count, tuttiDataType_t datatype, int peer, int tag,
+                              tuttiComm_t comm) {
+  return submit(__func__, comm,
+                {Kind::send, sendbuff, nullptr, count, datatype, tuttiSum, peer, nullptr, false, tag});
+}
+
+tuttiResult_t tuttiRecvTagged(void* recvbuff, size_t count, tuttiDataType_t datatype, int peer, int tag,
+                              int* source, tuttiComm_t comm) {
+  return submit(
+      __func__, comm,
+      {Kind::receive, nullptr, recvbuff, count, datatype, tuttiSum, peer, nullptr, false, tag, source});
+}
+
+tuttiResult_t tuttiBarrier(tuttiComm_t comm) {
+  return tutti::api::as_group(__func__, [&] { defer(comm, tutti::api::barrier_on(*tuttiComm::Use(comm))); });
 }

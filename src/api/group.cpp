@@ -1,13 +1,22 @@
 #include "src/api/group.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <exception>
 #include <future>
+#include <map>
 
-#include "src/communicator/progress.hpp"
+#include "src/communicator/diagnosis.hpp"
+
+struct tuttiRequest {
+  std::shared_ptr<tutti::Request> request;
+};
 
 namespace tutti::api {
 namespace {
+
+// A longer one is as good as none, and could overflow a clock.
+constexpr Seconds kLongestLimit = std::chrono::years(10);
 
 struct Deferred {
   tuttiComm* handle;
@@ -16,75 +25,142 @@ struct Deferred {
 
 class Group {
  public:
-  void add(tuttiComm* handle, const Checked& call) { calls_.push_back({handle, call}); }
+  void add(tuttiComm* handle, const Checked& call) {
+    if (calls_.size() == TUTTI_MAX_GROUP_CALLS)
+      fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
+    calls_.push_back({handle, call});
+  }
   void add(Errand errand) { errands_.push_back(std::move(errand)); }
+  void add_past_errands(tuttiComm* handle, const Checked& call) { last_calls_.push_back({handle, call}); }
   void spoil() {
     if (!refusal_) refusal_ = std::current_exception();
   }
 
-  void run() {
-    try {
-      if (refusal_) std::rethrow_exception(refusal_);
-      refuse_unmatched_self_transfers();
-      run_calls();
-      run_errands();
-    } catch (...) {
-      clear();
-      throw;
+  struct Outcome {
+    std::shared_ptr<Request> request;  // of the host calls, if they are still going on
+    bool errands_done;
+  };
+  // Without a limit it waits for the host calls, unless a communicator is non-blocking.
+  Outcome run(std::optional<Seconds> limit) {
+    const Clearing clearing{*this};
+    run_calls(limit);
+    if (errands_.empty()) return {std::move(request_), true};
+    if (request_) request_->keepsake = std::make_shared<std::vector<Errand>>(errands_);
+    uses_.clear();
+    const bool errands_done = run_errands();
+    std::shared_ptr<Request> request = std::move(request_);
+    calls_.swap(last_calls_);
+    run_calls(std::nullopt);
+    return {std::move(request), errands_done};
+  }
+
+  // Each communicator's calls are taken to follow one another.
+  Seconds estimate() {
+    const Clearing clearing{*this};
+    if (refusal_) std::rethrow_exception(refusal_);
+    std::map<tuttiComm*, Seconds> times;
+    Seconds longest{0};
+    for (const auto& [handle, call] : calls_) {
+      if (call.operation.call.count == 0 || call.operation.call.root == TUTTI_ANY_RANK) continue;
+      longest = std::max(longest,
+                         times[handle] += tuttiComm::Use(handle)->estimate(call.operation.call, call.on_gpu));
     }
-    clear();
+    return longest;
   }
 
  private:
   // The vectors keep their room, so that a steady group allocates nothing.
-  void clear() {
-    calls_.clear();
-    errands_.clear();
-    uses_.clear();
-    jobs_.clear();
-    requests_.clear();
-    refusal_ = nullptr;
-  }
+  struct Clearing {
+    Group& group;
+    ~Clearing() {
+      group.calls_.clear();
+      group.last_calls_.clear();
+      group.errands_.clear();
+      group.uses_.clear();
+      group.request_ = nullptr;
+      group.refusal_ = nullptr;
+    }
+  };
 
   // Nobody else could ever match them.
   void refuse_unmatched_self_transfers() {
-    for (const Deferred& each : calls_) uses_.emplace_back(each.handle);
+    surplus_.clear();
     for (std::size_t i = 0; i < calls_.size(); ++i) {
-      const Deferred& one = calls_[i];
-      const int rank = uses_[i]->rank();
-      if (is_collective(one.call.operation.call.kind) || one.call.operation.call.root != rank) continue;
-      const auto how_many = [&](Kind kind) {
-        return std::ranges::count_if(calls_, [&](const Deferred& other) {
-          const Call& call = other.call.operation.call;
-          return other.handle == one.handle && other.call.on_gpu == one.call.on_gpu && call.kind == kind &&
-                 call.root == rank;
-        });
-      };
-      if (how_many(Kind::send) != how_many(Kind::receive)) {
-        fail(tuttiInvalidUsage,
-             "peer is rank {} itself. Put each send to itself and the matching receive in one group, on one "
-             "kind of memory.",
-             rank);
-      }
+      const Call& call = calls_[i].call.operation.call;
+      if (is_collective(call.kind) || call.tagged != 0 || call.root != uses_[i]->rank()) continue;
+      const Surplus none{calls_[i].handle, calls_[i].call.on_gpu, call.root};
+      auto found = std::ranges::find_if(surplus_, [&](const Surplus& each) {
+        return each.handle == none.handle && each.on_gpu == none.on_gpu;
+      });
+      if (found == surplus_.end()) found = surplus_.insert(found, none);
+      found->sends += call.kind == Kind::send ? 1 : -1;
+    }
+    for (const Surplus& each : surplus_) {
+      if (each.sends == 0) continue;
+      fail(tuttiInvalidUsage,
+           "peer is rank {} itself. Put each send to itself and the matching receive in one group, on one "
+           "kind of memory.",
+           each.rank);
     }
   }
 
-  void run_calls() {
+  void run_calls(std::optional<Seconds> limit) {
+    if (refusal_) std::rethrow_exception(refusal_);
+    for (const Deferred& each : calls_) uses_.emplace_back(each.handle);
+    refuse_unmatched_self_transfers();
+    requests_.clear();
     for (std::size_t i = 0; i < calls_.size(); ++i) {
       Communicator& communicator = *uses_[i];
       const Checked& call = calls_[i].call;
       communicator.monitor().check();
+      if (!limit && !communicator.settings().blocking) limit = Seconds(0);
       if (!call.on_gpu) continue;
       if (const std::optional<Error> failure = communicator.monitor().failure()) throw Error(*failure);
       communicator.note_gpu_call(call.operation.call);
       requests_.push_back({communicator.engine(), call.operation});
     }
     enqueue_on_gpus();
-    for (std::size_t i = 0; i < calls_.size(); ++i) {
-      if (calls_[i].call.on_host)
-        uses_[i]->start(calls_[i].call.operation, jobs_.emplace_back(Job{&*uses_[i]}).task);
+    try {
+      run_on_host(limit);
+    } catch (const std::exception& error) {
+      abandon_host_calls(as_error(error));
+      throw;
     }
-    finish(jobs_);
+    if (request_ && request_->wait(jobs_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
+  }
+
+  void run_on_host(std::optional<Seconds> limit) {
+    jobs_.clear();
+    for (std::size_t i = 0; i < calls_.size(); ++i) {
+      if (!calls_[i].call.on_host) continue;
+      const Operation& operation = calls_[i].call.operation;
+      if (uses_[i]->worker().busy()) {
+        hand_over(*uses_[i], operation);
+      } else {
+        uses_[i]->start(operation, jobs_.emplace_back(Job{&*uses_[i]}).task);
+      }
+    }
+    if (!limit) return work_on(jobs_);
+    const Shift shift{Patience::Clock::now() + std::chrono::duration_cast<Patience::Clock::duration>(*limit)};
+    work_on(jobs_, &shift);
+    for (const Job& job : jobs_) {
+      if (!job.task.done()) hand_over(*job.communicator, job);
+    }
+  }
+
+  void hand_over(Communicator& communicator, const Worker::Work& work) {
+    if (!request_) request_ = std::make_shared<Request>();
+    communicator.worker().take(work, request_);
+  }
+
+  // Once this returns, no call of the group touches its buffers.
+  void abandon_host_calls(const Error& cause) {
+    for (const Job& job : jobs_) {
+      if (!job.task.done()) job.communicator->fail(bystander(cause));
+    }
+    if (!request_) return;
+    for (const tuttiComm::Use& communicator : uses_) communicator->fail(bystander(cause));
+    guarded("", [&] { request_->wait(); });
   }
 
   void enqueue_on_gpus() {
@@ -93,55 +169,125 @@ class Group {
     } catch (const Error& error) {
       // A refusal launches nothing. After any other error some ranks may be running without the rest.
       if (error.code() == tuttiInvalidArgument || error.code() == tuttiInvalidUsage) throw;
-      for (const tuttiComm::Use& communicator : uses_) communicator->monitor().fail_all(error);
+      for (const tuttiComm::Use& communicator : uses_) communicator->fail(error);
       throw;
     }
   }
 
-  void run_errands() {
-    uses_.clear();
-    if (errands_.empty()) return;
+  bool run_errands() {
     // None starts until all have a thread, since each may wait for the others.
-    std::vector<std::future<void>> others;
+    std::vector<std::future<bool>> others;
     std::promise<void> start;
     const std::shared_future<void> started = start.get_future();
     for (const Errand& errand : std::span(errands_).subspan(1)) {
-      others.push_back(std::async(std::launch::async, [started, &errand] {
+      others.push_back(std::async(std::launch::async, [this, started, &errand] {
         started.get();
-        errand();
+        return errand(request_);
       }));
     }
     start.set_value();
-    errands_.front()();
-    for (std::future<void>& other : others) other.get();
+    bool done = errands_.front()(request_);
+    for (std::future<bool>& other : others) done &= other.get();
+    return done;
   }
 
+  // Of a rank's sends to itself over its receives.
+  struct Surplus {
+    tuttiComm* handle;
+    bool on_gpu;
+    int rank;
+    int sends = 0;
+  };
+
   std::vector<Deferred> calls_;
+  std::vector<Deferred> last_calls_;
   std::vector<Errand> errands_;
   std::exception_ptr refusal_;
   std::vector<tuttiComm::Use> uses_;  // one for each call
+  std::vector<Surplus> surplus_;
   std::vector<Job> jobs_;
   std::vector<cuda::Request> requests_;
+  std::shared_ptr<Request> request_;
 };
 
 thread_local Group group;
+
+// True if it was the outermost.
+bool leave_level(const char* function) {
+  if (group_depth == 0) fail(tuttiInvalidUsage, "{} has no tuttiGroupStart on this thread.", function);
+  return --group_depth == 0;
+}
+
+// For the ends that have something to say of the whole group. If `check` throws, so does the group's end.
+template <typename Check>
+void leave_outermost(const char* function, const Check& check) {
+  const bool outermost = leave_level(function);
+  try {
+    if (!outermost) fail(tuttiInvalidUsage, "{} can end only the outermost group.", function);
+    check();
+  } catch (const Error&) {
+    group.spoil();
+    if (!outermost) throw;
+  }
+}
 
 }  // namespace
 
 void defer(tuttiComm* handle, const Checked& call) { group.add(handle, call); }
 void defer(Errand errand) { group.add(std::move(errand)); }
+void defer_past_errands(tuttiComm* handle, const Checked& call) { group.add_past_errands(handle, call); }
 void spoil_group() { group.spoil(); }
 
-void end_group() {
-  if (group_depth == 0) fail(tuttiInvalidUsage, "tuttiGroupEnd has no tuttiGroupStart on this thread.");
-  if (--group_depth == 0) group.run();
+bool end_group() {
+  if (!leave_level("tuttiGroupEnd")) return true;
+  const Group::Outcome outcome = group.run(std::nullopt);
+  return !outcome.request && outcome.errands_done;
 }
 
 }  // namespace tutti::api
 
+namespace api = tutti::api;
+
 tuttiResult_t tuttiGroupStart() {
-  ++tutti::api::group_depth;
+  ++api::group_depth;
   return tuttiSuccess;
 }
 
-tuttiResult_t tuttiGroupEnd() { return tutti::api::guarded(__func__, tutti::api::end_group); }
+tuttiResult_t tuttiGroupEnd() { return api::guarded(__func__, api::end_group); }
+
+tuttiResult_t tuttiGroupSimulateEnd(tuttiSimInfo_t* simInfo) {
+  return api::guarded(__func__, [&] {
+    api::leave_outermost("tuttiGroupSimulateEnd", [&] {
+      if (api::required(simInfo, "simInfo").magic != TUTTI_SIM_INFO_MAGIC || simInfo->size < sizeof *simInfo)
+        tutti::fail(tuttiInvalidArgument, "simInfo did not start from TUTTI_SIM_INFO_INITIALIZER.");
+    });
+    const std::chrono::duration<float, std::micro> time = api::group.estimate();
+    simInfo->estimatedTime = time.count();
+  });
+}
+
+tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds) {
+  return api::guarded(__func__, [&] {
+    api::leave_outermost("tuttiGroupEndAsync", [&] {
+      api::required(request, "request") = nullptr;
+      if (!(seconds >= 0))
+        tutti::fail(tuttiInvalidArgument, "seconds is {}, but must be at least 0.", seconds);
+    });
+    api::Group::Outcome outcome = api::group.run(std::min(tutti::Seconds(seconds), api::kLongestLimit));
+    if (outcome.request) *request = new tuttiRequest{std::move(outcome.request)};
+  });
+}
+
+tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds) {
+  return api::guarded(__func__, [&] {
+    if (std::isnan(seconds)) tutti::fail(tuttiInvalidArgument, "seconds is not a number.");
+    const tutti::Seconds limit(seconds);
+    return !request || request->request->wait(
+                           seconds < 0 || limit > api::kLongestLimit ? std::nullopt : std::optional(limit));
+  });
+}
+
+tuttiResult_t tuttiRequestFree(tuttiRequest_t request) {
+  delete request;
+  return tuttiSuccess;
+}

@@ -12,22 +12,23 @@ namespace tutti::api {
 // How many groups this thread has open.
 inline thread_local constinit int group_depth = 0;
 
-// Work that waits for other ranks, such as an init. It runs after the group's calls, on a thread of its own.
-using Errand = std::function<void()>;
+// Work that waits for other ranks, such as an init. It runs after the group's calls, on a thread of its own,
+// and gets their request if they are still going on. It returns whether it is done.
+using Errand = std::function<bool(const std::shared_ptr<Request>&)>;
 
 void defer(tuttiComm* handle, const Checked& call);
 void defer(Errand errand);
+void defer_past_errands(tuttiComm* handle, const Checked& call);
 // Makes the open group end with the exception in flight.
 void spoil_group();
-// Ends one level; the outermost runs what was deferred.
-void end_group();
+// Ends one level; the outermost runs what was deferred. False if some of that goes on in the background.
+bool end_group();
 
 // As guarded(), for a call that may be part of a group.
 template <typename Body>
 tuttiResult_t groupable(const char* function, const Body& body) noexcept {
   try {
-    body();
-    return tuttiSuccess;
+    return result_of(body);
   } catch (...) {
     if (group_depth > 0) spoil_group();
     return absorb_exception(function);

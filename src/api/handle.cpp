@@ -5,6 +5,8 @@
 
 #include <thread>
 
+#include "tutti/background.hpp"
+
 namespace {
 
 std::atomic<tuttiComm*> newest{nullptr};  // release/acquire: publishes the list of all handles
@@ -17,34 +19,85 @@ void fence_all_threads() {
 
 }  // namespace
 
-// A process that exits in good order has left, not died. A forked child speaks for none of its parent's
-// ranks.
-struct tuttiComm::AtExit {
-  ~AtExit() {
+struct tuttiComm::AllHandles {
+  // A forked child speaks for none of its parent's ranks.
+  AllHandles() {
+    pthread_atfork(nullptr, nullptr, [] {
+      for (tuttiComm* handle = newest.exchange(nullptr); handle; handle = handle->older_) {
+        handle->open_ = nullptr;
+        handle->stage_ = Stage::inherited;
+      }
+    });
+  }
+
+  // A process that exits in good order has left, not died.
+  ~AllHandles() {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
-      if (!handle->made_here()) continue;
+      if (handle->stage_ == Stage::making) handle->close();
       const std::lock_guard lock(handle->mutex_);
       if (tutti::Communicator* communicator = handle->open_.load()) communicator->leave();
     }
   }
 };
 
-tuttiComm* tuttiComm::adopt(std::unique_ptr<tutti::Communicator> communicator) {
-  static const AtExit at_exit;
+tuttiComm::tuttiComm() : older_(newest.load()) {
+  static const AllHandles all_handles;
+  while (!newest.compare_exchange_weak(older_, this)) {
+  }
+}
+
+tuttiComm* tuttiComm::make(const Maker& maker, tutti::Settings settings, tuttiComm* parent) {
+  if (settings.blocking) {
+    std::unique_ptr<tutti::Communicator> communicator = maker(std::move(settings));
+    auto* handle = new tuttiComm;
+    handle->fill(std::move(communicator), std::nullopt);
+    return handle;
+  }
   auto* handle = new tuttiComm;
-  handle->open_.store(communicator.release(), std::memory_order_release);
-  handle->pid_ = getpid();
-  handle->older_ = newest.load();
-  while (!newest.compare_exchange_weak(handle->older_, handle)) {
+  settings.interrupt = [handle] {
+    if (handle->stage_ == Stage::closed)
+      tutti::fail(tuttiRemoteError, "init: a rank was aborted by tuttiCommAbort.");
+  };
+  handle->being_made_ = true;
+  if (parent) ++parent->children_;
+  const auto end = [=] {
+    if (parent) --parent->children_;
+    handle->being_made_ = false;
+  };
+  try {
+    tutti::in_background([=] {
+      try {
+        handle->fill(maker(settings), std::nullopt);
+      } catch (const std::exception& error) {
+        handle->fill(nullptr, tutti::as_error(error));
+      }
+      end();
+    }).detach();
+  } catch (...) {
+    end();
+    throw;
   }
   return handle;
 }
 
+void tuttiComm::fill(std::unique_ptr<tutti::Communicator> communicator,
+                     const std::optional<tutti::Error>& failure) {
+  const std::lock_guard lock(mutex_);
+  if (stage_ != Stage::making) return;
+  init_failure_ = failure;
+  open_.store(communicator.release(), std::memory_order_release);
+  stage_ = failure ? Stage::unmade : Stage::open;
+}
+
 void tuttiComm::close() {
-  if (!made_here()) return;
+  if (inherited()) return;
   std::unique_lock lock(mutex_);
+  stage_ = Stage::closed;
   const std::unique_ptr<tutti::Communicator> communicator(open_.exchange(nullptr));
   lock.unlock();
+  // A thread that CUDA holds up for longer cleans up after itself.
+  for (int naps = 0; naps < 700 && being_made_; ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   if (!communicator) return;
   communicator->monitor().abort();
   fence_all_threads();
@@ -52,4 +105,13 @@ void tuttiComm::close() {
     std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
 
-void tuttiComm::refuse() { tutti::fail(tuttiInvalidArgument, "comm has been destroyed or aborted."); }
+void tuttiComm::refuse() const {
+  const Stage stage = stage_;
+  if (stage == Stage::unmade) throw tutti::Error(*init_failure_);
+  if (stage == Stage::closed) tutti::fail(tuttiInvalidArgument, "comm has been destroyed or aborted.");
+  if (stage == Stage::inherited)
+    tutti::fail(tuttiInvalidUsage,
+                "comm belongs to the process that forked this one. Make a communicator here.");
+  tutti::fail(tuttiInvalidArgument,
+              "comm is not ready. Wait until tuttiCommGetAsyncError gives tuttiSuccess.");
+}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -21,7 +22,7 @@ struct tuttiComm {
       communicator_ = handle_->open_.load(std::memory_order_acquire);
       if (!communicator_) [[unlikely]] {
         end();
-        refuse();
+        handle_->refuse();
       }
     }
     Use(Use&& other) noexcept
@@ -42,30 +43,45 @@ struct tuttiComm {
     tutti::Communicator* communicator_;
   };
 
-  static tuttiComm* adopt(std::unique_ptr<tutti::Communicator> communicator);
+  using Maker = std::function<std::unique_ptr<tutti::Communicator>(tutti::Settings)>;
+  // If the settings say not to block, a thread makes the communicator, and until then `parent` is busy too.
+  static tuttiComm* make(const Maker& maker, tutti::Settings settings, tuttiComm* parent);
 
   // Runs a short query from any thread.
   template <typename Query>
   auto inspect(const Query& query) {
+    if (stage_ == Stage::inherited) refuse();
     const std::lock_guard lock(mutex_);
     tutti::Communicator* communicator = open_.load(std::memory_order_relaxed);
     if (!communicator) refuse();
     return query(*communicator);
   }
 
-  // False in a forked child, which has none of the communicator's threads.
-  [[nodiscard]] bool made_here() const { return pid_ == getpid(); }
+  // Whether it is being made, or a communicator is being made from it.
+  [[nodiscard]] bool in_progress() const { return stage_ == Stage::making || children_ > 0; }
+  // Why it could not be made, if so.
+  [[nodiscard]] std::optional<tutti::Error> init_failure() const {
+    return stage_ == Stage::unmade ? init_failure_ : std::nullopt;
+  }
+  // In a forked child, which has none of the communicator's threads.
+  [[nodiscard]] bool inherited() const { return stage_ == Stage::inherited; }
 
   // Ends any call in progress with an error, and frees the communicator. From any thread.
   void close();
 
  private:
-  struct AtExit;
-  [[noreturn]] static void refuse();
+  enum class Stage : std::uint8_t { making, unmade, open, closed, inherited };
+  struct AllHandles;
+  tuttiComm();
+  void fill(std::unique_ptr<tutti::Communicator> communicator, const std::optional<tutti::Error>& failure);
+  [[noreturn]] void refuse() const;
 
   std::atomic<tutti::Communicator*> open_{nullptr};  // owned; release/acquire publishes it
   std::atomic<int> users_{0};  // one writer; release/acquire: its uses precede the freeing
   std::mutex mutex_;
-  int pid_ = 0;
+  std::atomic<Stage> stage_{Stage::making};  // publishes the failure
+  std::optional<tutti::Error> init_failure_;
+  std::atomic<bool> being_made_{false};  // its thread is still inside the library
+  std::atomic<int> children_{0};
   tuttiComm* older_ = nullptr;
 };

@@ -10,7 +10,7 @@ namespace {
 int next_operator() {
   static std::atomic<unsigned> made{0};  // orders nothing
   return tuttiNumOps +
-         static_cast<int>(made.fetch_add(1, std::memory_order_relaxed) % (tuttiMaxRedOp - tuttiNumOps));
+         static_cast<int>(made.fetch_add(1, std::memory_order_relaxed) % (tuttiBitAnd - tuttiNumOps));
 }
 
 Factor factor_from(const void* scalar, DataType type, tuttiScalarResidence_t residence) {

@@ -48,11 +48,36 @@ tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device) {
 }
 
 tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError) {
-  return answer(__func__, comm, asyncError, "asyncError", [](Communicator& each) {
-    const std::optional<tutti::Error> failure = each.monitor().failure();
-    if (!failure) return tuttiSuccess;
+  return guarded(__func__, [&] {
+    tuttiComm& handle = required(comm, "comm");
+    tuttiResult_t& state = required(asyncError, "asyncError") = tuttiInProgress;
+    if (handle.in_progress()) return;
+    std::optional<tutti::Error> failure = handle.init_failure();
+    if (!failure) {
+      state = handle.inspect([&](Communicator& each) {
+        const bool revoked = each.monitor().revoked();
+        // Read first, as a call that fails ends only after it has failed the communicator.
+        const bool busy = !each.settings().blocking &&
+                          (each.finalized() || revoked ? each.at_work() : each.worker().busy());
+        if (!revoked && !(busy && each.worker().busy())) failure = each.monitor().failure();
+        return busy ? tuttiInProgress : tuttiSuccess;
+      });
+    }
+    if (!failure) return;
     tutti::api::set_last_error(failure->what());
-    return failure->code();
+    state = failure->code();
+  });
+}
+
+tuttiResult_t tuttiCommGetFailedRanks(tuttiComm_t comm, int* ranks, int* count) {
+  return answer(__func__, comm, count, "count", [&](const Communicator& each) {
+    int failed = 0;
+    for (int rank = 0; rank < each.ranks(); ++rank) {
+      if (each.board().presence(rank) != tutti::Presence::failed) continue;
+      if (ranks) ranks[failed] = rank;
+      ++failed;
+    }
+    return failed;
   });
 }
 

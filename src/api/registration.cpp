@@ -30,3 +30,12 @@ tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle) {
       tutti::fail(tuttiInvalidArgument, "handle is not a live registration made on this communicator.");
   });
 }
+
+tuttiResult_t tuttiCommWindowRegister(tuttiComm_t comm, void* buff, size_t size, tuttiWindow_t* win,
+                                      int /*winFlags*/) {
+  return tuttiCommRegister(comm, buff, size, reinterpret_cast<void**>(win));
+}
+
+tuttiResult_t tuttiCommWindowDeregister(tuttiComm_t comm, tuttiWindow_t win) {
+  return tuttiCommDeregister(comm, win);
+}

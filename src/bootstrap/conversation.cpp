@@ -1,5 +1,7 @@
 #include "src/bootstrap/conversation.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -35,8 +37,25 @@ void Conversation::push() {
   if (sent > 0) unsent_.erase(0, sent);
 }
 
+// Keepalive rests while data is unacknowledged, and retransmission gives up only after a quarter of an hour.
+// TCP_USER_TIMEOUT would also end the connection to a process that is merely stopped.
+void Conversation::look_for_silence() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look_) return;
+  next_look_ = now + std::chrono::milliseconds(500);
+  constexpr unsigned kSilentMilliseconds = 20'000;
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
+  if (info.tcpi_last_ack_recv < kSilentMilliseconds || (info.tcpi_retransmits < 2 && info.tcpi_probes < 2))
+    return;
+  cut_off_ = true;
+  ended_ = "nothing has come from it for 20 s";
+}
+
 std::optional<Remark> Conversation::hear(const Waits& waits) {
   push();
+  look_for_silence();
   while (true) {
     Preamble preamble{};
     unread_.copy(reinterpret_cast<char*>(&preamble), sizeof preamble);
@@ -53,7 +72,10 @@ std::optional<Remark> Conversation::hear(const Waits& waits) {
       continue;
     }
     if (got == 0) ended_ = "the connection closed";
-    if (got < 0 && errno != EAGAIN && errno != EINTR) ended_ = std::generic_category().message(errno);
+    if (got < 0 && errno != EAGAIN && errno != EINTR) {
+      cut_off_ = errno != ECONNRESET && errno != EPIPE;
+      ended_ = std::generic_category().message(errno);
+    }
     return std::nullopt;
   }
 }

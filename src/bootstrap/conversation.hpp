@@ -12,7 +12,7 @@
 namespace tutti {
 
 struct Remark {
-  enum class Topic : std::uint16_t { failure, arrival, all_arrived, hello, history, goodbye };
+  enum class Topic : std::uint16_t { failure, arrival, all_arrived, hello, history, gossip, goodbye };
   Topic topic;
   std::string body{};
 
@@ -43,16 +43,23 @@ class Conversation {
   std::optional<Remark> hear(const Waits& waits);
   void add_to(Waits& waits) const { waits.add(socket_, unsent_.empty() ? POLLIN : POLLIN | POLLOUT); }
 
+  [[nodiscard]] bool backed_up() const { return !unsent_.empty(); }
+
   // Why nothing more will be heard; empty while it may be.
   [[nodiscard]] const std::string& ended() const { return ended_; }
+  // Whether it ended because the peer's host stopped answering.
+  [[nodiscard]] bool cut_off() const { return cut_off_; }
 
  private:
   void push();
+  void look_for_silence();
 
   Descriptor socket_;
   std::string unsent_;
   std::string unread_;
   std::string ended_;
+  bool cut_off_ = false;
+  std::chrono::steady_clock::time_point next_look_;
 };
 
 }  // namespace tutti

@@ -27,26 +27,25 @@ std::optional<Handout> Handout::open(const Secret& secret) {
 }
 
 int Handout::step(const Descriptor& item, Waits& waits) {
-  std::erase_if(lingering_, [&](const Descriptor& socket) { return !waits.quiet(socket); });
+  std::erase_if(lingering_, [&](const Visitor& visitor) {
+    char nothing = 0;
+    const bool gone =
+        !waits.quiet(visitor.socket) && (recv(visitor.socket.get(), &nothing, 1, 0) >= 0 || errno != EAGAIN);
+    if (gone) leavers_.push_back(visitor.greeting.rank);
+    return gone;
+  });
   for (Visitor& visitor : door_.step(waits)) {
-    if (!visitor.answer(true, item)) continue;
-    ++served_;
-    lingering_.push_back(std::move(visitor.socket));
+    if (visitor.answer(true, item)) ++served_;
+    lingering_.push_back(std::move(visitor));
   }
-  for (const Descriptor& socket : lingering_) waits.add(socket, POLLIN);
+  for (const Visitor& visitor : lingering_) waits.add(visitor.socket, POLLIN);
   return served_;
 }
 
-std::optional<Answer> fetch(const Secret& secret, const std::function<void()>& waiting) {
-  Dial dial({abstract_socket(secret)}, secret);
-  try {
-    for (Waits waits;; waiting(), waits.sleep()) {
-      if (std::optional<Answer> answer = dial.step(waits)) return answer;
-    }
-  } catch (const Unreachable& unreachable) {
-    if (!unreachable.ever_connected) return std::nullopt;
-    fail(tuttiRemoteError, "init: the rank that was letting this one in has died or given up. Tried {}.",
-         unreachable.tried);
+Answer fetch(const Secret& secret, int rank, const std::function<void()>& waiting) {
+  Dial dial({abstract_socket(secret)}, secret, {.rank = rank});
+  for (Waits waits;; waiting(), waits.sleep()) {
+    if (std::optional<Answer> answer = dial.step(waits)) return std::move(*answer);
   }
 }
 

@@ -16,17 +16,20 @@ class Handout {
 
   // Returns how many have been served in all. The next sleep ends when one of them hangs up.
   int step(const Descriptor& item, Waits& waits);
+  // The ranks that have proved the secret and hung up since this was last asked.
+  std::vector<int> take_leavers() { return std::exchange(leavers_, {}); }
 
  private:
   explicit Handout(Door door) : door_(std::move(door)) {}
 
   Door door_;
-  std::vector<Descriptor> lingering_;
+  std::vector<Visitor> lingering_;
+  std::vector<int> leavers_;
   int served_ = 0;
 };
 
-// The descriptor is the answer's attachment. Empty if nobody listens. `waiting` runs before each sleep, and
-// may throw.
-std::optional<Answer> fetch(const Secret& secret, const std::function<void()>& waiting);
+// The descriptor is the answer's attachment. Throws Unreachable if nobody hands it out. `waiting` runs before
+// each sleep, and may throw.
+Answer fetch(const Secret& secret, int rank, const std::function<void()>& waiting);
 
 }  // namespace tutti

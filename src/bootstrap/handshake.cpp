@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "src/bootstrap/process.hpp"
+
 namespace tutti {
 namespace {
 
@@ -65,7 +67,8 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
 }
 
 Descriptor make_socket(int family) {
-  Descriptor made(checked(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+  Descriptor made = own_socket([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  checked(made.get(), "make a socket");
   if (family == AF_UNIX) return made;
   // Accepted sockets inherit these.
   set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -97,7 +100,8 @@ std::vector<Visitor> Door::step(Waits& waits) {
   }
   std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
   if (!waits.quiet(listener_) && make_room()) {
-    if (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
+    if (Descriptor socket = own_socket(
+            [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); })) {
       callers_.push_back({std::move(socket), Clock::now()});
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
       checked(-1, "accept a rank's connection");

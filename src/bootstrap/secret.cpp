@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sodium.h>
 
+#include <bit>
 #include <span>
 
 #include "tutti/error.hpp"
@@ -27,6 +28,8 @@ Token random_token() {
   randombytes_buf(token.data(), token.size());
   return token;
 }
+
+std::uint64_t random_word() { return std::bit_cast<std::array<std::uint64_t, 4>>(random_token())[0]; }
 
 Secret Secret::derive(std::string_view purpose) const {
   return Secret(mac(key_, std::as_bytes(std::span(purpose))));

@@ -9,6 +9,7 @@ namespace tutti {
 
 using Token = std::array<unsigned char, 32>;
 Token random_token();
+std::uint64_t random_word();
 
 // Each end of a connection contributes a fresh token, so that no proof can be replayed.
 struct Challenge {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/process.hpp"
 
 namespace tutti {
 namespace {
@@ -12,8 +14,9 @@ struct IdContents {
   std::uint64_t reach = 0;
   std::array<unsigned char, 16> key{};
   std::array<char, 4> magic = {'t', 'u', 't', '1'};
+  std::uint32_t process = 0;
   std::uint16_t port = 0;
-  std::array<std::uint8_t, 98> addresses{};  // each after its length, 4 or 16, as many as fit
+  std::array<std::uint8_t, 94> addresses{};  // each after its length, 4 or 16, as many as fit
 
   [[nodiscard]] Secret secret() const {
     Token padded{};
@@ -27,7 +30,8 @@ static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
 tuttiUniqueId make_unique_id(const ListenOptions& options) {
   Listener listener = listen_on_tcp(options);
-  IdContents contents{.reach = listener.endpoint.reach, .port = listener.endpoint.port};
+  IdContents contents{
+      .reach = listener.endpoint.reach, .process = own_process(), .port = listener.endpoint.port};
   std::copy_n(random_token().begin(), contents.key.size(), contents.key.begin());
   std::span<std::uint8_t> room = contents.addresses;
   for (const Address& address : listener.endpoint.offered()) {
@@ -41,9 +45,21 @@ tuttiUniqueId make_unique_id(const ListenOptions& options) {
   return std::bit_cast<tuttiUniqueId>(contents);
 }
 
+void discard(const Ticket& ticket) try {
+  if (!ticket.hub || ticket.hub_process != own_process()) return;
+  Dial dial(targets_of(*ticket.hub), hub_secret(ticket.secret));
+  for (Waits waits;; waits.sleep()) {
+    if (std::optional<Answer> answer = dial.step(waits))
+      return Conversation(std::move(answer->socket)).say({Remark::Topic::all_arrived});
+  }
+} catch (const Unreachable&) {  // NOLINT(bugprone-empty-catch): another rank of this process was first
+}
+
+bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
+
 Ticket ticket_of(const tuttiUniqueId& id) {
   const auto contents = std::bit_cast<IdContents>(id);
-  if (contents.magic != IdContents{}.magic) {
+  if (!is_genuine(id)) {
     fail(tuttiInvalidArgument,
          "commId did not come from tuttiGetUniqueId. Pass all {} bytes of one rank's id to the others.",
          sizeof id);
@@ -56,7 +72,7 @@ Ticket ticket_of(const tuttiUniqueId& id) {
     std::ranges::copy(rest.subspan(1, rest[0]), address.bytes.end() - rest[0]);
     hub.add(address);
   }
-  return {contents.secret(), hub};
+  return {contents.secret(), hub, false, contents.process};
 }
 
 }  // namespace tutti

@@ -13,12 +13,17 @@ struct Ticket {
   Secret secret;
   std::optional<Endpoint> hub{};  // not needed if all ranks are known to share a host
   bool hub_may_be_late = false;   // it opens when some rank starts, so a refusal is no error
+  std::uint32_t hub_process = 0;  // its own_process(), if known
 };
 
 // Opens the hub in this process.
 tuttiUniqueId make_unique_id(const ListenOptions& options);
 
-// Throws if the id is not one of ours.
+// Ends the hub of an id that will not be used, if this process made it.
+void discard(const Ticket& ticket);
+
+bool is_genuine(const tuttiUniqueId& id);
+// Throws if the id is not genuine.
 Ticket ticket_of(const tuttiUniqueId& id);
 
 }  // namespace tutti

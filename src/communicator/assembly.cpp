@@ -3,8 +3,10 @@
 #include <map>
 
 #include "cuda/engine.hpp"
+#include "src/bootstrap/process.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
+#include "src/host/task.hpp"
 #include "src/network/envoy.hpp"
 #include "transport/shm/links.hpp"
 
@@ -12,7 +14,7 @@ namespace tutti {
 namespace {
 
 // After a failure the segment is handed out a little longer, so that ranks on their way learn of it.
-constexpr std::chrono::seconds kFounderLinger{1};
+constexpr std::chrono::milliseconds kFounderLinger{300};
 
 topology::Whereabouts own_whereabouts(const Settings& settings) {
   topology::Whereabouts rank{.gpu = settings.device ? cuda::pci_bus_id(*settings.device) : ""};
@@ -22,6 +24,7 @@ topology::Whereabouts own_whereabouts(const Settings& settings) {
 
 Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
   Card card{.pid = getpid(),
+            .process = own_process(),
             .founder = board.founder(),
             .kernel = own_kernel(),
             .has_gpu = settings.device.has_value(),
@@ -29,10 +32,14 @@ Card own_card(const Settings& settings, const Board& board, const Endpoint& endp
             .endpoint = endpoint};
   if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
     gethostname(card.host.data(), card.host.size() - 1);
+  std::string terms;
+  for (const auto& [name, value] : settings.terms_as_given)
+    terms += fmt::format("{}{}={}", terms.empty() ? "" : " ", name, value);
+  (terms.empty() ? "the defaults" : terms).copy(card.terms_text.data(), card.terms_text.size() - 1);
   return card;
 }
 
-bool outnumber_cores(const Board& board, std::uint64_t kernel) {
+host::Pace pace_on(const Board& board, std::uint64_t kernel) {
   cpu_set_t cores{};
   int ranks = 0;
   for (int rank = 0; rank < board.ranks(); ++rank) {
@@ -41,7 +48,7 @@ bool outnumber_cores(const Board& board, std::uint64_t kernel) {
     CPU_OR(&cores, &cores, &card.cores);
     ++ranks;
   }
-  return ranks > CPU_COUNT(&cores);
+  return host::pace_for(ranks, CPU_COUNT(&cores));
 }
 
 std::vector<int> number_hosts(const Board& board) {
@@ -67,7 +74,7 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   if (ticket.hub || !settings.terms.allows_shm || settings.gpus_need_network())
     listener_ = listen_on_tcp(settings.listening);
   enter(ticket, ranks);
-  for (host::Backoff backoff(board_->doorbells()[rank], true);; backoff.pause()) {
+  for (host::Backoff backoff(board_->doorbells()[rank], host::Pace::crowded);; backoff.pause()) {
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.
     const bool failed = board_->failed();
     if (board_->admitted()) break;
@@ -77,7 +84,7 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   compare_cards();
   host_of_ = number_hosts(*board_);
   layout_ = Layout(host_of_, localities(*board_));
-  crowded_ = outnumber_cores(*board_, board_->seat(rank).card.kernel);
+  pace_ = pace_on(*board_, board_->seat(rank).card.kernel);
 }
 
 std::vector<std::string> Assembly::nearest_devices() const {
@@ -94,21 +101,25 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
   };
   for (;; waiting(), sched_yield()) {
     if (std::optional<Handout> handout = Handout::open(secret)) {
-      segment_.emplace(anonymous_memory(Board::bytes(ranks) + shm::region_bytes(ranks, kChannels)));
+      segment_.emplace(anonymous_memory(Board::bytes(ranks) + shm::region_bytes(ranks, host::kHostChannels)));
       Board::prepare(*segment_, ranks, rank_);
       take_seat(ranks);
       return found(*handout, ticket);
     }
     // Hanging up, after taking the seat, wakes the founder.
-    if (std::optional<Answer> answer = fetch(secret, waiting)) {
-      segment_.emplace(std::move(answer->attachment));
+    try {
+      Answer answer = fetch(secret, rank_, waiting);
+      met_founder_ = false;
+      segment_.emplace(std::move(answer.attachment));
       return take_seat(ranks);
+    } catch (const Unreachable& unreachable) {
+      met_founder_ |= unreachable.ever_connected;
     }
   }
 }
 
 void Assembly::take_seat(int ranks) {
-  board_.emplace(*segment_);
+  board_.emplace(*segment_, rank_);
   try {
     Card card = own_card(settings_, *board_, listener_.endpoint);
     card.cores = whereabouts_.cores;
@@ -127,6 +138,7 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
   for (Waits waits;; waits.sleep()) {
     try {
       handout.step(segment_->descriptor(), waits);
+      look_for_early_deaths(handout);
       const bool hosts_know = envoy.step(waits);
       if (!board_->failed() && board_->all_seated() && (hosts_know || all_local(*board_))) board_->admit();
       if (board_->admitted() && hosts_know) return;
@@ -141,6 +153,18 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
   }
 }
 
+// Such a rank has no lifeline yet.
+void Assembly::look_for_early_deaths(Handout& handout) {
+  for (const int rank : handout.take_leavers()) {
+    if (rank >= 0 && rank < board_->ranks() && board_->presence(rank) < Presence::present)
+      fail(tuttiRemoteError,
+           "init: rank {} died or gave up as it was joining. Look for the cause in its output.", rank);
+  }
+  // This rank founded in place of one that vanished. The hub has had its chance to say who that was.
+  if (founder_lost_.outlasted(met_founder_) && !board_->admitted())
+    fail(tuttiRemoteError, "init: the rank that was letting rank {} in has died or given up.", rank_);
+}
+
 void Assembly::check_arrivals(std::string_view trouble) {
   try {
     patience_.check(settings_, [&] {
@@ -153,14 +177,12 @@ void Assembly::check_arrivals(std::string_view trouble) {
 
 // Every rank makes the same comparisons, so all fail alike.
 void Assembly::compare_cards() const {
-  const Terms& first = board_->seat(0).card.terms;
+  const Card& first = board_->seat(0).card;
   for (int rank = 1; rank < board_->ranks(); ++rank) {
-    const Terms& terms = board_->seat(rank).card.terms;
-    if (terms == first) continue;
-    fail(tuttiInvalidUsage, "init: {} and {} differ in {}. Give every rank the same value.", board_->who(0),
-         board_->who(rank),
-         terms.preferences != first.preferences ? "TUTTI_ALGO, config.algorithm or TUTTI_REPRODUCIBLE"
-                                                : "TUTTI_TRANSPORT");
+    const Card& card = board_->seat(rank).card;
+    if (card.terms == first.terms) continue;
+    fail(tuttiInvalidUsage, "init: {} has {}, {} has {}. Give every rank the same settings.", board_->who(0),
+         first.terms_text.data(), board_->who(rank), card.terms_text.data());
   }
 }
 

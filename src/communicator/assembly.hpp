@@ -9,6 +9,7 @@
 #include "src/bootstrap/unique_id.hpp"
 #include "src/communicator/board.hpp"
 #include "src/communicator/monitor.hpp"
+#include "src/host/pace.hpp"
 #include "src/topology/machine.hpp"
 
 namespace tutti {
@@ -26,8 +27,7 @@ class Assembly {
   [[nodiscard]] const Layout& layout() const { return layout_; }
   // This host's RDMA devices, the nearest to this rank first.
   [[nodiscard]] std::vector<std::string> nearest_devices() const;
-  // Whether the ranks on this machine outnumber the cores that they may run on.
-  [[nodiscard]] bool crowded() const { return crowded_; }
+  [[nodiscard]] host::Pace pace() const { return pace_; }
   // The socket at which the other ranks were told to call this one.
   Descriptor take_listener() { return std::move(listener_.socket); }
 
@@ -35,6 +35,7 @@ class Assembly {
   void enter(const Ticket& ticket, int ranks);
   void take_seat(int ranks);
   void found(Handout& handout, const Ticket& ticket);
+  void look_for_early_deaths(Handout& handout);
   void check_arrivals(std::string_view trouble);
   void compare_cards() const;
 
@@ -49,7 +50,9 @@ class Assembly {
   std::optional<Monitor> monitor_;
   std::vector<int> host_of_;
   Layout layout_;
-  bool crowded_ = false;
+  host::Pace pace_ = host::Pace::roomy;
+  Grace founder_lost_;
+  bool met_founder_ = false;
 };
 
 }  // namespace tutti

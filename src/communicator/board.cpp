@@ -13,6 +13,14 @@ std::size_t body_bytes(int ranks) {
   return round_up(ranks * (sizeof(Doorbell) + sizeof(Seat)), shm::kViewAlignment);
 }
 
+template <typename Value>
+bool raise_to(std::atomic<Value>& value, Value least) {
+  for (Value seen = value.load(); seen < least;) {
+    if (value.compare_exchange_weak(seen, least)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::optional<Call> PostedCall::read(std::uint32_t number) const {
@@ -20,7 +28,7 @@ std::optional<Call> PostedCall::read(std::uint32_t number) const {
   const std::uint64_t count = count_.load(std::memory_order_acquire);
   const Rest rest = rest_.load(std::memory_order_acquire);
   if (number_.load(std::memory_order_relaxed) != number) return std::nullopt;
-  return Call{count, number, rest.root, rest.kind, rest.type, rest.op};
+  return Call{count, number, rest.root, rest.kind, rest.type, rest.op, rest.tagged};
 }
 
 Seat::History Seat::recent() const {
@@ -41,18 +49,18 @@ void Board::prepare(const shm::Segment& segment, int ranks, int rank) {
   pthread_mutexattr_init(&robust);
   pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-  const Board board(segment);
+  const Board board(segment, rank);
   for (Seat& seat : board.seats_) {
     errno = pthread_mutex_init(&seat.lifeline, &robust);
     checked(-errno, "make a robust mutex");
   }
 }
 
-Board::Board(const shm::Segment& segment)
+Board::Board(const shm::Segment& segment, int rank)
     : head_(std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes))) {
   static_assert(sizeof(Head) <= kHeadBytes);
   try {
-    check_version(head_->version, founder());
+    check_version(head_->version, founder(), rank);
   } catch (const Error& error) {
     post(error);
     throw;
@@ -62,11 +70,11 @@ Board::Board(const shm::Segment& segment)
   seats_ = {reinterpret_cast<Seat*>(body_.get() + doorbells_.size_bytes()), doorbells_.size()};
 }
 
-void Board::check_version(int version, int rank) {
+void Board::check_version(int version, int rank, int own_rank) {
   if (version == TUTTI_VERSION_CODE) return;
   fail(tuttiInvalidUsage,
-       "init: rank {} has Tutti version {}, another rank has {}. Every rank must have the same version.",
-       rank, version, TUTTI_VERSION_CODE);
+       "init: rank {} has Tutti version {}, rank {} has {}. Every rank must have the same version.", rank,
+       version, own_rank, TUTTI_VERSION_CODE);
 }
 
 void Board::claim(int rank, int ranks, const Card& card) const {
@@ -84,7 +92,31 @@ void Board::claim(int rank, int ranks, const Card& card) const {
   }
   seat(rank).card = card;
   seat(rank).card.host.back() = '\0';
+  seat(rank).card.terms_text.back() = '\0';
 }
+
+void Board::mark(int rank, Presence presence) const {
+  if (!raise_to(seat(rank).presence, presence)) return;
+  ++head_->edition;
+  ring_all();
+}
+
+std::optional<Standing> Board::standing(int rank) const {
+  const Seat& its = seat(rank);
+  std::optional<Standing> standing = its.standing.read();
+  if (!standing || !is_local(rank)) return standing;
+  standing->collective = its.past(its.collectives.load()).value_or(standing->collective);
+  standing->last = its.transfer.read().value_or(standing->collective);
+  standing->on_gpu = its.on_gpu.read().value_or(standing->on_gpu);
+  return standing;
+}
+
+void Board::post(int rank, const Standing& standing) const {
+  seat(rank).standing.post(standing);
+  ++head_->edition;
+}
+
+void Board::call_roll(std::uint32_t roll) const { raise_to(head_->roll, roll); }
 
 bool Board::all_have_gpus() const {
   for (int rank = 0; rank < ranks(); ++rank) {

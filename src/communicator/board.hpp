@@ -1,5 +1,6 @@
 // What the ranks of one host can see together: who is there, what each has called, and the first failure. It
-// lies at the start of their segment. Of a rank on another host it has only the card.
+// lies at the start of their segment. Of a rank on another host it has the card, and what the grapevine has
+// heard.
 #pragma once
 
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #include <string>
 
 #include "src/communicator/settings.hpp"
+#include "src/communicator/standing.hpp"
 #include "transport/doorbell.hpp"
 #include "transport/shm/segment.hpp"
 #include "tutti/call.hpp"
@@ -24,10 +26,12 @@ namespace tutti {
 struct Card {
   std::array<char, 72> host{};
   int pid = 0;
-  int founder = 0;  // of its host
+  std::uint32_t process = 0;  // own_process()
+  int founder = 0;            // of its host
   std::uint64_t kernel = 0;
   bool has_gpu = false;
   Terms terms{};
+  std::array<char, 160> terms_text{};
   cpu_set_t cores{};
   Locality locality{};
   Endpoint endpoint{};
@@ -39,9 +43,10 @@ class PostedCall {
   void post(const Call& call) {
     number_.store(0, std::memory_order_relaxed);
     count_.store(call.count, std::memory_order_release);
-    rest_.store({call.root, call.kind, call.type, call.op, 0}, std::memory_order_release);
+    rest_.store({call.root, call.kind, call.type, call.op, call.tagged}, std::memory_order_release);
     number_.store(call.number, std::memory_order_release);
   }
+  void clear() { number_.store(0, std::memory_order_relaxed); }
   // Empty unless it holds the call of that number.
   [[nodiscard]] std::optional<Call> read(std::uint32_t number) const;
   [[nodiscard]] std::optional<Call> read() const { return read(number_.load(std::memory_order_relaxed)); }
@@ -52,7 +57,7 @@ class PostedCall {
     Kind kind;
     DataType type;
     Operator op;
-    std::uint8_t padding;
+    std::uint8_t tagged;
   };
   // A sequence lock: the number, read before and after the other two, vouches for them.
   std::atomic<std::uint32_t> number_;
@@ -60,7 +65,8 @@ class PostedCall {
   std::atomic<Rest> rest_;
 };
 
-enum class Presence : std::uint32_t { absent, arriving, present, left };
+// It only moves on. `failed` is a rank that died, was cut off, or had left when it was needed.
+enum class Presence : std::uint32_t { absent, arriving, present, revoked, left, failed };
 
 struct alignas(128) Seat {
   static constexpr std::uint32_t kHistory = 32;
@@ -70,8 +76,18 @@ struct alignas(128) Seat {
   Card card;
   // Held by a thread of the rank. The kernel marks it when that process dies, and fork does not copy it.
   pthread_mutex_t lifeline;
-  PostedCall gpu_wait;
+  Notice<Standing> standing;
+  PostedCall on_gpu;
   alignas(128) std::array<PostedCall, kHistory> history;  // of host collectives, by number
+  std::atomic<std::uint32_t> collectives;                 // release/acquire: the latest number there
+  PostedCall transfer;                                    // unless a collective has followed it
+
+  void note(const Call& call) {
+    if (!is_collective(call.kind)) return transfer.post(call);
+    history[call.number % kHistory].post(call);
+    collectives.store(call.number, std::memory_order_release);
+    transfer.clear();
+  }
 
   [[nodiscard]] std::optional<Call> past(std::uint32_t number) const {
     return history[number % kHistory].read(number);
@@ -86,20 +102,31 @@ class Board {
   // Called once on a zeroed segment, before any other rank has it.
   static void prepare(const shm::Segment& segment, int ranks, int rank);
 
-  explicit Board(const shm::Segment& segment);
+  Board(const shm::Segment& segment, int rank);
 
   // As the rank that prepared the board gave them.
   [[nodiscard]] int ranks() const { return head_->ranks; }
   [[nodiscard]] int founder() const { return head_->founder; }
 
   // These two throw if the newcomer does not fit in. A claimed seat has its card, but is not yet `present`.
-  static void check_version(int version, int rank);
+  static void check_version(int version, int rank, int own_rank);
   void claim(int rank, int ranks, const Card& card) const;
   [[nodiscard]] bool all_seated() const;
   [[nodiscard]] bool all_have_gpus() const;
   // Ends every rank's wait in init.
   void admit() const;
   [[nodiscard]] bool admitted() const { return head_->admitted.load(); }
+
+  [[nodiscard]] Presence presence(int rank) const { return seat(rank).presence.load(); }
+  void mark(int rank, Presence presence) const;
+  // What the rank last posted; if it is on this host, with its calls as they are now.
+  [[nodiscard]] std::optional<Standing> standing(int rank) const;
+  void post(int rank, const Standing& standing) const;
+  // Changes with any presence or standing.
+  [[nodiscard]] std::uint32_t edition() const { return head_->edition.load(); }
+  [[nodiscard]] std::uint32_t roll() const { return head_->roll.load(); }
+  // Asks every rank that has not answered that roll call, or a later one, to post its standing.
+  void call_roll(std::uint32_t roll) const;
 
   // For a seated rank.
   [[nodiscard]] bool is_local(int rank) const { return seat(rank).card.founder == founder(); }
@@ -127,7 +154,9 @@ class Board {
     std::atomic<std::uint32_t> failure;      // release/acquire: 1 + the index of a finished note
     std::atomic<std::uint32_t> notes_taken;  // orders nothing: gives each writer its own note
     std::array<Note, 8> notes;
-    std::atomic<bool> admitted;  // publishes all the cards
+    std::atomic<bool> admitted;          // publishes all the cards
+    std::atomic<std::uint32_t> edition;  // follows the change that it announces
+    std::atomic<std::uint32_t> roll;     // orders nothing
   };
 
   std::shared_ptr<Head> head_;

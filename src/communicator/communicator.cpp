@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "algorithms/cost.hpp"
 #include "src/communicator/setup.hpp"
 
 namespace tutti {
@@ -15,12 +16,16 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       router_(assembly_, secret_, rank, settings_),
       executor_(router_, rank, assembly_.layout(), router_.shares_memory(), settings_.terms.preferences),
       pairs_(ranks) {
+  start_trace();
   connect_gpus();
+  if (trace_) executor_.trace_to(&*trace_);
+  settings_.interrupt = nullptr;
+  monitor().watch(engine_.get());
   if (settings_.debug) {
     say(settings_,
         fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank), ranks,
                     router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
-                    crowded() ? "; ranks outnumber cores" : ""));
+                    pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
   }
 }
 
@@ -28,6 +33,7 @@ Communicator::~Communicator() { monitor().watch(nullptr); }
 
 void Communicator::leave() {
   if (engine_) engine_->deliver(std::chrono::seconds(2));
+  flush_trace();
   monitor().leave();
   if (Switchboard* switchboard = router_.switchboard()) switchboard->leave();
 }
@@ -40,18 +46,43 @@ void Communicator::connect_gpus() {
     engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
                                              assembly_.layout(), terms.allows_cuda_ipc});
   } catch (const Error& error) {
-    throw monitor().fail_all(error);
+    throw fail(error);
   }
-  monitor().watch(engine_.get());
+}
+
+void Communicator::start_trace() try {
+  if (settings_.trace.empty()) return;
+  const auto family = static_cast<int>(std::hash<std::string>()(secret_.public_name()) % 100'000);
+  trace_.emplace(
+      settings_.trace, family * 10'000 + rank_, ranks_,
+      fmt::format("{}{}{}", settings_.name, settings_.name.empty() ? "" : ": ", board().who(rank_)));
+} catch (const Error& error) {
+  throw fail(error);
+}
+
+void Communicator::flush_trace() {
+  if (trace_) trace_->flush();
+}
+
+Error Communicator::fail(const Error& error) {
+  Error failure = monitor().fail_all(error);
+  exchange_news();
+  return failure;
+}
+
+void Communicator::exchange_news() {
+  if (Switchboard* switchboard = router_.switchboard()) switchboard->exchange_news();
 }
 
 Route Communicator::last_route() const {
   if (last_was_on_gpu_) return {engine_->last_algorithm(), engine_->transport()};
-  return last_host_algorithm_ ? Route{last_host_algorithm_->name, router_.names()} : Route{};
+  const Algorithm* algorithm = last_host_algorithm_;
+  return algorithm ? Route{algorithm->name, router_.names()} : Route{};
 }
 
 std::uint32_t Communicator::take_number(const Call& call) {
-  if (is_collective(call.kind)) return ++collectives_;
+  if (is_collective(call.kind)) return board().seat(rank_).collectives.load(std::memory_order_relaxed) + 1;
+  if (call.tagged != 0) return call.number;
   PairNumbers& pair = pairs_[call.root];
   return ++(call.kind == Kind::send ? pair.sends : pair.receives);
 }
@@ -59,25 +90,49 @@ std::uint32_t Communicator::take_number(const Call& call) {
 void Communicator::start(Operation operation, host::Task& task) {
   Call& call = operation.call;
   call.number = take_number(call);
-  if (is_collective(call.kind)) board().seat(rank_).history[call.number % Seat::kHistory].post(call);
+  board().seat(rank_).note(call);
   // An empty send still travels, so that its receive can differ; on a GPU communicator the kernel carries it.
-  if (call.count == 0 && (is_collective(call.kind) || engine_)) return;
-  if (const Algorithm* algorithm = executor_.start(operation, task)) {
-    last_host_algorithm_ = algorithm;
-    last_was_on_gpu_ = false;
+  if (call.count == 0 && (is_collective(call.kind) || (engine_ && call.tagged == 0))) return;
+  try {
+    if (const Algorithm* algorithm = executor_.start(operation, task)) {
+      last_host_algorithm_.store(algorithm, std::memory_order_relaxed);
+      last_was_on_gpu_.store(false, std::memory_order_relaxed);
+    }
+  } catch (const std::exception& error) {
+    throw fail(as_error(error));  // it has its number, so the peers would wait for it
   }
 }
 
 void Communicator::note_gpu_call(const Call& call) {
-  if (is_collective(call.kind) && call.count > 0) last_was_on_gpu_ = true;
+  if (is_collective(call.kind) && call.count > 0) last_was_on_gpu_.store(true, std::memory_order_relaxed);
+  if (trace_) trace_->enqueued(call);
 }
 
-void Communicator::finalize() {
-  finalized_ = true;
-  while (engine_ && !engine_->idle()) {
+bool Communicator::has_matched(const Party& party) const {
+  const PairNumbers& pair = pairs_[party.rank];
+  std::uint32_t begun = party.call.kind == Kind::send ? pair.receives : pair.sends;
+  if (is_collective(party.call.kind)) begun = board().seat(rank_).collectives.load();
+  return !precedes(begun, party.call.number);
+}
+
+Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
+  const Layout& layout = assembly_.layout();
+  const Fabric fabric = on_gpu ? engine_->fabric() : executor_.fabric();
+  Cost cost = kPairCost;
+  if (is_collective(call.kind)) {
+    cost = cost_of(Planner(layout, fabric, settings_.terms.preferences).choose(call), layout);
+  } else if (!board().is_local(call.root)) {
+    cost = kPairCostAcross;
+  }
+  return std::chrono::duration<double, std::nano>(cost.nanoseconds(call, fabric));
+}
+
+void Communicator::settle() {
+  while (at_work()) {
     monitor().check();
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
+  exchange_news();
   if (const std::optional<Error> failure = monitor().failure()) throw Error(*failure);
 }
 

@@ -8,6 +8,7 @@
 
 #include "cuda/engine.hpp"
 #include "src/communicator/router.hpp"
+#include "src/communicator/worker.hpp"
 #include "src/host/executor.hpp"
 
 namespace tutti {
@@ -36,11 +37,13 @@ class Communicator {
   [[nodiscard]] Route last_route() const;
   Monitor& monitor() { return assembly_.monitor(); }
   [[nodiscard]] const Board& board() const { return assembly_.board(); }
-  [[nodiscard]] bool crowded() const { return assembly_.crowded(); }
+  [[nodiscard]] host::Pace pace() const { return assembly_.pace(); }
   [[nodiscard]] const std::vector<int>& host_of() const { return assembly_.host_of(); }
   [[nodiscard]] bool spans_hosts() const { return std::ranges::max(host_of()) > 0; }
   Router& router() { return router_; }
   host::Executor& executor() { return executor_; }
+  Worker& worker() { return worker_; }
+  std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // Null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
   std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
@@ -50,8 +53,21 @@ class Communicator {
   // Notes a call that is about to be enqueued on the GPU.
   void note_gpu_call(const Call& call);
 
-  // Waits for this rank's enqueued GPU calls, unless the communicator fails.
-  void finalize();
+  // Whether this rank has begun its side of another rank's host call.
+  [[nodiscard]] bool has_matched(const Party& party) const;
+  // The cost model's time for a call.
+  [[nodiscard]] Seconds estimate(const Call& call, bool on_gpu) const;
+
+  // As Monitor::fail_all, and tells the other hosts at once.
+  Error fail(const Error& error);
+  void exchange_news();
+  void flush_trace();
+
+  // Whether calls go on in the background or on the GPU. From any thread.
+  [[nodiscard]] bool at_work() const { return worker_.busy() || (engine_ && !engine_->idle()); }
+  // Waits for those, and throws if the communicator has failed.
+  void settle();
+  void finalize() { finalized_ = true; }
   // Tells the peers that nothing more will come. From any thread.
   void leave();
   [[nodiscard]] bool finalized() const { return finalized_; }
@@ -64,6 +80,7 @@ class Communicator {
 
   std::uint32_t take_number(const Call& call);
   void connect_gpus();
+  void start_trace();
 
   const Secret secret_;
   const int rank_;
@@ -71,15 +88,18 @@ class Communicator {
   Settings settings_;
   Assembly assembly_;
   Router router_;
+  std::optional<host::Trace> trace_;
   host::Executor executor_;
   std::unique_ptr<cuda::Engine> engine_;
 
-  std::uint32_t collectives_ = 0;
   std::vector<PairNumbers> pairs_;
+  std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
-  const Algorithm* last_host_algorithm_ = nullptr;
-  bool last_was_on_gpu_ = false;
-  bool finalized_ = false;
+  // These order nothing.
+  std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
+  std::atomic<bool> last_was_on_gpu_ = false;
+  std::atomic<bool> finalized_ = false;
+  Worker worker_{*this};  // last, as its thread uses the rest
 };
 
 }  // namespace tutti

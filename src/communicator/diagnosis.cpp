@@ -16,7 +16,8 @@ Difference difference(const Call& mine, const Call& theirs) {
   if (!is_collective(mine.kind) && mine.number == theirs.number) {
     return {amount, "A send and its receive must have the same count and type."};
   }
-  if (mine.number != theirs.number || mine.kind != theirs.kind) {
+  if (mine.number != theirs.number || mine.kind != theirs.kind ||
+      (mine.op == Operator::barrier) != (theirs.op == Operator::barrier)) {
     return {[](const Call& call) { return "called " + title_of(call); },
             "Every rank must make the same calls in the same order."};
   }
@@ -33,10 +34,14 @@ Difference difference(const Call& mine, const Call& theirs) {
 }  // namespace
 
 std::string title_of(const Call& call) {
-  std::string title = fmt::format("{} #{}", name_of(call.kind), call.number);
-  if (!is_collective(call.kind))
-    title += fmt::format(" {} rank {}", call.kind == Kind::send ? "to" : "from", call.root);
-  return title;
+  const std::string_view name = call.op == Operator::barrier ? "barrier" : name_of(call.kind);
+  if (is_collective(call.kind)) return fmt::format("{} #{}", name, call.number);
+  const std::string peer =
+      fmt::format("{} {}", call.kind == Kind::send ? "to" : "from",
+                  call.root == TUTTI_ANY_RANK ? "any rank" : fmt::format("rank {}", call.root));
+  if (call.tagged == 0) return fmt::format("{} #{} {}", name, call.number, peer);
+  if (tag_of(call) == kUnevenTag) return fmt::format("uneven all_to_all, {}", peer);
+  return fmt::format("{} {} with tag {}", name, peer, tag_of(call));
 }
 
 Error disagreement(const Board& board, int rank, const Call& mine, int peer, const Call& theirs) {
@@ -46,9 +51,11 @@ Error disagreement(const Board& board, int rank, const Call& mine, int peer, con
 }
 
 std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number) {
+  const Call latest = board.is_local(peer) ? Call{} : board.standing(peer).value_or(Standing{}).collective;
   for (std::uint32_t earlier = number - Seat::kHistory + 1; earlier != number + 1; ++earlier) {
     const std::optional<Call> mine = board.seat(rank).past(earlier);
-    const std::optional<Call> theirs = mine ? board.seat(peer).past(earlier) : std::nullopt;
+    if (!mine) continue;
+    const std::optional<Call> theirs = latest.number == earlier ? latest : board.seat(peer).past(earlier);
     if (theirs && *mine != *theirs) return disagreement(board, rank, *mine, peer, *theirs);
   }
   return std::nullopt;
@@ -56,9 +63,31 @@ std::optional<Error> past_disagreement(const Board& board, int rank, int peer, s
 
 Error death(const Board& board, int rank, std::string_view doubt) {
   return {tuttiRemoteError,
-          fmt::format(
-              "{} died{}. Look for the cause in its output or the system's log, and make a new communicator.",
-              board.who(rank), doubt)};
+          fmt::format("{} died{}. Look for the cause in its output or the system's log, and "
+                      "shrink the communicator or make a new one.",
+                      board.who(rank), doubt)};
+}
+
+void report_death(const Board& board, int rank, std::string_view doubt) {
+  // Whoever sees the failure may ask at once which ranks have failed.
+  board.mark(rank, Presence::failed);
+  board.post(death(board, rank, doubt));
+}
+
+Error deserted(const Board& board, int rank, const Call& call, int peer, std::string_view loss) {
+  const Presence presence = board.presence(peer);
+  if (presence == Presence::failed) return death(board, peer);
+  std::string fate = fmt::format("has left, died or cannot be reached: {}", loss);
+  if (presence == Presence::revoked) fate = "has revoked its communicator. Shrink or destroy this one";
+  if (presence == Presence::left)
+    fate =
+        "has left. Every rank must finish its calls before it destroys or aborts its communicator, or exits";
+  return {tuttiRemoteError, fmt::format("{}: rank {} is waiting for {}, which {}.", title_of(call), rank,
+                                        board.who(peer), fate)};
+}
+
+Error bystander(const Error& failure) {
+  return {tuttiRemoteError, fmt::format("another call in the same group failed: {}", failure.what())};
 }
 
 std::string absentees(const Board& board) {

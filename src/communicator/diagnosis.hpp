@@ -19,6 +19,14 @@ std::optional<Error> past_disagreement(const Board& board, int rank, int peer, s
 
 // `doubt` is a clause that names another possible cause.
 Error death(const Board& board, int rank, std::string_view doubt = "");
+// Also marks the rank, and fails the communicator.
+void report_death(const Board& board, int rank, std::string_view doubt = "");
+
+// `rank` waits in that call for a peer that has quit or, if `loss` says why, whose link is lost.
+Error deserted(const Board& board, int rank, const Call& call, int peer, std::string_view loss);
+
+// For a communicator whose call is cut short by a failure on another.
+Error bystander(const Error& failure);
 
 // The ranks that have not taken their seats, as "rank 1, rank 3".
 std::string absentees(const Board& board);

@@ -14,30 +14,26 @@ Monitor::Monitor(const Board& board, int rank, const Settings& settings)
     : board_(board),
       rank_(rank),
       settings_(settings),
+      roll_(board, rank),
       watcher_(in_background([this](const std::stop_token& stop) { keep_watch(stop); })) {
   std::unique_lock lock(mutex_);
-  sleep_.wait(lock, [this] { return board_.seat(rank_).presence.load() == Presence::present; });
+  sleep_.wait(lock, [this] { return board_.presence(rank_) >= Presence::present; });
 }
 
 Monitor::~Monitor() { leave(); }
-
-void Monitor::leave() const {
-  board_.seat(rank_).presence.store(Presence::left);
-  board_.ring_all();
-}
 
 void Monitor::keep_watch(const std::stop_token& stop) {
   Seat& seat = board_.seat(rank_);
   pthread_mutex_lock(&seat.lifeline);
   std::unique_lock lock(mutex_);
-  seat.presence.store(Presence::present);
+  board_.mark(rank_, Presence::present);
   sleep_.notify_all();
   while (!sleep_.wait_for(lock, stop, kWatchPeriod, [&] { return stop.stop_requested(); })) {
     try {
-      gather_news();
-      if (failure_) continue;
       look_for_deaths();
-      if (engine_) review_gpu_wait(engine_->report());
+      gather_news();
+      if (engine_ && !failure_) watch_gpu();
+      roll_.answer();
     } catch (const Error& error) {
       board_.post(error);
       record(error);
@@ -47,40 +43,45 @@ void Monitor::keep_watch(const std::stop_token& stop) {
   pthread_mutex_unlock(&seat.lifeline);
 }
 
+// This goes on after a failure, since those who shrink must know whom to leave out.
 void Monitor::look_for_deaths() const {
   for (int peer = 0; peer < board_.ranks(); ++peer) {
-    Seat& seat = board_.seat(peer);
-    if (peer == rank_ || seat.presence.load() != Presence::present || !board_.is_local(peer)) continue;
-    const int probe = pthread_mutex_trylock(&seat.lifeline);
+    const auto is_seated = [&] {
+      const Presence presence = board_.presence(peer);
+      return presence == Presence::present || presence == Presence::revoked;
+    };
+    if (peer == rank_ || !is_seated() || !board_.is_local(peer)) continue;
+    pthread_mutex_t* lifeline = &board_.seat(peer).lifeline;
+    const int probe = pthread_mutex_trylock(lifeline);
     if (probe == EBUSY) continue;
-    if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(&seat.lifeline);
-    if (!has_left(peer)) throw death(board_, peer);
+    if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(lifeline);
+    if (is_seated()) report_death(board_, peer);
   }
 }
 
-void Monitor::review_gpu_wait(const cuda::Report& report) {
+void Monitor::watch_gpu() {
+  if (const std::optional<Call> latest = engine_->latest()) board_.seat(rank_).on_gpu.post(*latest);
+  const cuda::Report report = engine_->report();
   if (report.state != cuda::Report::State::waiting) return gpu_wait_.reset();
   if (!gpu_wait_ || gpu_wait_->wait != report.wait) gpu_wait_ = GpuWait{report.wait};
-  if (is_collective(report.call.kind)) {
-    board_.seat(rank_).gpu_wait.post(report.call);
-    for (int peer = 0; peer < board_.ranks(); ++peer) {
-      const std::optional<Call> theirs = board_.seat(peer).gpu_wait.read(report.call.number);
-      if (theirs && !matches(report.call, *theirs))
-        throw disagreement(board_, rank_, report.call, peer, *theirs);
-    }
+  for (int peer = 0; peer < board_.ranks() && is_collective(report.call.kind); ++peer) {
+    const Call theirs = board_.standing(peer).value_or(Standing{}).on_gpu;
+    if (theirs.number == report.call.number && theirs.number != 0 && !matches(report.call, theirs))
+      throw disagreement(board_, rank_, report.call, peer, theirs);
   }
   // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
+  const bool quit = has_quit(report.peer, board_.is_local(report.peer));
   if (gpu_wait_->departed == report.peer) {
-    if (report.beats > gpu_wait_->beats_at_departure + 1) {
-      throw report.loss.empty() ? departure(report.call, report.peer)
-                                : lost_link(report.call, report.peer, report.loss);
-    }
-  } else if (has_left(report.peer) || !report.loss.empty()) {
+    if (report.beats > gpu_wait_->beats_at_departure + 1)
+      throw desertion_held(report.call, report.peer, report.loss);
+  } else if (!report.loss.empty() ||
+             (board_.presence(report.peer) == Presence::revoked ? gpu_wait_->revocation.outlasted(quit)
+                                                                : quit)) {
     const cuda::Report again = engine_->report();
     if (again.wait == report.wait) gpu_wait_->departed = report.peer;
     gpu_wait_->beats_at_departure = again.beats;
   }
-  gpu_wait_->patience.check(settings_, [&] { return waiting_for(report.call, report.peer); });
+  roll_.wait(settings_, gpu_wait_->patience, report.call, report.peer, true);
 }
 
 void Monitor::gather_news() {
@@ -128,6 +129,16 @@ void Monitor::abort() {
   record(Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_)));
 }
 
+void Monitor::revoke() {
+  const std::lock_guard lock(mutex_);
+  revoked_ = true;
+  failure_.reset();
+  record(Error(tuttiInvalidUsage,
+               fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
+  reported_.store(true, std::memory_order_relaxed);
+  board_.mark(rank_, Presence::revoked);
+}
+
 void Monitor::watch(cuda::Engine* engine) {
   const std::lock_guard lock(mutex_);
   engine_ = engine;
@@ -141,19 +152,21 @@ void Monitor::compare_histories(std::uint32_t number) const {
   }
 }
 
-Error Monitor::departure(const Call& call, int peer) const {
-  return {tuttiRemoteError, waiting_for(call, peer) +
-                                ", which has left. Every rank must finish its calls before it destroys or "
-                                "aborts its communicator, or exits."};
+Error Monitor::desertion(const Call& call, int peer, std::string_view loss) {
+  const std::lock_guard lock(mutex_);
+  return desertion_held(call, peer, loss);
 }
 
-Error Monitor::lost_link(const Call& call, int peer, std::string_view why) const {
-  return {tuttiRemoteError,
-          fmt::format("{}, which has left, died or cannot be reached: {}.", waiting_for(call, peer), why)};
-}
-
-std::string Monitor::waiting_for(const Call& call, int peer) const {
-  return fmt::format("{}: rank {} is waiting for {}", title_of(call), rank_, board_.who(peer));
+// A peer that left over an earlier failure is not to blame.
+Error Monitor::desertion_held(const Call& call, int peer, std::string_view loss) {
+  gather_news();
+  if (failure_) return *failure_;
+  const Error error = deserted(board_, rank_, call, peer, loss);
+  if (board_.presence(peer) == Presence::left) {
+    board_.post(error);
+    board_.mark(peer, Presence::failed);
+  }
+  return error;
 }
 
 }  // namespace tutti

@@ -10,7 +10,7 @@
 
 #include "cuda/engine.hpp"
 #include "src/communicator/board.hpp"
-#include "src/communicator/patience.hpp"
+#include "src/communicator/roll.hpp"
 
 namespace tutti {
 
@@ -32,20 +32,26 @@ class Monitor {
 
   // Fails every rank. Returns the communicator's failure, which may be an earlier one.
   Error fail_all(const Error& error);
-  // Fails this rank alone. Its peers fail only if they wait for it.
+  // These two fail this rank alone. Its peers fail only if they wait for it.
   void abort();
+  void revoke();
+  [[nodiscard]] bool revoked() const { return revoked_; }
   // Tells the peers that nothing more will come.
-  void leave() const;
+  void leave() const { board_.mark(rank_, Presence::left); }
+  Roll& roll() { return roll_; }
 
   // The engine's kernels are watched, and stopped at a failure, until this is called with null.
   void watch(cuda::Engine* engine);
 
   // Throws if ranks differ over that host collective, or one before it.
   void compare_histories(std::uint32_t number) const;
-  [[nodiscard]] bool has_left(int peer) const { return board_.seat(peer).presence.load() == Presence::left; }
-  [[nodiscard]] Error departure(const Call& call, int peer) const;
-  [[nodiscard]] Error lost_link(const Call& call, int peer, std::string_view why) const;
-  [[nodiscard]] std::string waiting_for(const Call& call, int peer) const;
+  // Whether nothing more will come from it. A link over a network reports a departure itself, after its data.
+  [[nodiscard]] bool has_quit(int peer, bool by_shared_memory) const {
+    return board_.presence(peer) == Presence::revoked ||
+           (by_shared_memory && board_.presence(peer) > Presence::revoked);
+  }
+  // The error of a call that needs such a peer, or whose link has been lost for that reason.
+  Error desertion(const Call& call, int peer, std::string_view loss = "");
 
  private:
   struct GpuWait {
@@ -53,14 +59,16 @@ class Monitor {
     Patience patience{};
     int departed = -1;  // a wait for several peers moves from one to the next
     std::uint64_t beats_at_departure = 0;
+    Grace revocation{};
   };
 
   [[noreturn]] void throw_failure();
 
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
-  void review_gpu_wait(const cuda::Report& report);
-  // These two need the mutex held.
+  void watch_gpu();
+  // These need the mutex held.
+  Error desertion_held(const Call& call, int peer, std::string_view loss);
   void gather_news();
   void record(const Error& error);
 
@@ -69,6 +77,9 @@ class Monitor {
   const Settings& settings_;
   std::atomic<bool> failed_{false};    // orders nothing: the mutex guards the error itself
   std::atomic<bool> reported_{false};  // orders nothing
+  std::atomic<bool> revoked_{false};   // orders nothing
+
+  Roll roll_;
 
   std::mutex mutex_;
   std::condition_variable_any sleep_;

@@ -24,21 +24,46 @@ class Patience {
   // `describe` says who waits for whom.
   void check(const Settings& settings, const std::function<std::string()>& describe,
              Clock::time_point now = Clock::now()) {
+    if (settings.interrupt) settings.interrupt();
     const Seconds waited = now - start_;
     if (settings.timeout && waited >= *settings.timeout) {
       fail(tuttiRemoteError,
            "{}, and gave up after {:g} s. Find what holds that rank up, or raise TUTTI_TIMEOUT.", describe(),
            settings.timeout->count());
     }
-    if (!complained_ && waited >= std::chrono::minutes(1)) {
+    if (!complained_ && waited >= kComplaint) {
       complained_ = true;
       say(settings, describe() + ", a minute so far. Set TUTTI_TIMEOUT to make such a wait an error.");
     }
   }
 
+  [[nodiscard]] Seconds waited() const { return Clock::now() - start_; }
+  // Until `describe` is next needed.
+  [[nodiscard]] Seconds remaining(const Settings& settings) const {
+    return std::min(settings.timeout.value_or(Seconds::max()), complained_ ? Seconds::max() : kComplaint) -
+           waited();
+  }
+
  private:
+  static constexpr Seconds kComplaint{60};
+
   Clock::time_point start_ = Clock::now();
   bool complained_ = false;
+};
+
+// Something that counts only once it has lasted, since news that would explain it may be on its way.
+class Grace {
+ public:
+  bool outlasted(bool holds, Seconds limit = Seconds(0.4)) {
+    const Patience::Clock::time_point now = Patience::Clock::now();
+    if (!holds || !std::exchange(held_, true)) since_ = now;
+    held_ = holds;
+    return now - since_ > limit;
+  }
+
+ private:
+  bool held_ = false;
+  Patience::Clock::time_point since_;
 };
 
 }  // namespace tutti

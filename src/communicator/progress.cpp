@@ -2,50 +2,95 @@
 
 #include <algorithm>
 
+#include "src/communicator/communicator.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
 
 namespace tutti {
 namespace {
 
+using Clock = Patience::Clock;
+
+// What went wrong here may be the effect of a failure on another host, and that news is then on its way.
+void await_news(Communicator& communicator) {
+  for (int naps = 0; naps < 60 && !communicator.monitor().failure(); ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
+
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
 Error explain(const Job& job, const host::Mismatch& mismatch) {
   const Board& board = job.communicator->board();
   const int rank = job.communicator->rank();
   const Call& call = job.task.call;
-  std::optional<Error> cause;
-  if (is_collective(call.kind)) cause = past_disagreement(board, rank, mismatch.peer, call.number);
+  if (!is_collective(call.kind)) return disagreement(board, rank, call, mismatch.peer, mismatch.theirs);
+  if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer)) await_news(*job.communicator);
   // A message left over from an earlier call is set against that call.
-  const std::optional<Call> then =
-      is_collective(call.kind) ? board.seat(rank).past(mismatch.theirs.number) : std::nullopt;
-  return cause.value_or(disagreement(board, rank, then && *then != mismatch.theirs ? *then : call,
-                                     mismatch.peer, mismatch.theirs));
+  const std::optional<Call> then = board.seat(rank).past(mismatch.theirs.number);
+  return past_disagreement(board, rank, mismatch.peer, call.number)
+      .value_or(disagreement(board, rank, then && *then != mismatch.theirs ? *then : call, mismatch.peer,
+                             mismatch.theirs));
+}
+
+Error explain(const Job& job, const LinkLost& loss) {
+  await_news(*job.communicator);
+  return job.communicator->monitor().desertion(job.task.call, loss.peer, loss.why);
 }
 
 bool advance(Job& job) { return job.communicator->executor().advance(job.task); }
 
-// Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
-bool review(Job& job, Patience& patience) {
-  const Monitor& monitor = job.communicator->monitor();
-  const Call& call = job.task.call;
-  if (is_collective(call.kind)) monitor.compare_histories(call.number);
-  for (const host::Task::Cursor& cursor : job.task.cursors) {
-    const int peer = cursor.awaited;
-    if (peer == host::Task::kNobody) continue;
-    // Other links say so themselves, after the last of their data.
-    if (job.communicator->router().by_shared_memory(peer) && monitor.has_left(peer)) {
-      // Its last message may have come since the last poll, or it may have left over a failure.
-      if (advance(job)) return true;
-      job.communicator->monitor().check();
-      if (cursor.awaited == peer) throw monitor.departure(call, peer);
-    }
-    patience.check(job.communicator->settings(), [&] { return monitor.waiting_for(call, peer); });
+// Throws if the peer has quit, and the job cannot move without it. True if it moved after all.
+bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {
+  Communicator& communicator = *job.communicator;
+  const int peer = cursor.awaited;
+  if (peer == TUTTI_ANY_RANK) {
+    int senders = 0;
+    for (int rank = 0; rank < communicator.ranks(); ++rank)
+      senders += communicator.board().presence(rank) == Presence::present ? 1 : 0;
+    if (!job.wait->hopeless.outlasted(senders == 1 && communicator.ranks() > 1, Seconds(1))) return false;
+    fail(tuttiRemoteError, "{}: rank {} is waiting, but all other ranks have left.", title_of(job.task.call),
+         communicator.rank());
   }
+  const bool near = communicator.router().by_shared_memory(peer);
+  if (!communicator.monitor().has_quit(peer, near) || (!near && !job.wait->hopeless.outlasted(true)))
+    return false;
+  // Its last message may have come since the last poll.
+  if (advance(job)) return true;
+  if (cursor.awaited == peer) throw communicator.monitor().desertion(job.task.call, peer);
   return false;
 }
 
-void sleep(std::span<Job> jobs, host::Backoff& backoff, std::chrono::nanoseconds waited) {
+// Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
+// `blocked`: the rank can make no other call meanwhile.
+bool review(Job& job, bool blocked) {
+  const auto waits = [](const host::Task::Cursor& cursor) { return cursor.awaited != host::Task::kNobody; };
+  const auto* first = std::ranges::find_if(job.task.cursors, waits);
+  if (first == job.task.cursors.end()) return false;
+  if (!job.wait) job.wait.emplace();
+  Communicator& communicator = *job.communicator;
+  Monitor& monitor = communicator.monitor();
+  const Call& call = job.task.call;
+  Seat& seat = communicator.board().seat(communicator.rank());
+  // Calls that are queued behind it may have pushed it out of the history.
+  if (is_collective(call.kind) && !seat.past(call.number))
+    seat.history[call.number % Seat::kHistory].post(call);
+  monitor.compare_histories(is_collective(call.kind) ? call.number : seat.collectives.load());
+  for (const host::Task::Cursor& cursor : job.task.cursors) {
+    if (waits(cursor) && look_for_desertion(job, cursor)) return true;
+  }
+  if (!waits(*first)) return false;
+  // A link that is still being made holds a send up through nobody's fault.
+  if (blocked && call.tagged == 0 && (first->link || job.task.lanes_left == 0)) {
+    monitor.roll().look_for_deadlock(call, first->awaited,
+                                     [&](const Party& party) { return communicator.has_matched(party); });
+  }
+  if (job.wait->patience.waited() > Seconds(1)) communicator.flush_trace();
+  monitor.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
+  return false;
+}
+
+void sleep(std::span<Job> jobs, const Shift* shift, host::Backoff& backoff, Clock::duration waited) {
   Communicator* first = jobs.front().communicator;
+  if (shift) waited = std::min(waited, shift->end - Clock::now());
   if (!first->router().switchboard() &&
       std::ranges::all_of(jobs, [&](const Job& job) { return job.communicator == first; })) {
     return backoff.sleep_at_doorbell(waited);
@@ -53,72 +98,66 @@ void sleep(std::span<Job> jobs, host::Backoff& backoff, std::chrono::nanoseconds
   // No doorbell can end this sleep, so it adds at most a quarter to the wait.
   Waits waits;
   waits.within(waited / 4);
-  for (const Job& job : jobs) job.task.add_waits(waits);
+  for (const Job& job : jobs) job.communicator->executor().add_waits(job.task, waits);
+  if (shift && shift->bell) waits.add(*shift->bell, POLLIN);
   waits.sleep();
 }
 
-// The peer may have gone over another rank's failure, and that news is then on its way.
-Error explain(const Job& job, const LinkLost& loss) {
-  Monitor& monitor = job.communicator->monitor();
-  for (int naps = 0; naps < 50 && !monitor.failure(); ++naps)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  return monitor.lost_link(job.task.call, loss.peer, loss.why);
+bool is_over(const Shift& shift, std::span<Job> jobs) {
+  if (!shift.news) return Clock::now() >= shift.end;
+  return shift.news->load() || std::ranges::any_of(jobs, [](const Job& job) { return job.task.done(); });
 }
 
-void drive(std::span<Job> jobs, Job*& current) {
+void drive(std::span<Job> jobs, const Shift* shift, Job*& current) {
   Communicator& first = *jobs.front().communicator;
-  host::Backoff backoff(first.board().doorbells()[first.rank()], first.crowded());
-  std::optional<Patience> patience;
+  host::Backoff backoff(first.board().doorbells()[first.rank()], first.pace());
   while (true) {
     bool moved = false;
     bool done = true;
+    // A rank tells the others of one wait only.
+    const Communicator* told = nullptr;
     for (Job& job : jobs) {
       if (job.task.done()) continue;
       current = &job;
       job.communicator->monitor().check();
-      if (advance(job)) {
+      if (advance(job) ||
+          (backoff.drowsy() && !moved &&
+           review(job, !shift && std::exchange(told, job.communicator) != job.communicator))) {
         moved = true;
-      } else if (backoff.drowsy() && !moved) [[unlikely]] {
-        if (!patience) patience.emplace();
-        moved = review(job, *patience);
+        job.wait.reset();
       }
       done &= job.task.done();
     }
-    if (done) return;
+    if (done || (shift && is_over(*shift, jobs))) return;
     if (moved) {
       backoff.reset();
-      patience.reset();
     } else {
-      backoff.pause([&](auto waited) { sleep(jobs, backoff, waited); });
+      backoff.pause([&](auto waited) { sleep(jobs, shift, backoff, waited); });
     }
   }
 }
 
 [[noreturn]] void cut_short(std::span<Job> jobs, const Job& culprit, const Error& error) {
-  const Error failure = culprit.communicator->monitor().fail_all(error);
-  const Error bystander(tuttiRemoteError,
-                        fmt::format("another call in the same group failed: {}", failure.what()));
+  const Error failure = culprit.communicator->fail(error);
   for (const Job& job : jobs) {
-    if (!job.task.done()) job.communicator->monitor().fail_all(bystander);
+    if (!job.task.done()) job.communicator->fail(bystander(failure));
   }
   throw Error(failure);
 }
 
 }  // namespace
 
-void finish(std::span<Job> jobs) {
+void work_on(std::span<Job> jobs, const Shift* shift) {
   if (jobs.empty()) return;
   Job* current = jobs.data();
   try {
-    drive(jobs, current);
+    drive(jobs, shift, current);
   } catch (const host::Mismatch& mismatch) {
     cut_short(jobs, *current, explain(*current, mismatch));
   } catch (const LinkLost& loss) {
     cut_short(jobs, *current, explain(*current, loss));
-  } catch (const Error& error) {
-    cut_short(jobs, *current, error);
   } catch (const std::exception& error) {
-    cut_short(jobs, *current, Error(tuttiSystemError, error.what()));
+    cut_short(jobs, *current, as_error(error));
   }
 }
 

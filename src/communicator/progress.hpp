@@ -1,18 +1,37 @@
 // The one wait loop of the host path.
 #pragma once
 
+#include <atomic>
+#include <optional>
 #include <span>
 
-#include "src/communicator/communicator.hpp"
+#include "src/communicator/patience.hpp"
+#include "src/host/task.hpp"
 
 namespace tutti {
 
+class Communicator;
+
 struct Job {
+  struct Wait {
+    Patience patience;
+    Grace hopeless;
+  };
   Communicator* communicator = nullptr;
   host::Task task{};
+  std::optional<Wait> wait{};
 };
 
-// Advances the jobs together until all are done. An error fails every communicator whose job it cuts short.
-void finish(std::span<Job> jobs);
+// When a thread stops working on jobs that are not all done.
+struct Shift {
+  Patience::Clock::time_point end = Patience::Clock::time_point::max();
+  // For a worker, whose shift ends when this is set or any job is done. The bell wakes it.
+  const std::atomic<bool>* news = nullptr;
+  const Descriptor* bell = nullptr;
+};
+
+// Advances the jobs together until all are done, or the shift ends. An error fails every communicator whose
+// job it cuts short.
+void work_on(std::span<Job> jobs, const Shift* shift = nullptr);
 
 }  // namespace tutti

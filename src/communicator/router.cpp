@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "src/host/task.hpp"
+
 namespace tutti {
 
 Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& settings)
@@ -9,7 +11,7 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
       rank_(rank),
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
-      region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), kChannels,
+      region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), host::kHostChannels,
               shm::slot_bytes(assembly.layout().most_on_a_host())} {
   Descriptor listener = assembly.take_listener();
   bool all_shared = shares_memory_ && !(settings.gpus_need_network() && board_.all_have_gpus());

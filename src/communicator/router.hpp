@@ -40,7 +40,7 @@ class Router final : public Links {
   std::vector<std::unique_ptr<Link>> shared_;
   std::optional<Switchboard> switchboard_;
   std::set<std::string_view> used_;
-  const char* names_ = "none";
+  std::atomic<const char*> names_ = "none";  // a worker may set it
 };
 
 }  // namespace tutti

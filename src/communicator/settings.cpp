@@ -93,6 +93,7 @@ void allow_rdma_devices(NetworkOptions& options, Value value) {
 struct Variable {
   const char* name;
   void (*apply)(Settings&, Value);
+  bool must_agree = false;
 };
 
 // Applied in this order, since TUTTI_REPRODUCIBLE limits TUTTI_ALGO.
@@ -101,12 +102,14 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Settings& to, Value value) {
        to.reproducible = to_switch(value);
        to.terms.preferences = parse_preferences(value.variable, "", to.reproducible);
-     }},
+     },
+     true},
     {"TUTTI_ALGO",
      [](Settings& to, Value value) {
        to.terms.preferences = parse_preferences(value.variable, value.text, to.reproducible);
-     }},
-    {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }},
+     },
+     true},
+    {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
@@ -120,6 +123,7 @@ constexpr auto kVariables = std::to_array<Variable>({
        to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
      }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
+    {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = value.text; }},
     {"TUTTI_DEBUG",
      [](Settings& to, Value value) { to.debug = plain(value.text) == "info" || to_switch(value); }},
 });
@@ -131,7 +135,9 @@ Settings settings_from_environment() {
   for (const Variable& variable : kVariables) {
     const char* raw = std::getenv(variable.name);
     const std::string_view text = trimmed(raw ? raw : "");
-    if (!text.empty()) variable.apply(settings, {variable.name, text});
+    if (text.empty()) continue;
+    variable.apply(settings, {variable.name, text});
+    if (variable.must_agree) settings.terms_as_given[variable.name] = text;
   }
   return settings;
 }

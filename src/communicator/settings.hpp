@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -25,16 +27,22 @@ struct Terms {
 // What the environment and the config ask of one rank.
 struct Settings {
   Terms terms;
+  std::map<std::string, std::string> terms_as_given;  // by the name of each setting
   bool reproducible = false;
   bool debug = false;
   std::optional<Seconds> timeout;
   std::string host_id;
   ListenOptions listening;
   NetworkOptions network;
+  std::string trace;
 
   std::string name;
+  bool blocking = true;
   std::optional<int> device;
   std::optional<int> max_blocks;
+
+  // Every wait in init calls this, which may throw to end it.
+  std::function<void()> interrupt;
 
   // Whether GPU memory would take a network even within a host.
   [[nodiscard]] bool gpus_need_network() const {

@@ -16,7 +16,7 @@ class SwitchboardTrunks final : public Trunks {
   std::vector<int> callers() override { return switchboard_.peers_on(kTrunkChannel); }
 
  private:
-  static constexpr int kTrunkChannel = kChannels;  // the first that the host path leaves free
+  static constexpr int kTrunkChannel = host::kHostChannels;  // the first that the host path leaves free
 
   Switchboard& switchboard_;
   std::size_t slot_bytes_;
@@ -36,7 +36,7 @@ void Setup::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byt
   operation.output = all.data();
   Job job{&communicator_};
   communicator_.executor().start(operation, job.task);
-  finish({&job, 1});
+  work_on({&job, 1});
 }
 
 std::vector<Descriptor> Setup::share(const Descriptor& mine) {
@@ -61,9 +61,11 @@ std::vector<Descriptor> Setup::share(const Descriptor& mine) {
     if (owner == rank()) {
       const auto others = std::ranges::count(communicator_.host_of(), communicator_.host_of()[owner]) - 1;
       for (Waits waits; handout->step(mine, waits) < others; waits.sleep()) waiting();
-    } else if (std::optional<Answer> answer = fetch(secret_of(owner), waiting)) {
-      all[owner] = std::move(answer->attachment);
-    } else {
+      continue;
+    }
+    try {
+      all[owner] = fetch(secret_of(owner), rank(), waiting).attachment;
+    } catch (const Unreachable&) {
       fail(tuttiRemoteError, "init: {} has died or given up. See its own error.",
            communicator_.board().who(owner));
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "src/host/pace.hpp"
 #include "transport/doorbell.hpp"
 
 namespace tutti::host {
@@ -14,8 +15,7 @@ class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // `crowded`: the awaited rank may need this very core.
-  Backoff(Doorbell& doorbell, bool crowded) : doorbell_(doorbell), crowded_(crowded) {}
+  Backoff(Doorbell& doorbell, Pace pace) : doorbell_(doorbell), pace_(pace) {}
   Backoff(const Backoff&) = delete;
   ~Backoff() { reset(); }
 
@@ -41,7 +41,7 @@ class Backoff {
   // For a thread that the doorbell alone may not wake. `sleep` gets the time waited so far.
   template <typename Sleep>
   void pause(const Sleep& sleep) {
-    const unsigned blind_polls = crowded_ ? 0 : kBlindPolls;
+    const unsigned blind_polls = pace_ == Pace::crowded ? 0 : kBlindPolls;
     if (polls_ < blind_polls) {
       ++polls_;
       return relax();
@@ -50,9 +50,9 @@ class Backoff {
     if (polls_ == blind_polls) since_ = now;
     polls_ = blind_polls + 1;
     const Clock::duration waited = now - since_;
-    if (!crowded_ && waited < kSpinning) {
+    if (pace_ != Pace::crowded && waited < kSpinning) {
       relax();
-    } else if (waited < kYielding) {
+    } else if (pace_ != Pace::rationed && waited < kYielding) {
       sched_yield();
     } else if (!doorbell_.armed()) {
       doorbell_.arm();
@@ -78,7 +78,7 @@ class Backoff {
   }
 
   Doorbell& doorbell_;
-  bool crowded_;
+  Pace pace_;
   bool drowsy_ = false;
   unsigned polls_ = 0;
 

@@ -187,12 +187,14 @@ class Executor::StepRun {
   std::size_t sending_ = 0;
 };
 
-void Task::add_waits(Waits& waits) const {
-  if (done() || queue->finished != turn) return;
-  for (const Cursor& cursor : cursors) {
-    if (cursor.awaited != kNobody && cursor.link) cursor.link->add_waits(waits, cursor.receiving);
+void Executor::add_waits(const Task& task, Waits& waits) const {
+  if (task.done()) return;
+  if (task.letter) return mailroom_.add_waits(task, waits);
+  if (task.queue->finished != task.turn) return;
+  for (const Task::Cursor& cursor : task.cursors) {
+    if (cursor.awaited != Task::kNobody && cursor.link) cursor.link->add_waits(waits, cursor.receiving);
   }
-  for (const Queue::Unflushed& to : queue->unflushed) to.link->add_waits(waits, false);
+  for (const Queue::Unflushed& to : task.queue->unflushed) to.link->add_waits(waits, false);
 }
 
 Executor::Executor(Links& links, int rank, const Layout& layout, bool shares_memory, Preferences preferences)
@@ -200,6 +202,7 @@ Executor::Executor(Links& links, int rank, const Layout& layout, bool shares_mem
       ranks_(layout.ranks()),
       slot_bytes_(links.slot_bytes()),
       plans_(rank, layout, shares_memory, slot_bytes_, preferences),
+      mailroom_(links, rank, ranks_),
       peers_(ranks_),
       sources_(ranks_ + kMaxPlaces),
       destinations_(ranks_ + kMaxPlaces),
@@ -208,13 +211,18 @@ Executor::Executor(Links& links, int rank, const Layout& layout, bool shares_mem
 
 const Algorithm* Executor::start(const Operation& operation, Task& task) {
   const Call& call = operation.call;
-  const Plan& plan = plans_.plan_for(call);
   task.call = call;
+  task.running = true;
+  if (call.tagged != 0) [[unlikely]] {
+    mailroom_.start(operation, task);
+    return nullptr;
+  }
+  const Plan& plan = plans_.plan_for(call);
+  task.algorithm = plan.algorithm;
   task.input = operation.input;
   task.output = operation.output;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
-  task.running = true;
   // In place, only these collectives write anything new over their input.
   task.steady_input = !operation.in_place || !(reduces(call.kind) || call.kind == Kind::all_to_all);
   task.lanes_left = plan.schedule->lanes.size();
@@ -230,7 +238,16 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   return plan.algorithm;
 }
 
-bool Executor::advance(Task& task) {
+bool Executor::advance_traced(Task& task) {
+  if (task.letter || task.queue->finished == task.turn) trace_->resume(task);
+  const bool moved = advance_plainly(task);
+  if (task.done()) trace_->finish(task);
+  return moved;
+}
+
+bool Executor::advance_plainly(Task& task) {
+  if (task.letter) [[unlikely]]
+    return mailroom_.advance(task);
   if (task.queue->finished != task.turn) return false;
   bool moved = false;
   Task::Cursor* cursor = task.cursors.data();
@@ -255,7 +272,10 @@ inline bool Executor::advance_lane(Task& task, const Lane& lane, Task::Cursor& c
   if (lane.after >= 0 && task.cursors[lane.after].tile <= cursor.tile) return false;
   for (bool moved = false;; moved = true) {
     const Step& step = task.schedule->steps[lane.first_step + cursor.step];
-    if (!StepRun(*this, task, step, lane.channel, cursor).run()) return moved;
+    const bool ran = StepRun(*this, task, step, lane.channel, cursor).run();
+    if (trace_) [[unlikely]]
+      trace_->tried(task, cursor, step, ran);
+    if (!ran) return moved;
     if (++cursor.repeat < step.repeats) continue;
     cursor.repeat = 0;
     if (++cursor.step < lane.step_count) continue;

@@ -7,60 +7,11 @@
 #include <memory>
 #include <vector>
 
+#include "src/host/mailroom.hpp"
 #include "src/host/plans.hpp"
-#include "src/host/reduce.hpp"
-#include "transport/link.hpp"
-#include "tutti/operation.hpp"
+#include "src/host/trace.hpp"
 
 namespace tutti::host {
-
-// Tasks that use the same FIFOs run one after another.
-struct Queue {
-  struct Unflushed {
-    Link* link;
-    int peer;
-    bool operator==(const Unflushed&) const = default;
-  };
-  std::vector<Unflushed> unflushed;  // the running task ends only when these are flushed
-  std::uint32_t started = 0;
-  std::uint32_t finished = 0;
-};
-
-// One call in progress.
-struct Task {
-  static constexpr int kNobody = -1;
-  struct Cursor {
-    std::uint64_t tile = 0;
-    int step = 0;
-    int repeat = 0;
-    int awaited = kNobody;  // the peer that held this lane up when it last tried
-    bool receiving = false;
-    Link* link = nullptr;  // to that peer, if connected
-  };
-
-  Call call;
-  const std::byte* input = nullptr;
-  std::byte* output = nullptr;
-  const Schedule* schedule = nullptr;
-  Tiling tiling;
-  Reduction reduction;
-  FoldKernel fold = nullptr;
-  Queue* queue = nullptr;
-  std::uint32_t turn = 0;
-  bool steady_input = false;  // no step changes it
-  bool running = false;
-  std::size_t lanes_left = 0;
-  std::array<Cursor, kMaxLanes> cursors;
-
-  [[nodiscard]] bool done() const { return !running; }
-  void add_waits(Waits& waits) const;
-};
-
-// Thrown at a message that belongs to another call than the task's.
-struct Mismatch {
-  int peer;
-  Call theirs;
-};
 
 class Executor {
  public:
@@ -70,7 +21,12 @@ class Executor {
   const Algorithm* start(const Operation& operation, Task& task);
   // Takes each lane at most to the end of a tile, so that lanes and tasks share the thread. True if any
   // moved.
-  bool advance(Task& task);
+  bool advance(Task& task) { return trace_ ? advance_traced(task) : advance_plainly(task); }
+  void add_waits(const Task& task, Waits& waits) const;
+
+  [[nodiscard]] Fabric fabric() const { return plans_.fabric(); }
+  // It must outlive all tasks.
+  void trace_to(Trace* trace) { trace_ = trace; }
 
  private:
   struct Peer {
@@ -80,6 +36,8 @@ class Executor {
   };
   class StepRun;
 
+  bool advance_plainly(Task& task);
+  bool advance_traced(Task& task);
   bool advance_lane(Task& task, const Lane& lane, Task::Cursor& cursor);
   Link* link_to(int peer, int channel);
   std::byte* scratch();
@@ -88,6 +46,8 @@ class Executor {
   int ranks_;
   std::size_t slot_bytes_;
   Plans plans_;
+  Mailroom mailroom_;
+  Trace* trace_ = nullptr;
   Queue collectives_;
   std::vector<Peer> peers_;
   std::vector<std::byte> scratch_;  // the schedule's slots, then one for a scaled tile of input

@@ -15,8 +15,8 @@ Plans::Plans(int rank, const Layout& layout, bool shares_memory, std::size_t slo
              Preferences preferences)
     : rank_(rank),
       layout_(layout),
-      slot_bytes_(slot_bytes),
-      planner_(layout, within_a_host(shares_memory, slot_bytes), preferences) {}
+      fabric_(within_a_host(shares_memory, slot_bytes)),
+      planner_(layout, fabric_, preferences) {}
 
 Plan Plans::make_plan(const Call& call) {
   const Algorithm* algorithm = is_collective(call.kind) ? &planner_.choose(call) : nullptr;
@@ -26,7 +26,7 @@ Plan Plans::make_plan(const Call& call) {
     schedule =
         algorithm ? schedule_for(*algorithm, layout_, rank_, call.root) : pair_schedule(call.kind, call.root);
   }
-  return {call, algorithm, &schedule, tiling_for(call, schedule.blocks, schedule.widest, slot_bytes_)};
+  return {call, algorithm, &schedule, tiling_for(call, schedule.blocks, schedule.widest, fabric_.slot_bytes)};
 }
 
 }  // namespace tutti::host

@@ -31,12 +31,14 @@ class Plans {
     return plan;
   }
 
+  [[nodiscard]] Fabric fabric() const { return fabric_; }
+
  private:
   Plan make_plan(const Call& call);
 
   int rank_;
   Layout layout_;
-  std::size_t slot_bytes_;
+  Fabric fabric_;
   Planner planner_;
   std::unordered_map<std::int64_t, Schedule> schedules_;
   std::array<Plan, kCollectives + 2> latest_;

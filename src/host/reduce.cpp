@@ -188,7 +188,8 @@ constexpr Kernels kKernelsOf = {
     {ignoring_modes<type, fold_bytes<wrapping, Fold::sum>>,
      ignoring_modes<type, fold_bytes<wrapping, Fold::prod>>,
      ignoring_modes<type, fold_bytes<type, Fold::max>>, ignoring_modes<type, fold_bytes<type, Fold::min>>,
-     ignoring_modes<type, fold_bytes<type, Fold::mean>>},
+     ignoring_modes<type, fold_bytes<type, Fold::mean>>, fold_bytes<DataType::uint8, Fold::bit_and>,
+     fold_bytes<DataType::uint8, Fold::bit_or>, fold_bytes<DataType::uint8, Fold::bit_xor>},
     ignoring_modes<type, scale_bytes<wrapping>>};
 
 template <int... types>

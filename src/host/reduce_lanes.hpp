@@ -156,6 +156,8 @@ HWY_INLINE V combine(V a, V b) {
     return times(a, b);
   } else if constexpr (fold == Fold::max || fold == Fold::min) {
     return extreme<fold == Fold::max>(a, b);
+  } else if constexpr (fold > Fold::mean) {
+    return fold == Fold::bit_and ? And(a, b) : fold == Fold::bit_or ? Or(a, b) : Xor(a, b);
   } else {
     return Add(a, b);
   }

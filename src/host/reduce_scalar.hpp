@@ -17,7 +17,7 @@ using Destinations = std::span<std::byte* const>;
 
 // For one type on one target.
 struct Kernels {
-  std::array<FoldKernel, static_cast<int>(Fold::mean) + 1> folds;
+  std::array<FoldKernel, static_cast<int>(Fold::bit_xor) + 1> folds;
   void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
 };
 

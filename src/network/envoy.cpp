@@ -1,6 +1,7 @@
 #include "src/network/envoy.hpp"
 
 #include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/process.hpp"
 
 namespace tutti {
 namespace {
@@ -25,12 +26,23 @@ bool Envoy::step(Waits& waits) {
   if (hub_->ended().empty()) {
     hub_->add_to(waits);
   } else if (!std::exchange(finished_, true) && !said_last_word_) {
-    fail(tuttiRemoteError,
-         "init: the process that made the id has ended, or was cut off: {}. It must live until all ranks "
-         "have joined.",
-         hub_->ended());
+    lose_hub(hub_->ended());
   }
   return finished_;
+}
+
+void Envoy::lose_hub(std::string_view why) const {
+  for (int rank = 0; rank < board_.ranks(); ++rank) {
+    if (board_.presence(rank) < Presence::present || board_.seat(rank).card.process != ticket_.hub_process ||
+        ticket_.hub_process == own_process())
+      continue;
+    fail(tuttiRemoteError, "init: {} died or was cut off: {}. Look for the cause in its output.",
+         board_.who(rank), why);
+  }
+  fail(tuttiRemoteError,
+       "init: rank {} cannot reach the process that made the id: {}. That process must live until all ranks "
+       "have joined, and an id serves only one init. Also check the firewall, and TUTTI_SOCKET_IFNAME there.",
+       board_.founder(), why);
 }
 
 std::string Envoy::trouble() const {
@@ -49,13 +61,7 @@ void Envoy::call(Waits& waits) {
     tried_ = unreachable.tried;
     next_dial_ = now + std::chrono::milliseconds(50);
     finished_ = !ticket_.hub_may_be_late || board_.all_seated();
-    // Ranks on the id's own host can meet without its maker.
-    if (finished_ && ticket_.hub->reach != own_reach() && !board_.all_seated()) {
-      fail(tuttiSystemError,
-           "init: rank {} cannot reach the process that made the id. Tried {}. Check that it still runs, the "
-           "firewall, and TUTTI_SOCKET_IFNAME there.",
-           board_.founder(), tried_);
-    }
+    if (finished_ && !board_.all_seated()) lose_hub("tried " + tried_);
   }
 }
 
@@ -65,9 +71,9 @@ void Envoy::listen(const Waits& waits) {
     if (remark->topic == Remark::Topic::all_arrived) finished_ = true;
     if (remark->topic != Remark::Topic::arrival || board_.failed()) continue;
     const auto arrival = remark->as<Arrival>();
-    Board::check_version(arrival.version, arrival.rank);
+    Board::check_version(arrival.version, arrival.rank, board_.founder());
     board_.claim(arrival.rank, arrival.ranks, arrival.card);
-    board_.seat(arrival.rank).presence.store(Presence::present);
+    board_.mark(arrival.rank, Presence::present);
     announced_[arrival.rank] = true;
   }
 }

@@ -26,6 +26,7 @@ class Envoy {
   void call(Waits& waits);
   void listen(const Waits& waits);
   void report();
+  [[noreturn]] void lose_hub(std::string_view why) const;
 
   const Ticket& ticket_;
   const Board& board_;

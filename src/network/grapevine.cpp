@@ -16,8 +16,14 @@ Dial dial_rank(const Board& board, const Secret& secret, int peer, Greeting gree
 }
 
 Grapevine::Grapevine(const Board& board, const Secret& secret, int rank)
-    : board_(board), secret_(secret), rank_(rank), gone_(board.ranks()) {
-  for (int distance = 1; distance < board.ranks(); distance *= 2) shoots_.push_back({distance});
+    : board_(board), secret_(secret), rank_(rank), gone_(board.ranks()), gossip_(board) {
+  const int ranks = board.ranks();
+  for (int distance = 1; distance < ranks; distance *= 2) {
+    shoots_.push_back({distance});
+    for (const int peer : {(rank + distance) % ranks, (rank + ranks - distance) % ranks}) {
+      if (!board.is_local(peer)) strangers_.insert(peer);
+    }
+  }
 }
 
 void Grapevine::add(int peer, Descriptor socket) {
@@ -27,30 +33,28 @@ void Grapevine::add(int peer, Descriptor socket) {
 }
 
 void Grapevine::step(Waits& waits) {
-  neighbours_.remove_if([&](Neighbour& neighbour) { return !listen_to(neighbour, waits); });
+  exchange_news(waits);
   for (Shoot& shoot : shoots_) grow(shoot, waits);
   share_stalled_history();
-  share_failure();
+  share_news();
   for (const Neighbour& neighbour : neighbours_) neighbour.conversation.add_to(waits);
 }
 
-std::optional<int> Grapevine::unanswered() const {
-  for (const Shoot& shoot : shoots_) {
-    const int peer = (rank_ + shoot.distance) % board_.ranks();
-    if (shoot.distance < board_.ranks() && !shoot.attached && !board_.is_local(peer)) return peer;
-  }
-  return std::nullopt;
+void Grapevine::exchange_news(const Waits& waits) {
+  neighbours_.remove_if([&](Neighbour& neighbour) { return !listen_to(neighbour, waits); });
+  gossip_.mend();
+  share_news();
 }
 
 void Grapevine::say_goodbye() {
-  share_failure();
+  share_news();
   for (Neighbour& neighbour : neighbours_) neighbour.conversation.say({Remark::Topic::goodbye});
 }
 
 void Grapevine::grow(Shoot& shoot, Waits& waits) {
   for (; shoot.distance < board_.ranks(); shoot = {shoot.distance + 1}) {
     const int peer = (rank_ + shoot.distance) % board_.ranks();
-    if (gone_[peer] || board_.seat(peer).presence.load() == Presence::left) continue;
+    if (gone_[peer] || board_.presence(peer) >= Presence::left) continue;
     if (shoot.attached || board_.is_local(peer) || (!shoot.dial && Clock::now() < next_growth_)) return;
     if (!shoot.dial) shoot.dial = dial_rank(board_, secret_, peer, {.rank = rank_, .channel = kNewsChannel});
     try {
@@ -59,10 +63,14 @@ void Grapevine::grow(Shoot& shoot, Waits& waits) {
         shoot = {shoot.distance, std::nullopt, true};
       }
       return;
-    } catch (const Unreachable&) {
-      // It has left; or it has died, which its own neighbours report; or a link to it will say what was
-      // tried.
+    } catch (const Unreachable& unreachable) {
       gone_[peer] = true;
+      // Later on it may have left, and then the news of that is on its way.
+      if (strangers_.contains(peer) || board_.failed()) {
+        report_death(
+            board_, peer,
+            fmt::format(", gave up or cannot be reached (rank {} tried {})", rank_, unreachable.tried));
+      }
     }
   }
 }
@@ -71,19 +79,37 @@ void Grapevine::grow(Shoot& shoot, Waits& waits) {
 bool Grapevine::listen_to(Neighbour& neighbour, const Waits& waits) {
   bool leaving = false;
   while (const std::optional<Remark> remark = neighbour.conversation.hear(waits)) {
-    neighbour.greeted = true;
+    const auto stranger = strangers_.find(neighbour.rank);
+    if (!std::exchange(neighbour.greeted, true) && stranger != strangers_.end()) strangers_.erase(stranger);
     leaving |= remark->topic == Remark::Topic::goodbye;
     if (remark->topic == Remark::Topic::failure) board_.post(remark->as_error());
     if (remark->topic == Remark::Topic::history) compare(neighbour.rank, *remark);
+    if (remark->topic == Remark::Topic::gossip) gossip_.hear(*remark, neighbour.hearsay);
   }
-  const std::string& ended = neighbour.conversation.ended();
-  if (!leaving && ended.empty()) return true;
-  if (!leaving && neighbour.greeted)
-    board_.post(death(board_, neighbour.rank, fmt::format(", or its host was cut off ({})", ended)));
+  if (leaving) {
+    board_.mark(neighbour.rank, Presence::left);
+  } else if (neighbour.conversation.ended().empty()) {
+    return true;
+  } else if (neighbour.greeted || strangers_.contains(neighbour.rank)) {
+    mourn(neighbour);
+  }
   gone_[neighbour.rank] = true;
   // Ranks tend to leave together, and then there is nothing to mend.
   next_growth_ = Clock::now() + kLookPeriod;
   return false;
+}
+
+void Grapevine::mourn(const Neighbour& neighbour) {
+  // Its goodbye may have come by another connection.
+  if (board_.presence(neighbour.rank) == Presence::left) return;
+  if (!neighbour.conversation.cut_off()) return report_death(board_, neighbour.rank);
+  const int host = board_.seat(neighbour.rank).card.founder;
+  for (int rank = 0; rank < board_.ranks(); ++rank) {
+    if (board_.seat(rank).card.founder == host && board_.presence(rank) < Presence::left)
+      board_.mark(rank, Presence::failed);
+  }
+  report_death(board_, neighbour.rank,
+               fmt::format(", or its host was cut off: {}", neighbour.conversation.ended()));
 }
 
 void Grapevine::compare(int peer, const Remark& history) const {
@@ -105,13 +131,21 @@ void Grapevine::share_stalled_history() {
   next_look_ = Clock::now() + kLookPeriod;
   const Seat::History before = std::exchange(seen_, board_.seat(rank_).recent());
   if (seen_ != before || std::exchange(shared_, seen_) == seen_) return;
-  for (Neighbour& neighbour : neighbours_)
-    neighbour.conversation.say(Remark::of(Remark::Topic::history, seen_));
+  for (Neighbour& neighbour : neighbours_) {
+    if (!neighbour.conversation.backed_up())
+      neighbour.conversation.say(Remark::of(Remark::Topic::history, seen_));
+  }
 }
 
-void Grapevine::share_failure() {
+// Gossip goes first, so that whoever sees the failure also knows which ranks have failed.
+void Grapevine::share_news() {
   const std::optional<Error> failure = board_.failure();
   for (Neighbour& neighbour : neighbours_) {
+    while (!neighbour.conversation.backed_up()) {
+      const std::optional<Remark> news = neighbour.hearsay.news(board_);
+      if (!news) break;
+      neighbour.conversation.say(*news);
+    }
     if (failure && !std::exchange(neighbour.told_of_failure, true))
       neighbour.conversation.say(Remark::of(*failure));
   }

@@ -1,4 +1,4 @@
-// Carries news between hosts: a failure, a death, and the calls of a rank that has stalled.
+// Carries news between hosts: a failure, gossip, and the calls of a rank that has stalled.
 //
 // A rank keeps a connection to the ranks 1, 2, 4, ... places on that are on other hosts; within a host the
 // board does this job. When one of them leaves, the next rank on takes its place, so the graph stays whole.
@@ -7,11 +7,12 @@
 #include <chrono>
 #include <list>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handshake.hpp"
-#include "src/communicator/board.hpp"
+#include "src/network/gossip.hpp"
 
 namespace tutti {
 
@@ -27,9 +28,13 @@ class Grapevine {
 
   void add(int peer, Descriptor socket);
   void step(Waits& waits);
-  // A rank that this one is still calling, if any.
-  [[nodiscard]] std::optional<int> unanswered() const;
-  // Passes on any failure, and then says that this rank's silence is no death.
+  // The part of a step that takes in and passes on news.
+  void exchange_news(const Waits& waits);
+  // A first neighbour that has not greeted this rank yet, if any. So none leaves before it owes a goodbye.
+  [[nodiscard]] std::optional<int> stranger() const {
+    return strangers_.empty() ? std::nullopt : std::optional(*strangers_.begin());
+  }
+  // Passes on any news, and then says that this rank's silence is no death.
   void say_goodbye();
 
  private:
@@ -39,6 +44,7 @@ class Grapevine {
     Conversation conversation;
     bool greeted = false;  // only then does it owe a goodbye
     bool told_of_failure = false;
+    Hearsay hearsay{};
   };
   struct Shoot {
     int distance;
@@ -50,14 +56,17 @@ class Grapevine {
   bool listen_to(Neighbour& neighbour, const Waits& waits);
   void compare(int peer, const Remark& history) const;
   void share_stalled_history();
-  void share_failure();
+  void share_news();
+  void mourn(const Neighbour& neighbour);
 
   const Board& board_;
   const Secret secret_;
   const int rank_;
   std::list<Neighbour> neighbours_;
   std::vector<Shoot> shoots_;
+  std::multiset<int> strangers_;  // once for each connection
   std::vector<bool> gone_;
+  Gossip gossip_;
   Clock::time_point next_growth_;
   Clock::time_point next_look_;
   Seat::History seen_{};

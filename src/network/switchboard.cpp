@@ -60,12 +60,17 @@ Switchboard::~Switchboard() {
 void Switchboard::join_grapevine(const Settings& settings) {
   Patience patience;
   std::unique_lock lock(mutex_);
-  for (std::optional<int> peer; (peer = grapevine_.unanswered()) && !board_.failed();) {
+  for (std::optional<int> peer; (peer = grapevine_.stranger()) && !board_.failed();) {
     patience.check(settings, [&] {
       return fmt::format("init: rank {} is waiting for {} to answer", rank_, board_.who(*peer));
     });
     changed_.wait_for(lock, std::chrono::milliseconds(100));
   }
+}
+
+void Switchboard::exchange_news() {
+  const std::lock_guard lock(mutex_);
+  if (!left_) grapevine_.exchange_news({});
 }
 
 void Switchboard::leave() {

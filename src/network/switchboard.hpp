@@ -24,6 +24,8 @@ class Switchboard {
   Link* link(int peer, int channel);
   // Those with which either end has started a link on that channel.
   std::vector<int> peers_on(int channel);
+  // Does at once what its thread would soon do. From any thread.
+  void exchange_news();
   void leave();
   Networks& networks() { return networks_; }
 

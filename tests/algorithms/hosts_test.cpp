@@ -210,11 +210,16 @@ std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataTyp
   return Planner(layout, kSharedMemory, {}).choose(call).name;
 }
 
-TEST(Planner, TakesHierarchicalForLargeCallsOnSeveralHostsOfSeveralRanks) {
+// Another algorithm may tie with the hierarchical one, as a tree does on two hosts.
+TEST(Planner, SparesTheNetworkInLargeCallsOnSeveralHostsOfSeveralRanks) {
   for (const Layout& layout :
        {dealt(2, 2), layout_of("aaabb"), dealt(3, 2), dealt(2, 8), dealt(4, 4), dealt(16, 8)}) {
     for (const Kind kind : kHierarchical) {
-      EXPECT_EQ(chosen(layout, kind, 64 << 20), "hierarchical")
+      const auto card_load = [&](const std::string& name) {
+        const Cost cost = cost_of(row(kind, name), layout);
+        return static_cast<double>(cost.through_card) / cost.blocks;
+      };
+      EXPECT_LE(card_load(chosen(layout, kind, 64 << 20)), 1.06 * card_load("hierarchical"))
           << name_of(kind) << ", " << layout.ranks() << " ranks";
     }
   }

@@ -8,7 +8,7 @@ target_link_libraries(conformance_support PUBLIC test_ranks)
 
 # One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT
-  arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp main.cpp)
+  additions_test.cpp arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp main.cpp)
 set_target_properties(conformance PROPERTIES UNITY_BUILD ON)
 target_compile_options(conformance PRIVATE -O0)
 target_link_libraries(conformance PUBLIC conformance_support rapidcheck)

@@ -198,7 +198,7 @@ TEST(Refuses, BadInitsAndKeepsTheIdGood) {
     changed.*field = value;
     return tuttiCommInitRankConfig(&comm, 1, id, 0, &changed);
   };
-  EXPECT_REFUSED(init_with(&tuttiConfig_t::blocking, 0), "blocking");
+  EXPECT_REFUSED(init_with(&tuttiConfig_t::blocking, 2), "blocking");
   EXPECT_REFUSED(init_with(&tuttiConfig_t::maxCTAs, 0), "maxCTAs");
   EXPECT_REFUSED(init_with(&tuttiConfig_t::device, -2), "device");
   EXPECT_REFUSED(init_with(&tuttiConfig_t::device, 4096), "device");

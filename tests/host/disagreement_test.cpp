@@ -112,5 +112,31 @@ TEST(Disagreements, ARankThatOnlySentAndThenDestroysLearnsThere) {
   });
 }
 
+TEST(Disagreements, OnTheOrderOfTransfersAndCollectivesAreADeadlock) {
+  using Calls = std::function<tuttiResult_t(int rank, std::vector<char>&, tuttiComm_t)>;
+  const std::vector<std::pair<Calls, std::string>> circles = {
+      {[](int rank, auto& data, auto comm) {
+         return tuttiRecv(data.data(), 1, tuttiChar, (rank + 1) % 3, comm, nullptr);
+       },
+       "recv #1 from rank 2"},
+      {[](int rank, auto& data, auto comm) {
+         return tuttiSend(data.data(), data.size(), tuttiChar, (rank + 1) % 3, comm, nullptr);
+       },
+       "send #1 to rank 2"},
+      {[](int rank, auto& data, auto comm) {
+         return rank == 0 ? tuttiRecv(data.data(), 1, tuttiChar, 2, comm, nullptr) : tuttiBarrier(comm);
+       },
+       "barrier #1"}};
+  for (const auto& circle : circles) {
+    on_threads(3, [&](const Seat& seat) {
+      tuttiComm_t comm = joined(seat);
+      std::vector<char> data(32 << 20);
+      expect_error(circle.first(seat.rank, data, comm), tuttiInvalidUsage, "deadlock", "rank 0",
+                   circle.second);
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -15,20 +15,6 @@ namespace {
 using namespace std::chrono_literals;
 using testing::ElementsAre;
 
-// Returns once every other rank is past init.
-void hear_from_all(const Seat& seat, tuttiComm_t comm, int root) {
-  std::vector<int> all(seat.ranks);
-  EXPECT_OK(tuttiGather(&seat.rank, all.data(), 1, tuttiInt, root, comm, nullptr));
-}
-
-// Waits for one.
-tuttiResult_t async_error(tuttiComm_t comm) {
-  tuttiResult_t news = tuttiSuccess;
-  while (tuttiCommGetAsyncError(comm, &news) == tuttiSuccess && news == tuttiSuccess)
-    std::this_thread::sleep_for(1ms);
-  return news;
-}
-
 TEST(Death, FailsEverySurvivorAndNamesTheDeadRankEvenToThoseNotBesideIt) {
   const Setting algorithm("TUTTI_ALGO", "all_reduce:ring");
   const std::vector<int> ends = ends_of_processes(4, [](const Seat& seat) {
@@ -131,6 +117,21 @@ TEST(Lateness, IsAnErrorPastTheTimeoutOnTheLateRankToo) {
                  "TUTTI_TIMEOUT");
     EXPECT_OK(tuttiCommDestroy(comm));
   }
+}
+
+TEST(Lateness, NamesThoseThatHaveNotArrivedAndNotTheNeighbourThatWaitsForThem) {
+  const Setting algorithm("TUTTI_ALGO", "all_reduce:ring");
+  on_threads(4, [](const Seat& seat) {
+    tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+    config.timeoutMs = seat.rank == 0 ? 2500 : 0;
+    tuttiComm_t comm = nullptr;
+    ASSERT_OK(init_on_host(host_of(seat.rank), &comm, seat, &config));
+    EXPECT_OK(tuttiBarrier(comm));
+    expect_error(seat.rank == 1 ? async_error(comm) : barrier(comm), tuttiRemoteError,
+                 "all_reduce #2: rank 0 is waiting for rank 1 (host ", ", pid ",
+                 "whose last call was barrier #1, and gave up");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
 }
 
 TEST(Lateness, IsNamedOnStderrOnceAfterAMinute) {

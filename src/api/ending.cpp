@@ -1,0 +1,71 @@
+// Ending a communicator, or its calls.
+#include <thread>
+
+#include "src/api/handle.hpp"
+
+namespace tutti::api {
+namespace {
+
+bool finalize(Communicator& communicator) {
+  if (communicator.finalized()) fail(tuttiInvalidArgument, "comm has been finalized already.");
+  if (communicator.monitor().revoked()) fail(tuttiInvalidArgument, "comm has been revoked. Destroy it.");
+  communicator.finalize();
+  if (!communicator.settings().blocking && communicator.at_work()) return false;
+  communicator.settle();
+  return true;
+}
+
+// True once no call touches its buffers. A kernel that is queued behind the user's own may take longer.
+bool revoke(tuttiComm& handle, int flags) {
+  if (flags != TUTTI_REVOKE_DEFAULT) fail(tuttiInvalidArgument, "revokeFlags is {}, but must be 0.", flags);
+  const bool blocking = handle.inspect([](Communicator& communicator) {
+    communicator.monitor().revoke();
+    communicator.exchange_news();
+    return communicator.settings().blocking;
+  });
+  for (const Patience patience; handle.inspect([](Communicator& each) { return each.at_work(); });) {
+    if (!blocking || patience.waited() > Seconds(0.8)) return blocking;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return true;
+}
+
+// Reports a failure only if no earlier call has.
+void destroy(tuttiComm& handle) {
+  std::optional<Error> news;
+  if (!handle.inherited() && !handle.init_failure()) {
+    const tuttiComm::Use communicator(&handle);
+    try {
+      if (!communicator->monitor().reported()) communicator->settle();
+    } catch (const Error& error) {
+      news = error;
+    }
+  }
+  handle.close();
+  if (news) throw Error(*news);
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+namespace api = tutti::api;
+
+tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags) {
+  return api::guarded(__func__, [&] { return api::revoke(api::required(comm, "comm"), revokeFlags); });
+}
+
+tuttiResult_t tuttiCommFinalize(tuttiComm_t comm) {
+  return api::guarded(__func__, [&] { return api::finalize(*tuttiComm::Use(comm)); });
+}
+
+tuttiResult_t tuttiCommDestroy(tuttiComm_t comm) {
+  return api::guarded(__func__, [&] {
+    if (comm) api::destroy(*comm);
+  });
+}
+
+tuttiResult_t tuttiCommAbort(tuttiComm_t comm) {
+  return api::guarded(__func__, [&] {
+    if (comm) comm->close();
+  });
+}

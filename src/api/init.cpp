@@ -1,0 +1,87 @@
+// Making a communicator from an id.
+#include <algorithm>
+
+#include "src/api/making.hpp"
+#include "src/bootstrap/unique_id.hpp"
+
+namespace tutti::api {
+namespace {
+
+void check_rank_count(int ranks, std::string_view argument) {
+  if (ranks < 1 || ranks > TUTTI_MAX_RANKS)
+    fail(tuttiInvalidArgument, "{} is {}, but must be from 1 to {}.", argument, ranks, TUTTI_MAX_RANKS);
+}
+
+void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
+  defer_making(comm, settings, nullptr, [=](Settings final_settings) {
+    return std::make_unique<Communicator>(ticket, rank, ranks, std::move(final_settings));
+  });
+}
+
+void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, const tuttiConfig_t* config) {
+  required(comm, "comm") = nullptr;
+  check_rank_count(ranks, "nranks");
+  if (rank < 0 || rank >= ranks)
+    fail(tuttiInvalidArgument, "rank is {}, but must be from 0 to {}.", rank, ranks - 1);
+  const Settings settings = configured(default_settings(), config);
+  // A lone rank has nobody to meet, and PyTorch gives it an id that was never filled in.
+  const Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())} : ticket_of(id);
+  defer_join(comm, ticket, rank, ranks, settings);
+}
+
+// Only one rank of each host calls the hub, so one is enough.
+void init_scalable(tuttiComm_t* comm, int ranks, int rank, int id_count, const tuttiUniqueId* ids,
+                   const tuttiConfig_t* config) {
+  required(comm, "newcomm") = nullptr;
+  if (id_count < 1) fail(tuttiInvalidArgument, "nId is {}, but must be at least 1.", id_count);
+  init_rank(comm, ranks, required(ids, "commIds"), rank, config);
+  for (const tuttiUniqueId& id : std::span(ids, id_count).subspan(1)) {
+    if (std::memcmp(&id, ids, sizeof id) != 0) discard(ticket_of(id));
+  }
+}
+
+void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
+  required(comms, "comms");
+  check_rank_count(ranks, "ndev");
+  std::fill_n(comms, ranks, nullptr);
+  Settings settings = default_settings();
+  const Ticket ticket{Secret(random_token())};
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (devices) {
+      settings.device = checked_device(devices[rank], fmt::format("devlist[{}]", rank));
+    } else if (settings.device) {
+      settings.device = rank % cuda::device_count();
+    }
+    defer_join(&comms[rank], ticket, rank, ranks, settings);
+  }
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+namespace api = tutti::api;
+
+tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId) {
+  return api::guarded(__func__, [&] {
+    tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
+    id = tutti::make_unique_id(tutti::settings_from_environment().listening);
+  });
+}
+
+tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank) {
+  return api::as_group(__func__, [&] { api::init_rank(comm, nranks, commId, rank, nullptr); });
+}
+
+tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
+                                      tuttiConfig_t* config) {
+  return api::as_group(__func__, [&] { api::init_rank(comm, nranks, commId, rank, config); });
+}
+
+tuttiResult_t tuttiCommInitAll(tuttiComm_t* comms, int ndev, const int* devlist) {
+  return api::as_group(__func__, [&] { api::init_all(comms, ndev, devlist); });
+}
+
+tuttiResult_t tuttiCommInitRankScalable(tuttiComm_t* newcomm, int nranks, int myrank, int nId,
+                                        tuttiUniqueId* commIds, tuttiConfig_t* config) {
+  return api::as_group(__func__, [&] { api::init_scalable(newcomm, nranks, myrank, nId, commIds, config); });
+}

@@ -1,0 +1,133 @@
+// Making communicators from the ranks of another, by color.
+#include <algorithm>
+#include <numeric>
+
+#include "src/api/making.hpp"
+#include "src/api/shrink.hpp"
+#include "src/bootstrap/hub.hpp"
+#include "src/communicator/diagnosis.hpp"
+#include "src/communicator/setup.hpp"
+
+namespace tutti::api {
+namespace {
+
+struct Wish {
+  int color;
+  int key;
+  Token salt = random_token();  // the first member's makes the new communicator's secret its own
+  Endpoint hub{};               // where this rank opens the hub, should it be the first member
+};
+
+class Split {
+ public:
+  Split(tuttiComm& handle, Communicator& parent, const Wish& wish)
+      : handle_(handle),
+        rank_(parent.rank()),
+        secret_(parent.secret()),
+        host_of_(parent.host_of()),
+        revoked_(parent.monitor().revoked()),
+        listener_(parent.spans_hosts() ? listen_on_tcp(parent.settings().listening) : Listener{}),
+        wishes_(parent.ranks(), wish) {
+    wishes_[rank_].hub = listener_.endpoint;
+  }
+
+  // The call that tells all ranks of each other's wishes.
+  Checked gather() {
+    Checked call;
+    call.operation.call = {.count = sizeof(Wish), .kind = Kind::all_gather, .type = DataType::uint8};
+    call.operation.output = reinterpret_cast<std::byte*>(wishes_.data());
+    call.operation.input = call.operation.output + rank_ * sizeof(Wish);
+    call.operation.in_place = true;
+    return call;
+  }
+
+  // A revoked parent carries no calls, so its ranks make a copy of it for that one.
+  void gather_if_revoked(Settings settings) {
+    if (!revoked_) return;
+    settings.device.reset();
+    const std::unique_ptr<Communicator> copy = shrink(handle_, all_ranks(), std::move(settings));
+    wishes_ = Setup(*copy).all_gather(wishes_[rank_]);
+  }
+
+  std::unique_ptr<Communicator> join(Settings settings) {
+    gather_if_revoked(settings);
+    std::vector<int> members = all_ranks();
+    std::erase_if(members, [&](int rank) { return wishes_[rank].color != wishes_[rank_].color; });
+    std::ranges::stable_sort(members, {}, [&](int rank) { return wishes_[rank].key; });
+    add_interrupt(settings, [this, members] { look_at_parent(members); });
+    const Wish& first = wishes_[members.front()];
+    Ticket ticket{secret_.derive(first.salt)};
+    if (std::ranges::any_of(members, [&](int member) { return host_of_[member] != host_of_[rank_]; }))
+      ticket.hub = first.hub;
+    try {
+      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.socket), ticket.secret);
+      return std::make_unique<Communicator>(ticket, std::ranges::find(members, rank_) - members.begin(),
+                                            members.size(), std::move(settings));
+    } catch (const Error& error) {
+      // Members that have not met this rank yet can learn of it only there.
+      throw handle_.inspect([&](Communicator& parent) { return revoked_ ? error : parent.fail(error); });
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<int> all_ranks() const {
+    std::vector<int> ranks(wishes_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    return ranks;
+  }
+
+  // A member may die before it has come to the new communicator.
+  void look_at_parent(const std::vector<int>& members) {
+    handle_.inspect([&](Communicator& parent) {
+      if (!revoked_) parent.monitor().check();
+      for (const int member : members) {
+        if (parent.board().presence(member) == Presence::failed) throw death(parent.board(), member);
+      }
+    });
+  }
+
+  tuttiComm& handle_;
+  const int rank_;
+  const Secret secret_;
+  const std::vector<int> host_of_;
+  const bool revoked_;
+  Listener listener_;
+  std::vector<Wish> wishes_;
+};
+
+void defer_split(tuttiComm_t comm, const Wish& wish, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
+  const tuttiComm::Use parent(comm);
+  refuse_if_finalized(*parent);
+  required(newcomm, "newcomm");
+  if (wish.color < 0 && wish.color != TUTTI_SPLIT_NOCOLOR) {
+    fail(tuttiInvalidArgument, "color is {}, but must be TUTTI_SPLIT_NOCOLOR or at least 0.", wish.color);
+  }
+  const Settings settings = configured(parent->settings(), config);
+  *newcomm = nullptr;
+
+  const auto split = std::make_shared<Split>(*comm, *parent, wish);
+  const bool revoked = parent->monitor().revoked();
+  if (!revoked) defer(comm, split->gather());
+  if (wish.color == TUTTI_SPLIT_NOCOLOR) {
+    defer([=](const std::shared_ptr<Request>& /*calls*/) {
+      split->gather_if_revoked(settings);
+      return true;
+    });
+  } else {
+    defer_making(newcomm, settings, comm,
+                 [=](Settings final_settings) { return split->join(std::move(final_settings)); });
+  }
+  // No rank may start a kernel that waits, while one of another color on its GPU still allocates.
+  if (parent->engine() && parent->settings().blocking && !revoked)
+    defer_past_errands(comm, barrier_on(*parent));
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+tuttiResult_t tuttiCommSplit(tuttiComm_t comm, int color, int key, tuttiComm_t* newcomm,
+                             tuttiConfig_t* config) {
+  return tutti::api::as_group(__func__, [&] {
+    tutti::api::defer_split(comm, {color, key}, newcomm, config);
+  });
+}

@@ -1,0 +1,53 @@
+#include "src/bootstrap/process.hpp"
+
+#include <pthread.h>
+#include <sys/stat.h>
+
+#include <map>
+#include <mutex>
+
+#include "src/bootstrap/secret.hpp"
+
+namespace tutti {
+namespace {
+
+ino_t socket_inode(int fd) {
+  struct stat file {};
+  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
+// Entries outlive their sockets. The inode tells whether a number is still the library's.
+struct OwnSockets {
+  std::mutex mutex;
+  std::map<int, ino_t> inodes;
+};
+
+OwnSockets& own_sockets() {
+  static OwnSockets* const sockets = [] {
+    pthread_atfork([] { own_sockets().mutex.lock(); }, [] { own_sockets().mutex.unlock(); },
+                   [] {
+                     for (const auto& [fd, inode] : own_sockets().inodes) {
+                       if (socket_inode(fd) == inode) close(fd);
+                     }
+                     own_sockets().mutex.unlock();
+                   });
+    return new OwnSockets;
+  }();
+  return *sockets;
+}
+
+}  // namespace
+
+std::uint32_t own_process() {
+  static const auto mark = static_cast<std::uint32_t>(random_word());
+  return mark + getpid();
+}
+
+Descriptor own_socket(const std::function<int()>& open) {
+  const std::lock_guard lock(own_sockets().mutex);
+  Descriptor socket(open());
+  if (socket) own_sockets().inodes[socket.get()] = socket_inode(socket.get());
+  return socket;
+}
+
+}  // namespace tutti

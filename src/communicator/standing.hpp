@@ -1,0 +1,77 @@
+// What a rank tells all the others when asked, or when it matters. Plain data.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string_view>
+
+#include "tutti/call.hpp"
+
+namespace tutti {
+
+// A rank, and a call of its own.
+struct Party {
+  int rank = -1;
+  Call call{};
+  bool operator==(const Party&) const = default;
+};
+
+// A rank's part in a shrink. An attempt is named by its leader's random salt.
+struct Ballot {
+  std::uint64_t members = 0;  // a digest; 0 unless the rank is shrinking
+  std::uint64_t attempt = 0;
+  std::uint64_t agreed = 0;     // the last attempt that succeeded
+  std::uint64_t abandoned = 0;  // the last that this rank gave up
+  std::uint16_t port = 0;       // of the leader's hub
+  std::uint16_t ready = 0;      // 1 once it has its side of the new communicator
+};
+
+struct Standing {
+  std::uint32_t edition = 0;  // grows with each posting
+  std::uint32_t roll = 0;     // the latest roll call that it has answered
+  Call last{};                // on host memory
+  Call collective{};          // the latest on host memory
+  Call on_gpu{};              // the latest collective that its kernels have begun
+  // While its thread can make no other call: the one that it is in, and for whom it waits.
+  Call stalled{};
+  int awaited = -1;
+  Party kept_waiting{};  // one that waits for a call that this rank has not come to
+  Ballot ballot{};
+};
+
+// A record in shared memory with no lock, which a process that stops or dies could keep. Zeroed memory is
+// empty.
+template <typename Record>
+class Notice {
+ public:
+  void post(const Record& record) {
+    Words words{};
+    std::memcpy(words.data(), &record, sizeof record);
+    words.back() = checksum(words);
+    for (std::size_t i = 0; i < words.size(); ++i) words_[i].store(words[i]);
+  }
+
+  // Also empty while it is being posted.
+  [[nodiscard]] std::optional<Record> read() const {
+    Words words;
+    for (std::size_t i = 0; i < words.size(); ++i) words[i] = words_[i].load();
+    if (words.back() != checksum(words)) return std::nullopt;
+    Record record;
+    std::memcpy(static_cast<void*>(&record), words.data(), sizeof record);
+    return record;
+  }
+
+ private:
+  static constexpr std::size_t kWords = (sizeof(Record) + 7) / 8 + 1;
+  using Words = std::array<std::uint64_t, kWords>;
+  static std::uint64_t checksum(const Words& words) {
+    return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), sizeof(Record)}) | 1;
+  }
+
+  std::array<std::atomic<std::uint64_t>, kWords> words_;  // the last vouches for the rest
+};
+
+}  // namespace tutti

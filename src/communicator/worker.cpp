@@ -1,0 +1,104 @@
+#include "src/communicator/worker.hpp"
+
+#include <sys/eventfd.h>
+
+#include "src/communicator/communicator.hpp"
+#include "tutti/background.hpp"
+
+namespace tutti {
+
+void Request::add_call() {
+  const std::lock_guard lock(mutex_);
+  ++calls_;
+}
+
+void Request::end_call(const std::optional<Error>& failure) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = failure;
+  if (--calls_ == 0) ended_.notify_all();
+}
+
+bool Request::wait(std::optional<Seconds> limit) {
+  std::unique_lock lock(mutex_);
+  const auto ended = [&] { return calls_ == 0; };
+  if (!limit) ended_.wait(lock, ended);
+  if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
+  if (failure_) throw Error(*failure_);
+  return true;
+}
+
+Worker::~Worker() {
+  if (thread_.request_stop()) eventfd_write(bell_.get(), 1);
+}
+
+void Worker::take(const Work& work, std::shared_ptr<Request> request) {
+  if (!thread_.joinable()) {
+    bell_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"));
+    thread_ = in_background([this](const std::stop_token& stop) { run(stop); });
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    inbox_.push_back({work, std::move(request)});
+    inbox_.back().request->add_call();
+    busy_.store(true, std::memory_order_relaxed);
+    news_ = true;
+  }
+  eventfd_write(bell_.get(), 1);
+  communicator_.board().doorbells()[communicator_.rank()].ring();
+}
+
+void Worker::run(const std::stop_token& stop) {
+  while (true) {
+    eventfd_t rings = 0;
+    eventfd_read(bell_.get(), &rings);
+    if (busy()) {
+      work_a_shift();
+    } else if (stop.stop_requested()) {
+      return;
+    } else {
+      pollfd bell{bell_.get(), POLLIN, 0};
+      poll(&bell, 1, -1);
+    }
+  }
+}
+
+void Worker::work_a_shift() {
+  std::unique_lock lock(mutex_);
+  std::vector<Assignment> fresh = std::exchange(inbox_, {});
+  news_ = false;
+  lock.unlock();
+  try {
+    jobs_.reserve(jobs_.size() + fresh.size());
+    requests_.reserve(jobs_.capacity());
+    communicator_.monitor().check();
+    for (Assignment& each : fresh) {
+      const Operation* operation = std::get_if<Operation>(&each.work);
+      jobs_.push_back(operation ? Job{&communicator_} : std::get<Job>(each.work));
+      requests_.push_back(std::move(each.request));
+      if (operation) communicator_.start(*operation, jobs_.back().task);
+    }
+    const Shift shift{.news = &news_, .bell = &bell_};
+    work_on(jobs_, &shift);
+    end_calls(std::nullopt);
+  } catch (const std::exception& error) {
+    const Error failure = communicator_.fail(as_error(error));
+    end_calls(failure);
+    for (const Assignment& each : fresh) {
+      if (each.request) each.request->end_call(failure);
+    }
+  }
+}
+
+// The worker is free before the last request ends, so that the caller's next call need not go through it.
+void Worker::end_calls(const std::optional<Error>& failure) {
+  const auto is_over = [&](const Job& job) { return failure || job.task.done(); };
+  if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(jobs_, is_over))
+    busy_.store(false, std::memory_order_release);
+  for (std::size_t i = 0; i < jobs_.size(); ++i) {
+    if (is_over(jobs_[i])) std::exchange(requests_[i], nullptr)->end_call(failure);
+  }
+  std::erase_if(jobs_, is_over);
+  std::erase(requests_, nullptr);
+}
+
+}  // namespace tutti

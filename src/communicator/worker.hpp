@@ -1,0 +1,69 @@
+// Carries on host calls that their caller does not wait for. Its thread starts with the first of them.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "src/communicator/progress.hpp"
+#include "tutti/operation.hpp"
+
+namespace tutti {
+
+// The calls of one group, on any communicators. Safe from any thread.
+class Request {
+ public:
+  void add_call();
+  void end_call(const std::optional<Error>& failure);
+  // False if some call is still going on after `limit`. Otherwise throws the first failure, if any.
+  bool wait(std::optional<Seconds> limit = std::nullopt);
+
+  std::shared_ptr<void> keepsake;  // what the calls' buffers belong to, if they are the library's
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  int calls_ = 0;
+  std::optional<Error> failure_;
+};
+
+class Worker {
+ public:
+  using Work = std::variant<Job, Operation>;  // started, or not
+
+  explicit Worker(Communicator& communicator) : communicator_(communicator) {}
+  // Its calls must have ended, or be failing.
+  ~Worker();
+
+  // While it is, the communicator's executor is the worker's, and every host call must go through take().
+  [[nodiscard]] bool busy() const { return busy_.load(std::memory_order_acquire); }
+  void take(const Work& work, std::shared_ptr<Request> request);
+
+ private:
+  struct Assignment {
+    Work work;
+    std::shared_ptr<Request> request;
+  };
+
+  void run(const std::stop_token& stop);
+  void work_a_shift();
+  void end_calls(const std::optional<Error>& failure);
+
+  Communicator& communicator_;
+  std::atomic<bool> busy_{false};  // release/acquire: hands the executor back
+  std::atomic<bool> news_{false};  // set before the doorbell is rung
+  Descriptor bell_;
+
+  std::mutex mutex_;
+  std::vector<Assignment> inbox_;
+
+  // The thread's own; one request for each job.
+  std::vector<Job> jobs_;
+  std::vector<std::shared_ptr<Request>> requests_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti

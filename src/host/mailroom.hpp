@@ -1,0 +1,59 @@
+// Tagged sends and receives, which need not match in order. A message that stands in the way of a receive is
+// taken off its link and kept until its own receive comes.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "src/host/task.hpp"
+#include "tutti/operation.hpp"
+
+namespace tutti::host {
+
+// A send or receive in progress, or a message that has come before its receive.
+struct Letter {
+  Call call;  // a receive's peer becomes the sender once it has a message
+  std::byte* buffer = nullptr;
+  int* source = nullptr;
+  std::size_t moved = 0;
+  bool complete = false;
+  bool early = false;
+  std::vector<std::byte> kept{};  // in place of the buffer, while it is early
+  std::optional<Mismatch> mismatch{};
+  std::list<Letter>::iterator self{};
+};
+
+class Mailroom {
+ public:
+  Mailroom(Links& links, int rank, int ranks) : links_(links), rank_(rank), ranks_(ranks) {}
+
+  void start(const Operation& operation, Task& task);
+  // As Executor's.
+  bool advance(Task& task);
+  void add_waits(const Task& task, Waits& waits) const;
+
+ private:
+  struct Box {
+    Link* link = nullptr;
+    std::list<Letter*> outgoing;
+    Letter* arriving = nullptr;
+    std::optional<LinkLost> loss;
+  };
+
+  Letter& add(Letter letter);
+  Link* link_to(int peer);
+  bool push(Letter& letter);
+  bool pull(int peer);
+  Letter& addressee(int peer, const Call& theirs);
+
+  Links& links_;
+  int rank_;
+  int ranks_;
+  std::vector<Box> boxes_;  // by rank, from the first use
+  std::list<Letter> letters_;
+  std::list<Letter*> expected_;  // receives with no message yet, oldest first
+  std::list<Letter*> early_;     // the reverse
+};
+
+}  // namespace tutti::host

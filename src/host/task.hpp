@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "algorithms/catalogue.hpp"
+#include "algorithms/tiling.hpp"
+#include "src/host/reduce.hpp"
+#include "transport/link.hpp"
+
+namespace tutti::host {
+
+struct Letter;
+
+inline constexpr int kMailChannel = kChannels;  // for tagged transfers
+inline constexpr int kHostChannels = kChannels + 1;
+
+// Tasks that use the same FIFOs run one after another.
+struct Queue {
+  struct Unflushed {
+    Link* link;
+    int peer;
+    bool operator==(const Unflushed&) const = default;
+  };
+  std::vector<Unflushed> unflushed;  // the running task ends only when these are flushed
+  std::uint32_t started = 0;
+  std::uint32_t finished = 0;
+};
+
+// One call in progress.
+struct Task {
+  static constexpr int kNobody = -2;
+  struct Cursor {
+    std::uint64_t tile = 0;
+    int step = 0;
+    int repeat = 0;
+    int awaited = kNobody;  // the peer that held this lane up when it last tried; may be TUTTI_ANY_RANK
+    bool receiving = false;
+    Link* link = nullptr;  // to that peer, if connected
+  };
+
+  Call call;
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  const Algorithm* algorithm = nullptr;
+  const Schedule* schedule = nullptr;
+  Tiling tiling;
+  Reduction reduction;
+  FoldKernel fold = nullptr;
+  Queue* queue = nullptr;
+  std::uint32_t turn = 0;
+  bool steady_input = false;  // no step changes it
+  bool running = false;
+  std::size_t lanes_left = 0;
+  std::array<Cursor, kMaxLanes> cursors;
+  Letter* letter = nullptr;  // of a tagged transfer, which has no schedule or queue
+
+  [[nodiscard]] bool done() const { return !running; }
+};
+
+// Thrown at a message that belongs to another call than the task's.
+struct Mismatch {
+  int peer;
+  Call theirs;
+};
+
+}  // namespace tutti::host

@@ -1,0 +1,13 @@
+// A JSON array that many processes add to, and that is whole after each addition.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tutti::host {
+
+// `events` are objects separated by commas. A process keeps the file open from its first addition on, and the
+// first to open it empties it. Throws if it cannot be written.
+void add_to_trace_file(const std::string& path, std::string_view events);
+
+}  // namespace tutti::host

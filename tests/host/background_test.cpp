@@ -1,0 +1,140 @@
+// Host calls that do not block, and tagged transfers.
+#include <array>
+#include <latch>
+#include <numeric>
+
+#include "tests/host/support.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr int kPastAnyFifo = 3 << 20;  // ints
+
+tuttiRequest_t started(const std::function<tuttiResult_t()>& call) {
+  tuttiRequest_t request = nullptr;
+  EXPECT_OK(tuttiGroupStart());
+  EXPECT_OK(call());
+  EXPECT_OK(tuttiGroupEndAsync(&request, 0));
+  return request;
+}
+
+tuttiResult_t ended(tuttiRequest_t request) {
+  const tuttiResult_t result = tuttiRequestWait(request, -1);
+  tuttiRequestFree(request);
+  return result;
+}
+
+TEST(Background, CallsGoOnUnattendedAndInOrder) {
+  std::latch all_started(1);
+  std::latch peer_done(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::vector<int> data(kPastAnyFifo, seat.rank + 1);
+    const auto sum = [&] {
+      return tuttiAllReduce(data.data(), data.data(), data.size(), tuttiInt, tuttiSum, comm, nullptr);
+    };
+    if (seat.rank == 0) {
+      const std::array requests{started(sum), started(sum)};
+      EXPECT_EQ(tuttiRequestWait(requests[0], 0.01), tuttiInProgress);
+      all_started.count_down();
+      peer_done.wait();
+      EXPECT_OK(tuttiBarrier(comm));
+      for (tuttiRequest_t request : requests) EXPECT_OK(ended(request));
+    } else {
+      all_started.wait();
+      EXPECT_OK(sum());
+      EXPECT_OK(sum());
+      peer_done.count_down();
+      EXPECT_OK(tuttiBarrier(comm));
+    }
+    EXPECT_EQ(std::ranges::count(data, 6), kPastAnyFifo);
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Background, SendsAndReceivesStartedApartDoNotBlockEachOther) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    const std::vector<int> out(kPastAnyFifo, seat.rank);
+    std::vector<int> in(kPastAnyFifo, -1);
+    tuttiRequest_t send =
+        started([&] { return tuttiSend(out.data(), out.size(), tuttiInt, 1 - seat.rank, comm, nullptr); });
+    EXPECT_OK(tuttiRecv(in.data(), in.size(), tuttiInt, 1 - seat.rank, comm, nullptr));
+    EXPECT_OK(ended(send));
+    EXPECT_EQ(std::ranges::count(in, 1 - seat.rank), kPastAnyFifo);
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Background, ARequestEndsWithItsCommunicatorsAbort) {
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  tuttiRequest_t request = started([&] { return tuttiBarrier(comms[0]); });
+  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommAbort(comm));
+  expect_error(ended(request), tuttiInvalidUsage, "rank 0 was aborted");
+}
+
+TEST(Tags, MatchInAnyOrderAndOldestFirst) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::vector<int> expected(kPastAnyFifo);
+    std::iota(expected.begin(), expected.end(), 0);
+    std::vector<int> data(kPastAnyFifo);
+    if (seat.rank == 0) {
+      EXPECT_OK(tuttiSendTagged(expected.data(), kPastAnyFifo, tuttiInt, 1, 7, comm));
+      EXPECT_OK(tuttiSendTagged(&expected[5], 1, tuttiInt, 1, 7, comm));
+      EXPECT_OK(tuttiSendTagged(nullptr, 0, tuttiInt, 1, INT_MAX, comm));
+      EXPECT_OK(tuttiSendTagged(expected.data(), kPastAnyFifo, tuttiInt, 1, 0, comm));
+    } else {
+      EXPECT_OK(tuttiRecvTagged(nullptr, 0, tuttiInt, 0, INT_MAX, nullptr, comm));
+      for (const int tag : {0, 7}) {
+        std::ranges::fill(data, -1);
+        EXPECT_OK(tuttiRecvTagged(data.data(), kPastAnyFifo, tuttiInt, 0, tag, nullptr, comm));
+        EXPECT_TRUE(data == expected) << tag;
+      }
+      EXPECT_OK(tuttiRecvTagged(data.data(), 1, tuttiInt, 0, 7, nullptr, comm));
+      EXPECT_EQ(data[0], 5);
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Tags, AReceiveFromAnyRankNamesItsSenderAndFailsWhenAllHaveLeft) {
+  on_threads(4, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    EXPECT_OK(tuttiSendTagged(&seat.rank, 1, tuttiInt, 0, 3, comm));
+    if (seat.rank == 0) {
+      std::vector<int> sources(seat.ranks);
+      int value = -1;
+      for (int& source : sources) {
+        EXPECT_OK(tuttiRecvTagged(&value, 1, tuttiInt, TUTTI_ANY_RANK, 3, &source, comm));
+        EXPECT_EQ(value, source);
+      }
+      EXPECT_THAT(sources, testing::UnorderedElementsAre(0, 1, 2, 3));
+      expect_error(tuttiRecvTagged(&value, 1, tuttiInt, TUTTI_ANY_RANK, 3, nullptr, comm), tuttiRemoteError,
+                   "recv from any rank with tag 3", "all other ranks have left");
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Tags, AReceiveOfAnotherSizeWritesNothing) {
+  for (const bool early : {false, true}) {
+    tuttiComm_t comm = joined({0, 1, new_id()});
+    const std::array sent{1, 2, 3};
+    std::array<int, 3> got{};
+    tuttiGroupStart();
+    EXPECT_OK(tuttiSendTagged(sent.data(), 3, tuttiInt, 0, 1, comm));
+    if (early) {
+      EXPECT_OK(tuttiGroupEnd());
+      tuttiGroupStart();
+    }
+    EXPECT_OK(tuttiRecvTagged(got.data(), 2, tuttiInt, 0, 1, nullptr, comm));
+    expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "with tag 1", "passed 3 int32", "passed 2 int32");
+    EXPECT_THAT(got, testing::Each(0));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test
