@@ -73,7 +73,7 @@ TEST(Bitwise, FoldsEachBitAndTakesNoFloats) {
 }
 
 TEST(Estimate, GrowsWithSizeAndRunsNothing) {
-  with_each_rank({2}, [](test::Member& me, Workspace& workspace) {
+  with_each_rank({.ranks = 2, .bytes = 1 << 17}, [](test::Member& me, Workspace& workspace) {
     int* data = workspace.put(std::vector(1 << 14, 1));
     float shorter = 0;
     for (const std::size_t count : {1, 1 << 14}) {
