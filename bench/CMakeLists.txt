@@ -10,6 +10,7 @@ add_library(tutti_main OBJECT main.cpp)
 target_link_libraries(tutti_main PUBLIC tutti_bench PRIVATE CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.
 target_compile_options(tutti_main PRIVATE -O0)
+set_target_properties(tutti_main PROPERTIES UNITY_BUILD ON)
 
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)
   add_library(tutti_bench_gpu OBJECT gpu.cpp)
@@ -22,3 +23,7 @@ target_link_libraries(tutti_bench_gpu PUBLIC tutti_vocabulary)
 add_executable(tutti_command)
 target_link_libraries(tutti_command PRIVATE tutti_main tutti_bench_gpu tutti_bench tutti)
 set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
+
+add_subdirectory(doctor)
+add_subdirectory(exec)
+add_subdirectory(learn)

@@ -1,7 +1,6 @@
 // The command line of `tutti`. Each subcommand declares its options here and does its work elsewhere.
-#include <CLI/CLI.hpp>
-
 #include "bench/benchmark.hpp"
+#include "bench/commands.hpp"
 #include "bench/report.hpp"
 
 namespace tutti::bench {
@@ -92,6 +91,9 @@ int run(int argc, char** argv) {
   BenchOptions bench;
   bench.outputs.command.assign(argv, argv + argc);
   add_bench(app, bench);
+  add_doctor(app);
+  add_exec(app);
+  add_learning(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -11,7 +11,7 @@ namespace {
 
 constexpr const char* kRow = "{:>9} {:>9} {:>7} {:>7} {:>9} {:>9}  {:<15} {:<9} {:>5}\n";
 
-std::string microseconds(double seconds) {
+std::string time_text(double seconds) {
   const double value = seconds * 1e6;
   return fmt::format("{:.{}f}", value, value < 1e5 ? 2 : 0);
 }
@@ -86,10 +86,10 @@ void Table::add(const Result& result) {
           fmt::format("{:>9} {:>9} {:>7} {:>7} {:>9} {:>9}\n", "#     (B)", "(us)", "(GB/s)", "(GB/s)",
                       "(us)", "(us)"));
   }
-  print(fmt::format(
-      kRow, size_text(result.cell.bytes()), microseconds(result.seconds()), gigabytes(result.algbw()),
-      gigabytes(result.busbw()), microseconds(percentile(result.samples, 50)),
-      microseconds(percentile(result.samples, 99)), algorithm_of(result), result.transport, result.wrong));
+  print(fmt::format(kRow, size_text(result.cell.bytes()), time_text(result.seconds()),
+                    gigabytes(result.algbw()), gigabytes(result.busbw()),
+                    time_text(percentile(result.samples, 50)), time_text(percentile(result.samples, 99)),
+                    algorithm_of(result), result.transport, result.wrong));
 }
 
 void Table::finish(std::size_t wrong_rows) const {

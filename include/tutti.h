@@ -156,6 +156,9 @@ tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
 tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
                                       tuttiConfig_t* config);
+/* Joins the ranks that torchrun, mpirun or srun has started, as that launcher numbers them; with no launcher,
+ * makes a lone rank. Every rank calls, as often as the others. config may be NULL. */
+tuttiResult_t tuttiCommInitFromEnv(tuttiComm_t* comm, tuttiConfig_t* config);
 /* Every rank passes the same nId ids. */
 tuttiResult_t tuttiCommInitRankScalable(tuttiComm_t* newcomm, int nranks, int myrank, int nId,
                                         tuttiUniqueId* commIds, tuttiConfig_t* config);

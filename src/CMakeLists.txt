@@ -27,6 +27,8 @@ set_source_files_properties(${sources} PROPERTIES UNITY_GROUP others)
 list(FILTER sources INCLUDE REGEX "arguments|calls|group|communicator.cpp|progress|executor")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP calls)
 
+add_subdirectory(launcher)
+
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)
 target_link_libraries(tutti PRIVATE tutti_core tutti_gpu)
@@ -34,3 +36,5 @@ target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # A communicator's thread may outlive dlclose.
 target_link_options(tutti PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_subdirectory(nccl)

@@ -12,8 +12,8 @@
 namespace tutti {
 
 struct Message {
-  const Call* call = nullptr;  // null if no message has arrived
-  const std::byte* data = nullptr;
+  const Call* call = nullptr;       // null if no message has arrived
+  const std::byte* data = nullptr;  // a whole slot can be read there, however short the message
 };
 
 // Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs

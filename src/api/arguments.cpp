@@ -37,6 +37,14 @@ void set_tag(int tag, int* source, Operation& operation) {
   operation.source = source;
 }
 
+void check_size(const Call& call, int ranks) {
+  const int blocks = input_per_rank(call.kind) || output_per_rank(call.kind) ? ranks : 1;
+  if (call.count <= kMaxBytes && call.count * size_of(call.type) * blocks <= kMaxBytes) return;
+  const char* name = call.kind == Kind::reduce_scatter ? "recvcount" : "count";
+  fail(tuttiInvalidArgument, "{} is {}, which makes a buffer of more than 2^48 bytes.",
+       call.kind == Kind::all_gather ? "sendcount" : name, call.count);
+}
+
 void check_pointer(const void* buffer, const char* argument, DataType type) {
   if (!buffer) fail(tuttiInvalidArgument, "{} is NULL, but count is not 0.", argument);
   check_alignment(buffer, argument, type);
@@ -74,13 +82,18 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
 }
 
 bool takes_gpu_path(const Communicator& communicator, const Operation& operation) {
+  const void* buffer = operation.input ? operation.input : operation.output;
+  if (operation.call.tagged != 0) {
+    if (cuda::memory_of(buffer) != cuda::Memory::device) return false;
+    fail(tuttiInvalidArgument, "the buffer is GPU memory, which takes no tag. Use tuttiSend and tuttiRecv.");
+  }
   const auto on_gpu = [&](const void* pointer, const char* argument) {
     const cuda::Memory memory = cuda::memory_of(pointer);
     if (memory == cuda::Memory::device && !communicator.engine()) refuse_gpu_memory(communicator, argument);
     return memory != cuda::Memory::host && communicator.engine();
   };
   const char* first = operation.input ? "sendbuff" : "recvbuff";
-  const bool gpu = on_gpu(operation.input ? operation.input : operation.output, first);
+  const bool gpu = on_gpu(buffer, first);
   const auto expect_alike = [&](const void* pointer, const char* argument) {
     if (!pointer || on_gpu(pointer, argument) == gpu) return;
     fail(tuttiInvalidArgument,
@@ -139,12 +152,7 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
     fail(tuttiInvalidArgument, "{} is {}, but must be from 0 to {}.", is_collective(kind) ? "root" : "peer",
          arguments.root, ranks - 1);
   }
-  const int blocks = input_per_rank(kind) || output_per_rank(kind) ? ranks : 1;
-  if (arguments.count > kMaxBytes || arguments.count * size_of(type) * blocks > kMaxBytes) {
-    const char* name = kind == Kind::reduce_scatter ? "recvcount" : "count";
-    fail(tuttiInvalidArgument, "{} is {}, which makes a buffer of more than 2^48 bytes.",
-         kind == Kind::all_gather ? "sendcount" : name, arguments.count);
-  }
+  check_size(operation.call, ranks);
   if (arguments.count == 0) {
     checked.on_gpu = communicator.engine() && !arguments.tag;
     return checked;
@@ -162,12 +170,6 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
   }
   static const bool gpus_possible = cuda::driver_installed();
   checked.on_gpu = gpus_possible && takes_gpu_path(communicator, operation);
-  if (checked.on_gpu && arguments.tag) {
-    if (cuda::memory_of(operation.input ? operation.input : operation.output) == cuda::Memory::device)
-      fail(tuttiInvalidArgument,
-           "the buffer is GPU memory, which takes no tag. Use tuttiSend and tuttiRecv.");
-    checked.on_gpu = false;
-  }
   checked.on_host = !checked.on_gpu;
   if (const Terms& terms = communicator.settings().terms;
       checked.on_host && !terms.allows_shm && terms.networks == 0) {

@@ -48,7 +48,7 @@ class Group {
     if (request_) request_->keepsake = std::make_shared<std::vector<Errand>>(errands_);
     uses_.clear();
     const bool errands_done = run_errands();
-    std::shared_ptr<Request> request = std::move(request_);
+    std::shared_ptr<Request> request = std::exchange(request_, nullptr);
     calls_.swap(last_calls_);
     run_calls(std::nullopt);
     return {std::move(request), errands_done};

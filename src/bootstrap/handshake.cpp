@@ -54,6 +54,14 @@ struct Envelope {
   }
   Envelope(const Envelope&) = delete;
 
+  Descriptor attachment() {
+    errno = EMFILE;
+    checked((message.msg_flags & MSG_CTRUNC) != 0 ? -1 : 0, "receive a descriptor");
+    int fd = -1;
+    if (const cmsghdr* first = CMSG_FIRSTHDR(&message)) std::memcpy(&fd, CMSG_DATA(first), sizeof fd);
+    return Descriptor(fd);
+  }
+
   char verdict = 0;
   iovec body{&verdict, 1};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
@@ -213,14 +221,7 @@ std::optional<Answer> Dial::advance(Attempt& attempt) {
   } else if (attempt.stage == Stage::proved) {
     Envelope envelope;
     const ssize_t got = recvmsg(attempt.socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
-    if (got == 1) {
-      errno = EMFILE;
-      checked((envelope.message.msg_flags & MSG_CTRUNC) != 0 ? -1 : 0, "receive a descriptor");
-      int fd = -1;
-      if (const cmsghdr* control = CMSG_FIRSTHDR(&envelope.message))
-        std::memcpy(&fd, CMSG_DATA(control), sizeof fd);
-      return Answer{std::move(attempt.socket), envelope.verdict == 'y', Descriptor(fd)};
-    }
+    if (got == 1) return Answer{std::move(attempt.socket), envelope.verdict == 'y', envelope.attachment()};
     if (reading_of(got) == Reading::closed) hung_up(attempt);
   }
   return std::nullopt;

@@ -11,7 +11,8 @@
 namespace tutti {
 namespace {
 
-static_assert(sizeof(Token) == crypto_auth_KEYBYTES && sizeof(Token) == crypto_auth_BYTES);
+static_assert(sizeof(Token) == crypto_auth_KEYBYTES);
+static_assert(sizeof(Token) == crypto_auth_BYTES);
 
 Token mac(const Token& key, std::span<const std::byte> message) {
   Token code{};

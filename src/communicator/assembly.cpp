@@ -95,6 +95,7 @@ std::vector<std::string> Assembly::nearest_devices() const {
 void Assembly::enter(const Ticket& ticket, int ranks) {
   const Secret secret = ticket.secret.derive("host " + settings_.host_id);
   const auto waiting = [&] {
+    miss_founder();
     patience_.check(settings_, [&] {
       return fmt::format("init: rank {} is waiting for the first rank of its host to let it in", rank_);
     });
@@ -109,11 +110,11 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
     // Hanging up, after taking the seat, wakes the founder.
     try {
       Answer answer = fetch(secret, rank_, waiting);
-      met_founder_ = false;
+      lost_founder_.clear();
       segment_.emplace(std::move(answer.attachment));
       return take_seat(ranks);
     } catch (const Unreachable& unreachable) {
-      met_founder_ |= unreachable.ever_connected;
+      if (unreachable.ever_connected) lost_founder_ = unreachable.tried;
     }
   }
 }
@@ -160,9 +161,14 @@ void Assembly::look_for_early_deaths(Handout& handout) {
       fail(tuttiRemoteError,
            "init: rank {} died or gave up as it was joining. Look for the cause in its output.", rank);
   }
-  // This rank founded in place of one that vanished. The hub has had its chance to say who that was.
-  if (founder_lost_.outlasted(met_founder_) && !board_->admitted())
-    fail(tuttiRemoteError, "init: the rank that was letting rank {} in has died or given up.", rank_);
+  if (!board_->admitted()) miss_founder();
+}
+
+// Meanwhile this rank tries again, so that the hub has its chance to say who that was.
+void Assembly::miss_founder() {
+  if (!founder_lost_.outlasted(!lost_founder_.empty())) return;
+  fail(tuttiRemoteError, "init: the rank that was letting rank {} in has died or given up. Tried {}.", rank_,
+       lost_founder_);
 }
 
 void Assembly::check_arrivals(std::string_view trouble) {

@@ -36,6 +36,7 @@ class Assembly {
   void take_seat(int ranks);
   void found(Handout& handout, const Ticket& ticket);
   void look_for_early_deaths(Handout& handout);
+  void miss_founder();
   void check_arrivals(std::string_view trouble);
   void compare_cards() const;
 
@@ -52,7 +53,7 @@ class Assembly {
   Layout layout_;
   host::Pace pace_ = host::Pace::roomy;
   Grace founder_lost_;
-  bool met_founder_ = false;
+  std::string lost_founder_;  // what happened there
 };
 
 }  // namespace tutti

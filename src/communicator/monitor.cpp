@@ -161,7 +161,7 @@ Error Monitor::desertion(const Call& call, int peer, std::string_view loss) {
 Error Monitor::desertion_held(const Call& call, int peer, std::string_view loss) {
   gather_news();
   if (failure_) return *failure_;
-  const Error error = deserted(board_, rank_, call, peer, loss);
+  Error error = deserted(board_, rank_, call, peer, loss);
   if (board_.presence(peer) == Presence::left) {
     board_.post(error);
     board_.mark(peer, Presence::failed);

@@ -18,6 +18,16 @@ Seconds roll_period(int ranks) {
   return std::clamp(Seconds(1e-4) * ranks * ranks, kShortestPeriod, Seconds(30));
 }
 
+// `last` is null if it is not known.
+std::string excuse(const Call* last, bool silent) {
+  std::string text;
+  if (last)
+    text = last->number == 0 ? ", which has made no call" : ", whose last call was " + title_of(*last);
+  if (silent)
+    text += fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
+  return text;
+}
+
 struct Stall {
   Party waiter;
   Party kept_waiting;
@@ -106,11 +116,7 @@ std::string Roll::latecomers(const Call& call, int peer, bool on_gpu) const {
     const Call& reached = on_gpu ? standing.on_gpu : standing.collective;
     const Call& last = on_gpu ? standing.on_gpu : standing.last;
     if (!silent && !(known && (!is_collective(call.kind) || precedes(reached.number, call.number)))) continue;
-    std::string& text = late.emplace_back(board_.who(rank));
-    if (known)
-      text += last.number == 0 ? ", which has made no call" : ", whose last call was " + title_of(last);
-    if (silent)
-      text += fmt::format("{} does not answer, so it may be stopped", known ? " and which" : ", which");
+    late.push_back(board_.who(rank) + excuse(known ? &last : nullptr, silent));
   }
   if (late.empty()) return peer == TUTTI_ANY_RANK ? "any rank" : board_.who(peer);
   if (const std::size_t all = late.size(); all > kMostNamed) {

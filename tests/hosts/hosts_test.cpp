@@ -157,7 +157,7 @@ TEST_F(TwoHosts, AFailureListsWhatWasTried) {
     expect_error(init(), tuttiRemoteError, "rank 1", "10.0.0.1 port 5000 (Network is unreachable)",
                  "fd00::1 port 5000 (");
   });
-  a->inside([&] { expect_error(init(), tuttiRemoteError, "5000 to 5000 is taken", "TUTTI_PORT_RANGE"); });
+  a->inside([&] { expect_error(init(), tuttiSystemError, "5000 to 5000 is taken", "TUTTI_PORT_RANGE"); });
 }
 
 TEST_F(TwoHosts, AHierarchicalAllReduceSendsEachByteAcrossOnceEachWay) {

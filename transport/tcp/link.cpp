@@ -144,7 +144,7 @@ class Inbox {
   Inbox(const Sockets& sockets, std::size_t slot_bytes)
       : sockets_(sockets),
         slot_bytes_(slot_bytes),
-        ahead_(make_buffer(kReadAhead)),
+        ahead_(make_buffer(kReadAhead + slot_bytes)),  // a reader may take a slot from a garbled message
         room_(make_buffer(slot_bytes)) {}
 
   Message peek(const Landing& landing) {

@@ -46,7 +46,7 @@ std::uint64_t clock_nanoseconds();
 #pragma GCC visibility pop
 
 #define TUTTI_DEVICE inline
-#define TUTTI_DEVICE_OUTLINED __attribute__((noinline))
+#define TUTTI_DEVICE_OUTLINED __attribute__((noinline)) inline
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types
 #define TUTTI_KERNEL(name, max_threads, Arguments, parameter)                               \

@@ -1,0 +1,1 @@
+target_sources(tutti_main PRIVATE command.cpp)
