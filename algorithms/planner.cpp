@@ -51,6 +51,7 @@ struct Planner::State {
   Layout layout;
   Fabric fabric;
   Preferences preferences;
+  Fabric between;
   std::array<Shortlist, kCollectives> usual{};
   std::array<Shortlist, kCollectives> rounding_once{};
 
@@ -96,8 +97,8 @@ struct Planner::State {
   }
 };
 
-Planner::Planner(const Layout& layout, Fabric fabric, Preferences preferences)
-    : state_(std::make_unique<State>(State{layout, fabric, preferences})) {}
+Planner::Planner(const Layout& layout, Fabric fabric, Preferences preferences, Fabric between)
+    : state_(std::make_unique<State>(State{layout, fabric, preferences, between})) {}
 Planner::Planner(Planner&&) noexcept = default;
 Planner::~Planner() = default;
 
@@ -107,9 +108,9 @@ const Algorithm& Planner::choose(const Call& call) {
   if (list.last_choice && list.last_bytes == bytes) return *list.last_choice;
 
   const Algorithm* best = list.candidates.front().algorithm;
-  double least = list.candidates.front().cost.nanoseconds(call, state_->fabric);
+  double least = list.candidates.front().cost.nanoseconds(call, state_->fabric, state_->between);
   for (const Candidate& candidate : std::span(list.candidates).subspan(1)) {
-    const double time = candidate.cost.nanoseconds(call, state_->fabric);
+    const double time = candidate.cost.nanoseconds(call, state_->fabric, state_->between);
     if (time < least) {
       best = candidate.algorithm;
       least = time;

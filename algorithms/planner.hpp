@@ -17,6 +17,8 @@ struct Fabric {
   double message_ns = 0;  // a rank's own work to send or to receive one message
   double byte_ns = 0;     // a rank's own work to send or to receive one byte
   std::uint64_t slot_bytes = 0;
+
+  bool operator==(const Fabric&) const = default;
 };
 
 // Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
@@ -38,7 +40,7 @@ inline constexpr int kMostDirectRanks = 32;
 class Planner {
  public:
   // `fabric` joins the ranks of one host.
-  Planner(const Layout& layout, Fabric fabric, Preferences preferences);
+  Planner(const Layout& layout, Fabric fabric, Preferences preferences, Fabric between = kBetweenHosts);
   Planner(Planner&&) noexcept;
   ~Planner();
 

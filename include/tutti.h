@@ -147,6 +147,10 @@ typedef struct tuttiSimInfo {
 #define TUTTI_SIM_INFO_INITIALIZER \
   { sizeof(tuttiSimInfo_t), TUTTI_SIM_INFO_MAGIC, TUTTI_VERSION_CODE, -1.0F }
 
+/* Gives a TUTTI_ setting a value for later inits in this process, unless the environment has one. A NULL
+ * value takes that back. Unlike setenv, it is safe while other threads run. */
+tuttiResult_t tuttiSetDefault(const char* name, const char* value);
+
 /* ---- Making and ending communicators ---- */
 
 /* One rank makes an id and hands it to the others. An id serves one communicator. The ranks meet at a

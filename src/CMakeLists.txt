@@ -4,6 +4,10 @@ pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 add_subdirectory(host)
 add_subdirectory(topology)
 
+find_package(nlohmann_json REQUIRED)
+add_library(tutti_profile STATIC communicator/profile.cpp)
+target_link_libraries(tutti_profile PUBLIC tutti_vocabulary PRIVATE nlohmann_json::nlohmann_json)
+
 # Everything but the GPU path, which the tests also link in another form.
 add_library(tutti_core OBJECT
   api/arguments.cpp api/boundary.cpp api/calls.cpp api/ending.cpp api/group.cpp api/handle.cpp api/init.cpp
@@ -16,7 +20,7 @@ add_library(tutti_core OBJECT
   communicator/settings.cpp communicator/setup.cpp communicator/worker.cpp
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/trace.cpp host/trace_file.cpp)
-target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
+target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
 # Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
 # than fifty.
 set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -61,6 +61,10 @@ void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
 
 namespace api = tutti::api;
 
+tuttiResult_t tuttiSetDefault(const char* name, const char* value) {
+  return api::guarded(__func__, [&] { tutti::set_default(&api::required(name, "name"), value); });
+}
+
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId) {
   return api::guarded(__func__, [&] {
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");

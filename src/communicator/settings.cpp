@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <mutex>
 
 #include "tutti/error.hpp"
 #include "tutti/names.hpp"
@@ -60,7 +61,7 @@ void allow_ports(ListenOptions& options, Value value) {
 }
 
 void allow_transports(Terms& terms, Value value) {
-  const Terms none{terms.preferences, 0, false, false};
+  const Terms none{terms.preferences, 0, false, false, terms.profile};
   terms = none;
   for (const std::string_view item : list_items(value.text)) {
     const std::string word = plain(item);
@@ -110,6 +111,8 @@ constexpr auto kVariables = std::to_array<Variable>({
      },
      true},
     {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }, true},
+    {"TUTTI_PROFILE",
+     [](Settings& to, Value value) { to.terms.profile = read_profile(std::string(value.text)); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
@@ -128,13 +131,25 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Settings& to, Value value) { to.debug = plain(value.text) == "info" || to_switch(value); }},
 });
 
+std::mutex defaults_mutex;
+std::array<std::string, kVariables.size()> defaults;
+
 }  // namespace
+
+void set_default(std::string_view name, const char* value) {
+  const auto* variable = std::ranges::find(kVariables, name, &Variable::name);
+  if (variable == kVariables.end()) fail(tuttiInvalidArgument, "name is \"{}\", which is no setting.", name);
+  const std::lock_guard lock(defaults_mutex);
+  defaults.at(variable - kVariables.begin()) = value ? value : "";
+}
 
 Settings settings_from_environment() {
   Settings settings;
+  const std::lock_guard lock(defaults_mutex);
   for (const Variable& variable : kVariables) {
     const char* raw = std::getenv(variable.name);
-    const std::string_view text = trimmed(raw ? raw : "");
+    std::string_view text = trimmed(raw ? raw : "");
+    if (text.empty()) text = trimmed(defaults.at(&variable - kVariables.data()));
     if (text.empty()) continue;
     variable.apply(settings, {variable.name, text});
     if (variable.must_agree) settings.terms_as_given[variable.name] = text;

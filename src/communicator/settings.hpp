@@ -8,6 +8,7 @@
 
 #include "algorithms/planner.hpp"
 #include "src/bootstrap/endpoint.hpp"
+#include "src/communicator/profile.hpp"
 #include "transport/network.hpp"
 
 namespace tutti {
@@ -20,6 +21,7 @@ struct Terms {
   std::uint32_t networks = (1U << all_networks().size()) - 1;  // a bit for each allowed row
   bool allows_shm = true;
   bool allows_cuda_ipc = true;
+  Profile profile{};
 
   bool operator==(const Terms&) const = default;
 };
@@ -52,5 +54,7 @@ struct Settings {
 
 // Throws for a bad value, naming the variable.
 Settings settings_from_environment();
+// Null removes it.
+void set_default(std::string_view name, const char* value);
 
 }  // namespace tutti
