@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -12,6 +13,8 @@
 
 namespace tutti {
 namespace {
+
+constexpr int kSecondsToKnock = 3;
 
 std::vector<Interface> picked_interfaces(std::string_view pattern) {
   std::vector<Interface> picked = interfaces();
@@ -81,6 +84,8 @@ Listener listen_on_tcp(const ListenOptions& options) {
     Listener listener{make_socket(bound.is_ipv4() ? AF_INET : AF_INET6), {}};
     set_option(listener.socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     set_option(listener.socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // A rank's call then arrives with its knock, so no number of strangers can push it out before that.
+    set_option(listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsToKnock);
     if (!try_listen(listener.socket, bound, port)) continue;
     sockaddr_in6 own{};  // the port lies alike in both families
     socklen_t length = sizeof own;

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -38,6 +39,12 @@ template <typename Body>
 bool put(const Descriptor& socket, const Body& body) {
   return send(socket.get(), &body, sizeof body, MSG_NOSIGNAL) == sizeof body;
 }
+
+Descriptor accept_from(const Descriptor& listener) {
+  return own_socket([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+using TokenAndProof = std::array<Token, 2>;
 
 struct Credentials {
   Token proof;
@@ -101,47 +108,89 @@ bool Visitor::answer(bool welcome, const Descriptor& attachment) const {
   return sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) == 1;
 }
 
+Door::Door(Descriptor listener, const Secret& secret) : listener_(std::move(listener)), secret_(secret) {
+  checked(hold_spare() ? 0 : -1, "make an eventfd");
+}
+
 std::vector<Visitor> Door::step(Waits& waits) {
   std::vector<Visitor> visitors;
   for (Caller& caller : callers_) {
-    if (!waits.quiet(caller.socket)) hear(caller, visitors);
+    if (waits.quiet(caller.socket)) continue;
+    caller.challenge ? hear_proof(caller, visitors) : hear_knock(caller);
   }
-  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
-  if (!waits.quiet(listener_) && make_room()) {
-    if (Descriptor socket = own_socket(
-            [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); })) {
-      callers_.push_back({std::move(socket), Clock::now()});
-    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-      checked(-1, "accept a rank's connection");
-    }
+  std::erase_if(callers_, [](const Caller& caller) {
+    return !caller.socket || (!caller.challenge && Clock::now() - caller.since > kHeadStartToAnswer);
+  });
+  while (!hold_spare() && !visitors.empty()) {
+    if (!drop_idlest()) checked(-1, "accept a rank's connection");
   }
-  if (make_room()) waits.add(listener_, POLLIN);
+  if (waits.quiet(listener_) || take_call()) waits.add(listener_, POLLIN);
+  hold_spare();
   for (const Caller& caller : callers_) waits.add(caller.socket, POLLIN);
   return visitors;
 }
 
-// Drops a caller that dawdles. If it was a rank, it calls again.
-bool Door::make_room() {
-  if (callers_.size() < kMostCallers) return true;
-  const auto idle = std::ranges::find_if(callers_, [](const Caller& caller) {
-    return Clock::now() - caller.since > (caller.challenge ? kHeadStartToAnswer : kHeadStartToConnect);
-  });
-  if (idle == callers_.end()) return false;
-  callers_.erase(idle);
+// False if callers that have knocked must finish first.
+bool Door::take_call() {
+  if (callers_.size() == kMostCallers && !drop_idlest()) return false;
+  Caller caller{.socket = {}, .since = Clock::now()};
+  while (!(caller.socket = accept_from(listener_))) {
+    if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return true;
+    if (spare_) {
+      spare_ = Descriptor();
+    } else if (callers_.empty()) {
+      checked(-1, "accept a connection");
+    } else if (!drop_idlest()) {
+      return false;
+    }
+  }
+  hear_knock(caller);
+  if (caller.socket) callers_.push_back(std::move(caller));
+  if (std::ranges::count_if(callers_, [](const Caller& each) { return !each.challenge; }) > kMostUnknown)
+    drop_idlest();
   return true;
 }
 
-void Door::hear(Caller& caller, std::vector<Visitor>& visitors) const {
-  const Reading reading =
-      read_into(caller.scrap, caller.socket, caller.challenge ? sizeof(Credentials) : sizeof(Token));
+// The oldest that has not knocked, or else the oldest of all, if it dawdles.
+bool Door::drop_idlest() {
+  auto idlest = std::ranges::find_if(callers_, [](const Caller& caller) { return !caller.challenge; });
+  if (idlest == callers_.end()) {
+    idlest = callers_.begin();
+    if (callers_.empty() || Clock::now() - idlest->since < kHeadStartToAnswer) return false;
+  }
+  callers_.erase(idlest);
+  return true;
+}
+
+bool Door::hold_spare() {
+  if (!spare_) spare_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+  return static_cast<bool>(spare_);
+}
+
+void Door::hear_knock(Caller& caller) const {
+  const Reading reading = read_into(caller.scrap, caller.socket, sizeof(TokenAndProof));
   if (reading == Reading::partial) return;
-  if (reading == Reading::whole && !caller.challenge) {
-    caller.challenge = {caller.scrap.tokens[0], random_token()};
-    if (put(caller.socket,
-            std::array{caller.challenge->listener, secret_.prove(Side::listener, *caller.challenge)}))
+  Challenge challenge{.caller = caller.scrap.tokens[0]};
+  // An overheard knock can be repeated, but holds only one place.
+  const auto repeats = [&](const Caller& other) {
+    return other.challenge && other.challenge->caller == challenge.caller;
+  };
+  if (reading == Reading::whole && secret_.verify(Proof::knock, challenge, caller.scrap.tokens[1]) &&
+      std::ranges::none_of(callers_, repeats)) {
+    challenge.listener = random_token();
+    caller.challenge = challenge;
+    if (put(caller.socket, TokenAndProof{challenge.listener, secret_.prove(Proof::listener, challenge)}))
       return;
-  } else if (reading == Reading::whole &&
-             secret_.verify(Side::caller, *caller.challenge, caller.scrap.tokens[0])) {
+  } else if (reading == Reading::whole) {
+    put(caller.socket, TokenAndProof{});  // so that another job's rank tries its next address at once
+  }
+  caller.socket = Descriptor();
+}
+
+void Door::hear_proof(Caller& caller, std::vector<Visitor>& visitors) const {
+  const Reading reading = read_into(caller.scrap, caller.socket, sizeof(Credentials));
+  if (reading == Reading::partial) return;
+  if (reading == Reading::whole && secret_.verify(Proof::caller, *caller.challenge, caller.scrap.tokens[0])) {
     Visitor& visitor = visitors.emplace_back(Visitor{std::move(caller.socket), {}});
     std::memcpy(static_cast<void*>(&visitor.greeting), caller.scrap.tokens[1].data(), sizeof(Greeting));
   }
@@ -189,15 +238,19 @@ void Dial::start(Attempt& attempt) {
   attempt.since = Clock::now();
   attempt.challenge = {.caller = random_token()};
   attempt.scrap = {};
-  if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) != 0 &&
-      errno != EINPROGRESS) {
-    give_up(attempt, std::generic_category().message(errno));
-  }
+  if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) == 0 ||
+      errno == EINPROGRESS)
+    return;
+  if (errno != EAGAIN) return give_up(attempt, std::generic_category().message(errno));
+  // A Unix socket's queue is full, but its listener is there.
+  attempt.stage = Stage::idle;
+  attempt.socket = Descriptor();
 }
 
 std::optional<Answer> Dial::advance(Attempt& attempt) {
   if (attempt.stage == Stage::connecting) {
-    if (put(attempt.socket, attempt.challenge.caller)) {
+    if (put(attempt.socket,
+            TokenAndProof{attempt.challenge.caller, secret_.prove(Proof::knock, attempt.challenge)})) {
       attempt.stage = Stage::challenged;
       failures_.ever_connected = true;
     } else if (errno == EPIPE || errno == ECONNRESET) {
@@ -206,14 +259,14 @@ std::optional<Answer> Dial::advance(Attempt& attempt) {
       give_up(attempt, std::generic_category().message(errno));
     }
   } else if (attempt.stage == Stage::challenged) {
-    const Reading reading = read_into(attempt.scrap, attempt.socket, 2 * sizeof(Token));
+    const Reading reading = read_into(attempt.scrap, attempt.socket, sizeof(TokenAndProof));
     if (reading == Reading::partial) return std::nullopt;
     attempt.challenge.listener = attempt.scrap.tokens[0];
     if (reading == Reading::whole &&
-        !secret_.verify(Side::listener, attempt.challenge, attempt.scrap.tokens[1])) {
+        !secret_.verify(Proof::listener, attempt.challenge, attempt.scrap.tokens[1])) {
       give_up(attempt, "another program, which does not know the id's secret");
     } else if (reading == Reading::whole &&
-               put(attempt.socket, Credentials{secret_.prove(Side::caller, attempt.challenge), greeting_})) {
+               put(attempt.socket, Credentials{secret_.prove(Proof::caller, attempt.challenge), greeting_})) {
       attempt.stage = Stage::proved;
     } else {
       hung_up(attempt);

@@ -1,7 +1,7 @@
 // How every connection begins, over TCP or a Unix socket: both ends prove the secret before anything else is
 // believed. Neither side ever waits; each step adds what it needs to the thread's next sleep.
 //
-//   caller:   a fresh token
+//   caller:   a knock: a fresh token, and a proof over it that sets it apart from strangers at once
 //   listener: a fresh token, and its proof over both
 //   caller:   its proof over both, and a greeting
 //   listener: a verdict, perhaps with a descriptor
@@ -45,27 +45,35 @@ struct Visitor {
   bool answer(bool welcome, const Descriptor& attachment = {}) const;  // NOLINT(modernize-use-nodiscard)
 };
 
-// The listening side. It hears all callers at once, so that a stranger delays nobody.
+// The listening side. It hears all callers at once, and a stranger never takes the place of one that has
+// knocked. A rank that is dropped calls again.
 class Door {
  public:
-  Door(Descriptor listener, const Secret& secret) : listener_(std::move(listener)), secret_(secret) {}
+  // Callers that have not knocked yet. The oldest makes way for a new one.
+  static constexpr int kMostUnknown = 16;
 
-  // Those who have just proved the secret, and await an answer.
+  Door(Descriptor listener, const Secret& secret);
+
+  // Those who have just proved the secret, and await an answer. Throws if there is no descriptor for a rank.
   std::vector<Visitor> step(Waits& waits);
 
  private:
   struct Caller {
     Descriptor socket;
     std::chrono::steady_clock::time_point since;
-    std::optional<Challenge> challenge{};
+    std::optional<Challenge> challenge{};  // once it has knocked
     Scrap scrap{};
   };
-  bool make_room();
-  void hear(Caller& caller, std::vector<Visitor>& visitors) const;
+  bool take_call();
+  bool drop_idlest();
+  bool hold_spare();
+  void hear_knock(Caller& caller) const;
+  void hear_proof(Caller& caller, std::vector<Visitor>& visitors) const;
 
   Descriptor listener_;
+  Descriptor spare_;  // given up when descriptors run out, to find out whether it is a rank that calls
   Secret secret_;
-  std::vector<Caller> callers_;
+  std::vector<Caller> callers_;  // the oldest first
 };
 
 struct Target {

@@ -43,13 +43,14 @@ std::string Secret::public_name() const {
   return fmt::format("tutti-{:02x}", fmt::join(std::span(name).first(16), ""));
 }
 
-Token Secret::prove(Side side, const Challenge& challenge) const {
-  return mac(derive(side == Side::caller ? "caller" : "listener").key_,
+Token Secret::prove(Proof kind, const Challenge& challenge) const {
+  constexpr std::array kPurposes{"knock", "listener", "caller"};
+  return mac(derive(kPurposes.at(static_cast<std::size_t>(kind))).key_,
              std::as_bytes(std::span(&challenge, 1)));
 }
 
-bool Secret::verify(Side side, const Challenge& challenge, const Token& proof) const {
-  return crypto_verify_32(prove(side, challenge).data(), proof.data()) == 0;
+bool Secret::verify(Proof kind, const Challenge& challenge, const Token& proof) const {
+  return crypto_verify_32(prove(kind, challenge).data(), proof.data()) == 0;
 }
 
 }  // namespace tutti

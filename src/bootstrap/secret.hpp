@@ -16,7 +16,8 @@ struct Challenge {
   Token caller{};
   Token listener{};
 };
-enum class Side : std::uint8_t { caller, listener };
+// In the order in which they are sent. A knock comes before the listener's token, so that is zero in it.
+enum class Proof : std::uint8_t { knock, listener, caller };
 
 // What the ranks of one communicator know and nobody else does. It is never sent.
 class Secret {
@@ -29,8 +30,8 @@ class Secret {
   // A name that all holders agree on, and that gives nothing away.
   [[nodiscard]] std::string public_name() const;
 
-  [[nodiscard]] Token prove(Side side, const Challenge& challenge) const;
-  [[nodiscard]] bool verify(Side side, const Challenge& challenge, const Token& proof) const;
+  [[nodiscard]] Token prove(Proof kind, const Challenge& challenge) const;
+  [[nodiscard]] bool verify(Proof kind, const Challenge& challenge, const Token& proof) const;
 
  private:
   Token key_;

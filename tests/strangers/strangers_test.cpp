@@ -1,10 +1,13 @@
-// Only the job's ranks get in, at a host's Unix socket and at the hub's TCP port.
+// Only the job's ranks get in: at the hub, at a host's Unix socket and at each rank's port.
 #include <sys/un.h>
 
+#include <filesystem>
+#include <set>
 #include <thread>
 
 #include "src/bootstrap/unique_id.hpp"
 #include "tests/host/support.hpp"
+#include "tests/strangers/crowd.hpp"
 
 namespace tutti::test {
 namespace {
@@ -19,40 +22,77 @@ Target founder_of(const tuttiUniqueId& id, const std::string& host) {
   return target;
 }
 
-Descriptor call(const Target& target) {
-  Descriptor stranger(socket(target.address.ss_family, SOCK_STREAM, 0));
-  while (connect(stranger.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) != 0)
-    poll(nullptr, 0, 1);
-  return stranger;
+// The descriptors of this process that listen.
+std::set<int> listeners() {
+  std::set<int> found;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int fd = std::stoi(entry.path().filename());
+    int listens = 0;
+    socklen_t length = sizeof listens;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) == 0 && listens != 0) found.insert(fd);
+  }
+  return found;
 }
 
-struct Reply {
-  Token token;
-  Token proof;
-};
+// Three ranks on two hosts.
+class CrowdedJob : public testing::Test {
+ protected:
+  std::jthread join(int rank) {
+    return std::jthread([this, rank] {
+      EXPECT_OK(init_on_host(rank < 2 ? "a" : "b", &comms.at(rank), {rank, 3, id}));
+    });
+  }
 
-TEST(Strangers, GetNothingAndKeepNobodyOut) {
+  // Waits until the job has that many listeners.
+  std::vector<Target> doors(std::size_t count) const {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+      std::set<int> own = listeners();
+      for (const int fd : inherited) own.erase(fd);
+      if (own.size() != count) continue;
+      std::vector<Target> targets;
+      std::ranges::transform(own, std::back_inserter(targets), address_of);
+      return targets;
+    }
+  }
+
+  // Links are made at their first use, so this calls at the ranks' listeners.
+  void work_and_end(const std::function<void()>& before_ending = [] {}) {
+    std::vector<std::jthread> ranks;
+    for (int rank = 0; rank < 3; ++rank) {
+      ranks.emplace_back(
+          [this, rank] { EXPECT_THAT(all_of_them(comms.at(rank), rank), testing::ElementsAre(0, 1, 2)); });
+    }
+    ranks.clear();
+    before_ending();
+    for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
+  }
+
+  const Setting loopback{"TUTTI_SOCKET_IFNAME", "lo"};
+  const std::set<int> inherited = listeners();
   const tuttiUniqueId id = new_id();
   std::array<tuttiComm_t, 3> comms{};
-  const auto join = [&](int rank, const char* host) {
-    return std::jthread([&, rank, host] { EXPECT_OK(init_on_host(host, &comms.at(rank), {rank, 3, id})); });
-  };
-  std::vector<Descriptor> silent;
+};
+
+TEST_F(CrowdedJob, StartsWithStrangersAtEveryDoor) {
+  Crowd crowd;
   {
-    const std::jthread first = join(0, "a");
-    for (const Target& target : {founder_of(id, "a"), targets_of(*ticket_of(id).hub).front()}) {
-      for (int i = 0; i < 150; ++i) silent.push_back(call(target));
-      const Descriptor parrot = call(target);
-      Reply reply{};
-      EXPECT_EQ(send(parrot.get(), random_token().data(), sizeof(Token), 0), sizeof(Token));
-      EXPECT_EQ(recv(parrot.get(), &reply, sizeof reply, MSG_WAITALL), sizeof reply);
-      reply.token = reply.proof;
-      EXPECT_GT(send(parrot.get(), &reply, sizeof(Token) + sizeof(Greeting), 0), 0);
-      EXPECT_EQ(recv(parrot.get(), &reply, sizeof reply, 0), 0) << "the listener's own proof is no caller's";
-    }
-    const std::array others = {join(1, "a"), join(2, "b")};
+    const std::jthread first = join(0);
+    // The hub, the host's Unix socket, and the rank's own port.
+    for (const Target& door : doors(3)) crowd.gather_at(door);
+    const std::array others = {join(1), join(2)};
   }
-  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
+  work_and_end();
+}
+
+TEST_F(CrowdedJob, MakesItsLinksWhileStrangersKeepComing) {
+  { const std::array ranks = {join(0), join(1), join(2)}; }
+  const std::vector<Target> ports = doors(3);
+  Crowd crowd;
+  for (const Target& port : ports) crowd.gather_at(port);
+  std::jthread more([&] {
+    for (const Target& port : ports) Crowd().gather_at(port);
+  });
+  work_and_end([&] { more.join(); });
 }
 
 TEST(Strangers, AreNotBelievedWhenTheyListen) {
@@ -66,11 +106,11 @@ TEST(Strangers, AreNotBelievedWhenTheyListen) {
     expect_error(init_on_host("a", &comm, {0, 2, id}), tuttiRemoteError, "does not know the id's secret");
   });
   const Descriptor caller(accept(impostor.get(), nullptr, nullptr));
-  Challenge challenge{.listener = random_token()};
-  ASSERT_EQ(recv(caller.get(), &challenge.caller, sizeof(Token), MSG_WAITALL), sizeof(Token));
-  Reply reply{challenge.listener, Secret(random_token()).prove(Side::listener, challenge)};
-  ASSERT_EQ(send(caller.get(), &reply, sizeof reply, 0), sizeof reply);
-  EXPECT_EQ(recv(caller.get(), &reply, sizeof reply, 0), 0) << "the rank proves nothing to it";
+  Introduction knock{};
+  ASSERT_EQ(recv(caller.get(), &knock, sizeof knock, MSG_WAITALL), sizeof knock);
+  tell(caller,
+       Introduction{Token{}, knock.proof});  // the one proof that it has, with the tokens that it covers
+  EXPECT_EQ(recv(caller.get(), &knock, sizeof knock, 0), 0) << "the rank tells it no more";
 }
 
 TEST(Interfaces, ArePickedByNcclsSyntax) {
