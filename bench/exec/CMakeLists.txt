@@ -1,1 +1,3 @@
-target_sources(tutti_main PRIVATE command.cpp)
+target_sources(tutti_main PRIVATE command.cpp preload.cpp)
+target_link_libraries(tutti_main PUBLIC ${CMAKE_DL_LIBS})
+add_dependencies(tutti_command tutti_nccl)

@@ -1,7 +1,61 @@
+// `tutti exec`: becomes another program, with Tutti in place of NCCL.
+#include <unistd.h>
+
+#include <fstream>
+
 #include "bench/commands.hpp"
+#include "bench/exec/preload.hpp"
+#include "tutti/error.hpp"
 
 namespace tutti::bench {
+namespace {
 
-void add_exec(CLI::App& /*app*/) {}
+// The program's arguments must not pass through the option parser, which splits and drops some.
+std::vector<std::string> last_arguments(std::size_t count) {
+  std::vector<std::string> words;
+  std::ifstream line("/proc/self/cmdline");
+  for (std::string word; std::getline(line, word, '\0');) words.push_back(word);
+  if (words.size() < count) fail(tuttiSystemError, "cannot read /proc/self/cmdline.");
+  return {words.end() - static_cast<std::ptrdiff_t>(count), words.end()};
+}
+
+[[noreturn]] void become(std::vector<std::string> command) {
+  const DropIn library = find_drop_in();
+  const char* existing = std::getenv("LD_PRELOAD");
+  checked(setenv("LD_PRELOAD", preload_with(library.path, existing ? existing : "").c_str(), 1),
+          "set LD_PRELOAD");
+  fmt::print(stderr, "tutti: using {} as NCCL {}.{}.{}\n", library.path.native(),
+             library.nccl_version / 10000, library.nccl_version / 100 % 100, library.nccl_version % 100);
+
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  fmt::print(stderr, "tutti: cannot run {}: {}\n", command.front(), std::generic_category().message(error));
+  std::exit(error == ENOENT ? 127 : 126);  // as a shell does
+}
+
+}  // namespace
+
+void add_exec(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("exec", "Run an unmodified NCCL program on Tutti");
+  command.add_option("PROGRAM", "The program and its arguments, as in: tutti exec -- torchrun train.py")
+      ->required();
+  command.preparse_callback([](std::size_t count) {
+    std::vector<std::string> words = last_arguments(count);
+    if (!words.empty() && words.front() == "--") {
+      words.erase(words.begin());
+    } else if (!words.empty() && words.front().starts_with('-')) {
+      if (words.front() == "-h" || words.front() == "--help") return;
+      fail(tuttiInvalidArgument, "exec has no option {}. Write: tutti exec -- PROGRAM [ARGUMENT...]",
+           words.front());
+    }
+    if (words.empty())
+      fail(tuttiInvalidArgument, "exec needs a program. Write: tutti exec -- PROGRAM [ARGUMENT...]");
+    become(std::move(words));
+  });
+}
 
 }  // namespace tutti::bench

@@ -1,0 +1,100 @@
+#include "src/nccl/settings.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+
+#include "src/nccl/translation.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+struct InEffect {
+  std::mutex mutex;
+  std::map<std::string, const char*> origins;  // for each default that was set, its sentence
+  std::set<std::string> sentences;             // all there have been, as an error may be quoting one
+  std::set<std::string> said;
+  std::optional<Verbosity> verbosity;
+};
+
+// Never destroyed, since PyTorch makes calls while the process exits.
+InEffect& in_effect() {
+  static auto* const state = new InEffect;
+  return *state;
+}
+
+Hardware local_hardware() {
+  namespace fs = std::filesystem;
+  Hardware hardware{TUTTI_TCP != 0, TUTTI_RDMA != 0, {}};
+  std::error_code absent;
+  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
+    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
+      std::string link_layer;
+      std::ifstream(port / "link_layer") >> link_layer;
+      hardware.ports.push_back({device.filename(), port.filename(), link_layer == "Ethernet"});
+    }
+  }
+  return hardware;
+}
+
+void say_once(InEffect& state, const std::string& line) {
+  if (state.said.insert(line).second) std::fprintf(stderr, "tutti: %s\n", line.c_str());
+}
+
+void set_default(const std::string& name, const char* value) {
+  const tuttiResult_t result = tuttiSetDefault(name.c_str(), value);
+  if (result != tuttiSuccess) throw Error(result, tuttiGetLastError(nullptr));
+}
+
+}  // namespace
+
+Overrides apply_settings() {
+  const Variables variables = Variables::of_process();
+  InEffect& state = in_effect();
+  const std::lock_guard lock(state.mutex);
+  state.verbosity = verbosity_of(variables);
+  if (state.verbosity >= Verbosity::version) {
+    say_once(state, fmt::format("Tutti {}.{}.{} answers as NCCL {}.{}.{}", TUTTI_MAJOR, TUTTI_MINOR,
+                                TUTTI_PATCH, kVersion / 10000, kVersion / 100 % 100, kVersion % 100));
+  }
+  if (const std::string file(variables.text("NCCL_CONF_FILE")); !file.empty() && !std::ifstream(file))
+    say_once(state, fmt::format("NCCL_CONF_FILE={} cannot be read.", file));
+
+  const Translation translation = translate(variables, local_hardware());
+  for (const std::string& warning : translation.warnings) say_once(state, warning);
+  std::erase_if(state.origins, [&](const auto& earlier) {
+    const bool gone = !translation.defaults.contains(earlier.first);
+    if (gone) set_default(earlier.first, nullptr);
+    return gone;
+  });
+  for (const auto& [name, given] : translation.defaults) {
+    set_default(name, given.value.c_str());
+    const std::string sentence = fmt::format(" ({}={} comes from {}.)", name, given.value, given.origin);
+    state.origins[name] = state.sentences.insert(sentence).first->c_str();
+  }
+  return translation.overrides;
+}
+
+bool prints_errors() noexcept try {
+  InEffect& state = in_effect();
+  const std::lock_guard lock(state.mutex);
+  if (!state.verbosity) state.verbosity = verbosity_of(Variables::of_process());
+  return state.verbosity >= Verbosity::errors;
+} catch (const std::exception&) {
+  return true;
+}
+
+const char* origin_of_setting_in(std::string_view error) noexcept try {
+  InEffect& state = in_effect();
+  const std::lock_guard lock(state.mutex);
+  const auto named = std::ranges::find_if(
+      state.origins, [&](const auto& origin) { return error.find(origin.first) != std::string_view::npos; });
+  return named == state.origins.end() ? "" : named->second;
+} catch (const std::exception&) {
+  return "";
+}
+
+}  // namespace tutti::nccl

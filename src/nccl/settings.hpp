@@ -1,0 +1,20 @@
+// Puts NCCL's settings into effect in this process.
+#pragma once
+
+#include <string_view>
+
+#include "src/nccl/config.hpp"
+
+namespace tutti::nccl {
+
+// Reads them afresh, and makes them Tutti's defaults. Throws for a bad value.
+Overrides apply_settings();
+
+// Whether NCCL_DEBUG asks for that.
+bool prints_errors() noexcept;
+
+// If an error names a TUTTI_ variable that the user never set, a sentence that says where it came from.
+// Otherwise "". The text is never freed.
+const char* origin_of_setting_in(std::string_view error) noexcept;
+
+}  // namespace tutti::nccl

@@ -1,0 +1,195 @@
+#include "src/nccl/translation.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "tutti/error.hpp"
+#include "tutti/names.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+bool among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+void append(std::string& list, std::string_view item) { list.append(list.empty() ? "" : ",").append(item); }
+
+bool take_prefix(std::string_view& text, char prefix) {
+  const bool present = text.starts_with(prefix);
+  text = trimmed(text.substr(present ? 1 : 0));
+  return present;
+}
+
+// NCCL_IB_HCA is "^" to exclude, "=" for whole names and not prefixes, and then a list of device[:port].
+bool is_chosen(const RdmaPort& port, std::string_view choice) {
+  const bool excludes = take_prefix(choice, '^');
+  const bool whole_names = take_prefix(choice, '=');
+  const auto matches = [&](std::string_view item) {
+    const std::string_view device = trimmed(item.substr(0, item.find(':')));
+    const std::string_view rest = item.substr(std::min(item.find(':'), item.size() - 1) + 1);
+    const std::string_view number = trimmed(rest.substr(0, rest.find(':')));
+    return (whole_names ? port.device == device : port.device.starts_with(device)) &&
+           (number.empty() || number == port.number);
+  };
+  return choice.empty() || std::ranges::any_of(list_items(choice), matches) != excludes;
+}
+
+class Translator {
+ public:
+  Translator(const Variables& variables, const Hardware& hardware)
+      : variables_(variables), hardware_(hardware) {}
+
+  Translation run() {
+    if (verbosity_of(variables_) == Verbosity::info) set("TUTTI_DEBUG", "1", "NCCL_DEBUG");
+    set("TUTTI_SOCKET_IFNAME", variables_.text("NCCL_SOCKET_IFNAME"), "NCCL_SOCKET_IFNAME");
+    set("TUTTI_HOSTID", variables_.text("NCCL_HOSTID"), "NCCL_HOSTID");
+    choose_ports();
+    choose_transports();
+    choose_algorithms();
+    if (const std::optional<bool> blocking = variables_.is_on("NCCL_COMM_BLOCKING"))
+      result_.overrides.blocking = *blocking ? 1 : 0;
+    if (const int blocks = variables_.number("NCCL_MAX_CTAS").value_or(0); blocks > 0)
+      result_.overrides.max_blocks = blocks;
+    warn_of_losses();
+    return std::move(result_);
+  }
+
+ private:
+  [[nodiscard]] bool is_set(std::string_view name) const { return !variables_.text(name).empty(); }
+
+  void set(const char* name, std::string_view value, std::string_view origin) {
+    if (!value.empty() && !is_set(name)) result_.defaults[name] = {std::string(value), std::string(origin)};
+  }
+
+  void forbid(std::string_view transport, std::string_view origin) {
+    forbidden_.insert(transport);
+    append(forbidden_by_, origin);
+  }
+
+  void choose_ports() {
+    const bool own_choice = is_set("TUTTI_RDMA_DEVICE");
+    const std::string_view choice = own_choice ? "" : variables_.text("NCCL_IB_HCA");
+    std::string chosen;
+    bool ethernet = false;
+    for (const RdmaPort& port : hardware_.ports) {
+      if (!is_chosen(port, choice)) continue;
+      append(chosen, port.device + ":" + port.number);
+      ethernet |= port.ethernet;
+    }
+    if (!choice.empty()) set("TUTTI_RDMA_DEVICE", chosen, "NCCL_IB_HCA");
+    if (!hardware_.ports.empty() && chosen.empty()) {
+      forbid("rdma", "NCCL_IB_HCA");
+      result_.warnings.push_back(
+          fmt::format("NCCL_IB_HCA={} chooses none of this host's RDMA ports.", choice));
+    }
+    // NCCL uses the index for RoCE only, so job scripts set it on InfiniBand too.
+    if (const int gid = variables_.number("NCCL_IB_GID_INDEX").value_or(-1); gid >= 0 && ethernet)
+      set("TUTTI_RDMA_GID", std::to_string(gid), "NCCL_IB_GID_INDEX");
+  }
+
+  void choose_transports() {
+    if (is_set("TUTTI_TRANSPORT")) return;
+    for (const auto& [name, transport] : {std::pair{"NCCL_P2P_DISABLE", "cuda_ipc"},
+                                          {"NCCL_SHM_DISABLE", "shm"},
+                                          {"NCCL_IB_DISABLE", "rdma"}}) {
+      if (variables_.is_on(name).value_or(false)) forbid(transport, name);
+    }
+    if (among(plain(variables_.text("NCCL_P2P_LEVEL")), {"loc", "0"})) forbid("cuda_ipc", "NCCL_P2P_LEVEL");
+    const std::string network = plain(variables_.text("NCCL_NET"));
+    if (network == "socket") forbid("rdma", "NCCL_NET");
+    if (network == "ib") forbid("tcp", "NCCL_NET");
+    if (forbidden_.empty()) return;
+
+    if (!hardware_.rdma) forbidden_.insert("rdma");
+    if (!hardware_.tcp) forbidden_.insert("tcp");
+    std::string allowed;
+    for (const std::string_view transport : {"cuda_ipc", "shm", "rdma", "tcp"}) {
+      if (!forbidden_.contains(transport)) append(allowed, transport);
+    }
+    if (allowed.empty()) fail(tuttiInvalidArgument, "no transport is left by {}.", forbidden_by_);
+    set("TUTTI_TRANSPORT", allowed, forbidden_by_);
+  }
+
+  // NCCL_ALGO is lists, each with an optional collective before it, as in "ring,nvls;allreduce:^tree". This
+  // gives what Tutti has of those that they ask for, by collective. "" stands for all.
+  std::map<std::string, std::set<std::string>> wanted_algorithms() {
+    std::map<std::string, std::set<std::string>> wanted;
+    const std::string text = plain(variables_.text("NCCL_ALGO"));
+    std::string_view collective;
+    bool excludes = false;
+    for (std::string_view item : list_items(text)) {
+      const std::size_t colon = item.find(':');
+      if (colon != std::string_view::npos || (item.data() != text.data() && item.data()[-1] == ';')) {
+        collective = colon == std::string_view::npos ? "" : item.substr(0, colon);
+        item.remove_prefix(colon + 1);
+        excludes = false;
+      }
+      excludes |= take_prefix(item, '^');
+      if (!among(collective, {"", "broadcast", "reduce", "allgather", "reducescatter", "allreduce"}) ||
+          !among(item,
+                 {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"})) {
+        result_.warnings.push_back(fmt::format("NCCL_ALGO: \"{}{}{}\" is not known, and is ignored.",
+                                               collective, collective.empty() ? "" : ":", item));
+      } else if (!excludes && among(item, {"ring", "tree"})) {
+        wanted[std::string(collective)].emplace(item);
+      }
+    }
+    return wanted;
+  }
+
+  void choose_algorithms() {
+    const auto wanted = wanted_algorithms();
+    const auto all_reduce = wanted.find("allreduce");
+    const bool for_fixed_sums =
+        all_reduce != wanted.end() && all_reduce->second == std::set<std::string>{"tree"};
+    // Reproducible mode allows neither rings nor trees.
+    const std::optional<bool> reproducible = variables_.is_on("TUTTI_REPRODUCIBLE");
+    if (reproducible.value_or(false)) return;
+    if (for_fixed_sums && !reproducible) {
+      if (!is_set("TUTTI_ALGO")) return set("TUTTI_REPRODUCIBLE", "1", "NCCL_ALGO");
+      result_.warnings.emplace_back(
+          "TUTTI_ALGO replaces NCCL_ALGO=allreduce:tree, so sums may depend on size.");
+    }
+    std::string list;
+    for (const auto& [collective, names] : wanted) {
+      for (const std::string& name : names)
+        append(list, fmt::format("{}{}{}", collective, collective.empty() ? "" : ":", name));
+    }
+    set("TUTTI_ALGO", list, "NCCL_ALGO");
+  }
+
+  // Where ignoring a setting could cost the user a fabric, or an init.
+  void warn_of_losses() {
+    const auto warn = [&](std::string_view name, std::string_view consequence) {
+      result_.warnings.push_back(
+          fmt::format("{}={} is ignored: {}.", name, variables_.text(name), consequence));
+    };
+    constexpr std::string_view kNoPlugins = "Tutti loads no network plugin, and uses RDMA verbs or TCP";
+    if (!among(plain(variables_.text("NCCL_NET")), {"", "socket", "ib"})) warn("NCCL_NET", kNoPlugins);
+    if (!among(plain(variables_.text("NCCL_NET_PLUGIN")), {"", "none"})) warn("NCCL_NET_PLUGIN", kNoPlugins);
+    if (is_set("NCCL_COMM_ID"))
+      warn("NCCL_COMM_ID", "an id holds a secret, so every rank needs the one that one rank has made");
+  }
+
+  const Variables& variables_;
+  const Hardware& hardware_;
+  Translation result_;
+  std::set<std::string_view> forbidden_;
+  std::string forbidden_by_;
+};
+
+}  // namespace
+
+Verbosity verbosity_of(const Variables& variables) {
+  const std::string level = plain(variables.text("NCCL_DEBUG"));
+  if (among(level, {"info", "trace", "abort"})) return Verbosity::info;
+  if (level == "warn") return Verbosity::errors;
+  return level == "version" ? Verbosity::version : Verbosity::silent;
+}
+
+Translation translate(const Variables& variables, const Hardware& hardware) {
+  return Translator(variables, hardware).run();
+}
+
+}  // namespace tutti::nccl

@@ -1,0 +1,43 @@
+// What NCCL's settings mean for Tutti's. docs/nccl.md has the table.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "src/nccl/config.hpp"
+#include "src/nccl/variables.hpp"
+
+namespace tutti::nccl {
+
+struct RdmaPort {
+  std::string device;
+  std::string number;
+  bool ethernet = false;
+};
+
+// What this build and this host have.
+struct Hardware {
+  bool tcp = true;
+  bool rdma = true;
+  std::vector<RdmaPort> ports;
+};
+
+struct Translation {
+  struct Default {
+    std::string value;
+    std::string origin;  // the NCCL variables that it comes from
+  };
+  std::map<std::string, Default>
+      defaults;  // by TUTTI_ variable; only those that the environment leaves unset
+  Overrides overrides;
+  std::vector<std::string> warnings;
+};
+
+enum class Verbosity : int { silent, version, errors, info };
+Verbosity verbosity_of(const Variables& variables);
+
+// Throws for a bad value, naming the variable.
+Translation translate(const Variables& variables, const Hardware& hardware);
+
+}  // namespace tutti::nccl
