@@ -1,0 +1,165 @@
+// `tutti report`: runs side by side.
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <map>
+#include <optional>
+#include <sstream>
+
+#include "bench/learn/plots.hpp"
+#include "bench/learn/requests.hpp"
+#include "bench/learn/runs.hpp"
+#include "bench/learn/units.hpp"
+#include "bench/output_file.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti::learn {
+namespace {
+
+// The same measurement in each run, or null where a run lacks it.
+using Match = std::vector<const Measurement*>;
+
+std::vector<Match> matches_of(const std::vector<Run>& runs) {
+  std::vector<Match> matches;
+  std::map<std::tuple<std::string, std::string, std::uint64_t>, std::size_t> places;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    for (const Measurement& row : runs[run].rows) {
+      const auto [place, fresh] = places.try_emplace({row.title, row.requested, row.bytes}, matches.size());
+      if (fresh) matches.emplace_back(runs.size());
+      matches[place->second][run] = &row;
+    }
+  }
+  return matches;
+}
+
+const Measurement& any_of_them(const Match& match) { return **std::ranges::find_if(match, std::identity()); }
+
+// Results get passed around, and their text must not steer the terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, ' ');
+  return text;
+}
+
+char letter_of(std::size_t run) { return static_cast<char>('A' + run); }
+
+std::string line_of(const Match& match) {
+  const Measurement& any = any_of_them(match);
+  std::string line = fmt::format("  {:<13}{:>10}", printable(any.requested), bytes_text(any.bytes));
+  for (std::size_t run = 0; run < match.size(); ++run) {
+    const Measurement* row = match[run];
+    std::string time = "-";
+    if (row) time = row->wrong > 0 ? "WRONG" : seconds_text(row->time_us / 1e6);
+    line += fmt::format("{:>11}", time);
+    if (run == 0) continue;
+    const Measurement* base = match[0];
+    if (row && base && row->wrong + base->wrong == 0) {
+      const bool overlap = row->fastest_us <= base->slowest_us && base->fastest_us <= row->slowest_us;
+      line += fmt::format("{:>7.2f}{}", row->time_us / base->time_us, overlap ? '~' : ' ');
+    } else {
+      line += fmt::format("{:>7} ", "-");
+    }
+  }
+  return line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+}
+
+std::string verdict_on(std::size_t run, const std::vector<Match>& matches) {
+  double logarithms = 0;
+  int rows = 0;
+  for (const Match& match : matches) {
+    if (!match[0] || !match[run] || match[0]->wrong + match[run]->wrong > 0) continue;
+    logarithms += std::log(match[run]->time_us / match[0]->time_us);
+    ++rows;
+  }
+  if (rows == 0) return fmt::format("{} has no row in common with A.\n", letter_of(run));
+  return fmt::format("{} takes {:.2f} times as long as A: the geometric mean of {} rows.\n", letter_of(run),
+                     std::exp(logarithms / rows), rows);
+}
+
+std::string comparison_table(const std::vector<Run>& runs) {
+  std::string text;
+  std::string heads = fmt::format("  {:<13}{:>10}", "algorithm", "size");
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    const Run& run = runs[index];
+    text += printable(fmt::format("{}  {}: {} ranks, {} memory, on {}, {}{}", letter_of(index), run.name,
+                                  run.ranks, run.memory, run.host, run.date,
+                                  run.label.empty() ? "" : ", " + run.label));
+    text += '\n';
+    heads += fmt::format("{:>11}", letter_of(index));
+    if (index > 0) heads += fmt::format("{:>5}/A ", letter_of(index));
+  }
+  const std::vector<Match> matches = matches_of(runs);
+  std::string title;
+  for (const Match& match : matches) {
+    if (title != any_of_them(match).title) {
+      title = any_of_them(match).title;
+      text += fmt::format("\n{}\n{}\n", printable(title), heads);
+    }
+    text += line_of(match);
+  }
+  if (runs.size() > 1) text += "\n~ The two runs' batches overlap, so the difference may be noise.\n";
+  for (std::size_t run = 1; run < runs.size(); ++run) text += verdict_on(run, matches);
+  return text;
+}
+
+// A spreadsheet takes text that starts with one of these for a formula, quoted or not.
+std::string csv_text(std::string_view text) {
+  std::string field = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
+  for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
+  return field + '"';
+}
+
+std::string comparison_csv(const std::vector<Run>& runs) {
+  std::string text = "file,host,label,ranks,call,requested,bytes,time_us,busbw_gbs,wrong,time_over_first\n";
+  for (const Match& match : matches_of(runs)) {
+    for (std::size_t index = 0; index < runs.size(); ++index) {
+      const Measurement* row = match[index];
+      if (!row) continue;
+      const Run& run = runs[index];
+      text += fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", csv_text(run.name), csv_text(run.host),
+                          csv_text(run.label), run.ranks, csv_text(row->title), csv_text(row->requested),
+                          row->bytes, row->time_us, row->busbw_gbs, row->wrong,
+                          match[0] ? fmt::format("{:.4g}", row->time_us / match[0]->time_us) : "");
+    }
+  }
+  return text;
+}
+
+std::string contents_of(const std::string& path) {
+  std::ifstream file(path == "-" ? "/dev/stdin" : path);
+  if (file) file.peek();  // a directory opens, and fails only here
+  if (!file) fail(tuttiInvalidArgument, "cannot read {}: {}", path, std::generic_category().message(errno));
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+std::optional<bench::OutputFile> output_beside(const ReportRequest& request, std::string_view option,
+                                               const std::string& path) {
+  if (path.empty()) return {};
+  for (const std::string& input : request.files) {
+    if (std::error_code absent; std::filesystem::equivalent(input, path, absent))
+      fail(tuttiInvalidArgument, "{}: {} is one of the runs; name another file", option, path);
+  }
+  return bench::OutputFile(option, path);
+}
+
+}  // namespace
+
+void report(const ReportRequest& request) {
+  if (request.files.size() > 26) fail(tuttiInvalidArgument, "report compares at most 26 runs");
+  const auto html = output_beside(request, "--html", request.html);
+  const auto csv = output_beside(request, "--csv", request.csv);
+  if (html && csv && html->path() == csv->path())
+    fail(tuttiInvalidArgument, "--html and --csv both name {}; give each its own", request.csv);
+  std::vector<std::pair<std::string, std::string>> texts;
+  std::vector<Run> runs;
+  for (const std::string& path : request.files) {
+    texts.emplace_back(path, contents_of(path));
+    runs.push_back(read_run(path, texts.back().second));
+  }
+  const bool stdout_taken = (html && html->is_stdout()) || (csv && csv->is_stdout());
+  fmt::print(stdout_taken ? stderr : stdout, "{}", comparison_table(runs));
+  if (html) html->write(bench::plots_page(texts));
+  if (csv) csv->write(comparison_csv(runs));
+}
+
+}  // namespace tutti::learn

@@ -1,0 +1,103 @@
+#include "bench/learn/plots.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "algorithms/cost.hpp"
+#include "bench/learn/page.hpp"
+#include "bench/learn/runs.hpp"
+#include "bench/learn/units.hpp"
+#include "plots_html.hpp"
+
+namespace tutti::learn {
+namespace {
+
+using Prices = std::array<double, 3>;  // of a hop, a message and a byte; or how many of each a call takes
+
+double dot(const Prices& left, const Prices& right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+// The planner's cost model, which is linear in its prices.
+class Counter {
+ public:
+  explicit Counter(int ranks) : ranks_(ranks) {}
+
+  // All 0 for an algorithm that this version lacks.
+  Prices counts_of(const Measurement& row) {
+    for (const Algorithm& algorithm : all_algorithms()) {
+      if (algorithm.collective != row.call.kind || algorithm.name != row.algorithm) continue;
+      if (!costs_.contains(&algorithm)) costs_[&algorithm] = cost_of(algorithm, ranks_);
+      const auto count = [&](Fabric unit) {
+        unit.slot_bytes = library_slot_bytes(ranks_);
+        return costs_[&algorithm].nanoseconds(row.call, unit);
+      };
+      return {count({.hop_ns = 1}), count({.message_ns = 1}), count({.byte_ns = 1})};
+    }
+    return {};
+  }
+
+ private:
+  int ranks_;
+  std::map<const Algorithm*, Cost> costs_;
+};
+
+// The prices, none negative, with the least squared relative error. It improves one at a time.
+Prices fit(const std::vector<const Measurement*>& rows, Counter& counter) {
+  std::array<Prices, 3> gram{};
+  Prices target{};
+  for (const Measurement* row : rows) {
+    Prices share = counter.counts_of(*row);
+    for (double& each : share) each /= row->time_us * 1000;
+    for (std::size_t j = 0; j < share.size(); ++j) {
+      target[j] += share[j];
+      for (std::size_t k = 0; k < share.size(); ++k) gram[j][k] += share[j] * share[k];
+    }
+  }
+  Prices prices{};
+  for (std::size_t turn = 0; turn < 3000; ++turn) {
+    const std::size_t j = turn % prices.size();
+    if (gram[j][j] > 0)
+      prices[j] = std::max(0.0, prices[j] + (target[j] - dot(gram[j], prices)) / gram[j][j]);
+  }
+  return prices;
+}
+
+nlohmann::json plotted(const Run& run) {
+  std::map<std::string, std::vector<const Measurement*>> charts;
+  for (const Measurement& row : run.rows) charts[row.title].push_back(&row);
+  Counter counter(run.ranks);
+  std::map<std::string, Prices> prices;
+  for (const auto& [title, rows] : charts) prices[title] = fit(rows, counter);
+
+  nlohmann::json rows = nlohmann::json::array();
+  for (const Measurement& row : run.rows) {
+    rows.push_back({{"title", row.title},
+                    {"requested", row.requested},
+                    {"algorithm", row.algorithm},
+                    {"bytes", row.bytes},
+                    {"time", row.time_us},
+                    {"fastest", row.fastest_us},
+                    {"slowest", row.slowest_us},
+                    {"model", dot(counter.counts_of(row), prices[row.title]) / 1000},
+                    {"busbw", row.busbw_gbs},
+                    {"wrong", row.wrong}});
+  }
+  return {{"name", run.name},     {"host", run.host},   {"label", run.label}, {"date", run.date},
+          {"memory", run.memory}, {"ranks", run.ranks}, {"prices", prices},   {"rows", rows}};
+}
+
+}  // namespace
+}  // namespace tutti::learn
+
+namespace tutti::bench {
+
+std::string plots_page(const std::vector<std::pair<std::string, std::string>>& named_json_texts) {
+  nlohmann::json runs = nlohmann::json::array();
+  for (const auto& [name, text] : named_json_texts)
+    runs.push_back(learn::plotted(learn::read_run(name, text)));
+  return learn::page_with(learn::k_plots_html, runs);
+}
+
+}  // namespace tutti::bench

@@ -1,0 +1,37 @@
+// What `tutti bench --json` wrote, read back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tutti/call.hpp"
+
+namespace tutti::learn {
+
+struct Measurement {
+  Call call;
+  std::string title;  // the collective with its type, operator and root
+  std::string requested;
+  std::string algorithm;
+  std::uint64_t bytes = 0;
+  double time_us = 0;
+  double fastest_us = 0;  // of the batches
+  double slowest_us = 0;
+  double busbw_gbs = 0;
+  std::uint64_t wrong = 0;
+};
+
+struct Run {
+  std::string name;
+  std::string host;
+  std::string label;
+  std::string date;
+  std::string memory;
+  int ranks = 0;
+  std::vector<Measurement> rows;
+};
+
+// Errors name the run.
+Run read_run(const std::string& name, const std::string& json_text);
+
+}  // namespace tutti::learn

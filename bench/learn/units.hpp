@@ -1,0 +1,23 @@
+// Times and bandwidths as people type them, and quantities as they like to read them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tutti::learn {
+
+// "5us", "5 µs", "0.2ms". Errors name `option`.
+double parse_seconds(std::string_view option, std::string_view text);
+// In bytes a second: "10GB/s" is 10⁹ times ten, "1GiB/s" is 2³⁰, and "100Gb/s", "100Gbit" or "100Gbps" are
+// bits.
+double parse_bandwidth(std::string_view option, std::string_view text);
+
+std::string seconds_text(double seconds);
+std::string bytes_text(double bytes);
+std::string bandwidth_text(double bytes_a_second);
+
+// The most that the library puts in one message of host memory.
+std::uint64_t library_slot_bytes(int ranks_on_a_host);
+
+}  // namespace tutti::learn
