@@ -91,6 +91,32 @@ void allow_rdma_devices(NetworkOptions& options, Value value) {
   }
 }
 
+// The error must not show the value.
+void take_secret(MeetingOptions& options, Value value) {
+  constexpr std::size_t kShortest = 32;
+  if (value.text.size() < kShortest) {
+    fail(tuttiInvalidArgument,
+         "{} has {} characters, but needs at least {}. `openssl rand -hex 16` makes one.", value.variable,
+         value.text.size(), kShortest);
+  }
+  options.secret = value.text;
+}
+
+void take_root(MeetingOptions& options, Value value) {
+  constexpr std::string_view kExpected =
+      "a host with an optional port, such as node1, 10.0.0.1:29400 or [fd00::1]:29400";
+  std::string_view host = value.text;
+  const std::size_t colon = host.rfind(':');
+  // A bare IPv6 address has several colons and no port.
+  if (colon != std::string_view::npos && (host.find(':') == colon || host[colon - 1] == ']')) {
+    options.root_port = to_integer(value, host.substr(colon + 1), 1, UINT16_MAX, kExpected);
+    host = trimmed(host.substr(0, colon));
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (host.empty() || host.find_first_of(" /[],") != std::string_view::npos) value.refuse(kExpected);
+  options.root_host = host;
+}
+
 struct Variable {
   const char* name;
   void (*apply)(Settings&, Value);
@@ -125,6 +151,9 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Settings& to, Value value) {
        to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
      }},
+    {"TUTTI_ID_FILE", [](Settings& to, Value value) { to.meeting.id_file = value.text; }},
+    {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.meeting, value); }},
+    {"TUTTI_ROOT", [](Settings& to, Value value) { take_root(to.meeting, value); }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
     {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = value.text; }},
     {"TUTTI_DEBUG",

@@ -26,6 +26,14 @@ struct Terms {
   bool operator==(const Terms&) const = default;
 };
 
+// How tuttiCommInitFromEnv may find the job's other ranks.
+struct MeetingOptions {
+  std::string id_file;
+  std::string secret;
+  std::string root_host;
+  std::uint16_t root_port = 0;
+};
+
 // What the environment and the config ask of one rank.
 struct Settings {
   Terms terms;
@@ -36,6 +44,7 @@ struct Settings {
   std::string host_id;
   ListenOptions listening;
   NetworkOptions network;
+  MeetingOptions meeting;
   std::string trace;
 
   std::string name;

@@ -1,0 +1,58 @@
+// Where rank 0 hands the id of one communicator to the other ranks of its job. It is open only while that
+// communicator is being made, so nothing that an earlier call, program or attempt has left can be taken for
+// it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "src/bootstrap/handshake.hpp"
+#include "src/communicator/settings.hpp"
+#include "src/launcher/job.hpp"
+
+namespace tutti::launcher {
+
+// One rank's part in one call of tuttiCommInitFromEnv.
+struct Entrant {
+  Job job;
+  int call = 0;  // counts this process's calls
+};
+
+Token hash_of(std::string_view text);
+
+class Desk {
+ public:
+  // Serves each rank once, on a thread of its own. The caller must know the key and, on a Unix socket, be
+  // this user. The id travels encrypted.
+  Desk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id);
+
+ private:
+  Descriptor bell_;  // wakes the thread
+  std::jthread thread_;
+};
+
+struct Directions {
+  Token key;
+  std::vector<Target> targets;
+};
+
+struct Search {
+  // Asked again and again. Throws a NotYet if there are none so far.
+  std::function<Directions()> directions;
+  // If given, a listener that keeps failing to prove the key is an error, with this advice.
+  std::string advice_on_stranger{};
+};
+struct NotYet {
+  std::string why;
+};
+
+// Waits for the desk to open.
+tuttiUniqueId fetch_id(const Search& search, const Entrant& entrant, const Settings& settings);
+
+// Whether a desk answers there within a second.
+bool is_open(const Directions& directions);
+
+}  // namespace tutti::launcher

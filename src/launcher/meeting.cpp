@@ -1,0 +1,154 @@
+#include "src/launcher/meeting.hpp"
+
+#include <netdb.h>
+#include <sys/un.h>
+
+#include <bit>
+
+#include "src/bootstrap/unique_id.hpp"
+#include "src/launcher/pmi.hpp"
+
+namespace tutti::launcher {
+namespace {
+
+// Below the ports that Linux gives to outgoing connections.
+constexpr unsigned kFirstDeskPort = 20'000;
+constexpr unsigned kDeskPorts = 10'000;
+
+std::uint16_t desk_port(const Job& job, const Settings& settings) {
+  if (settings.meeting.root_port != 0) return settings.meeting.root_port;
+  if (settings.listening.last_port != 0) return settings.listening.last_port;
+  return kFirstDeskPort + std::bit_cast<std::array<unsigned, 8>>(hash_of(job.name))[0] % kDeskPorts;
+}
+
+std::vector<Target> resolve(const std::string& host, std::uint16_t port) {
+  addrinfo wanted{};
+  wanted.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  // A container's name may be known only once it runs.
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &first); error != 0)
+    throw NotYet{fmt::format("its host \"{}\" is not found: {}", host, gai_strerror(error))};
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Target> targets;
+  for (const addrinfo* each = first; each; each = each->ai_next) {
+    const Address address = Address::of(*each->ai_addr);
+    Target& target = targets.emplace_back();
+    target.length = address.fill(target.address, port);
+    target.name = fmt::format("{} port {}", address.text(), port);
+  }
+  return targets;
+}
+
+Target unix_socket_for(const Token& key) {
+  const std::string name = Secret(key).public_name();
+  Target target{.name = "@" + name};
+  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
+  address.sun_family = AF_UNIX;
+  target.length =
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return target;
+}
+
+}  // namespace
+
+Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(entrant), settings_(settings) {
+  const Job& job = entrant.job;
+  const MeetingOptions& given = settings.meeting;
+  const bool knows_root = !given.root_host.empty() || (!job.first_host.empty() && !job.name_on_only_host);
+  if (!given.id_file.empty()) {
+    by_file();
+  } else if (!given.secret.empty() && knows_root) {
+    by_secret();
+  } else if (job.name_on_only_host) {
+    on_one_host();
+  } else if (job.pmi) {
+    by_pmi();
+  } else {
+    fail(tuttiInvalidUsage,
+         "init: the {} ranks of this {} job may span hosts, and have no private way to share an id. Give "
+         "every "
+         "rank either TUTTI_ID_FILE, naming a new file in a folder that all hosts share, or the same "
+         "TUTTI_SECRET, such as `openssl rand -hex 16` prints{}.",
+         job.ranks, job.launcher, knows_root ? "" : ", with rank 0's host in TUTTI_ROOT");
+  }
+}
+
+void Meeting::open_desk(Descriptor listener, const Token& key) {
+  id_ = make_unique_id(settings_.listening);
+  desk_.emplace(std::move(listener), key, entrant_, id_);
+}
+
+void Meeting::by_file() {
+  const std::filesystem::path path = settings_.meeting.id_file;
+  if (entrant_.job.rank != 0) {
+    id_ = fetch_id({[&] { return read_id_file(path); }}, entrant_, settings_);
+    return;
+  }
+  Listener listener = listen_on_tcp(settings_.listening);
+  const Token key = random_token();
+  // A stale file may name this very port, so the desk must answer before the file is looked at.
+  open_desk(std::move(listener.socket), key);
+  try {
+    file_.emplace(path, key, listener.endpoint);
+  } catch (const Error&) {
+    discard(ticket_of(id_));
+    throw;
+  }
+}
+
+void Meeting::by_secret() {
+  const MeetingOptions& given = settings_.meeting;
+  const Token key = hash_of(given.secret);
+  const std::uint16_t port = desk_port(entrant_.job, settings_);
+  if (entrant_.job.rank != 0) {
+    const std::string& host = given.root_host.empty() ? entrant_.job.first_host : given.root_host;
+    const auto directions = [&] { return Directions{key, resolve(host, port)}; };
+    id_ = fetch_id({directions,
+                    "Give every rank the same TUTTI_SECRET, and check that TUTTI_ROOT is rank 0's host "
+                    "and a free port."},
+                   entrant_, settings_);
+    return;
+  }
+  Listener listener;
+  try {
+    listener = listen_on_tcp({settings_.listening.interfaces, port, port});
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("is taken") == std::string_view::npos) throw;
+    fail(tuttiSystemError,
+         "rank 0 cannot listen on port {}, which is taken. Name another in TUTTI_ROOT=HOST:PORT.", port);
+  }
+  open_desk(std::move(listener.socket), key);
+}
+
+// Anyone can work out this key. What keeps others out is that the kernel names the user at each end.
+void Meeting::on_one_host() {
+  const Token key = hash_of(fmt::format("user {} {}", geteuid(), *entrant_.job.name_on_only_host));
+  const Target target = unix_socket_for(key);
+  if (entrant_.job.rank != 0) {
+    id_ = fetch_id({[&] { return Directions{key, {target}}; }}, entrant_, settings_);
+    return;
+  }
+  Descriptor listener = make_socket(AF_UNIX);
+  const int bound = bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length);
+  if (bound < 0 && errno == EADDRINUSE) {
+    fail(tuttiInvalidUsage,
+         "init: another process on this host is also rank 0 of the job \"{}\". End it, or give each job a "
+         "TUTTI_ID_FILE of its own.",
+         *entrant_.job.name_on_only_host);
+  }
+  checked(bound, "bind a Unix socket");
+  checked(listen(listener.get(), SOMAXCONN), "listen on a Unix socket");
+  open_desk(std::move(listener), key);
+}
+
+void Meeting::by_pmi() {
+  if (entrant_.job.rank == 0) id_ = make_unique_id(settings_.listening);
+  try {
+    id_ = share_by_pmi(id_, entrant_, settings_);
+  } catch (const Error&) {
+    if (is_genuine(id_)) discard(ticket_of(id_));
+    throw;
+  }
+}
+
+}  // namespace tutti::launcher

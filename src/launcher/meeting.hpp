@@ -1,0 +1,32 @@
+// Gets a fresh id from rank 0 to the other ranks of a job, by a way that keeps it from everyone else.
+#pragma once
+
+#include <optional>
+
+#include "src/launcher/id_file.hpp"
+
+namespace tutti::launcher {
+
+// It must last until the communicator is made, since rank 0 goes on handing out the id meanwhile.
+class Meeting {
+ public:
+  // Throws, with the remedy, if the launcher and the settings offer no such way.
+  Meeting(const Entrant& entrant, const Settings& settings);
+
+  [[nodiscard]] const tuttiUniqueId& id() const { return id_; }
+
+ private:
+  void by_file();
+  void by_secret();
+  void on_one_host();
+  void by_pmi();
+  void open_desk(Descriptor listener, const Token& key);
+
+  const Entrant& entrant_;
+  const Settings& settings_;
+  tuttiUniqueId id_{};
+  std::optional<Desk> desk_;
+  std::optional<IdFile> file_;
+};
+
+}  // namespace tutti::launcher
