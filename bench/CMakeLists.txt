@@ -5,7 +5,7 @@ find_package(nlohmann_json REQUIRED)
 add_library(tutti_bench STATIC
   benchmark.cpp cell.cpp formats.cpp launch.cpp machine.cpp measure.cpp output_file.cpp parse.cpp pattern.cpp
   plan.cpp table.cpp workspace.cpp)
-target_link_libraries(tutti_bench PUBLIC tutti_vocabulary PRIVATE tutti_algorithms nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms nlohmann_json::nlohmann_json)
 add_library(tutti_main OBJECT main.cpp)
 target_link_libraries(tutti_main PUBLIC tutti_bench PRIVATE CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.

@@ -34,12 +34,14 @@ std::string now_in_utc() {
 }
 
 // What each process does, whoever started it. The first one also reports.
-void take_part(const Process& process, Report report, std::span<const Export> exports) {
+void take_part(const Process& process, Report report, const Outputs& outputs) {
   const bool reports = process.index == 0;
   std::optional<Table> table;
+  std::vector<Export> exports;
   {
     Meter meter(report.plan, process);
     report.placements = meter.placements();
+    if (reports) exports = exports_for(outputs);  // after joining, so that a refusal ends the other ranks too
     const bool stdout_taken =
         std::ranges::any_of(exports, [](const Export& one) { return one.file.is_stdout(); });
     if (reports) table.emplace(report, stdout_taken ? stderr : stdout);
@@ -61,15 +63,17 @@ void take_part(const Process& process, Report report, std::span<const Export> ex
 
 }  // namespace
 
-void run_benchmark(const Request& request, const Outputs& outputs) {
-  const std::vector<Export> exports = exports_for(outputs);
+void run_benchmark(Request request, const Outputs& outputs) {
+  request.job = launched_job(request.ranks);
+  if (!request.job) exports_for(outputs);  // refuses a bad path before anything starts
   const Machine machine = survey(request.memory != "host");
   const char* setting = std::getenv(kAlgorithmSetting);
   const Plan plan = make_plan(request, machine, setting != nullptr && !plain(setting).empty());
   const Report report{machine, plan, outputs.command, outputs.label, now_in_utc(), {}, {}};
+  const auto body = [&](const Process& process) { take_part(process, report, outputs); };
+  if (request.job) return take_part_in(*request.job, body);
   // One process for all ranks stays unpinned: the threads of the library and the driver need CPUs too.
-  launch(plan.processes(), plan.one_process ? std::span<const int>() : machine.cpus,
-         [&](const Process& process) { take_part(process, report, exports); });
+  launch(plan.processes(), plan.one_process ? std::span<const int>() : machine.cpus, body);
 }
 
 }  // namespace tutti::bench

@@ -17,6 +17,6 @@ struct Outputs {
 };
 
 // Throws if the run cannot start, fails, or finds a wrong element.
-void run_benchmark(const Request& request, const Outputs& outputs);
+void run_benchmark(Request request, const Outputs& outputs);
 
 }  // namespace tutti::bench

@@ -17,12 +17,19 @@ class Crew {
     config.device = TUTTI_NO_DEVICE;
     config.algorithm = "auto";
     tuttiComm_t comm = nullptr;
-    check(tuttiCommInitRankConfig(&comm, count_, process.id, index_, &config));
+    check(process.id ? tuttiCommInitRankConfig(&comm, count_, *process.id, index_, &config)
+                     : tuttiCommInitFromEnv(&comm, &config));
     comm_.reset(comm);
   }
 
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] tuttiComm_t comm() const { return comm_.get(); }
+  [[nodiscard]] int host() const {
+    int host = 0;
+    check(tuttiCommHostIndex(comm(), &host));
+    return host;
+  }
 
   double largest(double value) {
     check(tuttiAllReduce(&value, &value, 1, tuttiFloat64, tuttiMax, comm_.get(), nullptr));

@@ -76,7 +76,8 @@ Json environment_of(const Report& report) {
   for (const Gpu& gpu : machine.gpus) gpus.push_back({{"name", gpu.name}, {"bytes", gpu.bytes}});
   Json placements = Json::array();
   for (const Placement& placement : report.placements) {
-    placements.push_back({{"pid", placement.pid},
+    placements.push_back({{"host", placement.host},
+                          {"pid", placement.pid},
                           {"cpu", value_if(placement.cpu >= 0, placement.cpu)},
                           {"gpu", value_if(placement.gpu >= 0, placement.gpu)}});
   }

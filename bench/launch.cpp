@@ -126,6 +126,13 @@ void pin(int cpu) {
   checked(sched_setaffinity(0, sizeof only, &only), "pin a rank to its core");
 }
 
+void naming_rank(int rank, int ranks, const std::function<void()>& body) try {
+  body();
+} catch (const Error& error) {
+  if (ranks == 1) throw;
+  fail(error.code(), "rank {}: {}", rank, error.what());
+}
+
 }  // namespace
 
 void fork_and_wait(int count, const std::function<void(int)>& body) {
@@ -165,21 +172,31 @@ void launch(int count, std::span<const int> cpus, const std::function<void(const
   const Descriptor writer(ends[1]);
   fork_and_wait(count, [&](int index) {
     if (std::ssize(cpus) >= count) pin(cpus[index]);
-    Process process{index, count};
-    try {
+    naming_rank(index, count, [&] {
+      tuttiUniqueId id{};
       if (index == 0) {
-        check(tuttiGetUniqueId(&process.id));
+        check(tuttiGetUniqueId(&id));
         for (int other = 1; other < count; ++other)
-          checked(write(writer.get(), &process.id, sizeof process.id), "pass on the id");
+          checked(write(writer.get(), &id, sizeof id), "pass on the id");
       } else {
-        checked(read(reader.get(), &process.id, sizeof process.id), "read the id");
+        checked(read(reader.get(), &id, sizeof id), "read the id");
       }
-      body(process);
-    } catch (const Error& error) {
-      if (count == 1) throw;
-      fail(error.code(), "rank {}: {}", index, error.what());
-    }
+      body({index, count, id});
+    });
   });
+}
+
+std::optional<launcher::Job> launched_job(std::optional<int> ranks) {
+  std::optional<launcher::Job> job = launcher::job_from_environment();
+  if (job && ranks && *ranks != job->ranks) {
+    fail(tuttiInvalidArgument, "-n is {}, but {} has started {} rank{}. Check the launcher's own options.",
+         *ranks, job->launcher, job->ranks, job->ranks == 1 ? "" : "s");
+  }
+  return job;
+}
+
+void take_part_in(const launcher::Job& job, const std::function<void(const Process&)>& body) {
+  naming_rank(job.rank, job.ranks, [&] { body({job.rank, job.ranks}); });
 }
 
 }  // namespace tutti::bench

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
+#include "src/launcher/job.hpp"
 #include "tutti.h"
 
 namespace tutti::bench {
@@ -13,7 +15,7 @@ namespace tutti::bench {
 struct Process {
   int index = 0;
   int count = 1;
-  tuttiUniqueId id{};
+  std::optional<tuttiUniqueId> id{};  // none under torchrun, mpirun or srun
 };
 
 // Runs body(index) in `count` forked processes and waits for them; the caller must have no other thread.
@@ -23,5 +25,10 @@ void fork_and_wait(int count, const std::function<void(int)>& body);
 
 // fork_and_wait with an id for the processes to meet by. If `cpus` has enough, each gets one to itself.
 void launch(int count, std::span<const int> cpus, const std::function<void(const Process&)>& body);
+
+// The job that this process is a rank of, if a launcher started it. Throws if -n asked for another size.
+std::optional<launcher::Job> launched_job(std::optional<int> ranks);
+// Runs the body here, as that rank.
+void take_part_in(const launcher::Job& job, const std::function<void(const Process&)>& body);
 
 }  // namespace tutti::bench

@@ -20,7 +20,9 @@ void add_selection(CLI::App& command, Request& request) {
           "collective", [&](const auto& names) { request.collectives = CLI::detail::join(names); },
           "broadcast, scatter, gather, reduce, all_gather, all_reduce, reduce_scatter, all_to_all [all]")
       ->type_name("NAME");
-  command.add_option("-n,--ranks", request.ranks, "Ranks [one a GPU, or one a core up to 8; at least 2]")
+  command
+      .add_option("-n,--ranks", request.ranks,
+                  "Ranks [one a GPU, or one a core up to 8; at least 2; or the launcher's]")
       ->check(CLI::Range(1, TUTTI_MAX_RANKS));
   command.add_option("-b,--minbytes", request.min_bytes, "First size, such as 8, 64K or 1G [8]")
       ->type_name("SIZE");
@@ -72,7 +74,8 @@ void add_effort(CLI::App& command, Effort& effort) {
 }
 
 void add_bench(CLI::App& app, BenchOptions& options) {
-  CLI::App& command = *app.add_subcommand("bench", "Time and check the collectives on ranks that it starts");
+  CLI::App& command =
+      *app.add_subcommand("bench", "Time and check the collectives, on ranks that it or a launcher starts");
   add_selection(command, options.request);
   add_placement(command, options.request);
   add_effort(command, options.request.effort);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 
@@ -121,6 +122,20 @@ std::vector<double> sample_calls(Crew& crew, const TimedRun& one_call, const Eff
   return samples;
 }
 
+// Under a launcher each rank makes its own plan, from its own command line and its host's GPUs.
+void compare_plans(Crew& crew, const Plan& plan) {
+  using Summary = std::array<char, 128>;
+  Summary mine{};
+  fmt::format("{} rows of up to {} bytes in {} memory", plan.cells.size(), plan.largest_buffer, plan.memory())
+      .copy(mine.data(), mine.size() - 1);
+  const std::vector<Summary> all = crew.gather(std::vector{mine});
+  const auto odd = std::ranges::find_if(all, [&](const Summary& each) { return each != all[0]; });
+  if (odd == all.end()) return;
+  fail(tuttiInvalidArgument,
+       "rank 0 plans {}, rank {} plans {}. Give every rank the same options, with --memory", all[0].data(),
+       odd - all.begin(), odd->data());
+}
+
 }  // namespace
 
 Meter::Meter(const Plan& plan, const Process& process)
@@ -128,6 +143,7 @@ Meter::Meter(const Plan& plan, const Process& process)
       crew_(process),
       local_ranks_(plan.ranks / process.count),
       first_rank_(process.index * local_ranks_) {
+  compare_plans(crew_, plan);
   const std::size_t room = room_for(plan.largest_buffer, plan.in_place);
   workspace_ = plan.gpus.empty() ? host_workspace(local_ranks_, room)
                                  : gpu_workspace(std::span(plan.gpus).subspan(first_rank_, local_ranks_),
@@ -160,7 +176,8 @@ std::vector<Placement> Meter::placements() {
   checked(sched_getaffinity(0, sizeof allowed, &allowed), "read the allowed CPUs");
   const int cpu = CPU_COUNT(&allowed) == 1 ? sched_getcpu() : -1;
   std::vector<Placement> mine(local_ranks_);
-  for (int local = 0; local < local_ranks_; ++local) mine[local] = {getpid(), cpu, gpu_of(local)};
+  for (int local = 0; local < local_ranks_; ++local)
+    mine[local] = {getpid(), cpu, gpu_of(local), crew_.host()};
   return crew_.gather(mine);
 }
 

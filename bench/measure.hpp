@@ -15,6 +15,7 @@ struct Placement {
   int pid = 0;
   int cpu = -1;  // if pinned to one
   int gpu = TUTTI_NO_DEVICE;
+  int host = 0;
 };
 
 // The ranks that this process drives: one, or all. Every process makes the same calls and gets the same

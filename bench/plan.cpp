@@ -111,39 +111,53 @@ void add_cells(Plan& plan, const Request& request, bool algorithm_is_set) {
   for (const Cell& cell : plan.cells) plan.largest_buffer = std::max(plan.largest_buffer, cell.bytes());
 }
 
-void check_memory(const Plan& plan, const Machine& machine) {
+void check_memory(const Plan& plan, const Machine& machine, int ranks_here) {
   const auto fits = [&](std::size_t each, std::size_t copies, std::size_t has, const std::string& where) {
     const auto gib = [](std::size_t bytes) { return static_cast<double>(bytes) / (1 << 30); };
     if (copies == 0 || each <= has / copies) return;
     fail(tuttiInvalidArgument,
          "size {} on {} ranks needs {:.1f} GiB of {}, which has {:.1f} GiB; lower -e or -n",
-         size_text(plan.largest_buffer), plan.ranks, gib(each * copies), where, gib(has));
+         size_text(plan.largest_buffer), ranks_here, gib(each * copies), where, gib(has));
   };
   const std::size_t room = room_for(plan.largest_buffer, plan.in_place);
-  if (plan.gpus.empty()) return fits(room, plan.ranks, machine.free_bytes, "free host memory");
+  if (plan.gpus.empty()) return fits(room, ranks_here, machine.free_bytes, "free host memory");
   for (const int gpu : plan.gpus)
-    fits(room, std::ranges::count(plan.gpus, gpu), machine.gpus[gpu].bytes,
+    fits(room, plan.launcher.empty() ? std::ranges::count(plan.gpus, gpu) : 1, machine.gpus[gpu].bytes,
          fmt::format("GPU {}'s memory", gpu));
-  fits(plan.largest_buffer, plan.processes(), machine.free_bytes, "free host memory");
+  fits(plan.largest_buffer, std::min(plan.processes(), ranks_here), machine.free_bytes, "free host memory");
+}
+
+void place_own_ranks(Plan& plan, const Request& request, const Machine& machine, std::span<const int> gpus) {
+  const int gpu_count = static_cast<int>(gpus.size());
+  plan.ranks =
+      request.ranks.value_or(gpus.empty() ? std::clamp(machine.cores, 2, 8) : std::max(gpu_count, 2));
+  for (int rank = 0; rank < plan.ranks && !gpus.empty(); ++rank) plan.gpus.push_back(gpus[rank % gpu_count]);
+  // Processes that share a GPU take turns on it, and the time would be that of the turns.
+  plan.one_process = request.one_process.value_or(!gpus.empty() && plan.ranks > gpu_count);
+}
+
+void place_launched_rank(Plan& plan, const Request& request, std::span<const int> gpus) {
+  const launcher::Job& job = *request.job;
+  if (request.one_process.value_or(false))
+    fail(tuttiInvalidArgument, "--one-process cannot go with {}, which starts a process for each rank",
+         job.launcher);
+  plan.ranks = job.ranks;
+  plan.launcher = job.launcher;
+  if (!gpus.empty()) plan.gpus.assign(job.ranks, gpus[job.local_rank % gpus.size()]);
 }
 
 }  // namespace
 
 Plan make_plan(const Request& request, const Machine& machine, bool algorithm_is_set) {
   const std::vector<int> gpus = usable_gpus(request, machine);
-  const int gpu_count = static_cast<int>(gpus.size());
   Plan plan;
-  plan.ranks =
-      request.ranks.value_or(gpus.empty() ? std::clamp(machine.cores, 2, 8) : std::max(gpu_count, 2));
-  for (int rank = 0; rank < plan.ranks && !gpus.empty(); ++rank) plan.gpus.push_back(gpus[rank % gpu_count]);
-  // Processes that share a GPU take turns on it, and the time would be that of the turns.
-  plan.one_process = request.one_process.value_or(!gpus.empty() && plan.ranks > gpu_count);
+  request.job ? place_launched_rank(plan, request, gpus) : place_own_ranks(plan, request, machine, gpus);
   plan.in_place = request.in_place;
   plan.graph = request.graph;
   plan.effort = request.effort;
   if (std::isnan(plan.effort.seconds)) fail(tuttiInvalidArgument, "--seconds must be a number");
   add_cells(plan, request, algorithm_is_set);
-  check_memory(plan, machine);
+  check_memory(plan, machine, request.job ? request.job->local_ranks : plan.ranks);
   return plan;
 }
 

@@ -8,6 +8,7 @@
 
 #include "bench/cell.hpp"
 #include "bench/machine.hpp"
+#include "src/launcher/job.hpp"
 
 namespace tutti::bench {
 
@@ -37,11 +38,13 @@ struct Request {
   bool in_place = false;
   bool graph = false;
   Effort effort;
+  std::optional<launcher::Job> job;  // if a launcher has started the ranks
 };
 
 struct Plan {
   int ranks = 1;
-  std::vector<int> gpus;  // each rank's; empty on host memory
+  std::string launcher;   // empty if the command starts the ranks
+  std::vector<int> gpus;  // each rank's, of which a launched rank knows only its own; empty on host memory
   bool one_process = false;
   bool in_place = false;
   bool graph = false;

@@ -32,6 +32,32 @@ std::string algorithm_of(const Result& result) {
   return asked + "/" + result.algorithm_used;
 }
 
+std::string placements_text(const Report& report) {
+  const Plan& plan = report.plan;
+  const int hosts = std::ranges::max(report.placements, {}, &Placement::host).host + 1;
+  std::string text;
+  if (!plan.launcher.empty())
+    text = fmt::format("# Started by {} on {} host{}.\n", plan.launcher, hosts, hosts == 1 ? "" : "s");
+  int rank = 0;
+  for (const Placement& placement : report.placements) {
+    text += fmt::format("#   rank {}: ", rank++);
+    if (hosts > 1) text += fmt::format("host {}, ", placement.host);
+    text += fmt::format("pid {}", placement.pid);
+    if (placement.cpu >= 0) text += fmt::format(", CPU {}", placement.cpu);
+    if (placement.gpu >= 0) text += fmt::format(", GPU {}", placement.gpu);
+    if (placement.host == 0 && placement.gpu >= 0 && placement.gpu < std::ssize(report.machine.gpus))
+      text += fmt::format(" ({})", report.machine.gpus[placement.gpu].name);
+    text += '\n';
+  }
+  // A launcher may show each rank only its own CPUs and GPU.
+  if (!plan.launcher.empty()) return text;
+  if (plan.processes() > std::ssize(report.machine.cpus))
+    text += "# There are more processes than CPUs, so times include waiting for one.\n";
+  if (!plan.one_process && !plan.gpus.empty() && std::ranges::count(plan.gpus, plan.gpus.front()) > 1)
+    text += "# Processes share a GPU and take turns on it, so times are mostly those turns.\n";
+  return text;
+}
+
 }  // namespace
 
 std::string version() {
@@ -50,18 +76,7 @@ Table::Table(const Report& report, std::FILE* out) : report_(report), out_(out) 
       "# Tutti {} on {}: {} rank{} in {} process{}, {} memory, {}{}\n", version(), report.machine.host,
       plan.ranks, plan.ranks == 1 ? "" : "s", plan.processes(), plan.processes() == 1 ? "" : "es",
       plan.memory(), plan.in_place ? "in place" : "out of place", plan.graph ? ", replayed from graphs" : "");
-  int rank = 0;
-  for (const Placement& placement : report.placements) {
-    text += fmt::format("#   rank {}: pid {}", rank++, placement.pid);
-    if (placement.cpu >= 0) text += fmt::format(", CPU {}", placement.cpu);
-    if (placement.gpu >= 0)
-      text += fmt::format(", GPU {} ({})", placement.gpu, report.machine.gpus[placement.gpu].name);
-    text += '\n';
-  }
-  if (plan.processes() > std::ssize(report.machine.cpus))
-    text += "# There are more processes than CPUs, so times include waiting for one.\n";
-  if (!plan.one_process && !plan.gpus.empty() && std::ranges::count(plan.gpus, plan.gpus.front()) > 1)
-    text += "# Processes share a GPU and take turns on it, so times are mostly those turns.\n";
+  text += placements_text(report);
   print(text + "# time is for calls back to back; p50 and p99 are for single calls after a barrier.\n");
 }
 

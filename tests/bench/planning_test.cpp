@@ -110,6 +110,16 @@ TEST(Plans, ByDefaultSuitTheMachine) {
   EXPECT_EQ(shared.processes(), 1);
 }
 
+TEST(Plans, UnderALauncherTakeItsSizeAndAGpuByLocalRank) {
+  Request request;
+  request.job =
+      launcher::Job{.launcher = "Slurm", .rank = 6, .ranks = 1000, .local_rank = 1, .local_ranks = 2};
+  const Plan plan = make_plan(request, machine_with(2, 4), false);
+  EXPECT_EQ(plan.processes(), 1000);
+  EXPECT_EQ(plan.gpus.at(6), 1);
+  EXPECT_EQ(make_plan(request, machine_with(2, 1), false).gpus.at(6), 0) << "each rank may see only its own";
+}
+
 TEST(Plans, RoundSizesToWholeElementsWithoutRepeats) {
   Request request;
   request.collectives = "all_gather";

@@ -1,0 +1,72 @@
+#include "bench/doctor/doctor.hpp"
+
+#include <fmt/ranges.h>
+
+#include "bench/doctor/host.hpp"
+#include "bench/doctor/links.hpp"
+#include "bench/machine.hpp"
+
+namespace tutti::bench::doctor {
+namespace {
+
+void show(const std::string& text) {
+  checked(std::fputs(text.c_str(), stdout), "write the report");
+  checked(std::fflush(stdout), "write the report");
+}
+
+std::vector<std::string> gather_texts(Crew& crew, const std::string& mine) {
+  std::vector<char> padded(mine.begin(), mine.end());
+  padded.resize(static_cast<std::size_t>(crew.largest(static_cast<double>(mine.size()))) + 1);
+  const std::vector<char> all = crew.gather(padded);
+  std::vector<std::string> texts;
+  for (std::size_t at = 0; at < all.size(); at += padded.size()) texts.emplace_back(&all[at]);
+  return texts;
+}
+
+std::string problems_text(std::span<const std::string> problems) {
+  std::string text;
+  for (const std::string& problem : problems) text += fmt::format("Problem: {}\n", problem);
+  return text;
+}
+
+void conclude(std::size_t problems) {
+  if (problems > 0)
+    throw std::runtime_error(fmt::format("found {} problem{}", problems, problems == 1 ? "" : "s"));
+  show("\nNo problem found.\n");
+}
+
+// Rank 0 has shown its own host's findings already.
+void examine_job(const Process& process, const HostFindings& here) {
+  Crew crew(process);
+  int local_rank = 0;
+  check(tuttiCommLocalRank(crew.comm(), &local_rank));
+  const bool speaks = local_rank == 0;
+  const std::vector<std::string> hosts = gather_texts(
+      crew, speaks && process.index != 0
+                ? fmt::format("\nHost {}: {}\n{}", crew.host(), here.summary, problems_text(here.problems))
+                : "");
+  const std::size_t host_problems = crew.total(speaks ? here.problems.size() : 0);
+  if (process.index == 0) show(fmt::format("{}", fmt::join(hosts, "")));
+
+  const std::vector<LinkSpeed> links = measure_links(crew);
+  if (process.index != 0) return;
+  const std::vector<std::string> slow = slowness(links);
+  show(links_text(links) + problems_text(slow));
+  conclude(host_problems + slow.size());
+}
+
+}  // namespace
+
+void run(std::optional<int> ranks) {
+  const std::optional<launcher::Job> job = launched_job(ranks);
+  const int count = job ? job->ranks : ranks.value_or(1);
+  // This forks, so it comes before any communicator.
+  const HostFindings here =
+      !job || job->local_rank == 0 || job->rank == 0 ? examine_host(count) : HostFindings{};
+  if (!job || job->rank == 0) show(here.report + problems_text(here.problems));
+  if (count == 1) return conclude(here.problems.size());
+  const auto body = [&](const Process& process) { examine_job(process, here); };
+  job ? take_part_in(*job, body) : launch(count, survey(false).cpus, body);
+}
+
+}  // namespace tutti::bench::doctor

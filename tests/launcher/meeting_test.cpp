@@ -1,0 +1,202 @@
+// tuttiCommInitFromEnv, with the variables that each launcher documents.
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <fstream>
+#include <thread>
+
+#include "bench/micro/pretend_host.hpp"
+#include "src/launcher/job.hpp"
+#include "tests/launcher/support.hpp"
+
+namespace tutti::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Meeting = Launching;
+
+const std::string kSlurm =
+    "SLURM_PROCID={0} SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=3 SLURM_JOB_ID={1} SLURM_STEP_ID=0 "
+    "SLURM_STEP_NODELIST=node[1-3]";
+const std::string kSlurmOnOneHost = kSlurm + " SLURM_STEP_NUM_NODES=1";
+const std::string kSlurmOnThreeHosts = kSlurm + " SLURM_STEP_NUM_NODES=3 TUTTI_HOSTID={0}";
+const std::string kOpenMpiOnThreeHosts =
+    "OMPI_COMM_WORLD_RANK={0} OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_RANK=0 "
+    "OMPI_COMM_WORLD_LOCAL_SIZE=1 "
+    "PMIX_NAMESPACE={1} TUTTI_HOSTID={0}";
+const std::string kByFile = kOpenMpiOnThreeHosts + " TUTTI_ID_FILE={2}/id";
+const std::string kBySecret = kOpenMpiOnThreeHosts + kSecret + " TUTTI_ROOT=localhost:{1}";
+
+void await_file(const fs::path& path) {
+  for (int naps = 0; naps < 60'000 && !fs::exists(path); ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+}
+
+TEST_F(Meeting, NoLauncherOrOnlyAShellInsideSlurmGivesALoneRank) {
+  expect_job_to_meet(1, "");
+  expect_job_to_meet(1, "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=7");
+  expect_job_to_meet(1, "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1");
+}
+
+TEST_F(Meeting, OneHostNeedsNoSetting) {
+  expect_job_to_meet(3, kSlurmOnOneHost);
+  expect_job_to_meet(3, kSlurmOnOneHost + " TUTTI_HOSTID={0}");
+  expect_job_to_meet(2, "RANK={0} WORLD_SIZE='2' MASTER_ADDR=localhost MASTER_PORT={1}");
+}
+
+TEST_F(Meeting, TheInnermostLauncherCounts) {
+  expect_job_to_meet(2, kOpenMpiOnThreeHosts + " " + kSlurmOnThreeHosts +
+                            " RANK={0} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_PORT={1}");
+}
+
+TEST_F(Meeting, JobsSideBySideKeepApart) {
+  for (const int rank : {1, 0}) {
+    start(rank, kSlurmOnOneHost + " SLURM_STEP_NUM_TASKS=2");
+    start(rank, kSlurmOnOneHost + " SLURM_STEP_NUM_TASKS=2 SLURM_STEP_ID=1");
+  }
+  expect_ranks_met(finish_all(), 2, 2);
+}
+
+TEST_F(Meeting, SeveralHostsNeedASecretOrAFileAndAreToldSo) {
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(refusal(rank, kSlurmOnThreeHosts),
+                AllOf(HasSubstr("3 ranks of this Slurm job"), HasSubstr("TUTTI_ID_FILE"),
+                      HasSubstr("TUTTI_SECRET"), Not(HasSubstr("TUTTI_ROOT"))));
+    EXPECT_THAT(refusal(rank, kOpenMpiOnThreeHosts + kSecret), HasSubstr("rank 0's host in TUTTI_ROOT"));
+  }
+}
+
+TEST_F(Meeting, ASecretJoinsHosts) { expect_job_to_meet(3, kBySecret); }
+
+TEST_F(Meeting, ARankWithAnotherSecretIsRefusedAndHarmsNobody) {
+  start(0, kBySecret);
+  EXPECT_THAT(refusal(1, kBySecret + kSecret + "0"),
+              AllOf(HasSubstr("same TUTTI_SECRET"), Not(HasSubstr("00112233"))));
+  EXPECT_THAT(refusal(0, kBySecret), HasSubstr("which is taken. Name another in TUTTI_ROOT"));
+  start(1, kBySecret);
+  start(2, kBySecret);
+  expect_ranks_met(finish_all(), 3);
+}
+
+TEST_F(Meeting, AFileJoinsHostsAndIsGoneAfterwards) {
+  expect_job_to_meet(3, kByFile);
+  EXPECT_TRUE(fs::is_empty(folder));
+  std::ofstream(folder / "id").flush();  // as mktemp leaves it
+  expect_job_to_meet(3, kByFile);
+  EXPECT_TRUE(fs::is_empty(folder));
+}
+
+TEST_F(Meeting, AFileOfAnotherKindIsLeftAlone) {
+  std::ofstream(folder / "id") << "notes";
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(refusal(rank, kByFile), HasSubstr("holds something else"));
+    EXPECT_THAT(refusal(rank, kByFile + "/../../absent/id"), HasSubstr("folder does not exist"));
+    EXPECT_THAT(refusal(rank, kByFile + " TUTTI_ID_FILE={2}"), HasSubstr("not a plain file"));
+  }
+  EXPECT_EQ(fs::file_size(folder / "id"), 5);
+}
+
+TEST_F(Meeting, AMissingRankIsNamedAtTheTimeout) {
+  EXPECT_THAT(refusal(2, kSlurmOnOneHost + " TUTTI_TIMEOUT=0.1"), HasSubstr("rank 2 is waiting for rank 0"));
+  EXPECT_THAT(refusal(0, kSlurmOnOneHost + " TUTTI_TIMEOUT=0.1"), HasSubstr("rank 0 is waiting for rank 1"));
+}
+
+TEST_F(Meeting, ABadValueIsRefusedByName) {
+  for (const auto& [setting, words] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"RANK=2 WORLD_SIZE=2", "RANK is \"2\", but must be from 0 to 1"},
+           {"RANK=0 WORLD_SIZE=1025", "WORLD_SIZE is \"1025\""},
+           {"OMPI_COMM_WORLD_SIZE=2x", "OMPI_COMM_WORLD_SIZE is \"2x\""},
+           {"MPI_LOCALNRANKS=2 PMI_PORT=localhost:1", "without -pmi-port"},
+           {"TUTTI_SECRET=hunter2", "TUTTI_SECRET has 7 characters"},
+           {"TUTTI_ROOT=node1:http", "TUTTI_ROOT is \"node1:http\""},
+           {"TUTTI_ROOT=:29400", "TUTTI_ROOT is"}}) {
+    EXPECT_THAT(refusal(0, setting), AllOf(HasSubstr(words), Not(HasSubstr("hunter2"))));
+  }
+}
+
+// For calls to ports that the test cannot reserve.
+class MeetingInNamespaces : public Launching {
+ protected:
+  void SetUp() override {
+    try {
+      a.emplace();
+      b.emplace();
+    } catch (const Error& error) {
+      SKIP_FOR_LACK_OF(fmt::format("root and iproute2: {}", error.what()));
+    }
+  }
+  std::optional<PretendHost> a;
+  std::optional<PretendHost> b;
+};
+
+TEST_F(MeetingInNamespaces, ASecretOrAFileIsAllThatTwoHostsNeed) {
+  a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.0.0.2/24 fd00::2/64");
+  const std::string slurm = kSlurm + " SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=10.0.0.[1-2]";
+  const std::string torchrun = "RANK={0} WORLD_SIZE=3 MASTER_ADDR=fd00::1 MASTER_PORT=29500";
+  for (const std::string& settings :
+       {slurm + kSecret, slurm + " TUTTI_ID_FILE={2}/id", torchrun + kSecret + " TUTTI_PORT_RANGE=5000-5015",
+        kOpenMpiOnThreeHosts + kSecret + " TUTTI_ROOT=[fd00::1]:5000"}) {
+    SCOPED_TRACE(settings);
+    for (const int rank : {1, 0, 2})
+      (rank == 1 ? b : a)->inside([&] { start(rank, settings + " TUTTI_SOCKET_IFNAME="); });
+    expect_ranks_met(finish_all(), 3);
+  }
+}
+
+TEST_F(MeetingInNamespaces, AFileInUseIsRefusedAndAStaleOneIsReplaced) {
+  a->inside([&] {
+    start(0, kByFile);
+    await_file(folder / "id");
+    EXPECT_EQ(fs::status(folder / "id").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+    EXPECT_THAT(refusal(0, kByFile + " PMIX_NAMESPACE=other"), HasSubstr("another job is using"));
+    EXPECT_THAT(refusal(1, kByFile + " PMIX_NAMESPACE=other TUTTI_TIMEOUT=0.3"),
+                HasSubstr("waiting for rank 0"));
+    started.clear();  // by SIGKILL
+    ASSERT_TRUE(fs::exists(folder / "id"));
+
+    fs::permissions(folder / "id", fs::perms::others_read, fs::perm_options::add);
+    EXPECT_THAT(refusal(1, kByFile), HasSubstr("open to other users"));
+    fs::permissions(folder / "id", fs::perms::others_read, fs::perm_options::remove);
+    expect_job_to_meet(3, kByFile);
+  });
+}
+
+#if !SANITIZED
+// In a container of its own, another user looks like root to itself, and so comes to root's socket.
+[[noreturn]] void join_from_another_users_container(const std::string& settings) {
+  constexpr uid_t kOther = 12345;
+  if (setresuid(kOther, kOther, kOther) != 0 || prctl(PR_SET_DUMPABLE, 1) != 0 || unshare(CLONE_NEWUSER) != 0)
+    _exit(77);
+  std::ofstream("/proc/self/uid_map") << fmt::format("0 {} 1", kOther);
+  Words variables = words_of(settings);
+  for (std::string& variable : variables) putenv(variable.data());
+  tuttiComm_t comm = nullptr;
+  const bool refused = tuttiCommInitFromEnv(&comm, nullptr) == tuttiSystemError &&
+                       std::string(tuttiGetLastError(nullptr)).find("another user") != std::string::npos;
+  _exit(refused ? 0 : 1);
+}
+
+TEST_F(Meeting, AnotherUserGetsNoIdAndTakesNoSeat) {
+  start(0, kSlurmOnOneHost);
+  const pid_t other = fork();
+  if (other == 0)
+    join_from_another_users_container(fmt::format(fmt::runtime(kSlurmOnOneHost), 1, port.number));
+  int status = 0;
+  waitpid(other, &status, 0);
+  if (WEXITSTATUS(status) == 77) SKIP_FOR_LACK_OF("root and user namespaces");
+  EXPECT_EQ(status, 0);
+  start(1, kSlurmOnOneHost);
+  start(2, kSlurmOnOneHost);
+  expect_ranks_met(finish_all(), 3);
+}
+#endif
+
+TEST(HostList, GivesItsFirstHost) {
+  EXPECT_EQ(launcher::first_of_host_list("gpu[07-09,12],login1"), "gpu07");
+  EXPECT_EQ(launcher::first_of_host_list("ip-10-0-[3,5]-[17-20].eu,b[1-2]"), "ip-10-0-3-17.eu");
+  EXPECT_EQ(launcher::first_of_host_list("a-1,a-2"), "a-1");
+}
+
+}  // namespace
+}  // namespace tutti::test
