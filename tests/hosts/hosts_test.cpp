@@ -4,6 +4,7 @@
 #include "bench/micro/pretend_host.hpp"
 #include "tests/conformance/script.hpp"
 #include "tests/host/support.hpp"
+#include "tests/skip.hpp"
 
 namespace tutti::test {
 namespace {
@@ -17,8 +18,7 @@ class TwoHosts : public testing::Test {
       a.emplace();
       b.emplace();
     } catch (const Error& error) {
-      ASSERT_EQ(std::getenv("CI"), nullptr) << error.what();
-      GTEST_SKIP() << "needs root and iproute2: " << error.what();
+      SKIP_FOR_LACK_OF(fmt::format("root and iproute2: {}", error.what()));
     }
   }
 

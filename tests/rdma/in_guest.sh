@@ -12,6 +12,8 @@ run() {
 }
 
 run link_test '*/rdma' TUTTI_TRANSPORT=rdma
-run conformance_host '*' TUTTI_TRANSPORT=rdma
+# Emulation is slow, so this leaves out repeats that differ only above the links.
+repeats='Reductions.*/ring:Reductions.*/tree:Reductions.*_shot:Reductions.*/hierarchical:Split.*/processes'
+run conformance_host "-$repeats" TUTTI_TRANSPORT=rdma TUTTI_TIMEOUT=300
 run rdma_test '*Verbs*'
 exit $status
