@@ -120,7 +120,8 @@ class Translator {
     bool excludes = false;
     for (std::string_view item : list_items(text)) {
       const std::size_t colon = item.find(':');
-      if (colon != std::string_view::npos || (item.data() != text.data() && item.data()[-1] == ';')) {
+      const bool follows_semicolon = std::string_view(text.data(), item.data()).ends_with(';');
+      if (colon != std::string_view::npos || follows_semicolon) {
         collective = colon == std::string_view::npos ? "" : item.substr(0, colon);
         item.remove_prefix(colon + 1);
         excludes = false;
