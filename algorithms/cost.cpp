@@ -21,10 +21,11 @@ struct Tally {
     raise_to(across, other.across);
   }
 
-  // All algorithms read the input and write the output. They differ in what they send, receive and read back.
+  // All algorithms copy the input and write the output. They differ in what they send, receive, read back and
+  // fold.
   void spend(const Step& step, double messages, double crossings) {
-    const auto read_back = std::ranges::count_if(sources_of(step), [](const Place& place) {
-      return place.where == Where::output || place.where == Where::scratch;
+    const auto read_back = std::ranges::count_if(sources_of(step), [&](const Place& place) {
+      return place.where != Where::peer && (place.where != Where::input || step.source_count > 1);
     });
     all.messages += messages;
     all.members += (messages + static_cast<double>(read_back)) * step.width;

@@ -6,7 +6,8 @@
 
 namespace tutti {
 
-// What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer.
+// What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer, or
+// folding one of the input.
 struct Effort {
   double hops = 0;
   double messages = 0;

@@ -19,7 +19,7 @@ add_library(tutti_core OBJECT
   communicator/monitor.cpp communicator/progress.cpp communicator/roll.cpp communicator/router.cpp
   communicator/settings.cpp communicator/setup.cpp communicator/worker.cpp
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
-  host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/trace.cpp host/trace_file.cpp)
+  host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
 target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
 # Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
 # than fifty.

@@ -45,9 +45,8 @@ struct Unmap {
 using Mapping = std::unique_ptr<std::byte, Unmap>;
 
 inline Mapping map_shared(const Descriptor& memory, std::size_t offset, std::size_t bytes,
-                          int extra_flags = 0) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | extra_flags, memory.get(),
-                     static_cast<off_t>(offset));
+                          int protection = PROT_READ | PROT_WRITE) {
+  void* start = mmap(nullptr, bytes, protection, MAP_SHARED, memory.get(), static_cast<off_t>(offset));
   checked(start == MAP_FAILED ? -1 : 0, "map shared memory");
   return Mapping(static_cast<std::byte*>(start), Unmap{bytes});
 }

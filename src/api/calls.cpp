@@ -7,7 +7,7 @@ namespace {
 tuttiResult_t submit(const char* function, tuttiComm_t comm, const Arguments& arguments) noexcept {
   return groupable(function, [&] {
     const tuttiComm::Use communicator(comm);
-    const Checked call = check(*communicator, arguments);
+    Checked call = check(*communicator, arguments);
     const bool to_itself = !is_collective(arguments.kind) && arguments.root == communicator->rank();
     if (group_depth > 0 || call.on_gpu || to_itself || !communicator->settings().blocking ||
         communicator->worker().busy()) {
@@ -15,10 +15,7 @@ tuttiResult_t submit(const char* function, tuttiComm_t comm, const Arguments& ar
       ++group_depth;
       return end_group();
     }
-    communicator->monitor().check();
-    Job job{&*communicator};
-    communicator->start(call.operation, job.task);
-    work_on({&job, 1});
+    communicator->run(call.operation);
     return true;
   });
 }

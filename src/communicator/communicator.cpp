@@ -6,6 +6,16 @@
 #include "src/communicator/setup.hpp"
 
 namespace tutti {
+namespace {
+
+Fabric fabric_within_a_host(const Terms& terms, const Router& router) {
+  Fabric fabric =
+      terms.profile.within_host.value_or(router.shares_memory() ? host::kSharedMemory : host::kLoopback);
+  fabric.slot_bytes = router.slot_bytes();
+  return fabric;
+}
+
+}  // namespace
 
 Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings settings)
     : secret_(ticket.secret),
@@ -14,7 +24,8 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       settings_(std::move(settings)),
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
-      executor_(router_, rank, assembly_.layout(), router_.shares_memory(), settings_.terms.preferences),
+      executor_(router_, rank, assembly_.layout(), fabric_within_a_host(settings_.terms, router_),
+                settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
       pairs_(ranks) {
   start_trace();
   connect_gpus();
@@ -66,6 +77,10 @@ void Communicator::flush_trace() {
 
 Error Communicator::fail(const Error& error) {
   Error failure = monitor().fail_all(error);
+  // The caller is about to get back a buffer that a peer may be reading, so even an abort must fail them all.
+  if (router_.has_lent())
+    board().post(Error(tuttiRemoteError, fmt::format("{} gave up in the midst of a call: {}",
+                                                     board().who(rank_), failure.what())));
   exchange_news();
   return failure;
 }
@@ -80,27 +95,54 @@ Route Communicator::last_route() const {
   return algorithm ? Route{algorithm->name, router_.names()} : Route{};
 }
 
-std::uint32_t Communicator::take_number(const Call& call) {
-  if (is_collective(call.kind)) return board().seat(rank_).collectives.load(std::memory_order_relaxed) + 1;
-  if (call.tagged != 0) return call.number;
-  PairNumbers& pair = pairs_[call.root];
-  return ++(call.kind == Kind::send ? pair.sends : pair.receives);
+inline void Communicator::number(Call& call) {
+  Seat& seat = board().seat(rank_);
+  if (is_collective(call.kind)) {
+    call.number = seat.collectives.load(std::memory_order_relaxed) + 1;
+  } else if (call.tagged == 0) {
+    PairNumbers& pair = pairs_[call.root];
+    call.number = ++(call.kind == Kind::send ? pair.sends : pair.receives);
+  }
+  seat.note(call);
 }
 
 void Communicator::start(Operation operation, host::Task& task) {
-  Call& call = operation.call;
-  call.number = take_number(call);
-  board().seat(rank_).note(call);
+  number(operation.call);
+  resume(operation, task, {});
+}
+
+void Communicator::run(Operation& operation) {
+  monitor().check();
+  number(operation.call);
+  host::Shortcut::Stop stop;
+  if (const host::Plan* plan = executor_.take_shortcut(operation, pace(), stop))
+    return note_algorithm(plan->algorithm);
+  run_the_long_way(operation, stop);
+}
+
+[[gnu::noinline]] void Communicator::run_the_long_way(const Operation& operation, host::Shortcut::Stop stop) {
+  Job job{this};
+  resume(operation, job.task, stop);
+  work_on({&job, 1});
+}
+
+void Communicator::resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop) {
+  const Call& call = operation.call;
   // An empty send still travels, so that its receive can differ; on a GPU communicator the kernel carries it.
   if (call.count == 0 && (is_collective(call.kind) || (engine_ && call.tagged == 0))) return;
   try {
-    if (const Algorithm* algorithm = executor_.start(operation, task)) {
-      last_host_algorithm_.store(algorithm, std::memory_order_relaxed);
-      last_was_on_gpu_.store(false, std::memory_order_relaxed);
-    }
+    note_algorithm(executor_.start(operation, task));
   } catch (const std::exception& error) {
     throw fail(as_error(error));  // it has its number, so the peers would wait for it
   }
+  task.cursors[0].step = stop.step;
+  task.cursors[0].repeat = stop.repeat;
+}
+
+void Communicator::note_algorithm(const Algorithm* algorithm) {
+  if (!algorithm) return;
+  last_host_algorithm_.store(algorithm, std::memory_order_relaxed);
+  last_was_on_gpu_.store(false, std::memory_order_relaxed);
 }
 
 void Communicator::note_gpu_call(const Call& call) {
@@ -118,13 +160,14 @@ bool Communicator::has_matched(const Party& party) const {
 Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
   const Layout& layout = assembly_.layout();
   const Fabric fabric = on_gpu ? engine_->fabric() : executor_.fabric();
+  const Fabric between = settings_.terms.profile.between_hosts.value_or(kBetweenHosts);
   Cost cost = kPairCost;
   if (is_collective(call.kind)) {
-    cost = cost_of(Planner(layout, fabric, settings_.terms.preferences).choose(call), layout);
+    cost = cost_of(Planner(layout, fabric, settings_.terms.preferences, between).choose(call), layout);
   } else if (!board().is_local(call.root)) {
     cost = kPairCostAcross;
   }
-  return std::chrono::duration<double, std::nano>(cost.nanoseconds(call, fabric));
+  return std::chrono::duration<double, std::nano>(cost.nanoseconds(call, fabric, between));
 }
 
 void Communicator::settle() {

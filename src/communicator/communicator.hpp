@@ -50,6 +50,8 @@ class Communicator {
 
   // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
   void start(Operation operation, host::Task& task);
+  // Numbers a call on host memory, and returns when it is done.
+  void run(Operation& operation);
   // Notes a call that is about to be enqueued on the GPU.
   void note_gpu_call(const Call& call);
 
@@ -78,7 +80,10 @@ class Communicator {
     std::uint32_t receives = 0;
   };
 
-  std::uint32_t take_number(const Call& call);
+  void number(Call& call);
+  void run_the_long_way(const Operation& operation, host::Shortcut::Stop stop);
+  void resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop);
+  void note_algorithm(const Algorithm* algorithm);
   void connect_gpus();
   void start_trace();
 

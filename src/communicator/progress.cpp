@@ -5,6 +5,7 @@
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
+#include "transport/shm/heap.hpp"
 
 namespace tutti {
 namespace {
@@ -36,7 +37,21 @@ Error explain(const Job& job, const LinkLost& loss) {
   return job.communicator->monitor().desertion(job.task.call, loss.peer, loss.why);
 }
 
-bool advance(Job& job) { return job.communicator->executor().advance(job.task); }
+void finish_reading() {
+#ifndef __SANITIZE_THREAD__  // which knows no fences
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
+bool advance(Job& job) {
+  const bool moved = job.communicator->executor().advance(job.task);
+  // Data that was read in a peer's buffer is good only if that peer had not given up by then.
+  if (job.task.done() && job.task.call.count * size_of(job.task.call.type) > shm::kMostNeverLent) {
+    finish_reading();
+    job.communicator->monitor().check();
+  }
+  return moved;
+}
 
 // Throws if the peer has quit, and the job cannot move without it. True if it moved after all.
 bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {

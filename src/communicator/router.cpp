@@ -12,7 +12,10 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
       region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), host::kHostChannels,
-              shm::slot_bytes(assembly.layout().most_on_a_host())} {
+              shm::slot_bytes(assembly.layout().most_on_a_host()),
+              // A failure reaches other hosts too late to stop the use of a buffer that its lender has taken
+              // back.
+              assembly.layout().hosts() == 1 ? &lent_ : nullptr} {
   Descriptor listener = assembly.take_listener();
   bool all_shared = shares_memory_ && !(settings.gpus_need_network() && board_.all_have_gpus());
   for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);

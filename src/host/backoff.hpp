@@ -10,6 +10,14 @@
 
 namespace tutti::host {
 
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 // Passes the time between polls: spins, then yields the core, then sleeps at the doorbell.
 class Backoff {
  public:
@@ -68,14 +76,6 @@ class Backoff {
   static constexpr std::chrono::microseconds kYielding{500};
   static constexpr std::chrono::milliseconds kShortNap{1};
   static constexpr std::chrono::milliseconds kLongNap{100};
-
-  static void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
 
   Doorbell& doorbell_;
   Pace pace_;

@@ -5,6 +5,20 @@
 #include <span>
 
 namespace tutti::host {
+namespace {
+
+constexpr std::size_t kLargerThanCache = 16 << 20;
+
+// Whether, in place, no block of input is overwritten before the peer that was sent it has read it.
+bool leaves_sent_input_alone(const Plan& plan) {
+  const Kind kind = plan.call.kind;
+  // Here a block that was sent comes back only as the result, for which the peer had to read it.
+  if (kind == Kind::all_reduce) return plan.algorithm->symmetric && plan.schedule->blocks > 1;
+  if (kind == Kind::reduce_scatter) return plan.algorithm->folds_once;
+  return kind != Kind::reduce && kind != Kind::all_to_all;
+}
+
+}  // namespace
 
 // One try at one repeat of a step, on one tile.
 class Executor::StepRun {
@@ -25,10 +39,13 @@ class Executor::StepRun {
     for (const Place& place : to_) note_user_block(place);
     if (!find_sources() || !find_destinations()) return false;
     if (sources_ == 1 && step_.width == 1 && !(task_.reduction.scales_input && input_ != kNone)) {
-      pass_on();
+      pass_on(executor_.sources_[0],
+              input_ != kNone ? task_.steady_input : executor_.sources_[0] == user_address());
+    } else if (step_.width == 1 && length_of(0) >= kLeastToCopyOut && sending_ > 0) {
+      combine_and_pass_on();
     } else {
       for (int member = 0;;) {
-        combine(length_of(member));
+        combine({executor_.destinations_.data(), destinations_}, length_of(member));
         if (++member == step_.width) break;
         move_to(member, from_, executor_.sources_.data());
         move_to(member, to_, executor_.destinations_.data());
@@ -90,18 +107,29 @@ class Executor::StepRun {
   }
 
   // A plain copy, which a link may send from where it lies.
-  void pass_on() {
-    const std::byte* source = executor_.sources_[0];
-    const bool steady =
-        input_ != kNone ? task_.steady_input : user_block_ && source == address_of(*user_block_, 0);
+  void pass_on(const std::byte* source, bool steady) {
     for (const Queue::Unflushed& to : senders())
       note_commit(to, to.link->commit_from(task_.call, source, steady));
     std::byte* const* destination = executor_.destinations_.data();
     for (const Place& place : to_) {
-      if (place.where != Where::peer && *destination != source)
-        std::memcpy(*destination, source, length_of(0));
+      const auto copy = place.where == Where::output && task_.outgrows_cache ? stream_out : copy_out;
+      if (place.where != Where::peer && *destination != source) copy(*destination, source, length_of(0));
       destination += place.count;
     }
+  }
+
+  // Folds into memory that this core has in its cache, and copies from there.
+  void combine_and_pass_on() {
+    std::byte* result = executor_.scratch() + (kScratchSlots + 1) * executor_.slot_bytes_;
+    const auto output = std::ranges::find(to_, Where::output, &Place::where);
+    const bool into_output = output != to_.end();
+    if (into_output) result = address_of(*output, 0);
+    combine({&result, 1}, length_of(0));
+    pass_on(result, into_output && step_.finishes);
+  }
+
+  [[nodiscard]] const std::byte* user_address() const {
+    return user_block_ ? address_of(*user_block_, 0) : nullptr;
   }
 
   [[nodiscard]] std::span<const Queue::Unflushed> senders() const {
@@ -152,10 +180,9 @@ class Executor::StepRun {
     }
   }
 
-  void combine(std::size_t bytes) const {
+  void combine(std::span<std::byte*> destinations, std::size_t bytes) const {
     if (bytes == 0) return;
     const std::span sources(executor_.sources_.data(), sources_);
-    const std::span destinations(executor_.destinations_.data(), destinations_);
     if (task_.reduction.scales_input && input_ != kNone) {
       std::byte* scaled = executor_.scratch() + kScratchSlots * executor_.slot_bytes_;
       scale(task_.call.type, task_.reduction.factor, sources[input_], scaled, bytes);
@@ -197,11 +224,12 @@ void Executor::add_waits(const Task& task, Waits& waits) const {
   for (const Queue::Unflushed& to : task.queue->unflushed) to.link->add_waits(waits, false);
 }
 
-Executor::Executor(Links& links, int rank, const Layout& layout, bool shares_memory, Preferences preferences)
+Executor::Executor(Links& links, int rank, const Layout& layout, Fabric within, Fabric between,
+                   Preferences preferences)
     : links_(links),
       ranks_(layout.ranks()),
       slot_bytes_(links.slot_bytes()),
-      plans_(rank, layout, shares_memory, slot_bytes_, preferences),
+      plans_(rank, layout, within, between, preferences),
       mailroom_(links, rank, ranks_),
       peers_(ranks_),
       sources_(ranks_ + kMaxPlaces),
@@ -223,8 +251,8 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.output = operation.output;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
-  // In place, only these collectives write anything new over their input.
-  task.steady_input = !operation.in_place || !(reduces(call.kind) || call.kind == Kind::all_to_all);
+  task.steady_input = !operation.in_place || leaves_sent_input_alone(plan);
+  task.outgrows_cache = plan.tiling.total >= kLargerThanCache;
   task.lanes_left = plan.schedule->lanes.size();
   if (reduces(call.kind)) {
     task.reduction =
@@ -235,6 +263,11 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   if (call.kind == Kind::send) task.queue = &peers_[call.root].sends;
   if (call.kind == Kind::receive) task.queue = &peers_[call.root].receives;
   task.turn = task.queue->started++;
+  // The call before this one has ended, so the links that it took are there.
+  if (task.turn == task.queue->finished && !trace_) {
+    shortcuts_[static_cast<std::size_t>(call.kind)].learn(
+        plan, task.reduction, ranks_, [this](int peer, int channel) { return peers_[peer].links[channel]; });
+  }
   return plan.algorithm;
 }
 
@@ -293,7 +326,7 @@ inline Link* Executor::link_to(int peer, int channel) {
 }
 
 std::byte* Executor::scratch() {
-  if (scratch_.empty()) scratch_.resize((kScratchSlots + 1) * slot_bytes_);
+  if (scratch_.empty()) scratch_.resize((kScratchSlots + 2) * slot_bytes_);
   return scratch_.data();
 }
 

@@ -9,14 +9,23 @@
 
 #include "src/host/mailroom.hpp"
 #include "src/host/plans.hpp"
+#include "src/host/shortcut.hpp"
 #include "src/host/trace.hpp"
 
 namespace tutti::host {
 
 class Executor {
  public:
-  Executor(Links& links, int rank, const Layout& layout, bool shares_memory, Preferences preferences);
+  Executor(Links& links, int rank, const Layout& layout, Fabric within, Fabric between,
+           Preferences preferences);
 
+  // While no task is running. Returns the call's plan if that has done it all; otherwise `stop` is where its
+  // task must begin.
+  const Plan* take_shortcut(const Operation& operation, Pace pace, Shortcut::Stop& stop) const {
+    const Shortcut& shortcut = shortcuts_[static_cast<std::size_t>(operation.call.kind)];
+    return shortcut.serves(operation.call) && shortcut.run(operation, pace, stop) ? &shortcut.plan()
+                                                                                  : nullptr;
+  }
   // Fills in a fresh task, and returns its algorithm; null for a send or receive.
   const Algorithm* start(const Operation& operation, Task& task);
   // Takes each lane at most to the end of a tile, so that lanes and tasks share the thread. True if any
@@ -46,11 +55,13 @@ class Executor {
   int ranks_;
   std::size_t slot_bytes_;
   Plans plans_;
+  std::array<Shortcut, kCollectives + 2> shortcuts_;
   Mailroom mailroom_;
   Trace* trace_ = nullptr;
   Queue collectives_;
   std::vector<Peer> peers_;
-  std::vector<std::byte> scratch_;  // the schedule's slots, then one for a scaled tile of input
+  std::vector<std::byte>
+      scratch_;  // the schedule's slots, then one for a scaled tile of input, and one for a fold
 
   // The step being run.
   std::vector<const std::byte*> sources_;

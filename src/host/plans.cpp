@@ -2,21 +2,8 @@
 
 namespace tutti::host {
 
-namespace {
-
-Fabric within_a_host(bool shares_memory, std::size_t slot_bytes) {
-  if (shares_memory) return {.hop_ns = 150, .message_ns = 30, .byte_ns = 0.08, .slot_bytes = slot_bytes};
-  return {.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15, .slot_bytes = slot_bytes};
-}
-
-}  // namespace
-
-Plans::Plans(int rank, const Layout& layout, bool shares_memory, std::size_t slot_bytes,
-             Preferences preferences)
-    : rank_(rank),
-      layout_(layout),
-      fabric_(within_a_host(shares_memory, slot_bytes)),
-      planner_(layout, fabric_, preferences) {}
+Plans::Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences)
+    : rank_(rank), layout_(layout), fabric_(within), planner_(layout, within, preferences, between) {}
 
 Plan Plans::make_plan(const Call& call) {
   const Algorithm* algorithm = is_collective(call.kind) ? &planner_.choose(call) : nullptr;

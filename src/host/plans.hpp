@@ -9,6 +9,10 @@
 
 namespace tutti::host {
 
+// The ranks of one host, unless a profile says otherwise.
+inline constexpr Fabric kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
+inline constexpr Fabric kLoopback{.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15};
+
 struct Plan {
   Call call;                             // the plan serves every call that differs only in its number
   const Algorithm* algorithm = nullptr;  // null for a send or receive
@@ -19,8 +23,7 @@ struct Plan {
 // One rank's schedules, each built at its first use.
 class Plans {
  public:
-  // `shares_memory` is false if even the ranks of one host talk over the network.
-  Plans(int rank, const Layout& layout, bool shares_memory, std::size_t slot_bytes, Preferences preferences);
+  Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences);
 
   // Valid until the next call of the same kind; the schedule stays.
   const Plan& plan_for(const Call& call) {

@@ -50,7 +50,8 @@ struct Task {
   FoldKernel fold = nullptr;
   Queue* queue = nullptr;
   std::uint32_t turn = 0;
-  bool steady_input = false;  // no step changes it
+  bool steady_input = false;    // no step changes it
+  bool outgrows_cache = false;  // so there is no use in keeping the output there
   bool running = false;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;

@@ -79,7 +79,8 @@ void Trace::tried(const Task& task, const Task::Cursor& cursor, const Step& step
          .call = task.call,
          .from = open.awaited});
   if (ran) {
-    add({What::step, track, begin, mark_, task.call, nullptr, &step, cursor.tile,
+    add({What::step, track, begin, mark_, task.call, nullptr,
+         step.source_count > 1 || step.sources[0].count > 1, cursor.tile,
          first_peer(task, {step.sources, step.source_count}, cursor.repeat, ranks_),
          first_peer(task, {step.destinations, step.destination_count}, cursor.repeat, ranks_)});
   } else if (open.wait == 0) {
@@ -113,7 +114,7 @@ std::string Trace::event_of(const Span& span) const {
   std::string details = fmt::format(R"("call":{})", call.number);
   if (span.what == What::step) {
     name = span.from >= 0 ? "recv, " : "";
-    name += span.step->source_count > 1 || span.step->sources[0].count > 1 ? "reduce" : "copy";
+    name += span.folds ? "reduce" : "copy";
     if (span.to >= 0) name += ", send";
     details += fmt::format(R"(,"tile":{})", span.tile);
     if (span.from >= 0) details += fmt::format(R"(,"from":{})", span.from);

@@ -6,12 +6,15 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "transport/doorbell.hpp"
 #include "transport/link.hpp"
+#include "transport/shm/heap.hpp"
 #include "transport/shm/segment.hpp"
 
 namespace tutti::shm {
@@ -25,6 +28,8 @@ struct alignas(64) Header {
 };
 static_assert(sizeof(Header) == 64);
 
+inline constexpr std::uint32_t kLent = UINT32_MAX;  // in place of `bytes`
+
 // How far one end has come. Both counts wrap.
 struct alignas(8) Progress {
   std::uint32_t messages = 0;
@@ -33,9 +38,13 @@ struct alignas(8) Progress {
 
 inline constexpr std::uint32_t kHeaders = 256;
 
+// Receivers give credit back in batches, so that its line seldom moves.
+inline constexpr std::uint32_t kCreditBatch = 32;
+
 struct Control {
   std::array<Header, kHeaders> headers;
   alignas(128) std::atomic<Progress> released;  // release/acquire: the receiver's reads precede reuse
+  alignas(128) HeapOffer heap;                  // the sender's
 };
 static_assert(sizeof(Control) <= kViewAlignment && std::atomic<Progress>::is_always_lock_free);
 
@@ -49,6 +58,8 @@ class End {
         ring_bytes_(ring_bytes),
         other_end_(&other_end),
         memory_(std::move(memory)) {}
+
+  [[nodiscard]] HeapOffer& heap_offer() const { return control_->heap; }
 
  protected:
   [[nodiscard]] Header& header() const { return control_->headers[done_.messages % kHeaders]; }
@@ -80,7 +91,7 @@ class End {
 
 class SendingEnd final : End {
  public:
-  using End::End;
+  using End::End, End::heap_offer;
 
   std::byte* reserve(std::size_t bytes) {
     room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
@@ -91,13 +102,27 @@ class SendingEnd final : End {
   }
   [[nodiscard]] std::span<std::byte> room() const { return room_; }
 
-  void commit(const Call& call) {
+  void commit(const Call& call) { commit(call, static_cast<std::uint32_t>(room_.size())); }
+
+  void commit(const Call& call, std::uint32_t bytes) {
     Header& line = header();
-    line.bytes = static_cast<std::uint32_t>(room_.size());
+    line.bytes = bytes;
     line.call = call;
     line.sequence.store(next_.messages, std::memory_order_release);
     done_ = next_;
     other_end_->ring();
+  }
+
+  // Sends, in place of the message last reserved, where in this process's heap its payload lies.
+  void lend(const Call& call, std::uint64_t offset) {
+    std::memcpy(place(sizeof offset), &offset, sizeof offset);
+    commit(call, kLent);
+    last_loan_ = done_.messages;
+  }
+  [[nodiscard]] bool has_loans() {
+    if (last_loan_ && !precedes(control_->released.load(std::memory_order_acquire).messages, *last_loan_))
+      last_loan_.reset();
+    return last_loan_.has_value();
   }
 
  private:
@@ -107,23 +132,47 @@ class SendingEnd final : End {
 
   Progress released_;
   std::span<std::byte> room_;
+  std::optional<std::uint32_t> last_loan_;
 };
 
 class ReceivingEnd final : End {
  public:
   using End::End;
 
+  [[nodiscard]] const Call* stamp() const {
+    return header().sequence.load(std::memory_order_acquire) == done_.messages + 1 ? &header().call : nullptr;
+  }
+
   Message peek() {
+    if (!stamp()) return {};
     const Header& line = header();
-    if (line.sequence.load(std::memory_order_acquire) != done_.messages + 1) return {};
-    return {&line.call, place(line.bytes)};
+    if (line.bytes <= kMostNeverLent) return {&line.call, place(line.bytes)};
+    return {&line.call, find_large(line)};
   }
 
   void release() {
     done_ = next_;
+    if (!std::exchange(borrowing_, false) && done_.messages - credited_.messages < kCreditBatch &&
+        done_.bytes - credited_.bytes < ring_bytes_ / 8)
+      return;
+    credited_ = done_;
     control_->released.store(done_, std::memory_order_release);
     other_end_->ring();
   }
+
+ private:
+  const std::byte* find_large(const Header& line) {
+    peer_heap_.consider(heap_offer());
+    if (line.bytes != kLent) return place(line.bytes);
+    borrowing_ = true;
+    std::uint64_t offset = 0;
+    std::memcpy(&offset, place(sizeof offset), sizeof offset);
+    return peer_heap_.at(offset);
+  }
+
+  Progress credited_;
+  bool borrowing_ = false;
+  PeerHeap peer_heap_;
 };
 
 }  // namespace tutti::shm

@@ -1,15 +1,51 @@
 // Host memory that other processes of this host can map, and so read in place. All of a process's lies in one
-// sparse memfd.
+// sparse memfd, which a peer opens through /proc. Where it may not, the data is copied like any other.
 #pragma once
 
+#include <sys/types.h>
+
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 
+#include "tutti/descriptor.hpp"
+
 namespace tutti::shm {
+
+inline constexpr std::size_t kLargestSlot = 128 << 10;
+// Up to here a copy is quicker than waiting for the receiver.
+inline constexpr std::size_t kMostNeverLent = 32 << 10;
 
 // Aligned to a page, and freed when its last owner goes.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
+// Lies in memory that both ends share, zeroed at first.
+struct HeapOffer {
+  enum class State : std::uint32_t { none, made, accepted, declined };
+  std::atomic<State> state;  // release/acquire: `made` publishes the rest
+  pid_t pid;
+  int fd;
+  dev_t device;
+  ino_t inode;
+};
+
+// Where the range lies in this process's heap, if it does and the peer has accepted the offer. Makes the
+// offer the first time that it would serve.
+std::optional<std::uint64_t> offset_to_lend(const std::byte* start, std::size_t bytes, HeapOffer& offer);
+
+class PeerHeap {
+ public:
+  // Answers the offer, if it is waiting for that.
+  void consider(HeapOffer& offer);
+  // A slot's worth can be read there, until the next call.
+  const std::byte* at(std::uint64_t offset);
+
+ private:
+  Descriptor memory_;
+  std::map<std::uint64_t, Mapping> windows_;
+};
 
 }  // namespace tutti::shm

@@ -3,41 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 
-#include "transport/shm/fifo.hpp"
+#include "transport/shm/link.hpp"
 
 namespace tutti::shm {
 namespace {
 
 constexpr std::size_t kSlotsPerRing = 8;
-constexpr std::size_t kLargestSlot = 128 << 10;
 constexpr std::size_t kFifoSpacing = kViewAlignment + kSlotsPerRing * kLargestSlot;
-
-class SharedLink final : public Link {
- public:
-  SharedLink(SendingEnd sending, ReceivingEnd receiving)
-      : sending_(std::move(sending)), receiving_(std::move(receiving)) {}
-
-  [[nodiscard]] const char* name() const override { return "shm"; }
-  std::byte* reserve(std::size_t bytes) override { return sending_.reserve(bytes); }
-  bool commit(const Call& call) override {
-    sending_.commit(call);
-    return true;
-  }
-  bool commit_from(const Call& call, const std::byte* source, bool /*steady*/) override {
-    std::memcpy(sending_.room().data(), source, sending_.room().size());
-    return commit(call);
-  }
-  bool flush() override { return true; }
-  Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
-  void release() override { receiving_.release(); }
-  void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
-
- private:
-  SendingEnd sending_;
-  ReceivingEnd receiving_;
-};
 
 }  // namespace
 
@@ -54,7 +27,7 @@ std::unique_ptr<Link> Region::open(int rank, int peer, int channel) const {
                          kViewAlignment + ring_bytes);
   };
   return std::make_unique<SharedLink>(SendingEnd(fifo(rank, peer), ring_bytes, doorbells[peer]),
-                                      ReceivingEnd(fifo(peer, rank), ring_bytes, doorbells[peer]));
+                                      ReceivingEnd(fifo(peer, rank), ring_bytes, doorbells[peer]), lent);
 }
 
 }  // namespace tutti::shm

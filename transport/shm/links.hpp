@@ -24,6 +24,7 @@ struct Region {
   std::span<Doorbell> doorbells;  // one for each rank
   int channels;
   std::size_t slot_bytes;
+  std::atomic<bool>* lent = nullptr;  // as SharedLink takes it; orders nothing
 
   // Each end of a link is opened once, and needs nothing of the other.
   [[nodiscard]] std::unique_ptr<Link> open(int rank, int peer, int channel) const;

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define TUTTI_X86_COPIES
+#include <emmintrin.h>
+#endif
+
+namespace tutti {
+
+inline constexpr std::size_t kLeastToCopyOut = 2048;
+
+// For a destination whose cache lines another core has, or no core. On x86 a string move overwrites whole
+// lines without fetching them first, which between distant cores is three times as fast as vector stores.
+inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {
+#ifdef TUTTI_X86_COPIES
+  if (bytes >= kLeastToCopyOut) {
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    return;
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
+
+// For a destination that will not be read soon: it goes past the caches.
+inline void stream_out(std::byte* to, const std::byte* from, std::size_t bytes) {
+#ifdef TUTTI_X86_COPIES
+  if (bytes >= kLeastToCopyOut) {
+    constexpr std::size_t kLine = 64;
+    std::size_t at = -reinterpret_cast<std::uintptr_t>(to) % kLine;
+    std::memcpy(to, from, at);
+#pragma GCC unroll 4
+    for (const std::size_t end = bytes - (bytes - at) % kLine; at < end; at += sizeof(__m128i))
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+    _mm_sfence();
+    std::memcpy(to + at, from + at, bytes - at);
+    return;
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
+
+}  // namespace tutti

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "transport/shm/fifo.hpp"
+#include "tutti/copy.hpp"
+
+namespace tutti::shm {
+
+// In a header, so that a caller who knows the transport can have its calls inlined.
+class SharedLink final : public Link {
+ public:
+  // `lent`, unless null, lets it send from the heap without a copy, and is set when it has.
+  SharedLink(SendingEnd sending, ReceivingEnd receiving, std::atomic<bool>* lent)
+      : sending_(std::move(sending)), receiving_(std::move(receiving)), lent_(lent) {}
+
+  [[nodiscard]] const char* name() const override { return "shm"; }
+  std::byte* reserve(std::size_t bytes) override { return sending_.reserve(bytes); }
+  bool commit(const Call& call) override {
+    sending_.commit(call);
+    return flush();
+  }
+  bool commit_from(const Call& call, const std::byte* source, bool steady) override {
+    const std::span<std::byte> room = sending_.room();
+    if (room.size() > kMostNeverLent && steady && lent_) {
+      if (const std::optional<std::uint64_t> offset =
+              offset_to_lend(source, room.size(), sending_.heap_offer())) {
+        lent_->store(true, std::memory_order_relaxed);
+        sending_.lend(call, *offset);
+        return false;
+      }
+    }
+    copy_out(room.data(), source, room.size());
+    return commit(call);
+  }
+  bool flush() override { return !sending_.has_loans(); }
+  Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
+  // As peek().call, but it never throws.
+  [[nodiscard]] const Call* stamp() const { return receiving_.stamp(); }
+  void release() override { receiving_.release(); }
+  void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
+
+ private:
+  SendingEnd sending_;
+  ReceivingEnd receiving_;
+  std::atomic<bool>* lent_;
+};
+
+}  // namespace tutti::shm
