@@ -58,10 +58,13 @@ class Backoff {
     if (polls_ == blind_polls) since_ = now;
     polls_ = blind_polls + 1;
     const Clock::duration waited = now - since_;
-    if (pace_ != Pace::crowded && waited < kSpinning) {
+    const bool yields = pace_ == Pace::crowded || (pace_ == Pace::roomy && now >= yield_again_at);
+    if (pace_ != Pace::crowded && waited < (yields ? kSpinning : kSpinningInstead)) {
       relax();
-    } else if (pace_ != Pace::rationed && waited < kYielding) {
+    } else if (yields && waited < kYielding) {
       sched_yield();
+      // A peer on this core soon gives it back. Another program keeps it, but not from a sleeper that wakes.
+      if (Clock::now() - now > kYielding) yield_again_at = now + std::chrono::milliseconds(500);
     } else if (!doorbell_.armed()) {
       doorbell_.arm();
       drowsy_ = true;
@@ -73,9 +76,12 @@ class Backoff {
  private:
   static constexpr unsigned kBlindPolls = 128;  // before the clock is first read
   static constexpr std::chrono::microseconds kSpinning{30};
+  static constexpr std::chrono::microseconds kSpinningInstead{80};  // of yielding
   static constexpr std::chrono::microseconds kYielding{500};
   static constexpr std::chrono::milliseconds kShortNap{1};
   static constexpr std::chrono::milliseconds kLongNap{100};
+
+  static inline thread_local constinit Clock::time_point yield_again_at;
 
   Doorbell& doorbell_;
   Pace pace_;

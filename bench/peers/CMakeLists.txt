@@ -1,0 +1,7 @@
+option(TUTTI_MPI "Build the comparison with MPI" OFF)
+if(TUTTI_MPI)
+  find_package(MPI REQUIRED COMPONENTS C)
+  add_executable(versus_mpi versus_mpi.cpp)
+  target_compile_definitions(versus_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(versus_mpi PRIVATE tutti_bench tutti MPI::MPI_C CLI11::CLI11)
+endif()
