@@ -4,7 +4,9 @@
 #include <array>
 #include <cstdlib>
 #include <ctime>
+#include <tuple>
 
+#include "bench/learn/plots.hpp"
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
 #include "tutti/names.hpp"
@@ -13,16 +15,28 @@ namespace tutti::bench {
 namespace {
 
 struct Export {
+  const char* option;
   OutputFile file;
   std::string (*format)(const Report&);
 };
 
+std::string to_html(const Report& report) {
+  return plots_page({{report.label.empty() ? report.machine.host : report.label, to_json(report)}});
+}
+
 std::vector<Export> exports_for(const Outputs& outputs) {
   std::vector<Export> exports;
-  if (outputs.json) exports.push_back({{"--json", *outputs.json}, to_json});
-  if (outputs.csv) exports.push_back({{"--csv", *outputs.csv}, to_csv});
-  if (exports.size() == 2 && exports[0].file.path() == exports[1].file.path())
-    fail(tuttiInvalidArgument, "--json and --csv name the same file");
+  for (const auto& [option, path, format] :
+       {std::tuple{"--json", outputs.json, &to_json}, std::tuple{"--csv", outputs.csv, &to_csv},
+        std::tuple{"--html", outputs.html, &to_html}}) {
+    if (!path) continue;
+    const OutputFile file(option, *path);
+    for (const Export& earlier : exports) {
+      if (earlier.file.path() == file.path())
+        fail(tuttiInvalidArgument, "{} and {} name the same file", earlier.option, option);
+    }
+    exports.push_back({option, file, format});
+  }
   return exports;
 }
 

@@ -12,6 +12,7 @@ namespace tutti::bench {
 struct Outputs {
   std::optional<std::string> json;
   std::optional<std::string> csv;
+  std::optional<std::string> html;
   std::string label;
   std::vector<std::string> command;
 };

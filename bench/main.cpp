@@ -83,6 +83,8 @@ void add_bench(CLI::App& app, BenchOptions& options) {
       ->type_name("FILE");
   command.add_option("--csv", options.outputs.csv, "Write the results, a line each; - is stdout")
       ->type_name("FILE");
+  command.add_option("--html", options.outputs.html, "Write a page that plots the results; - is stdout")
+      ->type_name("FILE");
   command.add_option("--label", options.outputs.label, "A note to keep in those files");
   command.callback([&] { run_benchmark(options.request, options.outputs); });
 }

@@ -75,6 +75,13 @@ TEST(Table, ShowsEveryCollectiveAsRingTreeAndDirect) {
   EXPECT_EQ(column(outcome, kWrong), Words(24, "0"));
 }
 
+TEST(Html, IsAPageWithTheRunsRowsAndItsLabelAsText) {
+  const Outcome outcome = bench("broadcast -b 4321K -e 4321K --algo tree --html - --label </script>x");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("</html>"), HasSubstr("4424704"),
+                                          testing::Not(HasSubstr("</script>x"))));
+}
+
 TEST(Table, HasNoWrongElementInAnyTypeOperatorRootOrPlacement) {
   for (const std::string options : {"-n 2 -r 1", "-n 5 -r 3 --in-place --one-process", "-n 1"}) {
     const Outcome outcome = bench("-b 1000 -e 1000 -d all -o all " + options);
@@ -119,7 +126,8 @@ TEST(Options, ThatCannotWorkAreRefusedWithTheCause) {
       {"--gpus 0", "cannot go with --memory host"},
       {"--seconds nan", "--seconds"},
       {"--json / ", "not of a directory"},
-      {"--json - --csv -", "the same file"}};
+      {"--json - --csv -", "the same file"},
+      {"--json - --csv /dev/null --html -", "--json and --html name the same file"}};
   for (const auto& [arguments, cause] : cases) {
     const Outcome outcome = bench(arguments);
     EXPECT_EQ(outcome.status, 2) << arguments;

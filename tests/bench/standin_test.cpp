@@ -49,6 +49,20 @@ TEST(GpuBenchmark, RefusesAGpuThatIsNotThere) {
   EXPECT_THAT(outcome.err, HasSubstr("there is no GPU \"2\"; they are numbered 0 to 1"));
 }
 
+TEST(GpuBenchmark, GoesThroughProxiesWhenTcpIsForced) {
+  const Outcome outcome =
+      run(STANDIN_COMMAND_PATH, std::string("bench all_reduce -n 4 -b 2K -e 2K --algo auto") + kBriefly,
+          {"CUDA_STANDIN=devices=1", "TUTTI_TRANSPORT=tcp"});
+  EXPECT_THAT(outcome.out, ContainsRegex("1 process, cuda memory.* tcp +0\n")) << outcome.err;
+}
+
+TEST(GpuDoctor, FindsGpusThatCannotReachEachOther) {
+  EXPECT_THAT(run(STANDIN_COMMAND_PATH, "doctor", {"CUDA_STANDIN=devices=2"}).out,
+              ContainsRegex("CUDA device 1.*cuda_ipc +works\n"));
+  EXPECT_THAT(run(STANDIN_COMMAND_PATH, "doctor", {"CUDA_STANDIN=devices=2,peers=absent"}).out,
+              HasSubstr("Problem: some GPUs reach each other only through host memory"));
+}
+
 TEST(NcclComparison, PassesWhenTheLibrariesAgree) {
   const Outcome outcome = run(COMPARE_PATH, NCCL_DOUBLE_PATH " 3", {"CUDA_STANDIN=devices=1"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
