@@ -44,20 +44,20 @@ fake "$work/tools/nvidia-smi" 'echo "Fake H100, 580.1"'
 fake "$work/tools/sanitizer" 'echo "========= ERROR SUMMARY: 0 errors"'
 export PATH=$work/tools:$PATH TUTTI_CHECK_SANITIZER=$work/tools/sanitizer TUTTI_CHECK_NCCL=$script
 ends_with 0 "$work/gpu-check/run"
-expect "every step passes" said '^13 passed, 0 failed, 0 not run'
+expect "every step passes" said '^16 passed, 0 failed, 0 not run'
 expect "the summary has the card" grep -q 'Fake H100' "$OUT/summary.txt"
 expect "there are eight files" test "$(find "$OUT" -type f | wc -l)" = 8
 
 fake "$work/tools/sanitizer" 'echo "========= Error: Device not supported."; exit 1'
 ends_with 3 env TUTTI_CHECK_NCCL="$work/absent" "$work/gpu-check/run"
-expect "steps that cannot run do not pass" said '^10 passed, 0 failed, 3 not run'
+expect "steps that cannot run do not pass" said '^13 passed, 0 failed, 3 not run'
 expect "an earlier run's log is gone" test ! -e "$OUT/nccl.log"
 
 fake "$work/gpu-check/bin/gpu_real" 'echo "Skipped: no usable GPU: none"; exit 77'
 fake "$work/gpu-check/bin/cuda_behaviour_gpu" 'echo "no GPU: none"; echo "[  PASSED  ] 1 test."'
 fake "$work/gpu-check/bin/conformance_gpu" 'echo "[  PASSED  ] 0 tests."'
 ends_with 1 "$work/gpu-check/run"
-expect "skipping is failing" said '^6 passed, 5 failed'
+expect "skipping is failing" said '^7 passed, 7 failed'
 
 # shellcheck disable=SC2016 # expanded by the inner shell
 ends_with 0 with_functions 'bundle=. out=. sum=0; step() { sum=$((sum + $2)); }; steps; echo $sum'
