@@ -15,5 +15,8 @@ run link_test '*/rdma' TUTTI_TRANSPORT=rdma
 # Emulation is slow, so this leaves out repeats that differ only above the links.
 repeats='Reductions.*/ring:Reductions.*/tree:Reductions.*_shot:Reductions.*/hierarchical:Split.*/processes'
 run conformance_host "-$repeats" TUTTI_TRANSPORT=rdma TUTTI_TIMEOUT=300
+echo "---- tutti doctor"
+TUTTI_TRANSPORT=rdma bin/tutti doctor -n 2 | tee /tmp/output
+grep -qzP '(?s)rdma +works\n.*0 and 1 ' /tmp/output || status=1
 run rdma_test '*Verbs*'
 exit $status
