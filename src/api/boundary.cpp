@@ -1,6 +1,10 @@
 #include "src/api/boundary.hpp"
 
+#include <sys/resource.h>
+
 #include <array>
+#include <cstdint>
+#include <cstring>
 
 namespace tutti::api {
 namespace {
@@ -8,11 +12,28 @@ namespace {
 // A fixed array, so that keeping an error cannot fail.
 thread_local std::array<char, 1280> last_error;
 
+// The system's words for a shortage name neither the limit nor the cure.
+void add_advice(std::string_view text) {
+  const std::size_t used = std::strlen(last_error.data());
+  rlimit files{};
+  if (text.ends_with(std::strerror(EMFILE)) && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    std::snprintf(&last_error.at(used), last_error.size() - used,
+                  ". Raise ulimit -n, which is %ju here: a rank needs about 10, and 5 more for each peer on "
+                  "another host.",
+                  static_cast<std::uintmax_t>(files.rlim_cur));
+  } else if (text.ends_with(std::strerror(EAGAIN))) {
+    std::snprintf(
+        &last_error.at(used), last_error.size() - used,
+        ": no thread could start. Free memory, or raise ulimit -u or the container's limit on pids.");
+  }
+}
+
 tuttiResult_t keep(tuttiResult_t code, const char* function, const char* text) {
   // The other errors start with the call at fault, which may be an earlier one or another rank's.
   const bool name_function = code != tuttiInvalidUsage && code != tuttiRemoteError;
   std::snprintf(last_error.data(), last_error.size(), "%s%s%s", name_function ? function : "",
                 name_function ? ": " : "", text);
+  if (code == tuttiSystemError) add_advice(text);
   return code;
 }
 

@@ -32,6 +32,7 @@ class Group {
   }
   void add(Errand errand) { errands_.push_back(std::move(errand)); }
   void add_past_errands(tuttiComm* handle, const Checked& call) { last_calls_.push_back({handle, call}); }
+  std::shared_ptr<Litter> litter() { return litter_ ? litter_ : litter_ = std::make_shared<Litter>(); }
   void spoil() {
     if (!refusal_) refusal_ = std::current_exception();
   }
@@ -79,6 +80,7 @@ class Group {
       group.uses_.clear();
       group.request_ = nullptr;
       group.refusal_ = nullptr;
+      group.litter_ = nullptr;
     }
   };
 
@@ -177,6 +179,7 @@ class Group {
   bool run_errands() {
     // None starts until all have a thread, since each may wait for the others.
     std::vector<std::future<bool>> others;
+    others.reserve(errands_.size());
     std::promise<void> start;
     const std::shared_future<void> started = start.get_future();
     for (const Errand& errand : std::span(errands_).subspan(1)) {
@@ -188,6 +191,7 @@ class Group {
     start.set_value();
     bool done = errands_.front()(request_);
     for (std::future<bool>& other : others) done &= other.get();
+    if (litter_) litter_->check();
     return done;
   }
 
@@ -203,6 +207,7 @@ class Group {
   std::vector<Deferred> last_calls_;
   std::vector<Errand> errands_;
   std::exception_ptr refusal_;
+  std::shared_ptr<Litter> litter_;
   std::vector<tuttiComm::Use> uses_;  // one for each call
   std::vector<Surplus> surplus_;
   std::vector<Job> jobs_;
@@ -236,6 +241,7 @@ void leave_outermost(const char* function, const Check& check) {
 void defer(tuttiComm* handle, const Checked& call) { group.add(handle, call); }
 void defer(Errand errand) { group.add(std::move(errand)); }
 void defer_past_errands(tuttiComm* handle, const Checked& call) { group.add_past_errands(handle, call); }
+std::shared_ptr<Litter> litter() { return group.litter(); }
 void spoil_group() { group.spoil(); }
 
 bool end_group() {

@@ -12,6 +12,22 @@ namespace tutti::api {
 // How many groups this thread has open.
 inline thread_local constinit int group_depth = 0;
 
+// The communicators that a group makes. They may be waiting for each other, so if the group's end fails
+// over one, it ends them all.
+class Litter {
+ public:
+  // Throws the failure that make() has kept, if any.
+  void check();
+  void make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker);
+
+ private:
+  std::mutex mutex_;
+  std::optional<Error> failure_;
+  std::vector<tuttiComm_t*> made_;
+};
+// The open group's.
+std::shared_ptr<Litter> litter();
+
 // Work that waits for other ranks, such as an init. It runs after the group's calls, on a thread of its own,
 // and gets their request if they are still going on. It returns whether it is done.
 using Errand = std::function<bool(const std::shared_ptr<Request>&)>;

@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
 
 namespace {
@@ -35,7 +36,8 @@ struct tuttiComm::AllHandles {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
       if (handle->stage_ == Stage::making) handle->close();
       const std::lock_guard lock(handle->mutex_);
-      if (tutti::Communicator* communicator = handle->open_.load()) communicator->leave();
+      if (tutti::Communicator* communicator = handle->open_.load())
+        tutti::api::guarded("exit", [&] { communicator->leave(); });
     }
   }
 };
@@ -69,7 +71,7 @@ tuttiComm* tuttiComm::make(const Maker& maker, tutti::Settings settings, tuttiCo
       try {
         handle->fill(maker(settings), std::nullopt);
       } catch (const std::exception& error) {
-        handle->fill(nullptr, tutti::as_error(error));
+        handle->fill(nullptr, tutti::last_words([&] { return tutti::as_error(error); }));
       }
       end();
     }).detach();

@@ -14,7 +14,12 @@ void check_rank_count(int ranks, std::string_view argument) {
 
 void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
   defer_making(comm, settings, nullptr, [=](Settings final_settings) {
-    return std::make_unique<Communicator>(ticket, rank, ranks, std::move(final_settings));
+    try {
+      return std::make_unique<Communicator>(ticket, rank, ranks, std::move(final_settings));
+    } catch (const std::exception& error) {
+      abandon(ticket, rank, error);
+      throw;
+    }
   });
 }
 

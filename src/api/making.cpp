@@ -1,5 +1,7 @@
 #include "src/api/making.hpp"
 
+#include "src/bootstrap/last_words.hpp"
+
 namespace tutti::api {
 
 Settings default_settings() {
@@ -45,14 +47,38 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
   return settings;
 }
 
+void Litter::check() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw Error(*failure_);
+}
+
+void Litter::make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker) try {
+  *comm = nullptr;
+  *comm = maker();
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw Error(*failure_);
+  made_.push_back(comm);
+} catch (const std::exception& error) {
+  const std::lock_guard lock(mutex_);
+  // A remote error may be only the echo of another init's.
+  if (!failure_ || failure_->code() == tuttiRemoteError)
+    failure_ = last_words([&] { return as_error(error); });
+  if (*comm) std::exchange(*comm, nullptr)->close();
+  for (tuttiComm_t* other : std::exchange(made_, {})) std::exchange(*other, nullptr)->close();
+}
+
 void defer_making(tuttiComm_t* comm, const Settings& settings, tuttiComm* parent,
                   const tuttiComm::Maker& maker) {
-  defer([=](const std::shared_ptr<Request>& calls) {
-    const auto after_calls = [maker, calls](Settings final_settings) {
-      if (calls) calls->wait();
-      return maker(std::move(final_settings));
-    };
-    *comm = tuttiComm::make(after_calls, settings, parent);
+  defer([=, together = litter()](const std::shared_ptr<Request>& calls) {
+    together->make(comm, [&] {
+      Settings own = settings;
+      if (own.blocking) add_interrupt(own, [&] { together->check(); });
+      const auto after_calls = [maker, calls](Settings final_settings) {
+        if (calls) calls->wait();
+        return maker(std::move(final_settings));
+      };
+      return tuttiComm::make(after_calls, std::move(own), parent);
+    });
     return settings.blocking;
   });
 }

@@ -7,14 +7,18 @@
 
 #include "src/api/making.hpp"
 #include "src/bootstrap/hub.hpp"
-#include "src/bootstrap/process.hpp"
+#include "src/communicator/diagnosis.hpp"
 
 namespace tutti::api {
 namespace {
 
 // Lists differ for a moment when some ranks have heard of a death and others have not.
-constexpr Seconds kTimeToAgree{1.2};
+constexpr Seconds kTimeToAgree{0.8};
 constexpr Seconds kTimeToHear{0.4};
+
+std::uint64_t digest_of(const std::vector<int>& ranks) {
+  return std::hash<std::string>()(fmt::format("{}", fmt::join(ranks, " "))) | 1;
+}
 
 class Shrink {
  public:
@@ -28,8 +32,9 @@ class Shrink {
       const std::vector<int>& host_of = communicator.host_of();
       spans_hosts_ =
           std::ranges::any_of(members, [&](int member) { return host_of[member] != host_of[rank_]; });
+      newest_.resize(communicator.ranks());
     });
-    ballot_.members = std::hash<std::string>()(fmt::format("{}", fmt::join(members, " "))) | 1;
+    ballot_.members = digest_of(members);
   }
 
   std::unique_ptr<Communicator> run() {
@@ -40,86 +45,89 @@ class Shrink {
       vote();
       return communicator;
     } catch (const std::exception&) {
+      hub_.request_stop();
       ballot_ = {.agreed = ballot_.agreed,
                  .abandoned = ballot_.attempt != 0 ? ballot_.attempt : ballot_.abandoned};
       vote();
-      if (ticket_) discard(*ticket_);
       throw;
     }
   }
 
  private:
   [[nodiscard]] int leader() const { return members_.front(); }
+  [[nodiscard]] const Ballot& ballot_of(int member) const { return newest_[member].ballot; }
+  [[nodiscard]] bool counted_out(int rank) const { return std::ranges::binary_search(counted_out_, rank); }
 
   std::unique_ptr<Communicator> lead() {
     await([&](const Ballot& theirs) { return theirs.members == ballot_.members; });
     Listener listener = spans_hosts_ ? listen_on_tcp(settings_.listening) : Listener{};
     ballot_.attempt = random_word() | 1;
     ballot_.port = listener.endpoint.port;
-    make_ticket(ballot_.port);
-    ticket_->hub_process = own_process();
-    if (spans_hosts_) open_hub(std::move(listener.socket), ticket_->secret);
-    std::unique_ptr<Communicator> communicator = meet();
+    const Ticket ticket = make_ticket(ballot_.port);
+    if (spans_hosts_) hub_ = open_hub(std::move(listener.socket), ticket.secret);
+    std::unique_ptr<Communicator> communicator = meet(ticket);
     await([&](const Ballot& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
     return communicator;
   }
 
   std::unique_ptr<Communicator> follow() {
-    Ballot leaders;
-    poll([&](const Board& board) {
-      check(board);
-      leaders = ballot_of(board, leader()).value_or(Ballot{});
+    const Ballot& leaders = ballot_of(leader());
+    poll([&](Communicator& parent) {
+      check(parent);
       return leaders.members == ballot_.members && leaders.attempt != 0 &&
              leaders.attempt != ballot_.agreed && leaders.attempt != ballot_.abandoned;
     });
     ballot_.attempt = leaders.attempt;
-    make_ticket(leaders.port);
-    std::unique_ptr<Communicator> communicator = meet();
-    Grace leader_gone;
-    poll([&](const Board& board) {
-      const std::optional<Ballot> verdict = ballot_of(board, leader());
-      const auto knows = [&](int member) {
-        return ballot_of(board, member).value_or(Ballot{}).agreed == ballot_.attempt;
-      };
-      if (std::ranges::any_of(members_, knows) || (verdict && verdict->agreed == ballot_.attempt))
-        return true;
-      const bool withdrawn = verdict && verdict->attempt != ballot_.attempt;
-      if (leader_gone.outlasted(board.presence(leader()) >= Presence::left, kTimeToHear) || withdrawn) {
-        look_for_the_gone(board);
-        give_up(board, leader());
-      }
-      return false;
-    });
+    std::unique_ptr<Communicator> communicator = meet(make_ticket(leaders.port));
+    poll([&](Communicator& parent) { return is_agreed(parent); });
     return communicator;
   }
 
-  void make_ticket(std::uint16_t port) {
-    parent_.inspect([&](Communicator& communicator) {
-      ticket_ = Ticket{communicator.secret().derive(fmt::format("shrink {}", ballot_.attempt))};
-      if (!spans_hosts_) return;
-      ticket_->hub = communicator.board().seat(leader()).card.endpoint;
-      ticket_->hub->port = port;
+  // For a follower that is ready. Throws once no member can succeed any more.
+  bool is_agreed(Communicator& parent) {
+    const auto knows = [&](int member) {
+      return !counted_out(member) && ballot_of(member).agreed == ballot_.attempt;
+    };
+    if (std::ranges::any_of(members_, knows)) return true;
+    for (const int member : members_) {
+      if (ballot_of(member).abandoned == ballot_.attempt) give_up(parent.board(), member);
+    }
+    if (!leader_gone_.outlasted(std::ranges::binary_search(gone_, leader()), kTimeToHear)) return false;
+    count_losses(parent);
+    const auto concurs = [&](int member) {
+      return counted_out(member) || ballot_of(member).losses == ballot_.losses;
+    };
+    if (std::ranges::all_of(members_, concurs)) give_up(parent.board(), leader());
+    return false;
+  }
+
+  Ticket make_ticket(std::uint16_t port) {
+    return parent_.inspect([&](Communicator& parent) {
+      Ticket ticket{parent.secret().derive(fmt::format("shrink {}", ballot_.attempt))};
+      if (spans_hosts_) {
+        ticket.hub = parent.board().seat(leader()).card.endpoint;
+        ticket.hub->port = port;
+      }
+      return ticket;
     });
   }
 
-  std::unique_ptr<Communicator> meet() {
+  std::unique_ptr<Communicator> meet(const Ticket& ticket) {
     vote();
     Settings settings = settings_;
-    add_interrupt(settings,
-                  [this] { parent_.inspect([&](Communicator& parent) { check(parent.board()); }); });
+    add_interrupt(settings, [this] { look([&](Communicator& parent) { check(parent); }); });
     std::unique_ptr<Communicator> communicator;
     try {
       communicator =
-          std::make_unique<Communicator>(*ticket_, std::ranges::find(members_, rank_) - members_.begin(),
+          std::make_unique<Communicator>(ticket, std::ranges::find(members_, rank_) - members_.begin(),
                                          members_.size(), std::move(settings));
     } catch (const Error& error) {
       // That error counts ranks in the new way. If it is over a death, the parent will soon know the old
       // rank.
       Grace unexplained;
-      poll([&](const Board& board) {
-        look_for_the_gone(board);
-        return unexplained.outlasted(error.code() == tuttiRemoteError, kTimeToHear) ||
-               error.code() != tuttiRemoteError;
+      poll([&](Communicator& parent) {
+        look_for_the_gone(parent.board());
+        return error.code() != tuttiRemoteError || unexplained.outlasted(true, kTimeToHear);
       });
       throw;
     }
@@ -128,24 +136,40 @@ class Shrink {
     return communicator;
   }
 
-  void vote() {
-    parent_.inspect([&](Communicator& communicator) {
-      communicator.monitor().roll().vote(ballot_);
-      communicator.exchange_news();
-    });
+  void vote(Communicator& parent) const {
+    parent.monitor().roll().vote(ballot_);
+    parent.exchange_news();
+  }
+  void vote() const {
+    parent_.inspect([&](Communicator& parent) { vote(parent); });
   }
 
-  static std::optional<Ballot> ballot_of(const Board& board, int rank) {
-    const std::optional<Standing> standing = board.standing(rank);
-    return standing ? std::optional(standing->ballot) : std::nullopt;
+  void count_losses(Communicator& parent) {
+    counted_out_ = gone_;
+    const std::uint64_t losses = digest_of(gone_);
+    if (std::exchange(ballot_.losses, losses) != losses) vote(parent);
+  }
+
+  // Reads the board, and then runs `judge`. In this order, a departure comes with the rank's last words.
+  template <typename Judge>
+  std::invoke_result_t<Judge, Communicator&> look(const Judge& judge) {
+    return parent_.inspect([&](Communicator& parent) {
+      gone_.clear();
+      for (int rank = 0; rank < parent.ranks(); ++rank) {
+        if (parent.board().presence(rank) >= Presence::left) gone_.push_back(rank);
+        const std::optional<Standing> standing = parent.board().standing(rank);
+        if (standing && standing->edition > newest_[rank].edition) newest_[rank] = *standing;
+      }
+      return judge(parent);
+    });
   }
 
   template <typename Done>
   void poll(const Done& done) {
     Patience patience;
-    while (!parent_.inspect([&](Communicator& communicator) {
-      if (done(communicator.board())) return true;
-      patience.check(settings_, [&] { return waiting_for(communicator.board()); });
+    while (!look([&](Communicator& parent) {
+      if (done(parent)) return true;
+      patience.check(settings_, [&] { return waiting_for(parent.board()); });
       return false;
     })) {
       std::this_thread::sleep_for(std::clamp(patience.waited() / 4, Seconds(200e-6), Seconds(0.05)));
@@ -155,54 +179,65 @@ class Shrink {
   // Until it holds of all members.
   template <typename Holds>
   void await(const Holds& holds) {
-    poll([&](const Board& board) {
-      check(board);
-      return std::ranges::all_of(
-          members_, [&](int member) { return holds(ballot_of(board, member).value_or(Ballot{})); });
+    poll([&](Communicator& parent) {
+      check(parent);
+      return std::ranges::all_of(members_, [&](int member) { return holds(ballot_of(member)); });
     });
   }
 
   // Throws if this shrink cannot succeed.
-  void check(const Board& board) {
+  void check(Communicator& parent) {
+    const Board& board = parent.board();
     look_for_the_gone(board);
+    count_losses(parent);
     std::optional<int> dissenter;
     for (const int member : members_) {
-      const std::optional<Ballot> theirs = ballot_of(board, member);
-      if (!theirs) continue;
-      if (theirs->members != 0 && theirs->members != ballot_.members) dissenter = member;
+      const Ballot& theirs = ballot_of(member);
+      // One that has not heard of the same losses, or is ending an earlier shrink, may merely be slow.
+      if (theirs.members != 0 && theirs.members != ballot_.members && theirs.losses == ballot_.losses &&
+          theirs.ready == 0)
+        dissenter = member;
       if (ballot_.attempt == 0) continue;
-      if (theirs->abandoned == ballot_.attempt || (rank_ == leader() && theirs->members != ballot_.members) ||
-          (member == leader() && theirs->attempt != ballot_.attempt))
+      if (theirs.abandoned == ballot_.attempt || (rank_ == leader() && theirs.members != ballot_.members) ||
+          (member == leader() && member != rank_ && theirs.attempt != ballot_.attempt))
         give_up(board, member);
     }
-    if (!dissent_.outlasted(dissenter.has_value(), kTimeToAgree)) return;
-    std::this_thread::sleep_for(kTimeToHear);  // so that the other side finds the same
-    fail(tuttiInvalidUsage,
-         "shrink: rank {} and {} exclude different ranks. Every rank must pass the same list.", rank_,
-         board.who(*dissenter));
+    if (dissent_.outlasted(dissenter.has_value(), kTimeToAgree) && !quarrel_) {
+      quarrel_.emplace(tuttiInvalidUsage,
+                       fmt::format("shrink: rank {} and {} exclude different ranks. Rank {} keeps {}. Every "
+                                   "rank must pass the same list.",
+                                   rank_, board.who(*dissenter), rank_, list_ranks(members_)));
+    }
+    // The wait lets the other side find the same.
+    if (quarrel_known_.outlasted(quarrel_.has_value(), kTimeToHear)) throw Error(*quarrel_);
   }
 
   void look_for_the_gone(const Board& board) const {
-    for (const int member : members_) {
-      if (board.presence(member) < Presence::left) continue;
-      board.mark(member, Presence::failed);
+    for (const int rank : gone_) {
+      if (!std::ranges::binary_search(members_, rank)) continue;
+      if (quarrel_) throw Error(*quarrel_);
+      board.mark(rank, Presence::failed);
       fail(tuttiRemoteError,
            "shrink: {} has died or left. Exclude it too, as tuttiCommGetFailedRanks now says, and try again.",
-           board.who(member));
+           board.who(rank));
     }
   }
 
-  [[noreturn]] static void give_up(const Board& board, int member) {
+  // A death is the likelier cause.
+  [[noreturn]] void give_up(const Board& board, int member) const {
+    look_for_the_gone(board);
     fail(tuttiRemoteError, "shrink: {} has given up. See its error, and try again.", board.who(member));
   }
 
   [[nodiscard]] std::string waiting_for(const Board& board) const {
-    const auto late = std::ranges::find_if(members_, [&](int member) {
-      const Ballot theirs = ballot_of(board, member).value_or(Ballot{});
-      return theirs.members != ballot_.members || theirs.ready < ballot_.ready;
+    std::vector<int> late = members_;
+    std::erase_if(late, [&](int member) {
+      const Ballot& theirs = ballot_of(member);
+      return counted_out(member) || (theirs.members == ballot_.members && theirs.ready >= ballot_.ready &&
+                                     (!counted_out(leader()) || theirs.losses == ballot_.losses));
     });
-    return fmt::format("shrink: rank {} is waiting for {}", rank_,
-                       board.who(late == members_.end() ? leader() : *late));
+    if (late.empty()) late = {leader()};
+    return fmt::format("shrink: rank {} is waiting for {}", rank_, list_ranks(late, &board));
   }
 
   tuttiComm& parent_;
@@ -211,8 +246,15 @@ class Shrink {
   int rank_ = 0;
   bool spans_hosts_ = false;
   Ballot ballot_;
-  std::optional<Ticket> ticket_;
+  std::stop_source hub_{std::nostopstate};
+  // Ranks of this host may tear a seat, or set it back, for a moment.
+  std::vector<Standing> newest_;
+  std::vector<int> gone_;         // at the last look
+  std::vector<int> counted_out_;  // those behind the ballot's losses
+  Grace leader_gone_;
   Grace dissent_;
+  Grace quarrel_known_;
+  std::optional<Error> quarrel_;
 };
 
 void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tuttiComm_t* newcomm,

@@ -6,7 +6,9 @@
 //   3. They meet as in any init, under a secret derived from that name, and each posts that it is ready.
 //   4. The leader waits for all of those, and posts that the attempt is agreed.
 //
-// A member that is ready leaves the outcome to the leader, so all succeed or none does.
+// A member that is ready leaves the outcome to the leader, so all succeed or none does. If the leader dies,
+// some member may have heard its verdict. So each posts whom it has counted as gone, and believes those no
+// longer; the attempt is lost only when all who remain have counted the same.
 #pragma once
 
 #include <memory>

@@ -59,12 +59,15 @@ class Split {
     Ticket ticket{secret_.derive(first.salt)};
     if (std::ranges::any_of(members, [&](int member) { return host_of_[member] != host_of_[rank_]; }))
       ticket.hub = first.hub;
+    std::stop_source hub(std::nostopstate);
     try {
-      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.socket), ticket.secret);
+      if (ticket.hub && members.front() == rank_) hub = open_hub(std::move(listener_.socket), ticket.secret);
       return std::make_unique<Communicator>(ticket, std::ranges::find(members, rank_) - members.begin(),
                                             members.size(), std::move(settings));
-    } catch (const Error& error) {
+    } catch (const std::exception& exception) {
       // Members that have not met this rank yet can learn of it only there.
+      hub.request_stop();
+      const Error error = as_error(exception);
       throw handle_.inspect([&](Communicator& parent) { return revoked_ ? error : parent.fail(error); });
     }
   }

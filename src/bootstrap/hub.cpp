@@ -1,11 +1,14 @@
 #include "src/bootstrap/hub.hpp"
 
+#include <sys/eventfd.h>
+
 #include <algorithm>
 #include <future>
 #include <list>
 
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handshake.hpp"
+#include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti {
@@ -15,9 +18,16 @@ class Hub {
  public:
   Hub(Descriptor listener, const Secret& secret) : door_(std::move(listener), hub_secret(secret)) {}
 
+  void run(const std::stop_token& stop) try {
+    for (Waits waits; !stop.stop_requested() && step(waits);) waits.sleep();
+  } catch (const std::exception& error) {
+    last_words([&] { return give_up(error); });
+  }
+
+ private:
   // False when there is no more to do.
   bool step(Waits& waits) {
-    for (Visitor& visitor : door_.step(waits)) {
+    for (Visitor& visitor : let_in(waits)) {
       if (!visitor.answer(true)) continue;
       Host& host = hosts_.emplace_back(Host{Conversation(std::move(visitor.socket)), visitor.greeting.rank});
       for (const Remark& remark : said_) host.conversation.say(remark);
@@ -34,9 +44,23 @@ class Hub {
     return !failed_at_ || std::chrono::steady_clock::now() - *failed_at_ < kLinger;
   }
 
+  // Out of descriptors, it gives up its spare one, so that callers can still be told why.
+  std::vector<Visitor> let_in(Waits& waits) try { return door_.step(waits); } catch (const Error& error) {
+    spare_ = Descriptor();
+    give_up(error);
+    waits.within(std::chrono::milliseconds(10));
+    return {};
+  }
+
+  Error give_up(const std::exception& cause) {
+    Error error(tuttiRemoteError,
+                fmt::format("init: the process that made the id failed: {}", as_error(cause).what()));
+    fail_all(error);
+    return error;
+  }
+
   void fail_all(const Error& error) { repeat(Remark::of(error), nullptr); }
 
- private:
   // After a failure, hosts that are on their way are still told of it.
   static constexpr std::chrono::seconds kLinger{5};
 
@@ -70,6 +94,7 @@ class Hub {
   }
 
   Door door_;
+  Descriptor spare_{checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")};
   std::list<Host> hosts_;
   std::vector<Remark> said_;
   bool called_ = false;
@@ -78,21 +103,18 @@ class Hub {
 
 }  // namespace
 
-void open_hub(Descriptor listener, const Secret& secret) {
+std::stop_source open_hub(Descriptor listener, const Secret& secret) {
   // The thread is up before this returns, so that a fork that follows does not catch it half started.
   std::promise<void> started;
   std::future<void> up = started.get_future();
-  in_background([hub = Hub(std::move(listener), secret), started = std::move(started)]() mutable {
-    Waits waits;
+  std::jthread thread = in_background([hub = Hub(std::move(listener), secret),
+                                       started = std::move(started)](const std::stop_token& stop) mutable {
     started.set_value();
-    try {
-      while (hub.step(waits)) waits.sleep();
-    } catch (const std::exception& error) {
-      hub.fail_all(Error(tuttiRemoteError,
-                         fmt::format("init: the process that made the id failed: {}", error.what())));
-    }
-  }).detach();
+    hub.run(stop);
+  });
+  thread.detach();
   up.wait();
+  return thread.get_stop_source();
 }
 
 }  // namespace tutti

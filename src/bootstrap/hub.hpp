@@ -2,6 +2,8 @@
 // what each says to all the others, also to those that call later.
 #pragma once
 
+#include <stop_token>
+
 #include "src/bootstrap/secret.hpp"
 #include "tutti/descriptor.hpp"
 
@@ -9,7 +11,7 @@ namespace tutti {
 
 inline Secret hub_secret(const Secret& secret) { return secret.derive("hub"); }
 
-// Runs on a thread of its own until its callers have all hung up.
-void open_hub(Descriptor listener, const Secret& secret);
+// Runs on a thread of its own until its callers have all hung up, or it is asked to stop.
+std::stop_source open_hub(Descriptor listener, const Secret& secret);
 
 }  // namespace tutti

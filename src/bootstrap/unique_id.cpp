@@ -26,6 +26,16 @@ struct IdContents {
 };
 static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
+void tell_own_hub(const Ticket& ticket, const Remark& remark) try {
+  if (!ticket.hub || ticket.hub_process != own_process()) return;
+  Dial dial(targets_of(*ticket.hub), hub_secret(ticket.secret));
+  for (Waits waits;; waits.sleep()) {
+    if (std::optional<Answer> answer = dial.step(waits))
+      return Conversation(std::move(answer->socket)).say(remark);
+  }
+} catch (const Unreachable&) {  // NOLINT(bugprone-empty-catch): it has ended already
+}
+
 }  // namespace
 
 tuttiUniqueId make_unique_id(const ListenOptions& options) {
@@ -45,14 +55,12 @@ tuttiUniqueId make_unique_id(const ListenOptions& options) {
   return std::bit_cast<tuttiUniqueId>(contents);
 }
 
-void discard(const Ticket& ticket) try {
-  if (!ticket.hub || ticket.hub_process != own_process()) return;
-  Dial dial(targets_of(*ticket.hub), hub_secret(ticket.secret));
-  for (Waits waits;; waits.sleep()) {
-    if (std::optional<Answer> answer = dial.step(waits))
-      return Conversation(std::move(answer->socket)).say({Remark::Topic::all_arrived});
-  }
-} catch (const Unreachable&) {  // NOLINT(bugprone-empty-catch): another rank of this process was first
+void discard(const Ticket& ticket) { tell_own_hub(ticket, {Remark::Topic::all_arrived}); }
+
+void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept try {
+  tell_own_hub(ticket, Remark::of(Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank,
+                                                                      as_error(error).what()))));
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the hub then runs short too, and hangs up
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }

@@ -19,8 +19,10 @@ struct Ticket {
 // Opens the hub in this process.
 tuttiUniqueId make_unique_id(const ListenOptions& options);
 
-// Ends the hub of an id that will not be used, if this process made it.
+// These two end the id's hub, if this process made it: for an id that will not be used, and for one whose
+// init has failed here, perhaps before the hub heard of it.
 void discard(const Ticket& ticket);
+void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept;
 
 bool is_genuine(const tuttiUniqueId& id);
 // Throws if the id is not genuine.

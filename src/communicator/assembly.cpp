@@ -3,6 +3,7 @@
 #include <map>
 
 #include "cuda/engine.hpp"
+#include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
@@ -78,13 +79,21 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.
     const bool failed = board_->failed();
     if (board_->admitted()) break;
-    if (failed) monitor_->check();
+    if (failed) give_up();
     check_arrivals("");
   }
   compare_cards();
   host_of_ = number_hosts(*board_);
   layout_ = Layout(host_of_, localities(*board_));
   pace_ = pace_on(*board_, board_->seat(rank).card.kernel);
+}
+
+// Other hosts may be past init. They must find the dead rank's port closed before this one's, or they would
+// blame this rank.
+void Assembly::give_up() {
+  if (rank_ != board_->founder() && board_->all_seated() && !all_local(*board_))
+    std::this_thread::sleep_for(kFounderLinger);
+  monitor_->check();
 }
 
 std::vector<std::string> Assembly::nearest_devices() const {
@@ -144,9 +153,9 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
       if (!board_->failed() && board_->all_seated() && (hosts_know || all_local(*board_))) board_->admit();
       if (board_->admitted() && hosts_know) return;
       if (!board_->failed()) check_arrivals(envoy.trouble());
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       if (board_->admitted()) return;
-      monitor_->fail_all(error);
+      monitor_->fail_all(last_words([&] { return as_error(error); }));
     }
     const auto now = std::chrono::steady_clock::now();
     if (!board_->failed() && !board_->admitted()) last_healthy = now;

@@ -38,6 +38,7 @@ class Assembly {
   void look_for_early_deaths(Handout& handout);
   void miss_founder();
   void check_arrivals(std::string_view trouble);
+  void give_up();
   void compare_cards() const;
 
   const int rank_;

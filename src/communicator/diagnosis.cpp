@@ -1,5 +1,6 @@
 #include "src/communicator/diagnosis.hpp"
 
+#include "src/bootstrap/last_words.hpp"
 #include "tutti/names.hpp"
 
 namespace tutti {
@@ -86,20 +87,31 @@ Error deserted(const Board& board, int rank, const Call& call, int peer, std::st
                                         board.who(peer), fate)};
 }
 
+Error own_trouble(const Board& board, int rank, const std::exception& error) noexcept {
+  return last_words([&] {
+    return Error(tuttiRemoteError, fmt::format("{} failed: {}", board.who(rank), as_error(error).what()));
+  });
+}
+
 Error bystander(const Error& failure) {
   return {tuttiRemoteError, fmt::format("another call in the same group failed: {}", failure.what())};
 }
 
-std::string absentees(const Board& board) {
-  constexpr int kMostNamed = 16;
+std::string list_ranks(std::span<const int> ranks, const Board* board) {
+  const std::size_t named = std::min<std::size_t>(ranks.size(), board ? 5 : 16);
   std::string names;
-  int absent = 0;
+  for (const int rank : ranks.first(named))
+    names += (names.empty() ? "" : ", ") + (board ? board->who(rank) : fmt::format("rank {}", rank));
+  return ranks.size() > named ? fmt::format("{} and {} more", names, ranks.size() - named) : names;
+}
+
+std::string absentees(const Board& board) {
+  std::vector<int> absent;
   for (int rank = 0; rank < board.ranks(); ++rank) {
-    if (board.seat(rank).presence.load() >= Presence::present) continue;
-    if (++absent <= kMostNamed) names += fmt::format("{}rank {}", names.empty() ? "" : ", ", rank);
+    if (board.presence(rank) < Presence::present) absent.push_back(rank);
   }
-  if (absent == 0) return "another host to hear of all ranks";
-  return absent > kMostNamed ? fmt::format("{} and {} more", names, absent - kMostNamed) : names;
+  if (absent.empty()) return board.who(board.founder()) + ", or another host, to hear of all ranks";
+  return list_ranks(absent);
 }
 
 }  // namespace tutti

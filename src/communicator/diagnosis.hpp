@@ -25,10 +25,15 @@ void report_death(const Board& board, int rank, std::string_view doubt = "");
 // `rank` waits in that call for a peer that has quit or, if `loss` says why, whose link is lost.
 Error deserted(const Board& board, int rank, const Call& call, int peer, std::string_view loss);
 
+// How the others hear of what has gone wrong inside a rank.
+Error own_trouble(const Board& board, int rank, const std::exception& error) noexcept;
+
 // For a communicator whose call is cut short by a failure on another.
 Error bystander(const Error& failure);
 
-// The ranks that have not taken their seats, as "rank 1, rank 3".
+// "rank 1, rank 3 and 20 more"; with a board, each has its host and pid.
+std::string list_ranks(std::span<const int> ranks, const Board* board = nullptr);
+// The ranks that have not taken their seats, or else who must let them all in.
 std::string absentees(const Board& board);
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 #include "src/communicator/monitor.hpp"
 
+#include "src/bootstrap/last_words.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "tutti/background.hpp"
 
@@ -116,8 +117,7 @@ Error Monitor::fail_all(const Error& error) {
   if (!failure_) {
     // Peers learn of this rank's own troubles as someone else's.
     const bool own = error.code() != tuttiInvalidUsage && error.code() != tuttiRemoteError;
-    board_.post(own ? Error(tuttiRemoteError, fmt::format("{} failed: {}", board_.who(rank_), error.what()))
-                    : error);
+    board_.post(own ? own_trouble(board_, rank_, error) : error);
     record(error);
   }
   reported_.store(true, std::memory_order_relaxed);
@@ -126,7 +126,9 @@ Error Monitor::fail_all(const Error& error) {
 
 void Monitor::abort() {
   const std::lock_guard lock(mutex_);
-  record(Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_)));
+  record(last_words([&] {
+    return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
+  }));
 }
 
 void Monitor::revoke() {

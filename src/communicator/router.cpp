@@ -27,8 +27,8 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
     settings.network.nearest_devices = assembly.nearest_devices();
     switchboard_.emplace(std::move(listener), secret, board_, rank, settings, slot_bytes());
     switchboard_->join_grapevine(settings);
-  } catch (const Error& error) {
-    throw assembly.monitor().fail_all(error);
+  } catch (const std::exception& error) {
+    throw assembly.monitor().fail_all(as_error(error));
   }
 }
 

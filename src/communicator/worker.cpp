@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "src/bootstrap/last_words.hpp"
 #include "src/communicator/communicator.hpp"
 #include "tutti/background.hpp"
 
@@ -81,7 +82,7 @@ void Worker::work_a_shift() {
     work_on(jobs_, &shift);
     end_calls(std::nullopt);
   } catch (const std::exception& error) {
-    const Error failure = communicator_.fail(as_error(error));
+    const Error failure = last_words([&] { return communicator_.fail(as_error(error)); });
     end_calls(failure);
     for (const Assignment& each : fresh) {
       if (each.request) each.request->end_call(failure);

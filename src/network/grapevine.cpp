@@ -6,6 +6,7 @@ namespace tutti {
 namespace {
 
 constexpr std::chrono::milliseconds kLookPeriod{200};
+constexpr std::chrono::milliseconds kTimeToExplain{600};
 
 }  // namespace
 
@@ -26,6 +27,12 @@ Grapevine::Grapevine(const Board& board, const Secret& secret, int rank)
   }
 }
 
+std::optional<int> Grapevine::stranger() const {
+  const auto found = std::ranges::find_if(
+      strangers_, [&](int peer) { return !board_.failed() || board_.presence(peer) < Presence::left; });
+  return found == strangers_.end() ? std::nullopt : std::optional(*found);
+}
+
 void Grapevine::add(int peer, Descriptor socket) {
   neighbours_.emplace_back(Neighbour{peer, Conversation(std::move(socket))})
       .conversation.say({Remark::Topic::hello});
@@ -35,6 +42,7 @@ void Grapevine::add(int peer, Descriptor socket) {
 void Grapevine::step(Waits& waits) {
   exchange_news(waits);
   for (Shoot& shoot : shoots_) grow(shoot, waits);
+  write_off_the_unexplained();
   share_stalled_history();
   share_news();
   for (const Neighbour& neighbour : neighbours_) neighbour.conversation.add_to(waits);
@@ -64,7 +72,7 @@ void Grapevine::grow(Shoot& shoot, Waits& waits) {
       }
       return;
     } catch (const Unreachable& unreachable) {
-      gone_[peer] = true;
+      lose(peer);
       // Later on it may have left, and then the news of that is on its way.
       if (strangers_.contains(peer) || board_.failed()) {
         report_death(
@@ -93,10 +101,24 @@ bool Grapevine::listen_to(Neighbour& neighbour, const Waits& waits) {
   } else if (neighbour.greeted || strangers_.contains(neighbour.rank)) {
     mourn(neighbour);
   }
-  gone_[neighbour.rank] = true;
+  lose(neighbour.rank);
   // Ranks tend to leave together, and then there is nothing to mend.
   next_growth_ = Clock::now() + kLookPeriod;
   return false;
+}
+
+void Grapevine::lose(int peer) {
+  gone_[peer] = true;
+  unexplained_.try_emplace(peer, Clock::now());
+}
+
+// All who knew its fate have gone too. It may have left in good order, so only those who need it will fail.
+void Grapevine::write_off_the_unexplained() {
+  std::erase_if(unexplained_, [&](const auto& entry) {
+    if (Clock::now() - entry.second < kTimeToExplain) return false;
+    board_.mark(entry.first, Presence::left);
+    return true;
+  });
 }
 
 void Grapevine::mourn(const Neighbour& neighbour) {

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <list>
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -31,9 +32,7 @@ class Grapevine {
   // The part of a step that takes in and passes on news.
   void exchange_news(const Waits& waits);
   // A first neighbour that has not greeted this rank yet, if any. So none leaves before it owes a goodbye.
-  [[nodiscard]] std::optional<int> stranger() const {
-    return strangers_.empty() ? std::nullopt : std::optional(*strangers_.begin());
-  }
+  [[nodiscard]] std::optional<int> stranger() const;
   // Passes on any news, and then says that this rank's silence is no death.
   void say_goodbye();
 
@@ -57,6 +56,8 @@ class Grapevine {
   void compare(int peer, const Remark& history) const;
   void share_stalled_history();
   void share_news();
+  void lose(int peer);
+  void write_off_the_unexplained();
   void mourn(const Neighbour& neighbour);
 
   const Board& board_;
@@ -66,6 +67,7 @@ class Grapevine {
   std::vector<Shoot> shoots_;
   std::multiset<int> strangers_;  // once for each connection
   std::vector<bool> gone_;
+  std::map<int, Clock::time_point> unexplained_;  // those gone with no word of why, and since when
   Gossip gossip_;
   Clock::time_point next_growth_;
   Clock::time_point next_look_;

@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "src/bootstrap/last_words.hpp"
+#include "src/communicator/diagnosis.hpp"
 #include "src/communicator/patience.hpp"
 #include "tutti/background.hpp"
 
@@ -60,7 +62,10 @@ Switchboard::~Switchboard() {
 void Switchboard::join_grapevine(const Settings& settings) {
   Patience patience;
   std::unique_lock lock(mutex_);
-  for (std::optional<int> peer; (peer = grapevine_.stranger()) && !board_.failed();) {
+  // After a failure it stays a moment, or a neighbour that finds it gone would blame it.
+  Grace failure;
+  for (std::optional<int> peer;
+       (peer = grapevine_.stranger()) && !failure.outlasted(board_.failed(), Seconds(0.25));) {
     patience.check(settings, [&] {
       return fmt::format("init: rank {} is waiting for {} to answer", rank_, board_.who(*peer));
     });
@@ -73,9 +78,10 @@ void Switchboard::exchange_news() {
   if (!left_) grapevine_.exchange_news({});
 }
 
-void Switchboard::leave() {
+void Switchboard::leave() try {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(left_, true)) grapevine_.say_goodbye();
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): with no goodbye, it counts as a death
 }
 
 void Switchboard::serve(const std::stop_token& stop) {
@@ -89,7 +95,7 @@ void Switchboard::serve(const std::stop_token& stop) {
       waits.add(alarm_, POLLIN);
     }
   } catch (const std::exception& error) {
-    board_.post(Error(tuttiRemoteError, fmt::format("{} failed: {}", board_.who(rank_), error.what())));
+    board_.post(own_trouble(board_, rank_, error));
     leave();
   }
 }
@@ -139,12 +145,14 @@ void Switchboard::start_connector(const Key& key) {
     try {
       PeerWire wire(*this, key, stop);
       link = networks_.connect(wire);
-    } catch (const LinkLost& lost) {
-      loss = lost;
+    } catch (LinkLost& lost) {
+      loss = std::move(lost);
     } catch (const std::exception& error) {
       // The trouble is this rank's, so the peer must not be blamed, nor left waiting.
-      board_.post(Error(tuttiSystemError, fmt::format("{} cannot make a link to rank {}: {}",
-                                                      board_.who(rank_), std::get<0>(key), error.what())));
+      board_.post(last_words([&] {
+        return Error(tuttiSystemError, fmt::format("{} cannot make a link to rank {}: {}", board_.who(rank_),
+                                                   std::get<0>(key), as_error(error).what()));
+      }));
     }
     const std::lock_guard lock(mutex_);
     line.link = std::move(link);

@@ -1,5 +1,9 @@
 // Ranks get in only if they agree, and settings are checked.
-#include "src/communicator/settings.hpp"
+#include "src/bootstrap/conversation.hpp"
+#include "src/bootstrap/handout.hpp"
+#include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/unique_id.hpp"
+#include "src/communicator/board.hpp"
 #include "tests/host/support.hpp"
 
 namespace tutti::test {
@@ -30,9 +34,57 @@ TEST(Init, FailsEveryRankIfASettingDiffers) {
        {std::pair{"TUTTI_ALGO", "ring"}, {"TUTTI_REPRODUCIBLE", "1"}, {"TUTTI_TRANSPORT", "shm,tcp"}}) {
     on_processes(2, [variable = variable, value = value](const Seat& seat) {
       const Setting setting(variable, seat.rank == 1 ? value : nullptr);
-      expect_error(try_init(seat), tuttiInvalidUsage, "rank 0", "rank 1", variable);
+      expect_error(try_init(seat), tuttiInvalidUsage, "rank 0", "has the defaults", "rank 1",
+                   fmt::format("{}={}", variable, value));
     });
   }
+}
+
+TEST(Init, GivesBothValuesOfASetting) {
+  on_processes(2, [](const Seat& seat) {
+    const Setting setting("TUTTI_ALGO", seat.rank == 1 ? "tree" : "ring");
+    expect_error(try_init(seat), tuttiInvalidUsage, "has TUTTI_ALGO=ring, rank 1", "has TUTTI_ALGO=tree.");
+  });
+}
+
+// Every version starts its segment, and its word at the hub, with its number. These two play a rank 0 of
+// another.
+constexpr int kOtherVersion = 990'000;
+
+void expect_version_refused(const tuttiUniqueId& id) {
+  tuttiComm_t comm = nullptr;
+  expect_error(init_on_host("a", &comm, {1, 2, id}), tuttiInvalidUsage,
+               fmt::format("rank 0 has Tutti version {}, rank 1 has {}", kOtherVersion, TUTTI_VERSION_CODE));
+}
+
+TEST(Versions, ThatDifferOnOneHostFailBothRanks) {
+  const tuttiUniqueId id = new_id();
+  const shm::Segment segment(anonymous_memory(Board::bytes(2)));
+  Board::prepare(segment, 2, 0);
+  const Board board(segment, 0);
+  ASSERT_EQ(pwrite(segment.descriptor().get(), &kOtherVersion, sizeof(int), 0), ssize_t{sizeof(int)});
+  std::optional<Handout> handout = Handout::open(ticket_of(id).secret.derive("host a"));
+  if (!handout) FAIL();
+  {
+    const std::jthread newcomer(expect_version_refused, id);
+    for (Waits waits; handout->step(segment.descriptor(), waits) == 0;) waits.sleep();
+  }
+  EXPECT_THAT(board.failure().value_or(Error(tuttiSuccess, "")).what(), testing::HasSubstr("same version"));
+}
+
+TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
+  const tuttiUniqueId id = new_id();
+  const Ticket ticket = ticket_of(id);
+  Dial dial(targets_of(ticket.hub.value_or(Endpoint{})), hub_secret(ticket.secret));
+  std::optional<Answer> answer;
+  Waits waits;
+  while (!(answer = dial.step(waits))) waits.sleep();
+  Conversation hub(std::move(answer->socket));
+  hub.say(Remark::of(Remark::Topic::arrival, std::array{kOtherVersion, 0}));
+  expect_version_refused(id);
+  std::optional<Remark> remark;
+  while (!(remark = hub.hear({})) || remark->topic != Remark::Topic::failure) ASSERT_EQ(hub.ended(), "");
+  EXPECT_THAT(remark->as_error().what(), testing::HasSubstr("same version"));
 }
 
 TEST(Init, NamesTheAbsentPastTheTimeout) {

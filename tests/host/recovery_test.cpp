@@ -62,6 +62,32 @@ TEST(Shrink, LeavesAHealthyParentUsable) {
   });
 }
 
+TEST(Shrink, FailsRanksThatExcludeDifferentOnes) {
+  on_threads(3, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    tuttiComm_t smaller = nullptr;
+    if (seat.rank < 2) {
+      expect_error(try_shrink(comm, seat.rank == 0 ? std::vector{2} : std::vector<int>(), &smaller,
+                              TUTTI_SHRINK_DEFAULT),
+                   tuttiInvalidUsage, "exclude different ranks",
+                   seat.rank == 0 ? "keeps rank 0, rank 1." : "keeps rank 0, rank 1, rank 2.");
+    }
+    EXPECT_OK(barrier(comm));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Shrink, NamesAllWhoHaveNotComePastTheTimeout) {
+  std::array<tuttiComm_t, 3> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 3, nullptr));
+  tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+  config.timeoutMs = 100;
+  tuttiComm_t copy = nullptr;
+  expect_error(tuttiCommShrink(comms[0], nullptr, 0, &copy, &config, TUTTI_SHRINK_DEFAULT), tuttiRemoteError,
+               "shrink: rank 0 is waiting for rank 1 (host ", "), rank 2 (host ");
+  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
+}
+
 TEST(Revoke, EndsACallInAnotherThreadAndLeavesACommunicatorThatCanBeSplit) {
   on_threads(2, [](const Seat& seat) {
     tuttiComm_t comm = joined(seat);
