@@ -1,3 +1,5 @@
-add_executable(example_all_reduce all_reduce.c)
-target_compile_options(example_all_reduce PRIVATE -pedantic)
-target_link_libraries(example_all_reduce PRIVATE tutti)
+foreach(example all_reduce survive)
+  add_executable(example_${example} ${example}.c)
+  target_compile_options(example_${example} PRIVATE -pedantic)
+  target_link_libraries(example_${example} PRIVATE tutti)
+endforeach()

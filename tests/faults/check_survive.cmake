@@ -1,0 +1,10 @@
+# Five steps add 4 each, and five add 3. If no survivor had finished the fifth, they take it again.
+execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCH "total 3[45]\n" total "${output}")
+foreach(rank 1 2 3)
+  foreach(line "rank 0 \\(host [^\n]*\\) died" "3 ranks finished 10 steps with ${total}")
+    if(NOT total OR NOT output MATCHES "rank ${rank}: ${line}")
+      message(FATAL_ERROR "The example printed:\n${output}")
+    endif()
+  endforeach()
+endforeach()

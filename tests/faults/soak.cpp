@@ -1,0 +1,95 @@
+// Usage: soak SEED FAULTS [WORLDS_AT_ONCE]
+// The seed fixes each world's ranks, calls and choice of faults. Where a fault lands is up to the scheduler.
+#include "tests/faults/soak.hpp"
+
+#include <sys/eventfd.h>
+
+#include <charconv>
+#include <list>
+#include <string_view>
+
+namespace tutti::faults {
+
+World::World(std::uint64_t soak_seed, int number)
+    : seed(soak_seed * 1'000'000 + number), bell(checked(eventfd(0, EFD_NONBLOCK), "make an eventfd")) {
+  Dice dice(seed, 1 << kMostRanks);
+  ranks = 2 + dice.below(kMostRanks - 1);
+  const int most_hosts = std::array{1, 2, 3, kMostRanks}.at(dice.below(4));
+  for (int rank = 0; rank < ranks; ++rank) hosts += static_cast<char>('a' + dice.below(most_hosts));
+  transport = dice.percent(20) ? "tcp" : "shm,tcp";
+  algorithm = std::array{"auto", "auto", "ring", "tree", "direct", "hierarchical"}.at(dice.below(6));
+  rank_makes_id = dice.percent(50);
+}
+
+std::string World::title() const {
+  return fmt::format("world {} (hosts {}, {}, {})", seed, hosts, transport, algorithm);
+}
+
+namespace {
+
+int number_from(std::string_view text, std::string_view name, int least, int most) {
+  int number = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || rest != text.end() || number < least || number > most)
+    fail(tuttiInvalidArgument, "{} is \"{}\", but must be from {} to {}", name, text, least, most);
+  return number;
+}
+
+int run_world(int seed, int number, int faults, Tally& tally) {
+  const World world(seed, number);
+  setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
+  setenv("TUTTI_TRANSPORT", world.transport, 1);
+  setenv("TUTTI_ALGO", world.algorithm, 1);
+  unsetenv("TUTTI_TIMEOUT");
+  direct(world, faults, tally);
+  return 0;
+}
+
+int soak(int seed, int faults, int at_once) {
+  // Any process that outlives its parent then becomes this one's.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const Shared<Tally> tally;
+  std::list<Child> running;
+  int worlds = 0;
+  int failures = 0;
+  while (!running.empty() || (tally->tickets < faults && failures == 0)) {
+    if (std::ssize(running) < at_once && tally->tickets < faults && failures == 0) {
+      running.emplace_back([&] { return run_world(seed, worlds, faults, *tally); });
+      ++worlds;
+    }
+    std::this_thread::sleep_for(20ms);
+    running.remove_if([&](Child& world) {
+      const std::optional<int> end = world.end();
+      failures += end.value_or(0) != 0 ? 1 : 0;
+      return end.has_value();
+    });
+  }
+  if (waitpid(-1, nullptr, WNOHANG) >= 0) fail(tuttiInternalError, "a process was left behind");
+
+  const auto kills = [&](Phase phase) { return tally->kills.at(static_cast<int>(phase)).load(); };
+  int all_kills = 0;
+  for (const std::atomic<int>& each : tally->kills) all_kills += each;
+  fmt::print("{} faults in {} worlds: {} kills ({} during init, {} during a shrink) and {} stops\n",
+             all_kills + tally->stops, worlds, all_kills, kills(Phase::joining), kills(Phase::shrinking),
+             tally->stops.load());
+  fmt::print("Over all ranks: {} results checked, {} shrinks made, {} tried again\n", tally->calls.load(),
+             tally->shrinks.load(), tally->retries.load());
+  fmt::print("Longest time from a kill to a survivor's error, with no rank stopped: {:.3f} s\n",
+             tally->slowest_error.load());
+  fmt::print("{} worlds had a hang, a wrong result, a wrong error or a leak\n", failures);
+  return failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace tutti::faults
+
+int main(int argc, char** argv) try {
+  using tutti::faults::number_from;
+  if (argc < 3 || argc > 4) tutti::fail(tuttiInvalidArgument, "usage: soak SEED FAULTS [WORLDS_AT_ONCE]");
+  return tutti::faults::soak(number_from(argv[1], "SEED", 0, INT_MAX),
+                             number_from(argv[2], "FAULTS", 1, 1'000'000),
+                             argc == 4 ? number_from(argv[3], "WORLDS_AT_ONCE", 1, 64) : 8);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "soak: %s\n", error.what());
+  return 2;
+}
