@@ -1,7 +1,9 @@
 // Kernels that would wait for ever, on real GPUs and on the stand-in.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <csignal>
+#include <thread>
 #include <utility>
 
 #include "tests/gpu/rig.hpp"
@@ -72,6 +74,58 @@ TEST(Failures, ATimeoutNamesTheCallAndTheLatePeer) {
   ASSERT_OK(tuttiRecv(rig[0].out, kSmall, tuttiInt32, 1, rig[0].comm, rig[0].stream));
   EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
   EXPECT_THAT(rig[0].await_failure(tuttiRemoteError), AllOf(HasSubstr("recv"), HasSubstr("rank 1")));
+}
+
+TEST(Failures, ATimeoutNamesWhoHasNotArrivedAndNotTheNeighbourThatWaits) {
+  Rig rig(spread(3), [](int rank, tuttiConfig_t& config) {
+    config.algorithm = "ring";
+    config.timeoutMs = rank == 0 ? 4000 : 0;
+  });
+  rig.expect_all_reduce_works(kSmall);
+  for (const int rank : {2, 0}) ASSERT_OK(rig[rank].all_reduce(kSmall));
+  for (const int rank : {2, 0}) {
+    EXPECT_CUDA(cudaStreamSynchronize(rig[rank].stream));
+    EXPECT_THAT(rig[rank].await_failure(tuttiRemoteError),
+                AllOf(HasSubstr("all_reduce #2: rank 0 is waiting for rank 1 (host "),
+                      HasSubstr("whose last call was all_reduce #1, and gave up")));
+  }
+}
+
+TEST(Failures, RevokeReleasesAKernelAndLeavesACommunicatorThatCanBeShrunk) {
+  Rig rig(spread(2));
+  ASSERT_OK(rig[0].all_reduce(kLarge));
+  EXPECT_EQ(cudaStreamQuery(rig[0].stream), cudaErrorNotReady);
+  std::jthread([&] { EXPECT_OK(tuttiCommRevoke(rig[0].comm, 0)); }).join();
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+  EXPECT_EQ(rig[0].all_reduce(kSmall), tuttiInvalidUsage);
+  rig.on_threads([](Node& node) {
+    tuttiComm_t copy = nullptr;
+    ASSERT_OK(tuttiCommShrink(node.comm, nullptr, 0, &copy, nullptr, TUTTI_SHRINK_ABORT));
+    EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, copy)));
+  });
+  rig.expect_all_reduce_works(kLarge);
+}
+
+TEST(Failures, SurvivorsShrinkAndGoOnWithGpuMemory) {
+  const auto body = [](const Seat& seat) {
+    Node node(seat.rank, spread(3)[seat.rank]);
+    node.join(seat);
+    if (seat.rank != 0) {
+      EXPECT_OK(node.all_reduce(kLarge));
+    }
+    std::array<int, 3> all{};  // host memory, so that the kernels are launched before rank 0 dies
+    EXPECT_OK(tuttiGather(&seat.rank, all.data(), 1, tuttiInt32, 0, node.comm, nullptr));
+    if (seat.rank == 0) std::raise(SIGKILL);
+    EXPECT_THAT(node.await_failure(tuttiRemoteError), AllOf(HasSubstr("rank 0"), HasSubstr("died")));
+    int dead = 0;
+    tuttiComm_t smaller = nullptr;
+    ASSERT_OK(tuttiCommShrink(node.comm, &dead, 1, &smaller, nullptr, TUTTI_SHRINK_ABORT));
+    EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, smaller)));
+    --node.rank;
+    node.expect_all_reduce_works(2, kLarge);
+    EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
+  };
+  EXPECT_THAT(ends_of_processes(3, body), ElementsAre(-SIGKILL, 0, 0));
 }
 
 // Both ranks learn of it, in words that hold both values, and neither has written to its output.
