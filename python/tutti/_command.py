@@ -1,0 +1,14 @@
+"""Puts the `tutti` command, which lies inside the package, on PATH."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these two, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    command = str(Path(__file__).parent / "bin" / "tutti")
+    os.execv(command, [command, *sys.argv[1:]])
