@@ -11,6 +11,7 @@ from torch.distributed import ReduceOp
 from tutti._communicator import Call, Communicator
 from tutti._library import OPERATORS, SCALAR_IMMEDIATE, SCALAR_ON_DEVICE, TYPES, library
 
+_BITS = {1: torch.uint8, 2: torch.int16}
 _WIDER = {torch.int16: torch.int32, torch.uint16: torch.int32}
 _LOGICAL = {ReduceOp.SUM: ReduceOp.MAX, ReduceOp.PRODUCT: ReduceOp.MIN}
 
@@ -20,13 +21,15 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 class Encoding:
-    """How a dtype travels: staged as `dtype`, each element as `width` of the library's `type`."""
+    """A dtype is seen as `view` and staged as `dtype`. An element is `width` of the library's `type`."""
 
     def __init__(self, dtype: torch.dtype, op: ReduceOp | None = None) -> None:
-        self.given = self.dtype = dtype
+        self.given = self.view = self.dtype = dtype
         self.width = 1
         if op is None:
             if dtype not in TYPES:
+                # PyTorch cannot copy some of its narrow dtypes.
+                self.view = self.dtype = _BITS.get(dtype.itemsize, dtype)
                 dtype, self.width = torch.uint8, dtype.itemsize
         elif dtype in _WIDER:
             dtype = self.dtype = _WIDER[dtype]
@@ -64,7 +67,7 @@ class Batch:
     def buffer(self, tensors: Sequence[Tensor], encoding: Encoding, read: bool, write: bool) -> int:
         """The address of the tensors' elements, end to end. One dense tensor is used where it lies."""
         parts = [self._checked(tensor, encoding) for tensor in tensors]
-        if len(parts) == 1 and encoding.dtype == encoding.given and is_dense(parts[0]):
+        if len(parts) == 1 and encoding.dtype == encoding.view and is_dense(parts[0]):
             whole = parts[0]
         else:
             counts = [part.numel() for part in parts]
@@ -129,4 +132,5 @@ class Batch:
             raise ValueError(f"tutti: a call has tensors on {self.device} and on {tensor.device}. Use one.")
         if tensor.dtype != encoding.given:
             raise TypeError(f"tutti: a call has tensors of {encoding.given} and of {tensor.dtype}. Use one.")
-        return tensor.data  # autograd takes no note of a collective, staged or not
+        data = tensor.data  # autograd takes no note of a collective, staged or not
+        return data if encoding.view == encoding.given else data.view(encoding.view)
