@@ -3,6 +3,8 @@
 #include <sodium.h>
 #include <sys/stat.h>
 
+#include <atomic>
+
 #include "src/communicator/patience.hpp"
 
 namespace tutti::launcher {
@@ -22,12 +24,12 @@ ino_t inode_of(int fd) {
 }
 
 // The launcher ends a job whose process leaves a session open, and allows no second one. So it lasts until
-// exit, unless MPI_Finalize ends it first.
+// exit, unless MPI ends it first.
 class PmiSession {
  public:
   explicit PmiSession(const Job& job) : fd_(*job.pmi), rank_(job.rank) {}
-  PmiSession(const PmiSession&) = delete;
-  ~PmiSession() {
+
+  void end() {
     if (getpid() != owner_ || busy_) return;
     Settings briefly;
     briefly.timeout = Seconds(5);
@@ -81,10 +83,17 @@ class PmiSession {
   std::atomic<bool> busy_ = false;  // a reply is due; the thread that exits reads it too
 };
 
+std::atomic<PmiSession*> open_session = nullptr;  // publishes it to the thread that exits
+
+// Later than any atexit handler, since MPICH may end the session in one, and dies if it is closed by then.
+[[gnu::destructor]] void end_pmi_session() {
+  if (PmiSession* session = open_session) session->end();
+}
+
 }  // namespace
 
 tuttiUniqueId share_by_pmi(const tuttiUniqueId& id, const Entrant& entrant, const Settings& settings) {
-  static PmiSession session(entrant.job);
+  static PmiSession& session = *(open_session = new PmiSession(entrant.job));
   static const std::string store = [&] {
     session.ask("cmd=init pmi_version=1 pmi_subversion=1", settings);
     return pmi_field(session.ask("cmd=get_my_kvsname", settings), "kvsname");

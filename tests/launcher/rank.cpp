@@ -1,5 +1,6 @@
 // A program for launchers to start. It makes four communicators in three ways, and prints what each gathers.
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <array>
 #include <thread>
@@ -30,9 +31,19 @@ void report(tuttiComm_t comm, int number) {
   std::fflush(stdout);
 }
 
+// As MPICH 5 does at exit, if MPI_Init has been called.
+void end_pmi() {
+  const int fd = std::stoi(std::getenv("PMI_FD"));
+  constexpr std::string_view kRequest = "cmd=finalize\n";
+  std::array<char, 64> reply{};
+  if (write(fd, kRequest.data(), kRequest.size()) < 0 || read(fd, reply.data(), reply.size()) <= 0) _exit(3);
+  close(fd);
+}
+
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
+  if (argc > 1 && std::string_view(argv[1]) == "--beside-mpi") std::atexit(end_pmi);
   std::array<tuttiComm_t, 4> comms{};
   check(tuttiCommInitFromEnv(comms.data(), nullptr));
   check(tuttiGroupStart());

@@ -67,6 +67,12 @@ TEST_F(Mpich, SpansHostsWithNoSetting) {
                    "rank 2: host 1, pid", "shm.tcp");
 }
 
+TEST_F(Mpich, LeavesPmiOpenForMpiToEndAtExit) {
+  const Outcome outcome = launch(kTwoHydraHosts, RANK_PATH " --beside-mpi").finish();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  expect_ranks_met(outcome.out, 3);
+}
+
 TEST_F(Mpich, SaysWhatToDoWhenAnEarlierProgramHasEndedPmi) {
   const Outcome outcome = launch(kTwoHydraHosts, RANK_PATH " && " RANK_PATH).finish();
   EXPECT_NE(outcome.status, 0);
