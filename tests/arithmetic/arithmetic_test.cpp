@@ -216,7 +216,7 @@ void expect_to_stay_in_bounds(
 TEST(Buffers, OfAnyLengthAndAlignmentAreTouchedOnlyWithinBounds) {
   for (const DataType type : kTypes) {
     const auto sources = random_sources(type, 2, kEveryLoop, true);
-    for (const Fold fold : kFolds) {
+    for (const Fold fold : folds_of(type)) {
       expect_to_stay_in_bounds(type, sources, folded(type, fold, sources, 2),
                                [&](auto from, std::byte* to, std::size_t bytes) {
                                  host::fold_kernel(type, fold)(from, std::array{to}, bytes, 2);
@@ -249,7 +249,7 @@ void expect_in_each_destination(DataType type, Fold fold, std::size_t first, std
 
 TEST(Buffers, AllGetTheResultEvenWhenTheyAreSources) {
   for (const DataType type : kTypes) {
-    for (const Fold fold : kFolds) {
+    for (const Fold fold : folds_of(type)) {
       for (const int first : {0, 1, 2, 3}) {
         for (const int count : {1, 2, 3, 4}) expect_in_each_destination(type, fold, first, count);
       }

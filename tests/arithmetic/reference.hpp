@@ -106,7 +106,20 @@ inline Bits fold_floats(DataType type, Fold fold, const Elements& sources, doubl
   return encode(type, result);
 }
 
+// A bit of the result depends on how many sources have it.
+inline Bits fold_bits(DataType type, Fold fold, const Elements& sources) {
+  Bits result = 0;
+  for (Bits bit = sign_bit(type); bit != 0; bit >>= 1) {
+    std::size_t have = 0;
+    for (const Bits bits : sources) have += (bits & bit) != 0 ? 1 : 0;
+    if (fold == Fold::bit_and ? have == sources.size() : (fold == Fold::bit_or ? have : have % 2) > 0)
+      result += bit;
+  }
+  return result;
+}
+
 inline Bits fold_integers(DataType type, Fold fold, const Elements& sources, double divisor) {
+  if (fold > Fold::mean) return fold_bits(type, fold, sources);
   const bool is_signed = type == DataType::int8 || type == DataType::int32 || type == DataType::int64;
   const Bits sign = is_signed ? sign_bit(type) : 0;
   const auto less = [&](Bits a, Bits b) { return (a ^ sign) < (b ^ sign); };

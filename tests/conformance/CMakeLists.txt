@@ -3,13 +3,14 @@ add_library(test_ranks STATIC ranks.cpp)
 target_link_libraries(test_ranks PUBLIC tutti_vocabulary GTest::gtest)
 
 find_package(rapidcheck REQUIRED)
-add_library(conformance_support STATIC reference.cpp script.cpp workspace.cpp)
+add_library(conformance_support STATIC reference.cpp script.cpp trial.cpp workspace.cpp)
 target_link_libraries(conformance_support PUBLIC test_ranks)
 
 # One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT
-  additions_test.cpp arguments_test.cpp collectives_test.cpp communicators_test.cpp reductions_test.cpp sequences_test.cpp main.cpp)
-set_target_properties(conformance PROPERTIES UNITY_BUILD ON)
+  additions_test.cpp arguments_test.cpp bits_test.cpp bounds_test.cpp collectives_test.cpp communicators_test.cpp
+  reductions_test.cpp sequences_test.cpp main.cpp)
+set_target_properties(conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(conformance PRIVATE -O0)
 target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
 
@@ -41,6 +42,18 @@ if(CUDAToolkit_FOUND AND TUTTI_NVCC)
   tutti_test(conformance_gpu SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti CUDA::cudart_static LABELS gpu)
   target_compile_definitions(conformance_gpu PRIVATE ON_STANDIN=0)
   set_tests_properties(conformance_gpu PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+# The sanitizers would shadow every byte of these buffers.
+if(NOT TUTTI_SANITIZE)
+  set(sources large_counts_test.cpp main.cpp)
+  set(support conformance_support test_ranks)
+  tutti_test(large_counts_host SOURCES ${sources} arena_host.cpp LIBRARIES ${support} tutti)
+  if(CUDAToolkit_FOUND AND TUTTI_NVCC)
+    tutti_test(large_counts_gpu SOURCES ${sources} arena_cuda.cpp LIBRARIES ${support} tutti CUDA::cudart_static LABELS gpu)
+    target_compile_definitions(large_counts_gpu PRIVATE ON_GPU ON_STANDIN=0)
+    set_tests_properties(large_counts_gpu PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
 endif()
 
 add_test(NAME example_all_reduce COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_all_reduce>
