@@ -1,4 +1,4 @@
-// A door on a Unix socket, stepped by hand. Nothing sleeps, so a rank that gets in has waited for no timer.
+// A door on a Unix socket, stepped by hand. A rank gets in with no sleep, so it has waited for no timer.
 #include <gmock/gmock.h>
 #include <malloc.h>
 
@@ -89,6 +89,12 @@ TEST_F(Doors, SpendFewDescriptorsAndLittleMemoryOnStrangers) {
   serve();
   EXPECT_LE(mallinfo2().uordblks, before + (32 << 10));
   EXPECT_LE(crowd.still_connected(), Door::kMostUnknown);
+}
+
+TEST_F(Doors, HangUpOnASilentCallerInTheEnd) {
+  const Descriptor stranger = call(target);
+  for (int round = 0; round < 300 && is_open(stranger); ++round, poll(nullptr, 0, 100)) serve(1);
+  EXPECT_FALSE(is_open(stranger));
 }
 
 TEST_F(Doors, KeepThePlaceOfARankThatHasKnocked) {
