@@ -83,6 +83,7 @@ std::vector<Elements> factors_near_one(DataType type, int ranks) {
 // The first three are sums of bfloat16, one of each kind.
 std::vector<Trial> trials_of_error(int ranks) {
   std::vector<Trial> trials;
+  trials.reserve(kReductions.size());
   for (const Kind kind : kReductions)
     trials.push_back({DataType::bfloat16, Fold::sum, hard_terms(DataType::bfloat16, ranks), kind});
   int turn = 0;

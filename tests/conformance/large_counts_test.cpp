@@ -87,7 +87,7 @@ class LargeCounts : public testing::Test {
     return start;
   }
 
-  void run(int ranks, const std::function<tuttiResult_t(test::Member&, tuttiStream_t)>& call) const {
+  static void run(int ranks, const std::function<tuttiResult_t(test::Member&, tuttiStream_t)>& call) {
     with_each_rank({ranks}, [&](test::Member& me, Workspace& workspace) {
       EXPECT_OK(call(me, workspace.stream()));
       workspace.download();

@@ -44,7 +44,7 @@ class CrowdedJob : public testing::Test {
   }
 
   // Waits until the job has that many listeners.
-  std::vector<Target> doors(std::size_t count) const {
+  [[nodiscard]] std::vector<Target> doors(std::size_t count) const {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
       std::set<int> own = listeners();
       for (const int fd : inherited) own.erase(fd);
@@ -57,9 +57,9 @@ class CrowdedJob : public testing::Test {
 
   // Links are made at their first use, so this calls at the ranks' listeners.
   void work_and_end(const std::function<void()>& before_ending = [] {}) {
-    std::vector<std::jthread> ranks;
+    std::vector<std::jthread> ranks(3);
     for (int rank = 0; rank < 3; ++rank) {
-      ranks.emplace_back(
+      ranks[rank] = std::jthread(
           [this, rank] { EXPECT_THAT(all_of_them(comms.at(rank), rank), testing::ElementsAre(0, 1, 2)); });
     }
     ranks.clear();
