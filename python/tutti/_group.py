@@ -99,9 +99,6 @@ class Capabilities:
         if device.type != "cpu":
             self._member.connect(device)
 
-    def perform_nocolor_split(self, device: torch.device) -> None:
-        """Ranks outside a new group take no part in making it."""
-
 
 class Group(Lifecycle, dist.ProcessGroup):
     def __init__(self, member: Member) -> None:

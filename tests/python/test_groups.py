@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import NO_GPU, fork, join, meet, on_each_device, on_ranks, same
+from ranks import DEVICES, NO_GPU, fork, join, meet, on_each_device, on_ranks, same
 
 NEW_TORCH = torch.__version__ >= (2, 14)
 
@@ -41,6 +41,23 @@ def test_a_store_serves_one_group_after_another():
             dist.init_process_group("tutti", store=store, rank=rank, world_size=2)
             assert sum_of_ranks() == 1
             dist.destroy_process_group()
+
+    fork(2, body)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_group_bound_to_a_device_gives_a_mesh(device):
+    if device == "cpu" and torch.__version__ < (2, 16):
+        pytest.skip("this PyTorch binds only accelerators")
+
+    def body(rank, folder):
+        bound = torch.device(device, rank % max(1, torch.cuda.device_count()))
+        join(rank, 2, folder, device_id=bound)
+        mesh = dist.device_mesh.init_device_mesh(device, (1, 2))
+        dist.all_reduce(tensor := torch.ones(1, device=bound), group=mesh.get_group(1))
+        assert tensor == 2
+        dist.barrier()
+        dist.destroy_process_group()
 
     fork(2, body)
 

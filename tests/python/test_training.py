@@ -53,6 +53,24 @@ def test_ddp(device):
 
 
 @on_ranks(2)
+def test_ddp_with_pytorchs_debugging_on():
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    model = DistributedDataParallel(make_model(), process_group=dist.new_group())
+    expect_same(train(model, dist.get_rank(), 2), train(make_model()))
+
+
+@on_ranks(2)
+def test_ddp_with_a_rank_that_runs_out_of_data():
+    model = DistributedDataParallel(make_model())
+    with model.join():
+        for _ in range(1 + 2 * dist.get_rank()):
+            model.zero_grad()
+            model(torch.ones(8)).sum().backward()
+    # The rank that has joined adds zeros to the average.
+    assert model.module[2].bias.grad.tolist() == [0.5 if dist.get_rank() else 1] * 8
+
+
+@on_ranks(2)
 def test_ddp_with_sparse_gradients():
     def tokens():
         return torch.randint(10, (16,))

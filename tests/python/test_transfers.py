@@ -1,6 +1,7 @@
 import threading
 import weakref
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -105,11 +106,22 @@ def test_a_dropped_send_keeps_its_tensor_until_it_has_arrived():
 
 
 @on_ranks(2)
-def test_destroying_delivers_sends_and_gives_up_receives():
+def test_destroying_delivers_sends():
     if dist.get_rank() == 0:
         dist.isend(filled(7), 1)
     meet("sent")
     if dist.get_rank() == 1:
         dist.recv(tensor := filled(0), 0)
         same(tensor, filled(7))
-        dist.irecv(tensor, 0).get_future()
+
+
+@on_ranks(2)
+def test_destroying_gives_up_receives():
+    store = dist.distributed_c10d._get_default_store()
+    if dist.get_rank() == 0:
+        future = dist.irecv(filled(0), 1).get_future()
+        dist.destroy_process_group()
+        with pytest.raises(RuntimeError, match="aborted"):
+            future.wait()
+        store.set("left", "")
+    store.wait(["left"])
