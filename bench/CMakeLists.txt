@@ -4,8 +4,8 @@ find_package(nlohmann_json REQUIRED)
 # These two leave the C API and CUDA unresolved, so that the tests can link them to the CUDA stand-in too.
 add_library(tutti_bench STATIC
   benchmark.cpp cell.cpp formats.cpp launch.cpp machine.cpp measure.cpp output_file.cpp parse.cpp pattern.cpp
-  plan.cpp table.cpp workspace.cpp)
-target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms nlohmann_json::nlohmann_json)
+  plan.cpp table.cpp tune/fit.cpp workspace.cpp)
+target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms tutti_profile tutti_transport nlohmann_json::nlohmann_json)
 add_library(tutti_main OBJECT main.cpp)
 target_link_libraries(tutti_main PUBLIC tutti_bench PRIVATE CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.
@@ -27,3 +27,4 @@ set_target_properties(tutti_command PROPERTIES OUTPUT_NAME tutti)
 add_subdirectory(doctor)
 add_subdirectory(exec)
 add_subdirectory(learn)
+add_subdirectory(peers)

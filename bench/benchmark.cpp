@@ -9,6 +9,7 @@
 #include "bench/learn/plots.hpp"
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
+#include "bench/tune/fit.hpp"
 #include "tutti/names.hpp"
 
 namespace tutti::bench {
@@ -24,11 +25,20 @@ std::string to_html(const Report& report) {
   return plots_page({{report.label.empty() ? report.machine.host : report.label, to_json(report)}});
 }
 
+std::string to_profile(const Report& report) {
+  std::vector<int> hosts;
+  for (const Placement& placement : report.placements) hosts.push_back(placement.host);
+  const Fit fit = fit_profile(report.results, Layout(hosts));
+  fmt::print(stderr, "# The fitted model is within {:.0f}% of half of these times.\n",
+             100 * fit.median_error);
+  return text_of(fit.profile);
+}
+
 std::vector<Export> exports_for(const Outputs& outputs) {
   std::vector<Export> exports;
   for (const auto& [option, path, format] :
        {std::tuple{"--json", outputs.json, &to_json}, std::tuple{"--csv", outputs.csv, &to_csv},
-        std::tuple{"--html", outputs.html, &to_html}}) {
+        std::tuple{"--html", outputs.html, &to_html}, std::tuple{"--output", outputs.profile, &to_profile}}) {
     if (!path) continue;
     const OutputFile file(option, *path);
     for (const Export& earlier : exports) {

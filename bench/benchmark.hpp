@@ -13,6 +13,7 @@ struct Outputs {
   std::optional<std::string> json;
   std::optional<std::string> csv;
   std::optional<std::string> html;
+  std::optional<std::string> profile;
   std::string label;
   std::vector<std::string> command;
 };

@@ -89,6 +89,25 @@ void add_bench(CLI::App& app, BenchOptions& options) {
   command.callback([&] { run_benchmark(options.request, options.outputs); });
 }
 
+void add_tune(CLI::App& app, BenchOptions& options) {
+  CLI::App& command = *app.add_subcommand("tune", "Fit the cost model to these machines, for TUTTI_PROFILE");
+  command.add_option("-n,--ranks", options.request.ranks, "Ranks [the launcher's, or one a core up to 8]")
+      ->check(CLI::Range(2, TUTTI_MAX_RANKS));
+  command.add_option("-o,--output", options.outputs.profile, "The profile [tutti-profile.json]; - is stdout")
+      ->type_name("FILE");
+  add_effort(command, options.request.effort);
+  command.callback([&] {
+    // Calls with a root overlap when made back to back, which hides their latency.
+    options.request.collectives = "all_gather,all_reduce,reduce_scatter,all_to_all";
+    options.request.algorithms = "all";
+    options.request.memory = "host";
+    options.request.max_bytes = "2M";
+    options.request.factor = 8;
+    options.outputs.profile = options.outputs.profile.value_or("tutti-profile.json");
+    run_benchmark(options.request, options.outputs);
+  });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Tutti: collective communication on host and GPU memory.", "tutti");
   app.set_version_flag("--version", "tutti " + version());
@@ -96,6 +115,7 @@ int run(int argc, char** argv) {
   BenchOptions bench;
   bench.outputs.command.assign(argv, argv + argc);
   add_bench(app, bench);
+  add_tune(app, bench);
   add_doctor(app);
   add_exec(app);
   add_learning(app);

@@ -4,6 +4,7 @@
 
 #include "bench/parse.hpp"
 #include "bench/report.hpp"
+#include "bench/tune/fit.hpp"
 #include "tutti/names.hpp"
 
 namespace tutti::bench {
@@ -110,6 +111,8 @@ void Table::add(const Result& result) {
 void Table::finish(std::size_t wrong_rows) const {
   print(fmt::format("\n# Rows checked on every rank: {}. Rows with wrong elements: {}.\n",
                     report_.results.size(), wrong_rows));
+  if (const std::string verdict = verdict_on_auto(report_.results); !verdict.empty())
+    print("# " + verdict + ".\n");
 }
 
 }  // namespace tutti::bench

@@ -21,6 +21,11 @@ add_library(tutti_core OBJECT
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
 target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
+if(TUTTI_UNCHECKED)  # for checks_benchmark alone
+  target_compile_definitions(tutti_core PRIVATE TUTTI_UNCHECKED)
+endif()
+# Records are sent as they lie, so their padding must not hold what was on the stack, such as a secret.
+target_compile_options(tutti_core PRIVATE -ftrivial-auto-var-init=pattern)
 # Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
 # than fifty.
 set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -3,29 +3,37 @@
 
 namespace api = tutti::api;
 
+namespace {
+
+// Not a Use, which serves one thread: PyTorch registers from its allocator's threads, beside the calls.
+template <typename Body>
+tuttiResult_t from_any_thread(const char* function, tuttiComm_t comm, const Body& body) {
+  return api::guarded(function, [&] { api::required(comm, "comm").inspect(body); });
+}
+
+}  // namespace
+
 tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle) {
-  return api::guarded(__func__, [&] {
-    const tuttiComm::Use communicator(comm);
+  return from_any_thread(__func__, comm, [&](tutti::Communicator& communicator) {
     api::required(handle, "handle") = nullptr;
     if (size == 0) return;
     std::byte& start = api::required(static_cast<std::byte*>(buff), "buff");
     if (size > UINTPTR_MAX - reinterpret_cast<std::uintptr_t>(buff))
       tutti::fail(tuttiInvalidArgument, "size is {}, which reaches past the end of memory.", size);
-    tutti::Switchboard* switchboard = communicator->router().switchboard();
+    tutti::Switchboard* switchboard = communicator.router().switchboard();
     if (!switchboard) return;
     // With a GPU, pinned and managed memory go through the kernel too.
     const tutti::cuda::Memory kind =
         tutti::cuda::driver_installed() ? tutti::cuda::memory_of(buff) : tutti::cuda::Memory::host;
-    const bool on_gpu = kind == tutti::cuda::Memory::device ||
-                        (kind == tutti::cuda::Memory::shared && communicator->engine());
+    const bool on_gpu =
+        kind == tutti::cuda::Memory::device || (kind == tutti::cuda::Memory::shared && communicator.engine());
     *handle = switchboard->networks().register_buffer({{&start, size}, on_gpu});
   });
 }
 
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle) {
-  return api::guarded(__func__, [&] {
-    const tuttiComm::Use communicator(comm);
-    tutti::Switchboard* switchboard = communicator->router().switchboard();
+  return from_any_thread(__func__, comm, [&](tutti::Communicator& communicator) {
+    tutti::Switchboard* switchboard = communicator.router().switchboard();
     if (handle && !(switchboard && switchboard->networks().deregister_buffer(handle)))
       tutti::fail(tuttiInvalidArgument, "handle is not a live registration made on this communicator.");
   });

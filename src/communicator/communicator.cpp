@@ -103,7 +103,7 @@ inline void Communicator::number(Call& call) {
     PairNumbers& pair = pairs_[call.root];
     call.number = ++(call.kind == Kind::send ? pair.sends : pair.receives);
   }
-  seat.note(call);
+  host::kChecksCalls ? seat.note(call) : seat.collectives.store(call.number, std::memory_order_relaxed);
 }
 
 void Communicator::start(Operation operation, host::Task& task) {
@@ -112,7 +112,7 @@ void Communicator::start(Operation operation, host::Task& task) {
 }
 
 void Communicator::run(Operation& operation) {
-  monitor().check();
+  if (host::kChecksCalls) monitor().check();
   number(operation.call);
   host::Shortcut::Stop stop;
   if (const host::Plan* plan = executor_.take_shortcut(operation, pace(), stop))

@@ -14,6 +14,13 @@
 
 namespace tutti::host {
 
+// Only the benchmark of what the checks cost builds the library without them.
+#ifdef TUTTI_UNCHECKED
+inline constexpr bool kChecksCalls = false;
+#else
+inline constexpr bool kChecksCalls = true;
+#endif
+
 class Shortcut {
  public:
   struct Stop {
@@ -78,41 +85,41 @@ class Shortcut {
     return found;
   }
 
+  [[gnu::always_inline]] static const std::byte* arrival(shm::SharedLink& link, const Call& call, Pace pace) {
+    const Call* theirs = poll_briefly(pace, [&] { return link.stamp(); });
+    return theirs && (!kChecksCalls || matches(call, *theirs)) ? link.peek({}).data : nullptr;
+  }
+  [[gnu::always_inline]] static std::byte* room(shm::SharedLink& link, std::size_t bytes, Pace pace) {
+    return poll_briefly(pace, [&] { return link.reserve(bytes); });
+  }
+
   // `kEach` is the number of sources and of destinations, or 0 if the move says.
   template <std::size_t kEach>
-  [[gnu::always_inline]] bool run(const Move& move, const Call& call,
-                                  const std::array<std::byte*, 2>& buffers, Pace pace) const {
+  [[nodiscard, gnu::always_inline]] bool run(const Move& move, const Call& call,
+                                             const std::array<std::byte*, 2>& buffers, Pace pace) const {
     const std::span from(&ends_[move.first_end], kEach > 0 ? kEach : move.sources);
     const std::span to(from.data() + from.size(), kEach > 0 ? kEach : move.destinations);
-    std::array<const std::byte*, kMostOnASide> sources;
-    std::array<std::byte*, kMostOnASide> destinations;
+    [[gnu::uninitialized]] std::array<const std::byte*, kMostOnASide> sources;
+    [[gnu::uninitialized]] std::array<std::byte*, kMostOnASide> destinations;
     for (std::size_t i = 0; i < from.size(); ++i) {
-      shm::SharedLink* link = from[i].link;
-      if (!link) {
-        sources[i] = buffers[from[i].buffer] + from[i].offset;
-        continue;
-      }
-      const Call* theirs = poll_briefly(pace, [&] { return link->stamp(); });
-      if (!theirs || !matches(call, *theirs)) return false;
-      sources[i] = link->peek({}).data;
+      sources[i] =
+          from[i].link ? arrival(*from[i].link, call, pace) : buffers[from[i].buffer] + from[i].offset;
+      if (!sources[i]) return false;
     }
     for (std::size_t i = 0; i < to.size(); ++i) {
-      shm::SharedLink* link = to[i].link;
-      destinations[i] = link ? poll_briefly(pace, [&] { return link->reserve(move.bytes); })
-                             : buffers[to[i].buffer] + to[i].offset;
+      destinations[i] =
+          to[i].link ? room(*to[i].link, move.bytes, pace) : buffers[to[i].buffer] + to[i].offset;
       if (!destinations[i]) return false;
     }
+    // As in the executor, a large fold has one destination, and is copied to the others.
+    std::size_t folded_into = 0;
     if (from.size() > 1 && move.bytes > 0) {
-      // As in the executor, only the first destination gets vector stores.
-      const std::size_t folded_into = move.bytes < kLeastToCopyOut ? to.size() : 1;
+      folded_into = move.bytes < kLeastToCopyOut ? to.size() : 1;
       fold_({sources.data(), from.size()}, {destinations.data(), folded_into}, move.bytes, move.divisor);
-      for (std::size_t i = 0; i < to.size(); ++i)
-        deliver(to[i], call, destinations[i], i < folded_into ? destinations[i] : destinations[0],
-                move.bytes);
-    } else {
-      for (std::size_t i = 0; i < to.size(); ++i)
-        deliver(to[i], call, destinations[i], sources[0], move.bytes);
+      sources[0] = destinations[0];
     }
+    for (std::size_t i = 0; i < to.size(); ++i)
+      deliver(to[i], call, destinations[i], sources[0], i < folded_into ? 0 : move.bytes);
     for (const End& end : from) {
       if (end.link) end.link->release();
     }
@@ -121,7 +128,8 @@ class Shortcut {
 
   [[gnu::always_inline]] static void deliver(const End& end, const Call& call, std::byte* to,
                                              const std::byte* from, std::size_t bytes) {
-    if (to != from) end.link ? copy_out(to, from, bytes) : static_cast<void>(std::memcpy(to, from, bytes));
+    if (to != from && bytes > 0)
+      end.link ? copy_out(to, from, bytes) : static_cast<void>(std::memcpy(to, from, bytes));
     if (end.link) end.link->commit(call);
   }
 

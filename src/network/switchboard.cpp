@@ -5,6 +5,7 @@
 #include "src/bootstrap/last_words.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/communicator/patience.hpp"
+#include "src/host/task.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti {
@@ -107,6 +108,8 @@ void Switchboard::receive(Visitor& visitor) {
     if (visitor.answer(true)) grapevine_.add(peer, std::move(visitor.socket));
     return;
   }
+  constexpr int kMostStrands = 16;  // as TUTTI_SOCKETS allows
+  if (channel < 0 || channel > host::kHostChannels || strand < 0 || strand >= kMostStrands) return;
   const Key key{peer, channel, strand};
   Line& line = lines_[key];
   const bool welcome = !line.settled && !(line.dialling && rank_ < peer);

@@ -1,0 +1,23 @@
+// Holds the cost model against measured times.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "bench/cell.hpp"
+#include "src/communicator/profile.hpp"
+
+namespace tutti::bench {
+
+struct Fit {
+  Profile profile;
+  double median_error = 0;  // as a share of the measured time
+};
+
+// The constants that best explain results on host memory, by least squares on the relative error.
+Fit fit_profile(std::span<const Result> results, const Layout& layout);
+
+// In how many calls "auto" came within 10% of the best forced algorithm; empty if it met none.
+std::string verdict_on_auto(std::span<const Result> results);
+
+}  // namespace tutti::bench

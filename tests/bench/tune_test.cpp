@@ -1,0 +1,82 @@
+// `tutti tune`, and the profiles that it writes.
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "algorithms/cost.hpp"
+#include "bench/tune/fit.hpp"
+#include "tests/bench/command.hpp"
+
+namespace tutti::test {
+namespace {
+
+TEST(Tune, FindsTheConstantsBehindTheTimes) {
+  const Layout layout(std::vector{0, 0, 0, 1, 1, 1});
+  const Fabric within{200, 40, 0.05, 128 << 10};
+  const Fabric between{9000, 1500, 0.7};
+  std::vector<bench::Result> results;
+  for (const Algorithm& row : all_algorithms()) {
+    for (std::uint64_t count = 2; count < 1 << 20 && !has_root(row.collective); count *= 8) {
+      bench::Result& result = results.emplace_back();
+      result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, 6};
+      result.algorithm_used = row.name;
+      result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, within, between) / 1e9};
+    }
+  }
+  const bench::Fit fit = bench::fit_profile(results, layout);
+  EXPECT_LT(fit.median_error, 0.01);
+  EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).hop_ns, between.hop_ns, 450);
+  EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).byte_ns, between.byte_ns, 0.035);
+}
+
+TEST(Tune, CountsTheCellsInWhichTheChoiceWasGood) {
+  const auto result = [](std::uint64_t count, const char* asked, const char* used, double seconds) {
+    return bench::Result{{{.count = count}, 2, false, asked}, used, "shm", 1, {seconds}, {}};
+  };
+  EXPECT_THAT(
+      bench::verdict_on_auto(std::vector{result(1, "auto", "ring", 1.05), result(1, "tree", "tree", 1),
+                                         result(2, "auto", "ring", 1.2), result(2, "tree", "tree", 1)}),
+      testing::EndsWith("1 of 2 cells"));
+}
+
+class Profiles : public testing::Test {
+ protected:
+  ~Profiles() override { std::filesystem::remove(path); }
+
+  [[nodiscard]] Outcome choose() const {
+    return run(COMMAND_PATH,
+               std::string("bench all_reduce --memory host -n 4 -b 8K -e 8K --algo auto") + kBriefly,
+               {"TUTTI_PROFILE=" + path});
+  }
+  const std::string path = testing::TempDir() + "tutti-profile-" + std::to_string(getpid()) + ".json";
+};
+
+TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
+  ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -o " + path + kBriefly).status, 0);
+  EXPECT_TRUE(read_profile(path).within_host);
+  EXPECT_EQ(choose().status, 0);
+}
+
+TEST_F(Profiles, OfVersionOneSteerTheChoice) {
+  for (const auto& [constants, choice] : {std::pair{R"("hop_ns": 1e6, "byte_ns": 0)", "one_shot"},
+                                          std::pair{R"("hop_ns": 0, "byte_ns": 9)", "two_shot"}}) {
+    std::ofstream(path) << "\xef\xbb\xbf{\r\n"
+                        << R"("format": "tutti-profile", "version": 1, "within_host": {"message_ns": 0, )"
+                        << constants << "}}\r\n";
+    EXPECT_THAT(choose().out, testing::HasSubstr(choice));
+  }
+}
+
+TEST_F(Profiles, ThatAreBadAreRefusedWithTheReason) {
+  for (const auto& [text, reason] :
+       {std::pair{"[]", "did not write it"},
+        {R"({"format": "tutti-profile", "version": 2})", "newer Tutti"},
+        {R"({"format": "tutti-profile", "version": 1, "within_host": {}})", "hop_ns"}}) {
+    std::ofstream(path) << text;
+    EXPECT_THAT(choose().err, testing::AllOf(testing::HasSubstr(path), testing::HasSubstr(reason)));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test
