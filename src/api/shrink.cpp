@@ -41,13 +41,14 @@ class Shrink {
     try {
       vote();
       std::unique_ptr<Communicator> communicator = rank_ == leader() ? lead() : follow();
-      ballot_ = {.agreed = ballot_.attempt};
+      ballot_ = {.agreed = ballot_.attempt, .quarrels = ballot_.quarrels};
       vote();
       return communicator;
     } catch (const std::exception&) {
       hub_.request_stop();
       ballot_ = {.agreed = ballot_.agreed,
-                 .abandoned = ballot_.attempt != 0 ? ballot_.attempt : ballot_.abandoned};
+                 .abandoned = ballot_.attempt != 0 ? ballot_.attempt : ballot_.abandoned,
+                 .quarrels = ballot_.quarrels};
       vote();
       throw;
     }
@@ -188,6 +189,7 @@ class Shrink {
   // Throws if this shrink cannot succeed.
   void check(Communicator& parent) {
     const Board& board = parent.board();
+    hear_of_quarrels(board);
     look_for_the_gone(board);
     count_losses(parent);
     std::optional<int> dissenter;
@@ -202,20 +204,29 @@ class Shrink {
           (member == leader() && member != rank_ && theirs.attempt != ballot_.attempt))
         give_up(board, member);
     }
-    if (dissent_.outlasted(dissenter.has_value(), kTimeToAgree) && !quarrel_) {
-      quarrel_.emplace(tuttiInvalidUsage,
-                       fmt::format("shrink: rank {} and {} exclude different ranks. Rank {} keeps {}. Every "
-                                   "rank must pass the same list.",
-                                   rank_, board.who(*dissenter), rank_, list_ranks(members_)));
+    if (!dissent_.outlasted(dissenter.has_value(), kTimeToAgree) || !dissenter) return;
+    ++ballot_.quarrels;
+    quarrel(fmt::format("rank {} and {}", rank_, board.who(*dissenter)));
+  }
+
+  // The count outlasts the shrink, so that members who come late fail too, and only once.
+  void hear_of_quarrels(const Board& board) {
+    for (const int member : members_) {
+      if (ballot_of(member).quarrels <= ballot_.quarrels) continue;
+      ballot_.quarrels = ballot_of(member).quarrels;
+      quarrel(fmt::format("{} and another", board.who(member)));
     }
-    // The wait lets the other side find the same.
-    if (quarrel_known_.outlasted(quarrel_.has_value(), kTimeToHear)) throw Error(*quarrel_);
+  }
+
+  [[noreturn]] void quarrel(const std::string& sides) const {
+    fail(tuttiInvalidUsage,
+         "shrink: {} exclude different ranks. Rank {} keeps {}. Every rank must pass the same list.", sides,
+         rank_, list_ranks(members_));
   }
 
   void look_for_the_gone(const Board& board) const {
     for (const int rank : gone_) {
       if (!std::ranges::binary_search(members_, rank)) continue;
-      if (quarrel_) throw Error(*quarrel_);
       board.mark(rank, Presence::failed);
       fail(tuttiRemoteError,
            "shrink: {} has died or left. Exclude it too, as tuttiCommGetFailedRanks now says, and try again.",
@@ -253,8 +264,6 @@ class Shrink {
   std::vector<int> counted_out_;  // those behind the ballot's losses
   Grace leader_gone_;
   Grace dissent_;
-  Grace quarrel_known_;
-  std::optional<Error> quarrel_;
 };
 
 void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tuttiComm_t* newcomm,

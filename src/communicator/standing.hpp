@@ -26,6 +26,7 @@ struct Ballot {
   std::uint64_t agreed = 0;     // the last attempt that succeeded
   std::uint64_t abandoned = 0;  // the last that this rank gave up
   std::uint64_t losses = 0;     // a digest of the ranks that it has counted as gone
+  std::uint32_t quarrels = 0;   // how many shrinks it has ended over differing lists
   std::uint16_t port = 0;       // of the leader's hub
   std::uint16_t ready = 0;      // 1 once it has its side of the new communicator
 };

@@ -33,8 +33,9 @@ double cpu_quota() {
 }  // namespace
 
 Pace pace_for(int ranks, int cores) {
-  if (ranks > cores) return Pace::crowded;
-  return ranks > cpu_quota() ? Pace::rationed : Pace::roomy;
+  // Yielding spends the quota too.
+  if (std::min(ranks, cores) > cpu_quota()) return Pace::rationed;
+  return ranks > cores ? Pace::crowded : Pace::roomy;
 }
 
 }  // namespace tutti::host

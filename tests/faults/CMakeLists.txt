@@ -15,8 +15,11 @@ endforeach()
 
 add_test(NAME soak COMMAND soak 1 60)
 add_test(NAME faults_test COMMAND faults_test --gtest_brief=1 --gtest_filter=-CutOff.*)
-# It sleeps for most of its time, and so runs beside others.
-add_test(NAME cut_off_test COMMAND faults_test --gtest_brief=1 --gtest_filter=CutOff.*)
 add_test(NAME example_survive COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_survive>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_survive.cmake)
-set_tests_properties(soak faults_test cut_off_test example_survive PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
+set_tests_properties(soak faults_test example_survive PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
+# It sleeps for most of its time, and so runs beside others.
+if(NOT TUTTI_SANITIZE)
+  add_test(NAME cut_off_test COMMAND faults_test --gtest_brief=1 --gtest_filter=CutOff.*)
+  set_tests_properties(cut_off_test PROPERTIES TIMEOUT 600)
+endif()

@@ -1,4 +1,4 @@
-// A host whose packets vanish. It takes the kernel 25 s to give up on it.
+// A host whose packets vanish. It takes 20 s to give up on it.
 #include <barrier>
 
 #include "tests/faults/stage.hpp"
@@ -22,12 +22,14 @@ TEST_F(CutOff, FailsBusyAndIdleRanksOnBothSidesWhichCanThenShrink) {
     unsetenv("TUTTI_SOCKET_IFNAME");
     const TwoHosts hosts;
     const tuttiUniqueId id = hosts.a.inside(test::new_id);
-    std::barrier cut(4, [&]() noexcept { hosts.cut(); });
+    std::barrier all(4);
     const auto play_rank = [&](int rank) {
       (rank < 2 ? hosts.a : hosts.b).enter();
       tuttiComm_t comm = test::joined({rank, 4, id});
       EXPECT_OK(Trial{}.run(comm));
-      cut.arrive_and_wait();
+      all.arrive_and_wait();
+      if (rank == 0) hosts.cut();
+      all.arrive_and_wait();
       const tuttiResult_t result =
           busy != 0 ? Trial{Trial::all_reduce, 300'007}.run(comm) : slowly_polled(comm);
       expect_error(result, tuttiRemoteError, "its host was cut off");

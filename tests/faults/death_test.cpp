@@ -30,12 +30,16 @@ void die_in_init(const std::string& hosts, int step) {
          // So that rank 1 is the first of its host at odd steps, and mostly not at even ones.
          if ((seat.rank == 1) == (step % 2 == 0)) std::this_thread::sleep_for(30ms);
          tuttiComm_t comm = nullptr;
+         const Clock::time_point start = Clock::now();
          tuttiResult_t result = tuttiCommInitRank(&comm, seat.ranks, seat.id, seat.rank);
          if (seat.rank == 1) raise(SIGKILL);
          if (result == tuttiSuccess) result = test::async_error(comm);
          EXPECT_EQ(result, tuttiRemoteError);
-         EXPECT_THAT(tuttiGetLastError(comm),
-                     testing::ContainsRegex("^(init: )?rank 1 (\\(host ., pid [0-9]+\\) )?died"));
+         // A rank that comes after the others have given up can only say that they are gone.
+         const std::string text = tuttiGetLastError(comm);
+         if (Clock::now() - start < 250ms || text.find("gave up or cannot be reached") == std::string::npos) {
+           EXPECT_THAT(text, testing::ContainsRegex("^(init: )?rank 1 (\\(host ., pid [0-9]+\\) )?died"));
+         }
          EXPECT_OK(tuttiCommDestroy(comm));
        },
        {0, -SIGKILL});

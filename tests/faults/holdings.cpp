@@ -23,8 +23,9 @@ std::vector<std::string> shared_mapping_lines() {
 }  // namespace
 
 Holdings Holdings::now() {
-  // ThreadSanitizer starts a thread of its own with the first of the program's.
-  std::jthread([] {}).join();
+#ifdef __SANITIZE_THREAD__
+  std::jthread([] {}).join();  // it starts a thread of its own with the program's first
+#endif
   return {entries_in("/proc/self/fd"), entries_in("/proc/self/task"),
           static_cast<int>(shared_mapping_lines().size())};
 }

@@ -139,7 +139,7 @@ void expect_clean_failures(int levels,
 std::function<void()> limited(int resource, rlim_t most) {
   rlimit before{};
   getrlimit(resource, &before);
-  const std::function<void()> lift = [=] { setrlimit(resource, &before); };
+  std::function<void()> lift = [=] { setrlimit(resource, &before); };
   const rlimit tight{most, before.rlim_max};
   EXPECT_EQ(setrlimit(resource, &tight), 0);
   return lift;

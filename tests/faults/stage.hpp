@@ -36,6 +36,7 @@ inline std::vector<int> ends_of(
   }
   meanwhile();
   std::vector<int> ends;
+  ends.reserve(count);
   for (Child& child : children) ends.push_back(child.wait());
   return ends;
 }

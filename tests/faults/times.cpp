@@ -198,6 +198,7 @@ void time_a_cut_off() {
       return (rank < 2 ? hosts.a : hosts.b).enter(), Place{rank, id}.join();
     });
   std::vector<tuttiComm_t> comms;
+  comms.reserve(kRanks);
   for (auto& each : joining) comms.push_back(each.get());
   const Clock::time_point start = Clock::now();
   hosts.cut();

@@ -73,6 +73,11 @@ TEST(Shrink, FailsRanksThatExcludeDifferentOnes) {
                    seat.rank == 0 ? "keeps rank 0, rank 1." : "keeps rank 0, rank 1, rank 2.");
     }
     EXPECT_OK(barrier(comm));
+    if (seat.rank < 2) {
+      ASSERT_OK(try_shrink(comm, {2}, &smaller, TUTTI_SHRINK_DEFAULT));
+      EXPECT_THAT(all_of_them(smaller, seat.rank), ElementsAre(0, 1));
+    }
+    EXPECT_OK(tuttiCommDestroy(smaller));
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }
