@@ -3,12 +3,12 @@
 import os
 import signal
 import sys
-from pathlib import Path
+from importlib.resources import files
 
 
 def main() -> None:
     # Python ignores these two, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    command = str(Path(__file__).parent / "bin" / "tutti")
+    command = str(files("tutti") / "bin" / "tutti")
     os.execv(command, [command, *sys.argv[1:]])

@@ -2,7 +2,7 @@
 
 import ctypes
 from ctypes import c_char, c_char_p, c_double, c_int, c_size_t, c_uint, c_void_p
-from pathlib import Path
+from importlib.resources import files
 
 import torch
 from torch.distributed import DistBackendError, ReduceOp
@@ -100,7 +100,7 @@ _PARAMETERS = {
     "RequestFree": "p",
 }
 
-library = ctypes.CDLL(str(Path(__file__).parent / "lib" / "libtutti.so.0"))
+library = ctypes.CDLL(str(files("tutti") / "lib" / "libtutti.so.0"))
 for _name, _letters in _PARAMETERS.items():
     getattr(library, f"tutti{_name}").argtypes = [_PARAMETER_TYPES[letter] for letter in _letters]
 library.tuttiGetLastError.restype = c_char_p
