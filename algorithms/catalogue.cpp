@@ -1,6 +1,5 @@
 #include "algorithms/catalogue.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include "algorithms/direct/all_gather_reduce_scatter.hpp"
@@ -92,7 +91,7 @@ Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank
   if (ranks == 1) return one_copy({}, 0, input(), output());
   if (algorithm.is("direct")) return algorithm.build({ranks, rank, root});
   Schedule schedule = algorithm.build({ranks, layout.position_of(rank), layout.position_of(root), &layout});
-  if (!std::ranges::is_sorted(layout.order())) schedule.order = layout.order();
+  if (!layout.in_rank_order()) schedule.order = layout.order();
   return schedule;
 }
 

@@ -28,9 +28,10 @@ Layout::Layout(std::span<const int> host_of, std::span<const Locality> localitie
     if (host_at(position) == std::ssize(hosts_)) hosts_.push_back({position, 0});
     ++hosts_.back().size;
   }
+  in_rank_order_ = std::ranges::is_sorted(order_);
+  if (!hosts_.empty()) fewest_on_a_host_ = std::ranges::min(hosts_, {}, &Host::size).size;
 }
 
-int Layout::fewest_on_a_host() const { return std::ranges::min(hosts_, {}, &Host::size).size; }
 int Layout::most_on_a_host() const { return std::ranges::max(hosts_, {}, &Host::size).size; }
 
 }  // namespace tutti

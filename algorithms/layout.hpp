@@ -35,18 +35,22 @@ class Layout {
   [[nodiscard]] int host_at(int position) const { return host_of_[order_[position]]; }
   // The number wraps round.
   [[nodiscard]] Host host(int index) const { return hosts_[(index % hosts() + hosts()) % hosts()]; }
-  [[nodiscard]] int fewest_on_a_host() const;
+  [[nodiscard]] int fewest_on_a_host() const { return fewest_on_a_host_; }
   [[nodiscard]] int most_on_a_host() const;
 
   [[nodiscard]] int position_of(int rank) const { return positions_[rank]; }
   // The rank at each position.
   [[nodiscard]] const std::vector<int>& order() const { return order_; }
+  [[nodiscard]] bool in_rank_order() const { return in_rank_order_; }
 
  private:
   std::vector<int> host_of_;
   std::vector<int> order_;
   std::vector<int> positions_;
   std::vector<Host> hosts_;
+  // Kept, since every rank's schedule asks, and a simulation builds them all.
+  bool in_rank_order_ = true;
+  int fewest_on_a_host_ = 0;
 };
 
 }  // namespace tutti

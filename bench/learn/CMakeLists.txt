@@ -4,7 +4,7 @@ foreach(part IN LISTS parts)
   file(READ pages/${part} ${part})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pages/${part})
 endforeach()
-foreach(name plots)
+foreach(name explain plots)
   string(CONFIGURE "${${name}.html}" page @ONLY)
   file(CONFIGURE OUTPUT ${name}_html.hpp @ONLY CONTENT [[
 #pragma once
@@ -14,12 +14,19 @@ inline constexpr const char* k_@name@_html = R"page(@page@)page";
 ]])
 endforeach()
 
-add_library(tutti_learn STATIC compare.cpp plots.cpp runs.cpp units.cpp)
+add_library(tutti_simulator STATIC
+  simulator/closed_form.cpp simulator/predictor.cpp simulator/stepwise.cpp simulator/traffic.cpp)
+target_link_libraries(tutti_simulator PUBLIC tutti_algorithms)
+
+add_library(tutti_learn STATIC
+  choice.cpp compare.cpp described.cpp explain.cpp narration.cpp player.cpp plots.cpp runs.cpp simulate.cpp story.cpp
+  storyboard.cpp summary.cpp units.cpp)
 target_include_directories(tutti_learn SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(tutti_learn PUBLIC tutti_algorithms PRIVATE tutti_bench tutti_transport nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_learn PUBLIC tutti_simulator
+  PRIVATE tutti_bench tutti_profile tutti_transport nlohmann_json::nlohmann_json)
 # It only formats text, and JSON takes several times as long to compile with the optimiser.
 target_compile_options(tutti_learn PRIVATE -O0)
-set_target_properties(tutti_learn PROPERTIES
+set_target_properties(tutti_simulator tutti_learn PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include): a unity build")
 

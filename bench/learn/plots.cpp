@@ -13,7 +13,8 @@
 namespace tutti::learn {
 namespace {
 
-using Prices = std::array<double, 3>;  // of a hop, a message and a byte; or how many of each a call takes
+// Of a hop, a message and a byte within a host, and then between hosts; or how many of each a call takes.
+using Prices = std::array<double, 6>;
 
 double dot(const Prices& left, const Prices& right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
@@ -22,30 +23,33 @@ double dot(const Prices& left, const Prices& right) {
 // The planner's cost model, which is linear in its prices.
 class Counter {
  public:
-  explicit Counter(int ranks) : ranks_(ranks) {}
+  explicit Counter(const Run& run) : layout_(run.host_of) {}
 
   // All 0 for an algorithm that this version lacks.
   Prices counts_of(const Measurement& row) {
     for (const Algorithm& algorithm : all_algorithms()) {
       if (algorithm.collective != row.call.kind || algorithm.name != row.algorithm) continue;
-      if (!costs_.contains(&algorithm)) costs_[&algorithm] = cost_of(algorithm, ranks_);
-      const auto count = [&](Fabric unit) {
-        unit.slot_bytes = library_slot_bytes(ranks_);
-        return costs_[&algorithm].nanoseconds(row.call, unit);
-      };
-      return {count({.hop_ns = 1}), count({.message_ns = 1}), count({.byte_ns = 1})};
+      if (!costs_.contains(&algorithm)) costs_[&algorithm] = cost_of(algorithm, layout_);
+      Prices counts{};
+      for (std::size_t k = 0; k < counts.size(); ++k) {
+        Prices unit{};
+        unit[k] = 1;
+        const Fabric within{unit[0], unit[1], unit[2], library_slot_bytes(layout_.most_on_a_host())};
+        counts[k] = costs_[&algorithm].nanoseconds(row.call, within, {unit[3], unit[4], unit[5]});
+      }
+      return counts;
     }
     return {};
   }
 
  private:
-  int ranks_;
+  Layout layout_;
   std::map<const Algorithm*, Cost> costs_;
 };
 
 // The prices, none negative, with the least squared relative error. It improves one at a time.
 Prices fit(const std::vector<const Measurement*>& rows, Counter& counter) {
-  std::array<Prices, 3> gram{};
+  std::array<Prices, Prices().size()> gram{};
   Prices target{};
   for (const Measurement* row : rows) {
     Prices share = counter.counts_of(*row);
@@ -56,7 +60,7 @@ Prices fit(const std::vector<const Measurement*>& rows, Counter& counter) {
     }
   }
   Prices prices{};
-  for (std::size_t turn = 0; turn < 3000; ++turn) {
+  for (std::size_t turn = 0; turn < 6000; ++turn) {
     const std::size_t j = turn % prices.size();
     if (gram[j][j] > 0)
       prices[j] = std::max(0.0, prices[j] + (target[j] - dot(gram[j], prices)) / gram[j][j]);
@@ -67,7 +71,7 @@ Prices fit(const std::vector<const Measurement*>& rows, Counter& counter) {
 nlohmann::json plotted(const Run& run) {
   std::map<std::string, std::vector<const Measurement*>> charts;
   for (const Measurement& row : run.rows) charts[row.title].push_back(&row);
-  Counter counter(run.ranks);
+  Counter counter(run);
   std::map<std::string, Prices> prices;
   for (const auto& [title, rows] : charts) prices[title] = fit(rows, counter);
 

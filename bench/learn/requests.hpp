@@ -23,19 +23,20 @@ void explain(const ExplainRequest& request);
 
 struct SimulateRequest {
   std::string collective = "all_reduce";
-  std::string algorithms;
+  std::string algorithms = "all";
   int ranks = 8;
   int root = 0;
   int ranks_per_host = 0;
   std::string bytes = "1M";
   std::string latency;
   std::string bandwidth;
+  std::string overhead;
   std::string intra_latency;
   std::string intra_bandwidth;
   std::vector<std::string> slow_ranks;
   std::vector<std::string> slow_links;
   std::string profile;
-  std::string tile;
+  std::string slot;
   bool closed_form = false;
   std::string json;
 };

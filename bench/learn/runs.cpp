@@ -50,9 +50,12 @@ Run read_run(const std::string& name, const std::string& json_text) try {
     fail(tuttiInvalidArgument, R"(its "format" is not "tutti-bench")");
   if (const int version = file.at("format_version"); version != kBenchFormatVersion)
     fail(tuttiInvalidArgument, "its format_version is {}, and this reads {}", version, kBenchFormatVersion);
-  Run run{name, file.at("host"), "", file.at("date"), file.at("memory"), file.at("ranks"), {}};
+  Run run{name, file.at("host"), "", file.at("date"), file.at("memory"), file.at("ranks")};
   if (!file.at("label").is_null()) run.label = file.at("label");
   if (run.ranks < 1 || run.ranks > TUTTI_MAX_RANKS) fail(tuttiInvalidArgument, "it has {} ranks", run.ranks);
+  for (const nlohmann::json& placement : file.at("environment").at("placements"))
+    run.host_of.push_back(placement.value("host", 0));
+  run.host_of.resize(run.ranks);
   for (const nlohmann::json& row : file.at("results")) run.rows.push_back(measurement_of(row));
   return run;
 } catch (const std::exception& problem) {

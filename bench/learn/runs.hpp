@@ -28,7 +28,8 @@ struct Run {
   std::string date;
   std::string memory;
   int ranks = 0;
-  std::vector<Measurement> rows;
+  std::vector<int> host_of{};  // by rank
+  std::vector<Measurement> rows{};
 };
 
 // Errors name the run.

@@ -35,13 +35,6 @@ function scaled(value, step, units) {
 const bytesText = (/** @type {number} */ bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const secondsText = (/** @type {number} */ seconds) => scaled(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"]);
 
-/** @param {string[]} heads @param {string[][]} rows */
-function table(heads, rows) {
-  const line = (/** @type {string} */ tag, /** @type {string[]} */ cells) =>
-    html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
-  return html("div", { class: "scroll" }, html("table", {}, line("th", heads), ...rows.map((row) => line("td", row))));
-}
-
 /**
  * Where one curve of times overtakes another. Noise may make them cross often, so this takes the crossing that
  * best parts the sizes into those that one wins and those that the other does.

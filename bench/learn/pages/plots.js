@@ -17,6 +17,13 @@ const letterOf = (/** @type {number} */ run) => String.fromCharCode(65 + run);
 const prefixOf = (/** @type {number} */ run) => (runs.length > 1 ? `${letterOf(run)}: ` : "");
 const microsText = (/** @type {number} */ micros) => secondsText(micros / 1e6);
 
+/** @param {string[]} heads @param {string[][]} rows */
+function table(heads, rows) {
+  const line = (/** @type {string} */ tag, /** @type {string[]} */ cells) =>
+    html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
+  return html("div", { class: "scroll" }, html("table", {}, line("th", heads), ...rows.map((row) => line("td", row))));
+}
+
 /** @param {string} title @returns {Series[]} */
 function seriesOf(title) {
   return runs.flatMap(({ rows }, run) => algorithms.map((requested, hue) => ({
@@ -59,6 +66,15 @@ function crossoversOf(all) {
   }));
 }
 
+/** @param {number[]} prices  three within a host, and three between hosts @param {string} prefix */
+function pricesText(prices, prefix) {
+  return ["within a host", "between hosts"].flatMap((where, index) => {
+    const [hop, message, byte] = prices.slice(3 * index);
+    return hop + message + byte > 0
+      ? [`${prefix}${where}, ${secondsText(hop / 1e9)} a hop, ${secondsText(message / 1e9)} a message and ${threeDigits(byte)} ns a byte`] : [];
+  });
+}
+
 /** @param {string} title */
 function section(title) {
   const all = seriesOf(title);
@@ -68,8 +84,7 @@ function section(title) {
     ...all.map((series) => measured(series, height)),
   ];
   const wrong = all.flatMap((series) => series.rows).filter((row) => row.wrong > 0).length;
-  const prices = runs.flatMap((run, index) => (Object.hasOwn(run.prices, title) ? [{ index, each: run.prices[title].map(threeDigits) }] : []))
-    .map(({ index, each }) => `${prefixOf(index)}${each[0]} ns a hop, ${each[1]} ns a message, ${each[2]} ns a byte`);
+  const prices = runs.flatMap((run, index) => (Object.hasOwn(run.prices, title) ? pricesText(run.prices[title], prefixOf(index)) : []));
   return html("section", { class: "card" },
     html("div", { class: "row" }, html("h2", {}, title), ...all.map((series) => legendKey(measured(series, asSeconds), series.name))),
     html("p", { class: "bad" }, wrong > 0 ? `${wrong} of these rows gave wrong results.` : ""),

@@ -1,0 +1,257 @@
+// Plays one or two stories on one simulated clock.
+"use strict";
+
+/** @type {{collective: string, ranks: number, algorithms: string[], stories: Story[]}} */
+const data = pageData();
+const NOBODY = "nothing";
+const ROUNDING = 1e-9;
+
+/** @typedef {{bytes: number, latency: number, bandwidth: number}} Network */
+
+/** @returns {Network} */
+function chosenNetwork() {
+  const oneTwoFive = (/** @type {string} */ id) => [1, 2, 5][byId(id).valueAsNumber % 3] * 10 ** Math.floor(byId(id).valueAsNumber / 3);
+  return { bytes: 2 ** byId("size").valueAsNumber, latency: oneTwoFive("latency") / 1e7, bandwidth: oneTwoFive("bandwidth") * 1e8 };
+}
+
+/** As `tutti simulate --closed-form` gives it: the better of whole blocks and the finest tiles. @param {Story} story @param {Network} network */
+function secondsOf(story, { bytes, latency, bandwidth }) {
+  const block = bytes / story.blocks;
+  const time = (/** @type {number[]} */ [hops, members], /** @type {number} */ tiles, /** @type {number} */ length) =>
+    tiles * hops * latency + (members * length) / bandwidth;
+  const inTilesOf = (/** @type {number} */ tile) =>
+    time(story.firstTile, 1, tile) + time(story.laterTile, Math.ceil(block / tile) - 1, block - tile);
+  return Math.min(inTilesOf(block), inTilesOf(Math.min(block, story.tile)));
+}
+
+/** One algorithm's card. */
+class Side {
+  /** @param {Story} story @param {number} hue */
+  constructor(story, hue) {
+    this.story = story;
+    this.hue = hue;
+    this.stage = new Stage(story);
+    this.seconds = 0;
+    /** When each round ends, the start being round 0. @type {number[]} */
+    this.ends = [];
+    this.shown = -1;
+    this.status = html("span", { class: "soft status" });
+    this.total = html("output", { class: "total" });
+    this.bar = html("div", { style: `background: ${hueOf(hue)}` });
+    this.track = html("div", { class: "track" }, this.bar);
+    this.sends = html("p", { class: "soft sends" });
+    this.buffers = html("table", { class: "buffers" });
+    this.element = html("section", { class: "card side" },
+      html("div", { class: "row" }, html("h2", {}, story.algorithm), this.status, this.total),
+      this.track, this.stage.element, this.sends, html("div", { class: "scroll" }, this.buffers),
+      html("table", { class: "facts" }, ...story.facts.map(([name, text]) => html("tr", {}, html("th", {}, name), html("td", {}, text)))));
+  }
+
+  /** Shares the time among the rounds, by what the busiest rank sends in each. @param {Network} network */
+  time(network) {
+    const { ranks, blocks, rounds } = this.story;
+    let sum = 0;
+    const sums = rounds.map(({ sends }) => {
+      const sent = range(ranks).map((rank) => sends.filter(([from]) => from === rank).flatMap((send) => send[3]).length);
+      return sends.length === 0 ? sum : (sum += network.latency + (Math.max(...sent) * network.bytes) / blocks / network.bandwidth);
+    });
+    this.seconds = secondsOf(this.story, network);
+    this.ends = sums.map((each) => (each / sum) * this.seconds);
+    this.total.textContent = `${secondsText(this.seconds)} simulated`;
+  }
+
+  /** @param {number} done  rounds */
+  showAfter(done) {
+    const { story } = this;
+    const next = story.rounds[done + 1];
+    const held = next ? story.rounds[done].held : story.result;
+    const before = story.rounds[Math.max(done - 1, 0)].held;
+    this.shown = done;
+    this.stage.show(held, next?.sends ?? []);
+    this.status.textContent = next ? `round ${done + 1} of ${story.rounds.length - 1}` : "done";
+    this.sends.textContent = next
+      ? next.sends.map(([from, to, , pieces]) => `${from} sends to ${to}: ${pieces.map((number) => story.pieces[number].text).join(", ")}`.replaceAll(" ", "\u00a0")).join(" · ")
+      : "The output buffers:";
+    this.buffers.replaceChildren(...held.map((numbers, rank) => html("tr", {}, html("th", {}, `rank ${rank}`),
+      ...bufferOf(story, numbers).flatMap((piece, block) => {
+        const fresh = piece && !before[rank].some((number) => story.pieces[number] === piece);
+        const words = piece?.text.split(" ") ?? story.pieces.find((other) => other.block === block)?.text.split(" ").fill("·") ?? [];
+        return words.map((word) => html("td", { class: fresh ? "new" : "" }, word));
+      }))));
+  }
+
+  /** @param {number} now @param {number} longest */
+  draw(now, longest) {
+    const done = this.ends.filter((end) => end <= now * (1 + ROUNDING)).length - 1;
+    if (done !== this.shown) this.showAfter(done);
+    if (done + 1 < this.ends.length) this.stage.move(Math.max(0, (now - this.ends[done]) / (this.ends[done + 1] - this.ends[done])));
+    this.track.style.width = `${(100 * this.seconds) / longest}%`;
+    this.bar.style.width = `${Math.min(100, (100 * now) / this.seconds)}%`;
+  }
+}
+
+/** @type {Side[]} */
+let sides = [];
+let clock = 0; // as a share of the slower side's time
+let goal = 0; // which the clock runs towards
+let playing = false;
+let lastFrame = 0;
+const longest = () => Math.max(...sides.map((side) => side.seconds));
+
+function draw() {
+  byId("clock").value = String(clock);
+  byId("now").textContent = `${secondsText(clock * longest())} simulated`;
+  byId("play").textContent = playing ? "Pause" : "Play";
+  for (const side of sides) side.draw(clock * longest(), longest());
+}
+
+/** @param {number} frame  milliseconds */
+function tick(frame) {
+  const rounds = Math.max(...sides.map((side) => side.ends.length - 1));
+  const stride = Math.max(0, frame - lastFrame) / (playing ? Math.min(1500 * rounds, 24000) : 500 * rounds);
+  lastFrame = frame;
+  clock = Math.abs(goal - clock) <= stride ? goal : clock + Math.sign(goal - clock) * stride;
+  playing &&= clock !== goal;
+  draw();
+  if (clock !== goal) requestAnimationFrame(tick);
+}
+
+/** @param {number} share */
+function jumpTo(share) {
+  clock = goal = share;
+  playing = false;
+  draw();
+}
+
+/** @param {number} share */
+function runTo(share) {
+  if (clock === goal) {
+    lastFrame = performance.now();
+    requestAnimationFrame(tick);
+  }
+  goal = share;
+}
+
+function togglePlay() {
+  if (playing) return jumpTo(clock);
+  if (clock === 1) jumpTo(0);
+  playing = true;
+  runTo(1);
+  draw();
+}
+
+/** To the nearest end of a round on either side. @param {number} direction */
+function step(direction) {
+  const from = playing ? clock : goal;
+  const ends = sides.flatMap((side) => side.ends.map((end) => end / longest()));
+  const beyond = ends.filter((end) => (end - from) * direction > ROUNDING);
+  const share = direction > 0 ? Math.min(1, ...beyond) : Math.max(0, ...beyond);
+  playing = false;
+  (matchMedia("(prefers-reduced-motion: reduce)").matches ? jumpTo : runTo)(share);
+}
+
+/** @param {Story} story @param {Network} network */
+function timesOf(story, network) {
+  return range(241).map((index) => 2 ** (3 + index / 8)).map((bytes) => ({ x: bytes, y: secondsOf(story, { ...network, bytes }) }));
+}
+
+/** Of the two sides' algorithms, on any number of ranks. @param {number} ranks @param {Network} network */
+function crossoverOn(ranks, network) {
+  const [first, second] = sides.flatMap(({ story: { collective, algorithm } }) =>
+    data.stories.filter((story) => story.collective === collective && story.algorithm === algorithm && story.ranks === ranks));
+  const found = second && crossover(timesOf(first, network), timesOf(second, network));
+  if (!found) return undefined;
+  const [below, above] = found.firstWinsBelow ? [first, second] : [second, first];
+  return { x: found.x, text: `${below.algorithm} is faster below ${bytesText(found.x)}, and ${above.algorithm} above.` };
+}
+
+/** @param {Network} network */
+function drawVerdict(network) {
+  const [fast, slow] = [...sides].sort((a, b) => a.seconds - b.seconds);
+  byId("crossover").hidden = !slow;
+  byId("verdict").textContent = "Choose an algorithm to race against";
+  if (!slow) return;
+  const ratio = slow.seconds / fast.seconds;
+  const outcome = ratio < 1.005 ? "they are level" : `${fast.story.algorithm} wins, ${ratio.toFixed(2)} times as fast`;
+  byId("verdict").textContent = `At ${bytesText(network.bytes)}, ${outcome}`;
+  const [here, onEight] = [fast.story.ranks, 8].map((ranks) => crossoverOn(ranks, network));
+  byId("crossover").textContent = here ? `Crossover: ${here.text}`
+    : `On ${fast.story.ranks} ranks they do not cross.${onEight ? ` On 8, ${onEight.text}` : ""}`;
+}
+
+/** Two sides are drawn against each other, since on a scale of seconds their curves would merge. @param {Network} network */
+function drawRace(network) {
+  const times = sides.map(({ story }) => timesOf(story, network));
+  const least = (/** @type {number} */ index) => (sides.length > 1 ? Math.min(...times.map((each) => each[index].y)) : 1);
+  const curves = sides.map(({ hue }, side) => ({
+    hue, dash: hue === 0 ? "none" : "7 4", points: times[side].map(({ x, y }, index) => ({ x, y: y / least(index) })),
+  }));
+  const axis = sides.length > 1
+    ? { title: "Simulated time, as a multiple of the faster one's", logarithmic: false, text: (/** @type {number} */ y) => `${threeDigits(y)}×` }
+    : { title: "Simulated time", logarithmic: true, text: secondsText };
+  const found = crossoverOn(sides[0].story.ranks, network);
+  const marks = [{ x: network.bytes, text: "this size" }, ...(found ? [{ x: found.x, text: "crossover" }] : [])];
+  byId("race").replaceChildren(chart({ ...axis, height: 280 }, curves, marks));
+  byId("race-legend").replaceChildren(...curves.map((curve, index) => legendKey(curve, sides[index].story.algorithm)));
+}
+
+function retime() {
+  const network = chosenNetwork();
+  const texts = { size: bytesText(network.bytes), latency: secondsText(network.latency), bandwidth: `${threeDigits(network.bandwidth / 1e9)} GB/s` };
+  for (const [id, text] of Object.entries(texts)) {
+    byId(`${id}-text`).textContent = text;
+    byId(id).setAttribute("aria-valuetext", text);
+  }
+  for (const side of sides) side.time(network);
+  drawRace(network);
+  drawVerdict(network);
+  draw();
+}
+
+/** Fills a menu, and selects the first of `wishes` that it has. @param {string} id @param {string[]} choices @param {string[]} wishes */
+function offer(id, choices, wishes) {
+  byId(id).replaceChildren(...[...new Set(choices)].map((choice) => html("option", {}, choice)));
+  byId(id).value = wishes.find((wish) => choices.includes(wish)) ?? choices[0];
+}
+
+/** @param {string[]} algorithms */
+function choose(algorithms) {
+  const stories = data.stories.filter((story) => story.collective === byId("collective").value && String(story.ranks) === byId("ranks").value);
+  const names = stories.map((story) => story.algorithm);
+  offer("first", names, [algorithms[0], "ring"]);
+  offer("second", [NOBODY, ...names], [algorithms[1], byId("first").value === "tree" ? "ring" : "tree"]);
+  sides = ["first", "second"].flatMap((id, hue) => stories.filter((story) => story.algorithm === byId(id).value).map((story) => new Side(story, hue)));
+  const { collective, ranks, purpose } = stories[0];
+  byId("title").textContent = `${collective} on ${ranks} ranks`;
+  byId("purpose").textContent = purpose;
+  byId("sides").replaceChildren(...sides.map((side) => side.element));
+  byId("legend").replaceChildren(...range(ranks).map((rank) =>
+    html("span", { class: "key" }, html("span", { class: "swatch", style: `background: ${colourOf(rank, ranks)}` }), `rank ${rank}`)));
+  clock = goal = 0;
+  playing = false;
+  retime();
+}
+
+/** Menus, sliders and buttons keep the keys that they use themselves. @param {KeyboardEvent} event */
+function onKey(event) {
+  const target = /** @type {Element} */ (event.target);
+  const taken = event.key === " " ? "select, button" : "select, .sliders input";
+  const action = new Map([[" ", togglePlay], ["ArrowRight", () => step(1)], ["ArrowLeft", () => step(-1)],
+    ["Home", () => jumpTo(0)], ["End", () => jumpTo(1)]]).get(event.key);
+  if (!action || target.matches(taken) || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  action();
+}
+
+offer("collective", data.stories.map((story) => story.collective), [data.collective]);
+offer("ranks", data.stories.map((story) => String(story.ranks)), [String(data.ranks)]);
+for (const id of ["collective", "ranks", "first", "second"]) {
+  byId(id).addEventListener("change", () => choose([byId("first").value, byId("second").value]));
+}
+for (const id of ["size", "latency", "bandwidth"]) byId(id).addEventListener("input", retime);
+byId("clock").addEventListener("input", () => jumpTo(byId("clock").valueAsNumber));
+byId("play").addEventListener("click", togglePlay);
+byId("back").addEventListener("click", () => step(-1));
+byId("forward").addEventListener("click", () => step(1));
+document.addEventListener("keydown", onKey);
+choose(data.algorithms);

@@ -1,0 +1,86 @@
+// What `tutti explain` tells.
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "bench/learn/simulator/cluster.hpp"
+#include "bench/learn/telling.hpp"
+#include "tutti/names.hpp"
+
+namespace tutti::learn {
+namespace {
+
+// From the definitions of the collectives alone.
+Numbers defined_output(Kind kind, const std::vector<Numbers>& inputs, int rank, int root) {
+  if (!uses_output(kind, rank == root)) return {};
+  const auto share = [&](const Numbers& all) {
+    const auto length = std::ssize(all) / std::ssize(inputs);
+    return input_per_rank(kind) ? Numbers(all.begin() + rank * length, all.begin() + (rank + 1) * length)
+                                : all;
+  };
+  if (kind == Kind::broadcast || kind == Kind::scatter) return share(inputs[root]);
+  Numbers output(reduces(kind) ? share(inputs[0]).size() : 0);
+  for (const Numbers& input : inputs) {
+    const Numbers part = share(input);
+    if (reduces(kind)) {
+      std::ranges::transform(output, part, output.begin(), std::plus());
+    } else {
+      output.insert(output.end(), part.begin(), part.end());
+    }
+  }
+  return output;
+}
+
+template <typename Check>
+void for_each_story(std::initializer_list<int> rank_counts, Check check) {
+  for (const Algorithm& algorithm : all_algorithms()) {
+    for (const int ranks : rank_counts) {
+      SCOPED_TRACE(fmt::format("{} {} on {}", name_of(algorithm.collective), algorithm.name, ranks));
+      const Cluster cluster{ranks, algorithm.is("hierarchical") ? 3 : ranks, {}, {}};
+      check(story_of(algorithm, cluster.layout(), ranks / 2, usual_input(algorithm.collective, ranks)));
+    }
+  }
+}
+
+TEST(Story, EndsWithWhatTheCollectiveIsDefinedToGive) {
+  for_each_story({2, 3, 4, 7, 8}, [](const Story& story) {
+    const std::vector<Numbers> inputs = usual_input(story.collective(), story.ranks());
+    for (int rank = 0; rank < story.ranks(); ++rank) {
+      Numbers output;
+      for (const Piece& piece : story.result[rank])
+        output.insert(output.end(), piece.numbers.begin(), piece.numbers.end());
+      EXPECT_EQ(output, defined_output(story.collective(), inputs, rank, story.root));
+      EXPECT_THAT(story.rounds.back().held[rank], testing::IsSupersetOf(story.result[rank]));
+    }
+  });
+}
+
+TEST(Story, NoRankSendsAContributionBeforeTheRoundAfterItCame) {
+  for_each_story({2, 5, 8}, [](const Story& story) {
+    std::map<std::pair<int, int>, std::uint32_t> known;  // by rank and block
+    for (const Round& round : story.rounds) {
+      for (const Transfer& transfer : round.transfers) {
+        for (const Piece& piece : transfer.pieces)
+          EXPECT_EQ(piece.from & ~known[std::pair(transfer.from, piece.block)], 0U);
+      }
+      for (int rank = 0; rank < story.ranks(); ++rank) {
+        for (const Piece& piece : round.held[rank]) known[{rank, piece.block}] |= piece.from;
+      }
+    }
+  });
+}
+
+TEST(Narration, FitsEightyColumnsAndUpToEightRanksTakeALineEach) {
+  for_each_story({4, 8, 17}, [](const Story& story) {
+    std::istringstream text(narration_of(story));
+    bool after_a_rank = false;
+    for (std::string line; std::getline(text, line);) {
+      EXPECT_LE(width_of(line), 80) << line;
+      EXPECT_FALSE(story.ranks() <= 8 && after_a_rank && line.starts_with("   ")) << line;
+      after_a_rank = line.starts_with("  rank");
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tutti::learn
