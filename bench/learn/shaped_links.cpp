@@ -85,13 +85,17 @@ void play_rank(Kind kind, const tuttiUniqueId& id, int ranks, int rank, Timings&
   succeed(tuttiCommInitRank(&comm, ranks, id, rank));
   const std::vector<float> in(kBytes / sizeof(float), 1);
   std::vector<float> out(in.size());
+  const auto meet = [&] {
+    int nothing = 0;
+    succeed(tuttiAllReduce(&nothing, &nothing, 1, tuttiInt, tuttiSum, comm, nullptr));
+  };
   for (int trial = 0; trial <= kTrials; ++trial) {
-    int together = 0;
-    succeed(tuttiAllReduce(&together, &together, 1, tuttiInt, tuttiSum, comm, nullptr));
+    meet();
     timings.starts.at(trial).at(rank) = clock_seconds();
     succeed(call(kind, in.data(), out.data(), ranks, comm));
     timings.ends.at(trial).at(rank) = clock_seconds();
   }
+  meet();  // so that no rank spends the cores on leaving while others are timed
   succeed(tuttiCommDestroy(comm));
 }
 
