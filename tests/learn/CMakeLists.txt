@@ -7,6 +7,11 @@ target_compile_options(learn_test PRIVATE -O0)
 set_target_properties(learn_test PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include): a unity build")
 add_dependencies(learn_test tutti_command)
+# Sanitized, the largest simulations take long and reach no more code than the small ones.
+if(TUTTI_SANITIZE)
+  set_property(TEST learn_test APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*HundredThousand*)
+  return()
+endif()
 
 # The course's program, as it stands there and with the mistake that the course plants.
 set(course ${PROJECT_SOURCE_DIR}/docs/course.md)
