@@ -6,6 +6,9 @@ add_library(tutti_bench STATIC
   benchmark.cpp cell.cpp formats.cpp launch.cpp machine.cpp measure.cpp output_file.cpp parse.cpp pattern.cpp
   plan.cpp table.cpp tune/fit.cpp workspace.cpp)
 target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms tutti_profile tutti_transport nlohmann_json::nlohmann_json)
+if(TUTTI_SANITIZE)  # some tests link only a part of it
+  set_target_properties(tutti_bench PROPERTIES UNITY_BUILD OFF)
+endif()
 add_library(tutti_main OBJECT main.cpp)
 target_link_libraries(tutti_main PUBLIC tutti_bench PRIVATE CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.
