@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "bench/csv.hpp"
 #include "bench/report.hpp"
 #include "tutti/names.hpp"
 
@@ -88,11 +89,7 @@ Json environment_of(const Report& report) {
 
 std::string csv_field(const Json& value) {
   if (!value.is_string()) return value.is_null() ? "" : value.dump();
-  const auto& text = value.get_ref<const std::string&>();
-  // A spreadsheet takes text that starts with one of these for a formula, quoted or not.
-  std::string field = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
-  return field + '"';
+  return csv_text(value.get_ref<const std::string&>());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <optional>
 #include <sstream>
 
+#include "bench/csv.hpp"
 #include "bench/learn/plots.hpp"
 #include "bench/learn/requests.hpp"
 #include "bench/learn/runs.hpp"
@@ -103,12 +104,6 @@ std::string comparison_table(const std::vector<Run>& runs) {
 }
 
 // A spreadsheet takes text that starts with one of these for a formula, quoted or not.
-std::string csv_text(std::string_view text) {
-  std::string field = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
-  return field + '"';
-}
-
 std::string comparison_csv(const std::vector<Run>& runs) {
   std::string text = "file,host,label,ranks,call,requested,bytes,time_us,busbw_gbs,wrong,time_over_first\n";
   for (const Match& match : matches_of(runs)) {

@@ -36,7 +36,10 @@ void destroy(tuttiComm& handle) {
   if (!handle.inherited() && !handle.init_failure()) {
     const tuttiComm::Use communicator(&handle);
     try {
-      if (!communicator->monitor().reported()) communicator->settle();
+      if (!communicator->monitor().reported()) {
+        communicator->settle();
+        communicator->leave();
+      }
     } catch (const Error& error) {
       news = error;
     }

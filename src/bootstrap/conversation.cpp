@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -35,6 +36,12 @@ void Conversation::push() {
   const ssize_t sent =
       unsent_.empty() ? 0 : send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
   if (sent > 0) unsent_.erase(0, sent);
+}
+
+bool Conversation::delivered() const {
+  int unacknowledged = 0;
+  ioctl(socket_.get(), TIOCOUTQ, &unacknowledged);
+  return unsent_.empty() && unacknowledged == 0;
 }
 
 // Keepalive rests while data is unacknowledged, and retransmission gives up only after a quarter of an hour.

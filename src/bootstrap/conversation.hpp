@@ -43,6 +43,8 @@ class Conversation {
   std::optional<Remark> hear(const Waits& waits);
   void add_to(Waits& waits) const { waits.add(socket_, unsent_.empty() ? POLLIN : POLLIN | POLLOUT); }
 
+  // Whether the peer's host has acknowledged all that was said.
+  [[nodiscard]] bool delivered() const;
   [[nodiscard]] bool backed_up() const { return !unsent_.empty(); }
 
   // Why nothing more will be heard; empty while it may be.

@@ -46,7 +46,8 @@ void Communicator::leave() {
   if (engine_) engine_->deliver(std::chrono::seconds(2));
   flush_trace();
   monitor().leave();
-  if (Switchboard* switchboard = router_.switchboard()) switchboard->leave();
+  if (Switchboard* switchboard = router_.switchboard())
+    switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
 void Communicator::connect_gpus() {

@@ -59,6 +59,16 @@ void Grapevine::say_goodbye() {
   for (Neighbour& neighbour : neighbours_) neighbour.conversation.say({Remark::Topic::goodbye});
 }
 
+bool Grapevine::goodbye_has_arrived(Waits& waits) {
+  neighbours_.remove_if([&](Neighbour& neighbour) {
+    while (neighbour.conversation.hear(waits)) {
+    }
+    return neighbour.conversation.delivered() || !neighbour.conversation.ended().empty();
+  });
+  for (const Neighbour& neighbour : neighbours_) neighbour.conversation.add_to(waits);
+  return neighbours_.empty();
+}
+
 void Grapevine::grow(Shoot& shoot, Waits& waits) {
   for (; shoot.distance < board_.ranks(); shoot = {shoot.distance + 1}) {
     const int peer = (rank_ + shoot.distance) % board_.ranks();

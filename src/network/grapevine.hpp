@@ -35,6 +35,8 @@ class Grapevine {
   [[nodiscard]] std::optional<int> stranger() const;
   // Passes on any news, and then says that this rank's silence is no death.
   void say_goodbye();
+  // Until then it keeps listening: a socket that is closed with input unread discards its output.
+  bool goodbye_has_arrived(Waits& waits);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -50,15 +50,7 @@ Switchboard::Switchboard(Descriptor listener, const Secret& secret, const Board&
       grapevine_(board, secret, rank),
       thread_(in_background([this](const std::stop_token& stop) { serve(stop); })) {}
 
-Switchboard::~Switchboard() {
-  leave();
-  // From now on no connector starts, and none adds a line.
-  for (auto& [key, line] : lines_) line.connector.request_stop();
-  thread_.request_stop();
-  eventfd_write(alarm_.get(), 1);
-  thread_.join();
-  for (auto& [key, line] : lines_) line.connector = {};
-}
+Switchboard::~Switchboard() { leave(Seconds(0.3)); }
 
 void Switchboard::join_grapevine(const Settings& settings) {
   Patience patience;
@@ -79,10 +71,26 @@ void Switchboard::exchange_news() {
   if (!left_) grapevine_.exchange_news({});
 }
 
-void Switchboard::leave() try {
+void Switchboard::say_goodbye(Seconds limit) try {
   const std::lock_guard lock(mutex_);
-  if (!std::exchange(left_, true)) grapevine_.say_goodbye();
+  if (std::exchange(left_, true)) return;
+  grapevine_.say_goodbye();
+  const Patience patience;
+  for (Waits waits; !grapevine_.goodbye_has_arrived(waits) && patience.waited() < limit; waits.sleep())
+    waits.within(std::chrono::milliseconds(2));
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): with no goodbye, it counts as a death
+}
+
+void Switchboard::leave(Seconds limit) {
+  std::call_once(stopped_, [&] {
+    say_goodbye(limit);
+    // From now on no connector starts, and none adds a line.
+    for (auto& [key, line] : lines_) line.connector.request_stop();
+    thread_.request_stop();
+    eventfd_write(alarm_.get(), 1);
+    thread_.join();
+    for (auto& [key, line] : lines_) line.connector = {};
+  });
 }
 
 void Switchboard::serve(const std::stop_token& stop) {
@@ -97,7 +105,7 @@ void Switchboard::serve(const std::stop_token& stop) {
     }
   } catch (const std::exception& error) {
     board_.post(own_trouble(board_, rank_, error));
-    leave();
+    say_goodbye(Seconds(0));
   }
 }
 

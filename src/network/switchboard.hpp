@@ -26,7 +26,8 @@ class Switchboard {
   std::vector<int> peers_on(int channel);
   // Does at once what its thread would soon do. From any thread.
   void exchange_news();
-  void leave();
+  // Waits up to `limit` for its neighbours' hosts to have its goodbye, and ends its threads.
+  void leave(Seconds limit);
   Networks& networks() { return networks_; }
 
  private:
@@ -44,6 +45,7 @@ class Switchboard {
     std::jthread connector;
   };
 
+  void say_goodbye(Seconds limit);
   void serve(const std::stop_token& stop);
   // These two need the mutex held.
   void receive(Visitor& visitor);
@@ -62,6 +64,7 @@ class Switchboard {
   Door door_;
   Grapevine grapevine_;
   bool left_ = false;
+  std::once_flag stopped_;
   std::map<Key, Line> lines_;
   std::jthread thread_;
 };

@@ -145,6 +145,23 @@ TEST_F(TwoHosts, SeveralSocketsCarryTheSameData) {
   expect_all_collectives_exact("abab");
 }
 
+TEST_F(TwoHosts, ARankThatLeavesBehindASlowLinkIsNotTakenForDead) {
+  plug_ipv4();
+  b->run("tc qdisc add dev eth0 root tbf rate 1mbit burst 3kb latency 5ms");
+  for (int round = 0; round < 3; ++round) {
+    on_hosts("ab", [](int rank, tuttiComm_t comm) {
+      std::vector<char> data(30'000);
+      if (rank == 1) {
+        EXPECT_OK(tuttiSend(data.data(), data.size(), tuttiChar, 0, comm, nullptr));
+        return;
+      }
+      EXPECT_OK(tuttiRecv(data.data(), data.size(), tuttiChar, 1, comm, nullptr));
+      // The roll calls of this wait reach a rank that has said goodbye.
+      expect_error(tuttiRecv(data.data(), 1, tuttiChar, 1, comm, nullptr), tuttiRemoteError, "has left");
+    });
+  }
+}
+
 TEST_F(TwoHosts, AFailureListsWhatWasTried) {
   const Setting ports("TUTTI_PORT_RANGE", "5000");
   a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.9.0.2/24");
