@@ -1,7 +1,8 @@
 # The host side, compiled into each build of the GPU path: this one, and the tests' on their stand-in.
 add_subdirectory(${PROJECT_SOURCE_DIR}/transport/cuda_ipc cuda_ipc)
 add_library(tutti_gpu_sources INTERFACE)
-target_sources(tutti_gpu_sources INTERFACE launch.cpp order.cpp proxy.cpp queries.cpp rank.cpp reclaim.cpp relay.cpp)
+target_sources(tutti_gpu_sources INTERFACE
+  launch.cpp lending.cpp order.cpp proxy.cpp queries.cpp rank.cpp reclaim.cpp relay.cpp)
 target_link_libraries(tutti_gpu_sources INTERFACE tutti_cuda_links tutti_algorithms)
 
 add_library(tutti_gpu STATIC)

@@ -34,8 +34,20 @@ struct Move {
   int first_end;
 };
 
+// Which of its jobs a block is at. Kept here, it leaves the registers to the folds.
+struct Turn {
+  const Task* tasks;
+  int job;
+  bool fresh;     // this is the first pass over the jobs
+  bool all_done;  // so far in this pass
+  bool over;
+};
+
+enum class Round : std::uint8_t { moved, stuck, finished };
+
 // Thread 0 writes all but `ends` and `gave_up`, with a barrier on either side.
 struct Block {
+  Turn turn;
   Task task;
   Station station;
   Program program;
@@ -56,8 +68,20 @@ TUTTI_DEVICE int rank_at(const Block& block, int position) {
   return block.program.order ? *device::global(block.program.order + position) : position;
 }
 
-TUTTI_DEVICE bool must_stop(const Station& station) {
-  return (device::load_relaxed(station.stop) | device::load_relaxed(station.halted)) != 0;
+TUTTI_DEVICE int job_slot(const Block& block) {
+  return block.station.first_slot(block.task.queue) + block.stripe;
+}
+TUTTI_DEVICE Note* note_of(const Block& block) { return block.station.notes + job_slot(block); }
+
+// By thread 0.
+TUTTI_DEVICE void end_wait(Block& block) {
+  if (block.cursor.noted) device::store_release(&note_of(block)->state, Note::kFine);
+  block.cursor.noted = false;
+  block.cursor.waiting_since = 0;
+}
+
+TUTTI_DEVICE bool must_stop(const Block& block) {
+  return (device::load_relaxed(block.station.stop) | device::load_relaxed(block.task.halted)) != 0;
 }
 
 }  // namespace tutti::cuda

@@ -7,6 +7,8 @@
 #include <cstdint>
 
 #include "cuda/block.hpp"
+#include "cuda/ends.hpp"
+#include "cuda/loan.hpp"
 #include "cuda/move.hpp"
 
 namespace tutti::cuda {
@@ -15,36 +17,16 @@ inline constexpr std::uint64_t kLookNanoseconds = 2'000'000;  // the stop flag i
 
 // ---- One step ----
 
-TUTTI_DEVICE End block_end(const Block& block, Place place, std::uint64_t tile) {
+TUTTI_DEVICE End block_end(const Block& block, Place place, int position, std::uint64_t tile) {
   End end{};
   end.place = place;
   if (place.where == Where::scratch) {
     end.data = block.station.scratch + block.stripe * block.station.geometry.scratch_bytes();
   } else {
     auto* buffer = place.where == Where::input ? const_cast<std::byte*>(block.task.input) : block.task.output;
+    if (is_working(block) && position != block.station.rank) buffer = borrowed(block, position, place.where);
     end.data = buffer + block.task.tiling.offset(0, tile);
   }
-  return end;
-}
-
-TUTTI_DEVICE End peer_end(const Block& block, Place place, int peer, int channel, bool is_source) {
-  const Geometry& geometry = block.station.geometry;
-  const int fifo = channel * geometry.stripes + block.stripe;
-  const Peer link = *device::global(block.station.peers + peer);
-  Traffic* traffic = device::global(block.station.traffic + peer * geometry.fifos() + fifo);
-  std::byte* forth = (is_source ? link.inbox : link.outbox) + fifo * geometry.fifo_bytes();
-  std::byte* back = (is_source ? link.outbox : link.inbox) + fifo * geometry.fifo_bytes();
-  End end{};
-  end.counter = is_source ? &traffic->received : &traffic->sent;
-  end.message = *end.counter;
-  std::byte* slot = forth + geometry.slot_offset(end.message % kFifoDepth);
-  end.proxied = link.proxied;
-  end.data = slot + geometry.data_offset(is_flagged(block, end));
-  end.header = reinterpret_cast<std::uint64_t*>(slot);
-  end.credit = reinterpret_cast<std::uint64_t*>(back);
-  end.place = place;
-  end.peer = static_cast<std::int16_t>(peer);
-  end.state = End::State::awaited;
   return end;
 }
 
@@ -70,7 +52,7 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
       block.ends[first_end + count + k] =
           place.where == Where::peer
               ? peer_end(block, place, rank_at(block, position), spec.channel, is_source)
-              : block_end(block, place, at.tile);
+              : block_end(block, place, position, at.tile);
     }
     count += place.count;
     if (is_source) sources = count;
@@ -83,24 +65,6 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
     move.first_end = first_end;
   }
   device::barrier();
-}
-
-// Acquires a bulk message's data, which the next barrier passes on to the whole block.
-TUTTI_DEVICE Header load_header(const End& end) {
-  const std::uint64_t second = device::load_relaxed(end.header + 1);
-  return {device::load_acquire(end.header), second};
-}
-
-TUTTI_DEVICE End::State look_at_source(const End& end, const Call& call) {
-  const Header header = load_header(end);
-  if (!stamps(header, end.message)) return End::State::awaited;
-  return matches(call, call_in(header)) ? End::State::ready : End::State::disagrees;
-}
-
-TUTTI_DEVICE End::State look_at_destination(const End& end) {
-  // Orders this rank's writes to the slot after the peer's last use of it.
-  return end.message - device::load_acquire(end.credit) < kFifoDepth ? End::State::ready
-                                                                     : End::State::awaited;
 }
 
 TUTTI_DEVICE bool can_start(Block& block, const Move& move) {
@@ -141,21 +105,11 @@ TUTTI_DEVICE void publish(const Block& block, const Move& move) {
 
 // ---- A job's bookkeeping, all done by thread 0 ----
 
-TUTTI_DEVICE int job_slot(const Block& block) {
-  return block.task.queue * block.station.geometry.stripes + block.stripe;
-}
-TUTTI_DEVICE Note* note_of(const Block& block) { return block.station.notes + job_slot(block); }
-
-TUTTI_DEVICE void end_wait(Block& block) {
-  if (block.cursor.noted) device::store_release(&note_of(block)->state, Note::kFine);
-  block.cursor.noted = false;
-  block.cursor.waiting_since = 0;
-}
-
 // The FIFOs are left in the middle of a call, so no job of this rank may use them again.
 TUTTI_DEVICE void halt(Block& block) {
   end_wait(block);
-  device::store_relaxed(block.station.halted, 1U);
+  withdraw(block);
+  device::store_relaxed(block.task.halted, 1U);
   block.cursor.done = true;
 }
 
@@ -202,7 +156,9 @@ TUTTI_DEVICE void review_wait(Block& block, unsigned stuck) {
   if (cursor.next_look == 0) cursor.next_look = now + kLookNanoseconds;
   if (cursor.next_look - now <= kLookNanoseconds) return;  // false too if the clock was set back
   cursor.next_look = now + kLookNanoseconds;
-  if (must_stop(block.station)) return halt(block);
+  const bool may_stop =
+      !cursor.loan.bound || static_cast<std::int64_t>(now - cursor.waiting_since) > kLostNanoseconds;
+  if (may_stop && must_stop(block)) return halt(block);
   if (now - cursor.waiting_since >= kLookNanoseconds) note_wait(block, late_peer);
 }
 
@@ -213,13 +169,12 @@ TUTTI_DEVICE void pass_step(Block& block, int lane) {
   at.repeat = 0;
   if (++at.step < block.program.lanes[lane].step_count) return;
   at.step = 0;
-  at.tile += block.station.geometry.stripes;
+  at.tile += is_working(block) ? block.station.ranks * block.task.loan_jobs : block.station.geometry.stripes;
 }
 
 TUTTI_DEVICE void load_task(Block& block, const Task* tasks) {
   block.task = tasks[block.cursor.task];
   block.task.call.number = block.cursor.number;
-  block.program = *device::global(block.task.program);
   const void*& scalar = block.task.reduction.factor.resident;
   if (scalar) scalar = device::global(static_cast<const std::byte*>(scalar), size_of(block.task.call.type));
 }
@@ -231,29 +186,37 @@ TUTTI_DEVICE void note_latest(const Block& block) {
   device::store_relaxed(&note_of(block)->latest.second, header.second);
 }
 
+// Its program is loaded already.
 TUTTI_DEVICE void start_task(Block& block, const Task* tasks, int task) {
   block.cursor.task = task;
   ++block.cursor.number;
   load_task(block, tasks);
   if (job_slot(block) == 0) note_latest(block);
   for (int lane = 0; lane < block.program.lane_count; ++lane) {
-    const bool empty = block.program.lanes[lane].step_count == 0;
+    const bool empty =
+        block.program.lanes[lane].step_count == 0 || block.stripe >= block.station.geometry.stripes;
     block.cursor.lanes[lane] = {empty ? block.task.tiling.tiles : block.stripe, 0, 0};
   }
+  if (block.stripe >= block.task.loan_jobs) return;
+  ++block.cursor.loan.ticket;
+  enter(block.cursor.loan, Loan::Stage::greeting);
 }
 
-TUTTI_DEVICE void finish_task(Block& block, const Task* tasks) {
-  if (!block.task.last) return start_task(block, tasks, block.cursor.task + 1);
+TUTTI_DEVICE void finish_task(Block& block) {
+  const Task* tasks = block.turn.tasks;
+  if (is_working(block)) return enter(block.cursor.loan, Loan::Stage::closing);
+  if (!block.task.last) {
+    block.program = *device::global(tasks[block.cursor.task + 1].program);
+    return start_task(block, tasks, block.cursor.task + 1);
+  }
   block.cursor.done = true;
   if (block.task.counted) device::store_release(&note_of(block)->ended, ++block.cursor.ended);
-  if (block.stripe != 0) return;
-  // The stripes that this launch had no tiles for must count its calls all the same.
-  const int stripes = block.station.geometry.stripes;
-  Cursor* cursors = device::global(block.station.cursors + job_slot(block), stripes);
-  for (int stripe = block.task.jobs; stripe < stripes; ++stripe) cursors[stripe].number = block.cursor.number;
 }
 
-TUTTI_DEVICE void open_job(Block& block, const Task* tasks, int task_count, int job, bool fresh) {
+TUTTI_DEVICE void open_job(Block& block, int task_count) {
+  const Task* tasks = block.turn.tasks;
+  const int job = block.turn.job;
+  const bool fresh = block.turn.fresh;
   int first = 0;
   for (int past = task_count; first < past;) {
     const int middle = (first + past) / 2;
@@ -265,9 +228,14 @@ TUTTI_DEVICE void open_job(Block& block, const Task* tasks, int task_count, int 
   }
   block.task.queue = tasks[first].queue;
   block.stripe = job - tasks[first].first_job;
-  block.station = *device::global(tasks[first].station);
-  block.cursor = *device::global(block.station.cursors + job_slot(block));
-  const bool halted = device::load_relaxed(block.station.halted) != 0;
+  // The task holds all these addresses, so no load waits for another.
+  const Cursor* cursor = device::global(tasks[first].cursors + block.stripe);
+  const bool halted = device::load_relaxed(tasks[first].halted) != 0;
+  const Station station = *device::global(tasks[first].station);
+  const Program program = *device::global(tasks[fresh ? first : cursor->task].program);
+  block.cursor = *cursor;
+  block.station = station;
+  block.program = program;
   if (fresh) {
     block.cursor.done = false;
     block.cursor.next_look = 0;
@@ -275,16 +243,22 @@ TUTTI_DEVICE void open_job(Block& block, const Task* tasks, int task_count, int 
   } else {
     load_task(block, tasks);
   }
-  if (halted) halt(block);
-}
-
-TUTTI_DEVICE void close_job(const Block& block) {
-  *device::global(block.station.cursors + job_slot(block)) = block.cursor;
+  if (halted && !block.cursor.loan.bound) halt(block);
 }
 
 // ---- The block ----
 
-enum class Round : std::uint8_t { moved, stuck, finished };
+// The stripes that this launch had no tiles for must count its calls all the same.
+TUTTI_DEVICE_OUTLINED void close_job() {
+  const Block& block = this_block();
+  const int queue = block.task.queue;
+  const int slots = block.station.first_slot(queue + 1) - block.station.first_slot(queue);
+  Cursor* cursors = device::global(block.task.cursors, slots);
+  if (leads()) cursors[block.stripe] = block.cursor;
+  if (block.stripe != 0 || !block.cursor.done) return;
+  for (int idle = block.task.jobs + device::thread_index(); idle < slots; idle += device::thread_count())
+    cursors[idle].number = block.cursor.number;
+}
 
 // Gives each lane one chance to take a step. `prepared` has a bit for each lane whose Move is current.
 TUTTI_DEVICE Round run_round(Block& block, unsigned& prepared) {
@@ -311,20 +285,28 @@ TUTTI_DEVICE Round run_round(Block& block, unsigned& prepared) {
   return round;
 }
 
-// Returns whether the job is done. One that shares its block returns as soon as it would have to wait.
-TUTTI_DEVICE bool run_job(Block& block, const Task* tasks, bool shares_block) {
+// A job that shares its block returns as soon as it would have to wait.
+TUTTI_DEVICE void run_job(Block& block, const Arguments& arguments) {
   unsigned prepared = 0;
   while (!block.cursor.done) {
-    const Round round = run_round(block, prepared);
+    const Round round = is_negotiating(block) ? negotiate() : run_round(block, prepared);
     if (round == Round::moved) continue;
     device::barrier();
-    if (leads()) round == Round::stuck ? review_wait(block, prepared) : finish_task(block, tasks);
+    if (leads())
+      round == Round::stuck ? review_wait(block, is_negotiating(block) ? 1U : prepared) : finish_task(block);
     device::barrier();
     if (round == Round::finished) continue;
-    if (shares_block) break;
+    if (device::block_index() + device::block_count() < arguments.jobs) return;
     device::pause();
   }
-  return block.cursor.done;
+}
+
+// By thread 0.
+TUTTI_DEVICE void pass_turn(Block& block, int jobs) {
+  Turn& turn = block.turn;
+  turn.all_done = turn.all_done && block.cursor.done;
+  turn.job += device::block_count();
+  if (turn.job >= jobs) turn = {turn.tasks, device::block_index(), false, true, turn.all_done};
 }
 
 TUTTI_DEVICE void run_block(const Arguments& arguments) {
@@ -333,22 +315,22 @@ TUTTI_DEVICE void run_block(const Arguments& arguments) {
     if (thread < arguments.task_count) *device::global(arguments.table + thread) = arguments.tasks[thread];
     return;
   }
-  const Task* tasks =
-      arguments.table ? device::global<const Task>(arguments.table, arguments.task_count) : arguments.tasks;
-  const bool shares_block = device::block_index() + device::block_count() < arguments.jobs;
   Block& block = this_block();
-  for (bool fresh = true;; fresh = false) {
-    bool all_done = true;
-    for (int job = device::block_index(); job < arguments.jobs; job += device::block_count()) {
-      block.gave_up[thread] = false;
-      if (leads()) open_job(block, tasks, arguments.task_count, job, fresh);
-      device::barrier();
-      if (!run_job(block, tasks, shares_block)) all_done = false;
-      if (leads()) close_job(block);
-      device::barrier();
-    }
-    if (all_done) return;
-    device::pause();
+  if (leads()) {
+    const Task* tasks =
+        arguments.table ? device::global<const Task>(arguments.table, arguments.task_count) : arguments.tasks;
+    block.turn = {tasks, device::block_index(), true, true, false};
+  }
+  while (true) {
+    block.gave_up[device::thread_index()] = false;
+    if (leads()) open_job(block, arguments.task_count);
+    device::barrier();
+    run_job(block, arguments);
+    close_job();
+    if (leads()) pass_turn(block, arguments.jobs);
+    device::barrier();
+    if (block.turn.over) return;
+    if (block.turn.job == device::block_index()) device::pause();
   }
 }
 

@@ -185,7 +185,7 @@ void launch_bundle(Bundle& bundle) {
   for (cudaStream_t other : others) first.order().join(other, stream);
   for (const Rank* rank : bundle.ranks) {
     rank->order().before_launch(stream, bundle.capture);
-    blocks += rank->blocks();
+    blocks += rank->blocks(bundle.ranks);
   }
   launch(bundle.tasks, bundle.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
          stream);

@@ -66,7 +66,7 @@ TUTTI_DEVICE_OUTLINED Chunk take_flagged(std::byte* from) {
       device::store_pair_relaxed(from + kChunkBytes, {0, 0});
       return {join(low.low, low.high), join(high.low, high.high)};
     }
-    gave_up = spins % 256 == 0 && must_stop(block.station);
+    gave_up = spins % 256 == 0 && must_stop(block);
     device::pause();
   }
   return {0, 0};

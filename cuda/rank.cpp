@@ -84,6 +84,16 @@ Schedule copy_schedule() {
   return {.steps = {step}, .lanes = {Lane{.step_count = 1}}};
 }
 
+// Every rank's input, in rank order, into every rank's output.
+Schedule loan_schedule(int ranks) {
+  Schedule schedule = copy_schedule();
+  Step& step = schedule.steps.front();
+  step.sources[0].count = ranks;
+  step.destinations[0].count = ranks;
+  step.finishes = true;
+  return schedule;
+}
+
 template <typename T>
 void copy_to_gpu(T* to, const std::vector<T>& values, cudaStream_t stream) {
   check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, stream),
@@ -103,8 +113,13 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
       grid_(measure_grid(options.device)) {
   std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
-  blocks_ =
-      std::max(1, std::min(options.max_blocks.value_or(kDefaultBlocks), grid_.resident_blocks / sharers));
+  const int share = std::max(1, grid_.resident_blocks / sharers);
+  blocks_ = std::clamp(options.max_blocks.value_or(kDefaultBlocks), 1, share);
+  on_one_gpu_ = sharers == ranks_;
+  // Within one GPU a loan is limited by memory alone, and that takes most of the GPU's blocks to reach.
+  const int loan_jobs = on_one_gpu_ && !options.max_blocks && share >= kMaxLoanJobs
+                            ? kMaxLoanJobs
+                            : std::min(blocks_, kMaxLoanJobs);
   RankSet near;
   for (int peer = 0; peer < ranks_; ++peer)
     near[peer] = peer != rank_ && options.allows_ipc && colleagues.shares_host(peer);
@@ -113,11 +128,12 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
   geometry_ = geometry_for(ranks_, std::ranges::max(colleagues.all_gather(near.count())), stripes);
   planner_.emplace(options.layout, fabric_for(geometry_, proxied), options.preferences);
   load_schedules(options.layout);
-  Peer* peers_on_gpu = build_station();
+  Peer* peers_on_gpu = build_station(std::ranges::min(colleagues.all_gather(loan_jobs)));
   if (ranks_ > 1) {
     std::vector<Peer> peers = connect(colleagues, std::move(gpus), near);
     if (proxied) start_proxy(colleagues, peers);
     copy_to_gpu(peers_on_gpu, peers, held_->stream.get());
+    agree_on_loans(colleagues, options);
   }
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
   colleagues.barrier();
@@ -152,6 +168,7 @@ void Rank::load_schedules(const Layout& layout) {
       schedules.emplace_back(&transfers_[queue_of({.root = peer, .kind = kind})],
                              peer == rank_ ? copy_schedule() : pair_schedule(kind, peer));
   }
+  schedules.emplace_back(&loan_, loan_schedule(ranks_));
 
   std::vector<Step> steps;
   for (const auto& [loaded, schedule] : schedules)
@@ -174,18 +191,22 @@ void Rank::load_schedules(const Layout& layout) {
 }
 
 // Returns the station's list of peers, which is still empty.
-Peer* Rank::build_station() {
-  const std::size_t jobs = queue_count(ranks_) * geometry_.stripes;
+Peer* Rank::build_station(int collective_stripes) {
+  Station& station = layout_;
+  station = {.rank = rank_,
+             .ranks = ranks_,
+             .collective_stripes = ranks_ > 1 ? collective_stripes : geometry_.stripes,
+             .geometry = geometry_,
+             .loan_program = loan_.program};
+  const std::size_t jobs = station.first_slot(queue_count(ranks_));
   const PinnedMemory& pinned = held_->pinned.emplace(kLineBytes + jobs * sizeof(Note));
   stop_ = reinterpret_cast<std::uint32_t*>(pinned.get());
   notes_ = {reinterpret_cast<Note*>(pinned.get() + kLineBytes), jobs};
 
-  Station station{.ranks = ranks_,
-                  .geometry = geometry_,
-                  .notes = pinned.on_gpu(notes_.data()),
-                  .stop = pinned.on_gpu(stop_)};
-  station.cursors = upload(std::vector<Cursor>(jobs));
-  station.halted = upload(std::vector<std::uint32_t>(1));
+  station.notes = pinned.on_gpu(notes_.data());
+  station.stop = pinned.on_gpu(stop_);
+  cursors_ = upload(std::vector<Cursor>(jobs));
+  halted_ = upload(std::vector<std::uint32_t>(1));
   Peer* peers = nullptr;
   if (ranks_ > 1) {
     station.peers = peers = allocate<Peer>(ranks_);
@@ -205,7 +226,8 @@ std::vector<Peer> Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus,
     check(cudaStreamSynchronize(stream), "test a link between GPUs");
   };
   Links& links = held_->links;
-  links.connect(colleagues, {device(), geometry_.inbox_bytes(), std::move(gpus), near, stream, copy});
+  const std::size_t bytes = geometry_.inbox_bytes() + layout_.collective_stripes * sizeof(Mailbox);
+  links.connect(colleagues, {device(), bytes, std::move(gpus), near, stream, copy});
   link_names_ = links.name();
   std::vector<Peer> peers(ranks_);
   for (int peer = 0; peer < ranks_; ++peer)
@@ -274,6 +296,8 @@ Task Rank::task_of(const Loaded& loaded, const Call& call) const {
   task.flagged = task.tiling.pitch(0) * loaded.widest <= geometry_.flagged_bytes();
   task.jobs = std::clamp<std::uint64_t>(task.tiling.tiles, 1, geometry_.stripes);
   task.queue = queue_of(call);
+  task.cursors = cursors_ + layout_.first_slot(task.queue);
+  task.halted = halted_;
   task.counted = proxy_.has_value();
   return task;
 }
@@ -281,8 +305,9 @@ Task Rank::task_of(const Loaded& loaded, const Call& call) const {
 Task Rank::task_for(const Operation& operation) {
   const Call& call = operation.call;
   Task task;
+  const bool tries_loan = may_lend(call);
   if (is_collective(call.kind)) {
-    const Algorithm& algorithm = planner_->choose(call);
+    const Algorithm& algorithm = (tries_loan ? loan_planner_ : planner_)->choose(call);
     last_algorithm_ = algorithm.name;
     task = task_of(collectives_[&algorithm - all_algorithms().data()][has_root(call.kind) ? call.root : 0],
                    call);
@@ -294,6 +319,7 @@ Task Rank::task_for(const Operation& operation) {
   }
   task.input = operation.input;
   task.output = operation.output;
+  if (tries_loan) plan_loan(task);
   return task;
 }
 

@@ -47,7 +47,7 @@ class Rank final : public Engine {
   [[nodiscard]] int device() const { return held_->device; }
   [[nodiscard]] Order& order() const { return held_->order; }
   [[nodiscard]] Grid grid() const { return grid_; }
-  [[nodiscard]] int blocks() const { return blocks_; }  // its share of the GPU
+  [[nodiscard]] int blocks(std::span<Rank* const> launched_together) const;  // its share of the GPU
   [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
 
  private:
@@ -62,24 +62,34 @@ class Rank final : public Engine {
   template <typename T>
   T* upload(const std::vector<T>& values);
   void load_schedules(const Layout& layout);
-  Peer* build_station();
+  Peer* build_station(int collective_stripes);
   std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
   void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
   [[nodiscard]] bool kernels_may_run() const;
   [[nodiscard]] Report kernels_report() const;
   [[nodiscard]] Task task_of(const Loaded& loaded, const Call& call) const;
+  void agree_on_loans(Colleagues& colleagues, const EngineOptions& options);
+  [[nodiscard]] bool may_lend(const Call& call) const;
+  void plan_loan(Task& task) const;
 
   int rank_;
   int ranks_;
   Held held_;
   Grid grid_;
   int blocks_ = 1;
+  bool on_one_gpu_ = false;  // all ranks are
+  Token family_{};           // the same for all of them
   Geometry geometry_;
   std::optional<Planner> planner_;
+  std::optional<Planner> loan_planner_;  // if all ranks are in this process, and their GPUs reach each other
 
   std::vector<std::vector<Loaded>> collectives_;  // by row of all_algorithms(), then root
   std::vector<Loaded> transfers_;                 // by queue; this rank's own are plain copies
+  Loaded loan_;
+  Station layout_;  // the host's copy of `station_`
   const Station* station_ = nullptr;
+  Cursor* cursors_ = nullptr;
+  std::uint32_t* halted_ = nullptr;
   Task* table_ = nullptr;
   std::uint32_t* stop_ = nullptr;
   std::span<Note> notes_;

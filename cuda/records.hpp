@@ -2,7 +2,8 @@
 //
 // A rank's calls form queues: one of collectives, and one for each direction of each pair. Tile t of every
 // call belongs to stripe t % stripes, which has FIFOs, counters and scratch of its own and meets only the
-// same stripe of its peers. A job is one stripe of one queue.
+// same stripe of its peers. A job is one stripe of one queue. The queue of collectives may have further
+// stripes with no FIFOs, which work only on buffers that the ranks lend each other.
 #pragma once
 
 #include <cstddef>
@@ -23,6 +24,7 @@ inline constexpr int kMaxEnds = 2 * kMaxRanks;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kInlineTasks = 16;
+inline constexpr int kMaxLoanJobs = 64;
 
 inline constexpr int kCollectiveQueue = 0;
 constexpr int queue_of(const Call& call) {
@@ -57,10 +59,20 @@ struct LaneCursor {
   int repeat = 0;
 };
 
-// Where a job stands. Only the first two outlive a launch.
+// See loan.hpp.
+struct Loan {
+  enum class Stage : std::uint8_t { none, greeting, answering, working, closing, checking };
+  std::uint64_t ticket = 0;  // counts this job's loans
+  Stage stage = Stage::none;
+  bool posted = false;  // the peers have been told of this stage
+  bool bound = false;   // peers may be using this rank's buffers
+};
+
+// Where a job stands. Only the first three outlive a launch.
 struct Cursor {
   std::uint32_t number = 0;  // of the queue's latest call
   std::uint64_t ended = 0;   // counted jobs so far
+  Loan loan;
   int task = 0;
   LaneCursor lanes[kMaxLanes];
   std::uint64_t waiting_since = 0;  // nanoseconds; 0 while the job moves
@@ -85,32 +97,44 @@ struct Note {
 
 // All that belongs to one rank.
 struct Station {
+  int rank = 0;
   int ranks = 1;
+  int collective_stripes = 1;
   Geometry geometry;
   const Peer* peers = nullptr;
   Traffic* traffic = nullptr;           // by peer, then FIFO
-  Cursor* cursors = nullptr;            // by queue, then stripe
-  Note* notes = nullptr;                // likewise
+  Note* notes = nullptr;                // by slot
   std::byte* scratch = nullptr;         // by stripe
   const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
-  std::uint32_t* halted = nullptr;      // set by the first job to give up, for all others; orders nothing
+  const Program* loan_program = nullptr;
+
+  // Each job has a slot, by queue and then stripe.
+  [[nodiscard]] TUTTI_PORTABLE int first_slot(int queue) const {
+    return queue == kCollectiveQueue ? 0 : collective_stripes + (queue - 1) * geometry.stripes;
+  }
 };
 
 // One call. The tasks of a queue lie side by side, in order.
 struct Task {
   const Station* station = nullptr;
   const Program* program = nullptr;
+  Cursor* cursors = nullptr;        // of its queue, by stripe
+  std::uint32_t* halted = nullptr;  // set by the rank's first job to give up, for all others; orders nothing
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   Call call;
   Reduction reduction;
   Tiling tiling;
+  std::uint32_t loan_tile = 0;  // the tiling of lent buffers
+  std::uint32_t loan_tiles = 0;
   std::int32_t first_job = 0;  // the queue's jobs within the launch
   std::uint16_t queue = 0;
   std::uint8_t jobs = 0;
-  bool flagged = false;  // its messages carry flags beside the data
-  bool last = false;     // of its queue
-  bool counted = false;  // a proxy stays awake until its jobs have ended
+  std::uint8_t loan_jobs = 0;  // those that first try a loan
+  bool lends = false;          // every peer can reach its buffers
+  bool flagged = false;        // its messages carry flags beside the data
+  bool last = false;           // of its queue
+  bool counted = false;        // a proxy stays awake until its jobs have ended
 };
 
 struct Arguments {
@@ -121,6 +145,8 @@ struct Arguments {
   int jobs = 0;
   Task tasks[kInlineTasks];
 };
+
+static_assert(sizeof(Arguments) <= 4096);
 
 // The kernel, for cudaLaunchKernel. It takes one Arguments.
 const void* kernel();

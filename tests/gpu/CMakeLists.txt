@@ -6,14 +6,14 @@ target_link_options(tutti_standin PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
 
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
-add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
+add_library(gpu_tests OBJECT failures_test.cpp loan_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_tests PUBLIC test_ranks)
 # Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(failures_test.cpp machines_test.cpp proxy_test.cpp relay_test.cpp streams_test.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(failures_test.cpp loan_test.cpp loan_traffic_test.cpp machines_test.cpp proxy_test.cpp
+  relay_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tutti_test(gpu_standin SOURCES machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+tutti_test(gpu_standin SOURCES loan_traffic_test.cpp machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
 tutti_test(relay_test SOURCES relay_test.cpp ${PROJECT_SOURCE_DIR}/cuda/relay.cpp)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.

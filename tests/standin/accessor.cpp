@@ -21,6 +21,7 @@ struct Translation {
 };
 std::array<Translation, 1024> translations;
 std::uint64_t flipped_bits = 0;
+std::atomic<std::int64_t> bytes_in_chunks{0};  // has one writer, and orders nothing
 
 [[noreturn]] void refuse(const void* pointer, std::size_t bytes, std::string_view why) {
   kernel_fault(fmt::format("access of {} bytes at {}: {}", bytes, pointer, why));
@@ -43,6 +44,8 @@ bool diverted(Link link, Access access) {
 }
 
 }  // namespace
+
+std::int64_t chunk_bytes() { return bytes_in_chunks.load(std::memory_order_relaxed); }
 
 void forget_translations() { generation.fetch_add(1, std::memory_order_relaxed); }
 
@@ -67,6 +70,8 @@ void* resolve(const void* pointer, std::size_t bytes, std::size_t alignment, Acc
   if (bytes > view.bytes - offset)
     refuse(pointer, bytes, fmt::format("out of bounds, at offset {} of {} bytes", offset, view.bytes));
 
+  if (access == Access::write || (access == Access::read && alignment == 16))
+    bytes_in_chunks.store(chunk_bytes() + 16, std::memory_order_relaxed);
   if (access == Access::write || access == Access::signal) {
     if (!view.writable) refuse(pointer, bytes, "read-only for this device");
     // A flag in host memory may be the heartbeat of a kernel that is stuck.

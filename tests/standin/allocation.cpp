@@ -76,6 +76,10 @@ void read_attribute(void* data, CUpointer_attribute attribute, std::uintptr_t ad
       return give(mapping.begin);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return give(mapping.bytes);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+      return give(mapping.kind == Kind::device);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:  // there are no pools here
+      return give(CUmemoryPool{});
     default:
       fault("pointer attribute " + std::to_string(attribute) + " is not modelled; add it to allocation.cpp");
   }

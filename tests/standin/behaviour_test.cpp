@@ -145,6 +145,18 @@ TEST_F(Cuda, PointersAreClassified) {
   EXPECT_EQ(driver_type_of(pinned_word()), CU_MEMORYTYPE_HOST);
 }
 
+TEST_F(Cuda, WhatCudaMallocGivesIsFitForLegacyIpcAndPinnedMemoryIsNot) {
+  const auto is_fit = [](const void* pointer) {
+    unsigned fit = 0;
+    void* data = &fit;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE;
+    CUDA_OK(DRIVER(cuPointerGetAttributes)(1, &attribute, &data, reinterpret_cast<CUdeviceptr>(pointer)));
+    return fit != 0;
+  };
+  EXPECT_TRUE(is_fit(device_words(4) + 3));
+  EXPECT_FALSE(is_fit(pinned_word()));
+}
+
 TEST_F(Cuda, OnlyTheStartOfAnAllocationCanBeFreedAndOnlyOnce) {
   Word* words = device_words(2);
   EXPECT_EQ(cudaFree(words + 1), cudaErrorInvalidValue);

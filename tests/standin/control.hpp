@@ -27,6 +27,7 @@ struct Machine {
   bool vmm = true;          // cuMemCreate and its kin
   bool legacy_ipc = true;   // cudaIpcGetMemHandle and cudaIpcOpenMemHandle
   bool one_queue = false;   // a device starts work in the order of issue, whatever the stream
+  int slow_device = -1;     // its blocks get a turn only every 20 ms
   int hang_seconds = 60;    // work that stands still for this long is reported, and the process aborts
   int seed = 1;             // of the shuffles
   Link peers = Link::sound;
@@ -67,7 +68,8 @@ Live live();
 
 // Since this process began.
 std::int64_t calls(std::string_view function);
-std::int64_t launches();  // kernels enqueued, directly or by a graph
+std::int64_t launches();     // kernels enqueued, directly or by a graph
+std::int64_t chunk_bytes();  // that kernels have moved by plain 16-byte loads and by any 16-byte stores
 std::int64_t
 device_synchronisations();  // explicit, or implied by an allocation, a free or a kernel's loading
 bool context_created();     // on any device

@@ -51,6 +51,7 @@ void apply_setting(Machine& machine, std::string_view setting) {
                                                  {"first_gpu", &machine.first_gpu},
                                                  {"resident_blocks", &machine.resident_blocks},
                                                  {"block_threads", &machine.block_threads},
+                                                 {"slow_device", &machine.slow_device},
                                                  {"hang_seconds", &machine.hang_seconds},
                                                  {"seed", &machine.seed}};
   const std::map<std::string_view, bool*> switches{

@@ -79,6 +79,12 @@ class Executor {
     Block* block;
   };
 
+  int resting_device() {
+    if (Clock::now() < next_slow_turn_) return runtime().machine.slow_device;
+    next_slow_turn_ = Clock::now() + std::chrono::milliseconds(20);
+    return -1;
+  }
+
   [[noreturn]] void run() {
     Lock lock(runtime().mutex);
     for (;;) {
@@ -87,9 +93,10 @@ class Executor {
       start_operations();
       admit_blocks();
       std::shuffle(residents_.begin(), residents_.end(), Shuffler());
+      const int resting = resting_device();
       lock.unlock();
       for (const Resident& resident : residents_)
-        if (take_turn(*resident.block)) progressed_ = true;
+        if (resident.operation->work.device != resting && take_turn(*resident.block)) progressed_ = true;
       lock.lock();
       retire_blocks();
       rest(lock);
@@ -256,6 +263,7 @@ class Executor {
   std::vector<OperationPtr> launching_;
   std::deque<OperationPtr> callbacks_;
   std::vector<OperationPtr> called_back_;
+  Clock::time_point next_slow_turn_;
   std::vector<Resident> residents_;
   std::map<int, OperationPtr> queue_tails_;
   std::map<int, int> occupied_;

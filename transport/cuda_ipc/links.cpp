@@ -199,6 +199,11 @@ const char* Links::name() const {
   return kNames.at(used);
 }
 
+int Links::by_pointer() const {
+  return static_cast<int>(std::ranges::count_if(
+      links_, [](const Link& link) { return link.outbox && link.sharing == Sharing::pointer; }));
+}
+
 bool Links::release() {
   links_.clear();
   return std::ranges::none_of(slabs_, &Slab::on_loan);
