@@ -25,7 +25,7 @@ with_functions() { bash -c "source \"\$1\"; $1" test "$script" "$work"; }
 mkdir -p "$work/build/bin" "$work/tools"
 ends_with 2 "$script" pack "$work/build"
 expect "a missing program is named" said 'bin/tutti is missing'
-for program in tutti conformance_gpu gpu_real cuda_behaviour_gpu nccl_compare; do
+for program in tutti conformance_gpu gpu_real cuda_behaviour_gpu nccl_compare gpu_limits; do
   cp "$(command -v bash)" "$work/build/bin/$program"
 done
 ends_with 2 "$script" pack "$work/build"
@@ -48,20 +48,20 @@ fake "$work/tools/nvidia-smi" 'echo "Fake H100, 580.1"'
 fake "$work/tools/sanitizer" 'echo "========= ERROR SUMMARY: 0 errors"'
 export PATH=$work/tools:$PATH TUTTI_CHECK_SANITIZER=$work/tools/sanitizer TUTTI_CHECK_NCCL=$script TUTTI_CHECK_PYTHON=true
 ends_with 0 "$work/gpu-check/run"
-expect "every step passes" said '^17 passed, 0 failed, 0 not run'
+expect "every step passes" said '^19 passed, 0 failed, 0 not run'
 expect "the summary has the card" grep -q 'Fake H100' "$OUT/summary.txt"
 expect "there are eight files" test "$(find "$OUT" -type f | wc -l)" = 8
 
 fake "$work/tools/sanitizer" 'echo "========= Error: Device not supported."; exit 1'
 ends_with 3 env TUTTI_CHECK_NCCL="$work/absent" TUTTI_CHECK_PYTHON=false "$work/gpu-check/run"
-expect "steps that cannot run do not pass" said '^13 passed, 0 failed, 4 not run'
+expect "steps that cannot run do not pass" said '^14 passed, 0 failed, 4 not run'
 expect "an earlier run's log is gone" test ! -e "$OUT/nccl.log"
 
 fake "$work/gpu-check/bin/gpu_real" 'echo "Skipped: no usable GPU: none"; exit 77'
 fake "$work/gpu-check/bin/cuda_behaviour_gpu" 'echo "no GPU: none"; echo "[  PASSED  ] 1 test."'
 fake "$work/gpu-check/bin/conformance_gpu" 'echo "[  PASSED  ] 0 tests."'
 ends_with 1 "$work/gpu-check/run"
-expect "skipping is failing" said '^8 passed, 7 failed'
+expect "skipping is failing" said '^10 passed, 7 failed'
 
 # shellcheck disable=SC2016 # expanded by the inner shell
 ends_with 0 with_functions 'bundle=. out=. sum=0; step() { sum=$((sum + $2)); }; steps; echo $sum'

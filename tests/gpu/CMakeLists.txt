@@ -21,7 +21,30 @@ add_test(NAME gpu_standin_on_ab COMMAND gpu_standin --gtest_brief=1
   --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
 set_tests_properties(gpu_standin_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
 
+# The benchmark checks its own results, so a small run of it is a test.
+set(empty_kernel ${PROJECT_SOURCE_DIR}/bench/micro/empty_kernel.cpp)
+add_library(gpu_limits_main OBJECT ${PROJECT_SOURCE_DIR}/bench/micro/gpu_limits.cpp)
+target_include_directories(gpu_limits_main SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(gpu_limits_main PUBLIC tutti_bench)
+add_executable(gpu_limits_standin ${empty_kernel})
+target_link_libraries(gpu_limits_standin PRIVATE gpu_limits_main bench_gpu_standin tutti_bench tutti_standin)
+if(NOT TUTTI_SANITIZE)
+  add_test(NAME gpu_limits_standin COMMAND gpu_limits_standin 1M 1)
+  set_tests_properties(gpu_limits_standin PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
+endif()
+
 if(TUTTI_NVCC)
+  add_custom_command(
+    OUTPUT empty_kernel.o
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -x cu -arch=sm_80 -I${PROJECT_SOURCE_DIR}
+      -c ${empty_kernel} -o empty_kernel.o
+    DEPENDS ${empty_kernel} ${PROJECT_SOURCE_DIR}/cuda/device.hpp
+    COMMENT "Compiling an empty kernel"
+    VERBATIM)
+  add_executable(gpu_limits ${CMAKE_CURRENT_BINARY_DIR}/empty_kernel.o)
+  target_link_libraries(gpu_limits PRIVATE gpu_limits_main tutti_bench_gpu tutti_bench tutti)
+  set_target_properties(gpu_limits PROPERTIES LINKER_LANGUAGE CXX)
+
   tutti_test(gpu_real LIBRARIES gpu_tests test_ranks tutti CUDA::cudart_static LABELS gpu)
   set_tests_properties(gpu_real PROPERTIES SKIP_RETURN_CODE 77)
   foreach(check ordering registers)

@@ -1,7 +1,10 @@
 // Usage: nccl_compare PATH-OF-libnccl.so.2 RANKS...
-// Gives Tutti and NCCL the same inputs in GPU memory, and compares their outputs bit for bit.
+//        nccl_compare --time PATH-OF-libnccl.so.2 LARGEST-SIZE
+// Gives Tutti and NCCL the same inputs in GPU memory, and compares their outputs bit for bit. With --time it
+// times their all-reduces between two processes, both over TCP on loopback.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdio>
@@ -44,6 +47,19 @@ struct Library {
     check(init(&comm, crew.count(), crew.from_first(id), crew.index()));
   }
 };
+
+Library own_library() {
+  return {"Tutti",
+          tuttiGetVersion,
+          tuttiGetLastError,
+          tuttiGetUniqueId,
+          tuttiCommInitRank,
+          tuttiCommDestroy,
+          tuttiCommGetAsyncError,
+          tuttiRedOpCreatePreMulSum,
+          tuttiRedOpDestroy,
+          kTutti};
+}
 
 struct Symbol {
   void* address;
@@ -142,16 +158,7 @@ void compare(const Process& process, const char* path) {
     std::fflush(stdout);
   };
   Library nccl = load_nccl(path, rank);
-  Library tutti{"Tutti",
-                tuttiGetVersion,
-                tuttiGetLastError,
-                tuttiGetUniqueId,
-                tuttiCommInitRank,
-                tuttiCommDestroy,
-                tuttiCommGetAsyncError,
-                tuttiRedOpCreatePreMulSum,
-                tuttiRedOpDestroy,
-                kTutti};
+  Library tutti = own_library();
   Crew crew(process);
   const std::array gpu = {rank % static_cast<int>(list_gpus().size())};
   const std::size_t largest = kCounts.back() * sizeof(double) * ranks;
@@ -201,14 +208,76 @@ void compare(const Process& process, const char* path) {
     throw std::runtime_error("Tutti and NCCL do not both give the expected results");
 }
 
+// The median of a few runs, each taken at its slowest rank.
+double all_reduce_seconds(const Library& library, Workspace& workspace, Crew& crew, std::size_t bytes) {
+  constexpr int kCalls = 4;
+  const Call call{.count = bytes / sizeof(float), .kind = Kind::all_reduce, .type = DataType::float32};
+  const Pattern pattern(call, crew.count(), 0);
+  const Buffers buffers(workspace, 0, crew.index(), {call, crew.count(), false});
+  buffers.fill(pattern);
+  const TimedRun run = workspace.prepare([&] {
+    for (int i = 0; i < kCalls; ++i)
+      library.check(issue(
+          library.collectives, call,
+          {buffers.input().data(), buffers.output().data(), tuttiSum, library.comm, workspace.stream(0)}));
+  });
+  crew.largest(run());  // NCCL connects on first use
+  std::array<double, 5> times{};
+  for (double& time : times) time = crew.largest(run()) / kCalls;
+  if (crew.total(pattern.count_wrong(crew.index(), buffers.read_output())) != 0)
+    fail(tuttiInternalError, "{} gave wrong sums of {} bytes", library.name, bytes);
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void time_over_tcp(const Process& process, const char* path, std::size_t largest) {
+  Library nccl = load_nccl(path, process.index);
+  Library tutti = own_library();
+  Crew crew(process);
+  const std::array gpu = {process.index % static_cast<int>(list_gpus().size())};
+  const auto workspace = gpu_workspace(gpu, room_for(largest, false), largest, false);
+  tutti.join(crew);
+  nccl.join(crew);
+  for (std::size_t bytes = 1024; bytes <= largest; bytes *= 16) {
+    const double ours = all_reduce_seconds(tutti, *workspace, crew, bytes);
+    const double theirs = all_reduce_seconds(nccl, *workspace, crew, bytes);
+    const char* algorithm = "";
+    const char* transport = "";
+    tutti.check(tuttiCommLastRoute(tutti.comm, &algorithm, &transport));
+    if (process.index != 0) continue;
+    fmt::print("{} bytes: Tutti over {} {:.0f} us, NCCL over sockets {:.0f} us, speed-up {:.2f}; target 1\n",
+               bytes, transport, 1e6 * ours, 1e6 * theirs, theirs / ours);
+    std::fflush(stdout);
+  }
+  nccl.check(nccl.destroy(nccl.comm));
+  tutti.check(tutti.destroy(tutti.comm));
+}
+
+int time_both(const char* path, const char* size) try {
+  const std::size_t largest = parse_size("LARGEST-SIZE", size);
+  if (largest < 1024) fail(tuttiInvalidArgument, "LARGEST-SIZE is {}, but must be 1K or more", largest);
+  setenv("TUTTI_TRANSPORT", "tcp", 1);
+  setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
+  launch(2, {}, [&](const Process& process) { time_over_tcp(process, path, largest); });
+  return 0;
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "nccl_compare: %s\n", failure.what());
+  return 1;
+}
+
 }  // namespace
 }  // namespace tutti::bench
 
 int main(int argc, char** argv) {
-  if (argc < 3) {
-    std::fputs("Usage: nccl_compare PATH-OF-libnccl.so.2 RANKS...\n", stderr);
+  const bool timing = argc > 1 && std::strcmp(argv[1], "--time") == 0;
+  if (timing ? argc != 4 : argc < 3) {
+    std::fputs(
+        "Usage: nccl_compare PATH-OF-libnccl.so.2 RANKS...\n"
+        "       nccl_compare --time PATH-OF-libnccl.so.2 LARGEST-SIZE\n",
+        stderr);
     return 2;
   }
+  if (timing) return tutti::bench::time_both(argv[2], argv[3]);
   int status = 0;
   for (const char* ranks : std::span(argv + 2, argv + argc)) {
     try {
