@@ -24,8 +24,6 @@ target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_red
 if(TUTTI_UNCHECKED)  # for checks_benchmark alone
   target_compile_definitions(tutti_core PRIVATE TUTTI_UNCHECKED)
 endif()
-# Records are sent as they lie, so their padding must not hold what was on the stack, such as a secret.
-target_compile_options(tutti_core PRIVATE -ftrivial-auto-var-init=pattern)
 # Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
 # than fifty.
 set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

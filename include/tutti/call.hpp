@@ -63,6 +63,7 @@ struct Call {
   DataType type = DataType::int8;
   Operator op = Operator::sum;
   std::uint8_t tagged = 0;  // 1 for a send or receive that has a tag in place of its number
+  std::uint32_t padding = 0;
 
   bool operator==(const Call&) const = default;
 };

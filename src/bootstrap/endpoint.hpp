@@ -19,6 +19,7 @@ struct Endpoint {
   std::uint16_t port = 0;
   std::uint8_t count = 0;
   std::array<Address, 32> addresses{};  // the best first
+  std::array<std::uint8_t, 5> padding{};
 
   void add(const Address& address);
   [[nodiscard]] std::span<const Address> offered() const {

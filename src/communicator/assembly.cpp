@@ -24,13 +24,22 @@ topology::Whereabouts own_whereabouts(const Settings& settings) {
 }
 
 Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
-  Card card{.pid = getpid(),
-            .process = own_process(),
-            .founder = board.founder(),
-            .kernel = own_kernel(),
-            .has_gpu = settings.device.has_value(),
-            .terms = settings.terms,
-            .endpoint = endpoint};
+  // It is sent as it lies, so its gaps must not hold what was on the stack, such as a secret.
+  Card card;
+  std::memset(static_cast<void*>(&card), 0, sizeof card);
+  card.pid = getpid();
+  card.process = own_process();
+  card.founder = board.founder();
+  card.kernel = own_kernel();
+  card.has_gpu = settings.device.has_value();
+  card.endpoint = endpoint;
+  const auto& [preferences, networks, allows_shm, allows_cuda_ipc, profile] = settings.terms;
+  card.terms.preferences = preferences;
+  card.terms.networks = networks;
+  card.terms.allows_shm = allows_shm;
+  card.terms.allows_cuda_ipc = allows_cuda_ipc;
+  if (profile.within_host) card.terms.profile.within_host.emplace(*profile.within_host);
+  if (profile.between_hosts) card.terms.profile.between_hosts.emplace(*profile.between_hosts);
   if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
     gethostname(card.host.data(), card.host.size() - 1);
   std::string terms;

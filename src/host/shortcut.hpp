@@ -99,8 +99,8 @@ class Shortcut {
                                              const std::array<std::byte*, 2>& buffers, Pace pace) const {
     const std::span from(&ends_[move.first_end], kEach > 0 ? kEach : move.sources);
     const std::span to(from.data() + from.size(), kEach > 0 ? kEach : move.destinations);
-    [[gnu::uninitialized]] std::array<const std::byte*, kMostOnASide> sources;
-    [[gnu::uninitialized]] std::array<std::byte*, kMostOnASide> destinations;
+    std::array<const std::byte*, kMostOnASide> sources;
+    std::array<std::byte*, kMostOnASide> destinations;
     for (std::size_t i = 0; i < from.size(); ++i) {
       sources[i] =
           from[i].link ? arrival(*from[i].link, call, pace) : buffers[from[i].buffer] + from[i].offset;

@@ -10,6 +10,7 @@ struct Arrival {
   int version;  // first in every version
   int rank;
   int ranks;
+  int padding;
   Card card;
 };
 
@@ -86,7 +87,7 @@ void Envoy::report() {
     if (announced_[rank] || board_.seat(rank).presence.load() < Presence::present) continue;
     announced_[rank] = true;
     hub_->say(Remark::of(Remark::Topic::arrival,
-                         Arrival{TUTTI_VERSION_CODE, rank, board_.ranks(), board_.seat(rank).card}));
+                         Arrival{TUTTI_VERSION_CODE, rank, board_.ranks(), 0, board_.seat(rank).card}));
   }
   const std::optional<Error> failure = board_.admitted() ? std::nullopt : board_.failure();
   if (!failure && !all_seated) return;

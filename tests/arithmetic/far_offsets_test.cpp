@@ -40,17 +40,18 @@ void add_blocks(const std::byte* input, std::byte* output) {
                   .source_count = 2,
                   .destination_count = 1};
   const Station station{.ranks = 2,
+                        .collective_stripes = kStripes,
                         .geometry = {kStripes, kTile},
-                        .cursors = pinned<Cursor>(kStripes),
                         .notes = pinned<Note>(kStripes),
-                        .stop = pinned<std::uint32_t>(1),
-                        .halted = pinned<std::uint32_t>(1)};
+                        .stop = pinned<std::uint32_t>(1)};
   Arguments arguments;
   arguments.task_count = arguments.jobs = 1;
   Task& task = arguments.tasks[0];
   task.station = pinned_copy(station);
   task.program =
       pinned_copy(Program{.steps = pinned_copy(step), .lane_count = 1, .lanes = {{.step_count = 1}}});
+  task.cursors = pinned<Cursor>(kStripes);
+  task.halted = pinned<std::uint32_t>(1);
   task.input = input;
   task.output = output;
   task.call = {.count = kBlock, .kind = Kind::all_to_all, .type = DataType::uint8};
