@@ -111,9 +111,10 @@ std::string comparison_csv(const std::vector<Run>& runs) {
       const Measurement* row = match[index];
       if (!row) continue;
       const Run& run = runs[index];
-      text += fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", csv_text(run.name), csv_text(run.host),
-                          csv_text(run.label), run.ranks, csv_text(row->title), csv_text(row->requested),
-                          row->bytes, row->time_us, row->busbw_gbs, row->wrong,
+      text += fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", bench::csv_text(run.name),
+                          bench::csv_text(run.host), bench::csv_text(run.label), run.ranks,
+                          bench::csv_text(row->title), bench::csv_text(row->requested), row->bytes,
+                          row->time_us, row->busbw_gbs, row->wrong,
                           match[0] ? fmt::format("{:.4g}", row->time_us / match[0]->time_us) : "");
     }
   }
