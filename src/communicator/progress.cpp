@@ -13,10 +13,12 @@ namespace {
 using Clock = Patience::Clock;
 
 // What went wrong here may be the effect of a failure on another host, and that news is then on its way.
-void await_news(Communicator& communicator) {
-  for (int naps = 0; naps < 60 && !communicator.monitor().failure(); ++naps)
+template <typename Enough>
+void await_news(Communicator& communicator, const Enough& enough) {
+  for (const Patience patience; !communicator.monitor().failure() && !enough(patience.waited());)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
+constexpr Seconds kNewsDelay{0.6};
 
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
 Error explain(const Job& job, const host::Mismatch& mismatch) {
@@ -24,7 +26,8 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
   const int rank = job.communicator->rank();
   const Call& call = job.task.call;
   if (!is_collective(call.kind)) return disagreement(board, rank, call, mismatch.peer, mismatch.theirs);
-  if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer)) await_news(*job.communicator);
+  if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer))
+    await_news(*job.communicator, [](Seconds waited) { return waited > kNewsDelay; });
   // A message left over from an earlier call is set against that call.
   const std::optional<Call> then = board.seat(rank).past(mismatch.theirs.number);
   return past_disagreement(board, rank, mismatch.peer, call.number)
@@ -32,8 +35,19 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
                              mismatch.theirs));
 }
 
+// If the peer does not answer the roll either, its host may be cut off, and the grapevine takes longer to
+// find that than a link does.
 Error explain(const Job& job, const LinkLost& loss) {
-  await_news(*job.communicator);
+  const Board& board = job.communicator->board();
+  const std::uint32_t roll = board.roll() + 1;
+  board.call_roll(roll);
+  const Seconds longest =
+      std::min(Seconds(26), job.communicator->settings().timeout.value_or(Seconds::max()));
+  await_news(*job.communicator, [&](Seconds waited) {
+    const bool answered = board.standing(loss.peer).value_or(Standing{}).roll >= roll;
+    return board.presence(loss.peer) == Presence::left ||
+           (waited > kNewsDelay && (answered || waited > longest));
+  });
   return job.communicator->monitor().desertion(job.task.call, loss.peer, loss.why);
 }
 
