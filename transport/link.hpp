@@ -55,6 +55,9 @@ class Link {
   virtual Message peek(const Landing& landing) = 0;
   virtual void release() = 0;
 
+  // Makes sure that no device touches the user's buffers again, at the cost of the link. From any thread.
+  virtual void recall_buffers() {}
+
   // Before a sleep: adds what signals room or progress for sending, or a message for receiving.
   virtual void add_waits(Waits& waits, bool receiving) = 0;
 };

@@ -83,7 +83,8 @@ tuttiResult_t tuttiCommGetFailedRanks(tuttiComm_t comm, int* ranks, int* count) 
 
 tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const char** transport) {
   return guarded(__func__, [&] {
-    const tutti::Route route = tuttiComm::Use(comm)->last_route();
+    const tutti::Route route =
+        required(comm, "comm").inspect([](const Communicator& each) { return each.last_route(); });
     required(algorithm, "algorithm") = route.algorithm;
     required(transport, "transport") = route.transport;
   });

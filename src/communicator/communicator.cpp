@@ -82,6 +82,7 @@ Error Communicator::fail(const Error& error) {
   if (router_.has_lent())
     board().post(Error(tuttiRemoteError, fmt::format("{} gave up in the midst of a call: {}",
                                                      board().who(rank_), failure.what())));
+  if (Switchboard* switchboard = router_.switchboard()) switchboard->recall_buffers();
   exchange_news();
   return failure;
 }
@@ -103,6 +104,9 @@ inline void Communicator::number(Call& call) {
   } else if (call.tagged == 0) {
     PairNumbers& pair = pairs_[call.root];
     call.number = ++(call.kind == Kind::send ? pair.sends : pair.receives);
+  } else if (call.number == number_for_tag(kUnevenTag)) {
+    // Past every tag, and tied to the collective that it is part of.
+    call.number = (3U << 30) + seat.collectives.load(std::memory_order_relaxed) % (1U << 30);
   }
   host::kChecksCalls ? seat.note(call) : seat.collectives.store(call.number, std::memory_order_relaxed);
 }

@@ -41,7 +41,7 @@ std::string title_of(const Call& call) {
       fmt::format("{} {}", call.kind == Kind::send ? "to" : "from",
                   call.root == TUTTI_ANY_RANK ? "any rank" : fmt::format("rank {}", call.root));
   if (call.tagged == 0) return fmt::format("{} #{} {}", name, call.number, peer);
-  if (tag_of(call) == kUnevenTag) return fmt::format("uneven all_to_all, {}", peer);
+  if (tag_of(call) < 0) return fmt::format("uneven all_to_all, {}", peer);
   return fmt::format("{} {} with tag {}", name, peer, tag_of(call));
 }
 

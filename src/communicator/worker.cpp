@@ -43,8 +43,8 @@ void Worker::take(const Work& work, std::shared_ptr<Request> request) {
     inbox_.back().request->add_call();
     busy_.store(true, std::memory_order_relaxed);
     news_ = true;
+    eventfd_write(bell_.get(), 1);
   }
-  eventfd_write(bell_.get(), 1);
   communicator_.board().doorbells()[communicator_.rank()].ring();
 }
 
@@ -67,6 +67,8 @@ void Worker::work_a_shift() {
   std::unique_lock lock(mutex_);
   std::vector<Assignment> fresh = std::exchange(inbox_, {});
   news_ = false;
+  eventfd_t rings = 0;
+  eventfd_read(bell_.get(), &rings);
   lock.unlock();
   try {
     jobs_.reserve(jobs_.size() + fresh.size());

@@ -66,6 +66,13 @@ void Switchboard::join_grapevine(const Settings& settings) {
   }
 }
 
+void Switchboard::recall_buffers() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [key, line] : lines_) {
+    if (line.link && std::get<1>(key) < host::kHostChannels) line.link->recall_buffers();
+  }
+}
+
 void Switchboard::exchange_news() {
   const std::lock_guard lock(mutex_);
   if (!left_) grapevine_.exchange_news({});

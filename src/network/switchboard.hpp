@@ -24,6 +24,8 @@ class Switchboard {
   Link* link(int peer, int channel);
   // Those with which either end has started a link on that channel.
   std::vector<int> peers_on(int channel);
+  // As Link's, for the links of the host path.
+  void recall_buffers();
   // Does at once what its thread would soon do. From any thread.
   void exchange_news();
   // Waits up to `limit` for its neighbours' hosts to have its goodbye, and ends its threads.

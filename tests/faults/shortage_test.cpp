@@ -20,7 +20,9 @@ std::atomic<long> last_refused{0};
 // NOLINTNEXTLINE(misc-new-delete-overloads): the usual delete calls free
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   const long number = ++allocations_made;
-  void* memory = number >= first_refused && number <= last_refused ? nullptr : std::malloc(bytes);
+  void* memory = number >= first_refused && number <= last_refused
+                     ? nullptr
+                     : std::aligned_alloc(alignof(std::max_align_t), bytes);
   if (!memory) throw std::bad_alloc();
   return memory;
 }

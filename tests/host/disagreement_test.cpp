@@ -112,6 +112,19 @@ TEST(Disagreements, ARankThatOnlySentAndThenDestroysLearnsThere) {
   });
 }
 
+TEST(Disagreements, AnUnevenAllToAllTakesNothingFromALaterOne) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    const std::array<std::size_t, 2> counts{1, 1};
+    std::array<int, 2> in{};
+    std::array<int, 2> out{};
+    if (seat.rank == 1) tuttiBcast(in.data(), 1, tuttiInt, 1, comm, nullptr);
+    expect_error(tuttiAlltoAllV(in.data(), counts.data(), out.data(), counts.data(), tuttiInt, comm, nullptr),
+                 tuttiInvalidUsage, "called broadcast #1", "called all_to_all #1");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
 TEST(Disagreements, OnTheOrderOfTransfersAndCollectivesAreADeadlock) {
   using Calls = std::function<tuttiResult_t(int rank, std::vector<char>&, tuttiComm_t)>;
   const std::vector<std::pair<Calls, std::string>> circles = {

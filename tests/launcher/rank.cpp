@@ -33,7 +33,8 @@ void report(tuttiComm_t comm, int number) {
 
 // As MPICH 5 does at exit, if MPI_Init has been called.
 void end_pmi() {
-  const int fd = std::stoi(std::getenv("PMI_FD"));
+  const char* number = std::getenv("PMI_FD");
+  const int fd = number ? std::stoi(number) : -1;
   constexpr std::string_view kRequest = "cmd=finalize\n";
   std::array<char, 64> reply{};
   if (write(fd, kRequest.data(), kRequest.size()) < 0 || read(fd, reply.data(), reply.size()) <= 0) _exit(3);

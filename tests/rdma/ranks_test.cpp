@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <latch>
 #include <numeric>
 
 #include "tests/host/support.hpp"
@@ -145,6 +146,40 @@ TEST_F(Verbs, RegisteredBuffersAreNotCopiedAtEitherEnd) {
     EXPECT_OK(tuttiCommDeregister(comm, handle));
     expect_error(tuttiCommDeregister(comm, handle), tuttiInvalidArgument, "not a live registration");
     // It ends with no destroy, which the peer's call must survive.
+  });
+}
+
+TEST_F(Verbs, ARegisteredBufferIsNotReadAfterItsCallHasFailed) {
+  const Setting only("TUTTI_TRANSPORT", "rdma");
+  std::latch reused(1);
+  std::latch tried(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::vector<char> data(64 << 10, 'a');
+    void* handle = nullptr;
+    ASSERT_OK(tuttiCommRegister(comm, data.data(), data.size(), &handle));
+    const auto transfer = [&] {
+      return seat.rank == 0 ? tuttiSend(data.data(), data.size(), tuttiChar, 1, comm, nullptr)
+                            : tuttiRecv(data.data(), data.size(), tuttiChar, 0, comm, nullptr);
+    };
+    EXPECT_OK(transfer());
+    if (seat.rank == 0) {
+      tuttiRequest_t request = nullptr;
+      tuttiGroupStart();
+      transfer();
+      EXPECT_OK(tuttiGroupEndAsync(&request, 0.2));
+      EXPECT_OK(tuttiCommRevoke(comm, 0));
+      EXPECT_EQ(tuttiRequestWait(request, -1), tuttiInvalidUsage);
+      tuttiRequestFree(request);
+      std::ranges::fill(data, 'b');
+      reused.count_down();
+      tried.wait();
+    } else {
+      reused.wait();
+      EXPECT_EQ(transfer(), tuttiRemoteError);
+      tried.count_down();
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
   });
 }
 

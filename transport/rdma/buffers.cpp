@@ -19,6 +19,7 @@ class Buffers::Listing final : public Registration {
 };
 
 std::unique_ptr<Registration> Buffers::add(const UserBuffer& buffer, const Device& likeliest) {
+  ever_any_ = true;
   if (buffer.on_gpu) return nullptr;
   Entry entry{buffer.memory, {}};
   entry.regions[&likeliest] = likeliest.pin(buffer.memory, IBV_ACCESS_REMOTE_READ);

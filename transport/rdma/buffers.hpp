@@ -1,6 +1,7 @@
 // The buffers that the user has registered. For any thread.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <mutex>
@@ -15,6 +16,7 @@ class Buffers {
   std::unique_ptr<Registration> add(const UserBuffer& buffer, const Device& likeliest);
   // Null unless one registered buffer holds all of the range.
   const ibv_mr* find(const std::byte* start, std::size_t bytes, const Device& device);
+  [[nodiscard]] bool ever_any() const { return ever_any_; }
 
  private:
   struct Entry {
@@ -23,6 +25,7 @@ class Buffers {
   };
   class Listing;
 
+  std::atomic<bool> ever_any_{false};  // orders nothing
   std::mutex mutex_;
   std::list<Entry> entries_;
 };

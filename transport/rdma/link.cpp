@@ -255,6 +255,9 @@ class RdmaLink final : public Link {
     return message;
   }
   void release() override { inbox_.release(); }
+  void recall_buffers() override {
+    if (rings_.buffers.ever_any()) pair_->sever();
+  }
   void add_waits(Waits& waits, bool) override { lifeline_.add_waits(waits, !pair_->arm(waits)); }
 
  private:

@@ -97,6 +97,13 @@ void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer) {
   modify(to, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
+void QueuePair::sever() try {
+  ibv_qp_attr broken{};
+  broken.qp_state = IBV_QPS_ERR;
+  modify(broken, IBV_QP_STATE);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): only a device that is gone refuses
+}
+
 void QueuePair::modify(ibv_qp_attr attributes, int mask) {
   errno = TUTTI_VERB(ibv_modify_qp)(pair_.get(), &attributes, IBV_QP_STATE | mask);
   if (errno != 0) refuse("connect a queue pair");

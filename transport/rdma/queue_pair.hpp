@@ -35,6 +35,8 @@ class QueuePair {
   QueuePair(const Device& device, std::size_t bytes);
   [[nodiscard]] Card card() const;
   void connect(const Gid& mine, const Gid& theirs, const Card& peer);
+  // Ends all its requests, and serves no more of the peer's. From any thread.
+  void sever();
 
   [[nodiscard]] std::byte* memory() const { return memory_.get(); }
   [[nodiscard]] Pinned own_memory(std::size_t offset) const;

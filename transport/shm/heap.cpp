@@ -40,7 +40,12 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   if (const auto all = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)); bytes > all)
     fail(tuttiSystemError, "size is {}, but this host has only {} bytes of memory.", bytes, all);
   // A forked child starts a heap of its own.
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { heap = nullptr; });
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { heap_mutex.lock(); }, [] { heap_mutex.unlock(); },
+                     [] {
+                       heap = nullptr;
+                       heap_mutex.unlock();
+                     });
   std::unique_lock lock(heap_mutex);
   if (!heap) heap = new Heap;
   Heap& own = *heap;
