@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+string(REPLACE , + sanitizers "${TUTTI_SANITIZE}")  # a comma would end a generator expression's argument
 
 # One CTest test per GoogleTest program. Options: SOURCES, LIBRARIES, LABELS.
 function(tutti_test name)
