@@ -22,7 +22,7 @@ inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {
     return;
   }
 #endif
-  std::memcpy(to, from, bytes);
+  if (bytes > 0) std::memcpy(to, from, bytes);  // an empty message may come from null
 }
 
 // For a destination that will not be read soon: it goes past the caches.
