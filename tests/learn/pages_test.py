@@ -14,7 +14,9 @@ MARKUP = '</script><img src=x onerror="document.title=1"><!--'
 
 
 def tutti(words):
-    return subprocess.run([os.environ["TUTTI_COMMAND"], *words.split()], check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [os.environ["TUTTI_COMMAND"], *words.split()], check=True, capture_output=True, text=True
+    ).stdout
 
 
 class Pages(unittest.TestCase):
@@ -28,7 +30,9 @@ class Pages(unittest.TestCase):
         cls.trouble = []
         cls.page.on("pageerror", lambda error: cls.trouble.append(error.stack))
         cls.page.on("console", lambda message: cls.trouble.append(message.text))
-        cls.page.on("request", lambda request: request.is_navigation_request() or cls.trouble.append(request.url))
+        cls.page.on(
+            "request", lambda request: request.is_navigation_request() or cls.trouble.append(request.url)
+        )
         expect.set_options(timeout=60_000)
         tutti(f"explain all_reduce --algo ring -n 4 --html {cls.folder}/explain.html")
 
@@ -69,8 +73,12 @@ class Pages(unittest.TestCase):
         for power, winner in ((10, "tree"), (28, "ring")):
             self.page.fill("#size", str(power))
             expect(self.page.locator("#verdict")).to_contain_text(f"{winner} wins")
-            results = json.loads(tutti(f"simulate --algo ring,tree -n 8 -b {2**power} --closed-form --json -"))["results"]
-            for shown, result in zip(self.page.evaluate("sides.map(side => side.seconds)"), results, strict=True):
+            results = json.loads(
+                tutti(f"simulate --algo ring,tree -n 8 -b {2**power} --closed-form --json -")
+            )["results"]
+            for shown, result in zip(
+                self.page.evaluate("sides.map(side => side.seconds)"), results, strict=True
+            ):
                 self.assertAlmostEqual(shown / result["seconds"], 1)
 
     def test_every_algorithm_is_drawn_within_the_stage_with_no_ranks_overlapping(self):
@@ -79,9 +87,12 @@ class Pages(unittest.TestCase):
             const stage = new Stage(story);
             if (story.ranks === 5) for (const done of story.rounds.keys()) new Side(story, 0).showAfter(done);
             const boxes = stage.figures.flatMap(({spots, half}) => spots.map((spot) => ({...spot, half})));
-            const inside = (box) => ["x", "y"].every((axis) => box[axis] >= box.half[axis] && box[axis] + box.half[axis] <= STAGE[axis]);
-            const apart = (a, b) => a === b || ["x", "y"].some((axis) => Math.abs(a[axis] - b[axis]) >= a.half[axis] + b.half[axis]);
-            return boxes.every((a) => inside(a) && boxes.every((b) => apart(a, b))) ? [] : [`${story.collective} ${story.algorithm} ${story.ranks}`];
+            const inside = (box) => ["x", "y"].every((axis) => box[axis] >= box.half[axis] &&
+              box[axis] + box.half[axis] <= STAGE[axis]);
+            const apart = (a, b) => a === b || ["x", "y"].some((axis) =>
+              Math.abs(a[axis] - b[axis]) >= a.half[axis] + b.half[axis]);
+            return boxes.every((a) => inside(a) && boxes.every((b) => apart(a,
+              b))) ? [] : [`${story.collective} ${story.algorithm} ${story.ranks}`];
         })""")
         self.assertEqual(flaws, [])
 
@@ -104,12 +115,21 @@ class Pages(unittest.TestCase):
         self.assertLessEqual(self.page.evaluate("document.documentElement.scrollWidth"), 390)
 
     def test_plots_show_spread_model_and_crossover_and_keep_names_as_text(self):
-        run = json.loads(tutti("bench all_reduce -n 2 -b 8 -e 2M -f 4 --algo ring,tree --memory host --iters 1 --samples 1 --json -"))
+        run = json.loads(
+            tutti(
+                "bench all_reduce -n 2 -b 8 -e 2M -f 4 --algo ring,tree --memory host --iters 1 "
+                "--samples 1 --json -"
+            )
+        )
         run["host"] = run["label"] = MARKUP
         for row in run["results"]:  # times that cross at 8 KiB
             fixed, rate = {"ring": (3, 8192), "tree": (2, 4096)}[row["requested"]]
             time = fixed + row["bytes"] / rate
-            row.update(time_us=time, batch_means_us=[time * 0.9, time, time * 1.2], busbw_gbs=row["bytes"] / time / 1000)
+            row.update(
+                time_us=time,
+                batch_means_us=[time * 0.9, time, time * 1.2],
+                busbw_gbs=row["bytes"] / time / 1000,
+            )
         (self.folder / "run.json").write_text(json.dumps(run))
         tutti(f"report {self.folder}/run.json --html {self.folder}/plots.html")
         for scheme in ("light", "dark"):
@@ -118,7 +138,7 @@ class Pages(unittest.TestCase):
             self.shoot(f"plots-{scheme}")
         for part in (".curve", ".spread", ".model"):
             expect(self.page.locator(f".pair {part}")).to_have_count(4)
-        expect(self.page.locator(".crossover")).to_contain_text("tree ‹ 8 KiB › ring")
+        expect(self.page.locator(".crossover")).to_contain_text("tree \u2039 8 KiB \u203a ring")
         expect(self.page.get_by_role("cell", name=MARKUP, exact=True)).to_have_count(2)
         expect(self.page.locator("img")).to_have_count(0)
 
