@@ -87,7 +87,8 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   for (host::Backoff backoff(board_->doorbells()[rank], host::Pace::crowded);; backoff.pause()) {
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.
     const bool failed = board_->failed();
-    if (board_->admitted()) break;
+    // The founder may be another process, so a race detector needs each seat acquired here too.
+    if (board_->admitted() && board_->all_seated()) break;
     if (failed) give_up();
     check_arrivals("");
   }

@@ -110,7 +110,8 @@ TEST(Profilers, MayInterruptEverySystemCall) {
     tuttiComm_t comm = test::joined(seat);
     expect_every_call_right(comm);
     test::hear_from_all(seat, comm, 2);
-    if (seat.rank == 2) _exit(testing::Test::HasFailure() ? 1 : 0);
+    // Not _exit, at which ThreadSanitizer would count the threads of the dead as leaked.
+    if (seat.rank == 2) syscall(SYS_exit_group, testing::Test::HasFailure() ? 1 : 0);
     expect_error(tuttiBarrier(comm), tuttiRemoteError, "rank 2", "died");
     comm = without_the_failed(comm);
     EXPECT_THAT(test::all_of_them(comm, seat.rank), ElementsAre(0, 1));
