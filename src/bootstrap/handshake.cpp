@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
 
 namespace tutti {
@@ -136,6 +137,7 @@ bool Door::take_call() {
   Caller caller{.socket = {}, .since = Clock::now()};
   while (!(caller.socket = accept_from(listener_))) {
     if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return true;
+    listeners_shortage = errno;
     if (spare_) {
       spare_ = Descriptor();
     } else if (callers_.empty()) {

@@ -21,6 +21,7 @@ class Hub {
   void run(const std::stop_token& stop) try {
     for (Waits waits; !stop.stop_requested() && step(waits);) waits.sleep();
   } catch (const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error)) listeners_shortage = ENOMEM;
     last_words([&] { return give_up(error); });
   }
 
@@ -104,6 +105,7 @@ class Hub {
 }  // namespace
 
 std::stop_source open_hub(Descriptor listener, const Secret& secret) {
+  listeners_shortage = 0;
   // The thread is up before this returns, so that a fork that follows does not catch it half started.
   std::promise<void> started;
   std::future<void> up = started.get_future();

@@ -1,6 +1,7 @@
 #include "src/network/envoy.hpp"
 
 #include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
 
 namespace tutti {
@@ -33,6 +34,11 @@ bool Envoy::step(Waits& waits) {
 }
 
 void Envoy::lose_hub(std::string_view why) const {
+  if (const int shortage = listeners_shortage; shortage != 0 && ticket_.hub_process == own_process()) {
+    if (shortage == ENOMEM) throw std::bad_alloc();
+    errno = shortage;
+    checked(-1, "let the ranks meet");
+  }
   for (int rank = 0; rank < board_.ranks(); ++rank) {
     if (board_.presence(rank) < Presence::present || board_.seat(rank).card.process != ticket_.hub_process ||
         ticket_.hub_process == own_process())
