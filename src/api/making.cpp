@@ -70,7 +70,7 @@ void Litter::make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker) t
 void defer_making(tuttiComm_t* comm, const Settings& settings, tuttiComm* parent,
                   const tuttiComm::Maker& maker) {
   defer([=, together = litter()](const std::shared_ptr<Request>& calls) {
-    together->make(comm, [&] {
+    const auto make = [&] {
       Settings own = settings;
       if (own.blocking) add_interrupt(own, [&] { together->check(); });
       const auto after_calls = [maker, calls](Settings final_settings) {
@@ -78,7 +78,9 @@ void defer_making(tuttiComm_t* comm, const Settings& settings, tuttiComm* parent
         return maker(std::move(final_settings));
       };
       return tuttiComm::make(after_calls, std::move(own), parent);
-    });
+    };
+    // By reference, as a copy could run out of memory before the others could be told of it.
+    together->make(comm, std::cref(make));
     return settings.blocking;
   });
 }
