@@ -30,3 +30,8 @@ add_subdirectory(dropin)
 if(CUDAToolkit_FOUND)
   add_subdirectory(gpu)
 endif()
+# The manual's commands build programs of their own, which could not link a sanitized library.
+if(NOT TUTTI_SANITIZE)
+  add_subdirectory(docs)
+  add_test(NAME includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.sh)
+endif()
