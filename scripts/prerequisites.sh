@@ -15,13 +15,15 @@ install_packages() {
     say "this is not Debian or Ubuntu, so nothing is installed. The build needs the equivalents of: ${missing[*]}"
     return 0
   fi
-  say "installing missing packages: ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo)
-  # One unreachable source fails the update, though the others may have all that is needed.
-  "${as_root[@]}" apt-get update -qq >&2 || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2 && return 0
-  say "could not install them. Run this as root, then try again: apt-get update && apt-get install ${missing[*]}"
+  if ((EUID == 0)) || command -v sudo >/dev/null; then
+    say "installing missing packages: ${missing[*]}"
+    ((EUID == 0)) || as_root=(sudo)
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${as_root[@]}" sh -c 'apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install "$@"' sh \
+      -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2 && return 0
+  fi
+  say "packages are missing, and could not be installed. Have root run this, then try again:"
+  echo "  apt-get update && apt-get install ${missing[*]}" >&2
   return 1
 }
 
