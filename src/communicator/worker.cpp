@@ -48,16 +48,12 @@ void Worker::take(const Work& work, std::shared_ptr<Request> request) {
   communicator_.board().doorbells()[communicator_.rank()].ring();
 }
 
+// Outside a shift, the bell rings only for new work or to stop.
 void Worker::run(const std::stop_token& stop) {
-  while (true) {
-    eventfd_t rings = 0;
-    eventfd_read(bell_.get(), &rings);
+  for (pollfd bell{bell_.get(), POLLIN, 0}; busy() || !stop.stop_requested();) {
     if (busy()) {
       work_a_shift();
-    } else if (stop.stop_requested()) {
-      return;
     } else {
-      pollfd bell{bell_.get(), POLLIN, 0};
       poll(&bell, 1, -1);
     }
   }
