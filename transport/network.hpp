@@ -42,6 +42,7 @@ class Wire {
 };
 
 struct NetworkOptions {
+  static constexpr int kMostSockets = 16;
   struct Port {
     std::string device;
     std::optional<int> number;  // any, if not given

@@ -144,7 +144,8 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
     {"TUTTI_SOCKETS",
      [](Settings& to, Value value) {
-       to.network.sockets = to_integer(value, value.text, 1, 16, "from 1 to 16");
+       constexpr int kMost = NetworkOptions::kMostSockets;
+       to.network.sockets = to_integer(value, value.text, 1, kMost, fmt::format("from 1 to {}", kMost));
      }},
     {"TUTTI_RDMA_DEVICE", [](Settings& to, Value value) { allow_rdma_devices(to.network, value); }},
     {"TUTTI_RDMA_GID",

@@ -123,8 +123,8 @@ void Switchboard::receive(Visitor& visitor) {
     if (visitor.answer(true)) grapevine_.add(peer, std::move(visitor.socket));
     return;
   }
-  constexpr int kMostStrands = 16;  // as TUTTI_SOCKETS allows
-  if (channel < 0 || channel > host::kHostChannels || strand < 0 || strand >= kMostStrands) return;
+  if (channel < 0 || channel > host::kHostChannels || strand < 0 || strand >= NetworkOptions::kMostSockets)
+    return;
   const Key key{peer, channel, strand};
   Line& line = lines_[key];
   const bool welcome = !line.settled && !(line.dialling && rank_ < peer);
