@@ -17,7 +17,7 @@ tuttiResult_t slowly_polled(tuttiComm_t comm) {
 
 TEST_F(CutOff, FailsBusyAndIdleRanksOnBothSidesWhichCanThenShrink) {
   if (std::system("command -v nft >/dev/null && command -v ip >/dev/null") != 0)
-    return skip("needs nftables and iproute2");
+    SKIP_FOR_LACK_OF("nftables and iproute2");
   side_by_side(2, [](int busy) {
     unsetenv("TUTTI_SOCKET_IFNAME");
     const TwoHosts hosts;

@@ -7,6 +7,7 @@
 #include "tests/faults/child.hpp"
 #include "tests/faults/trial.hpp"
 #include "tests/host/support.hpp"
+#include "tests/skip.hpp"
 
 namespace tutti::faults {
 
@@ -89,13 +90,7 @@ class AsRoot : public testing::Test {
     const auto try_it = [](int) {
       _exit(getuid() == 0 && unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID) == 0 ? 0 : 1);
     };
-    if (ends_of(1, try_it).front() != 0) skip("needs root, with the right to make namespaces");
-  }
-
-  static void skip(const char* reason) {
-    const char* strict = std::getenv("TUTTI_TEST_NO_SKIP");
-    ASSERT_STRNE(strict, "1") << reason;
-    GTEST_SKIP() << reason;
+    if (ends_of(1, try_it).front() != 0) SKIP_FOR_LACK_OF("root, with the right to make namespaces");
   }
 };
 

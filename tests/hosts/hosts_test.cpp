@@ -1,27 +1,15 @@
 // Ranks on hosts that are network namespaces, with no setting unless the test is about one.
-#include <optional>
-
-#include "bench/micro/pretend_host.hpp"
 #include "tests/conformance/script.hpp"
 #include "tests/host/support.hpp"
-#include "tests/skip.hpp"
+#include "tests/hosts/on_two_hosts.hpp"
 
 namespace tutti::test {
 namespace {
 
 using conformance::Workspace;
 
-class TwoHosts : public testing::Test {
+class TwoHosts : public OnTwoHosts<> {
  protected:
-  void SetUp() override {
-    try {
-      a.emplace();
-      b.emplace();
-    } catch (const Error& error) {
-      SKIP_FOR_LACK_OF(fmt::format("root and iproute2: {}", error.what()));
-    }
-  }
-
   void plug_ipv4() { a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24"); }
 
   // `hosts` has a letter for each rank. Host a makes the id.
@@ -63,8 +51,6 @@ class TwoHosts : public testing::Test {
 
   const Setting any_interface{"TUTTI_SOCKET_IFNAME", nullptr};
   const Setting no_hang{"TUTTI_TIMEOUT", "60"};
-  std::optional<PretendHost> a;
-  std::optional<PretendHost> b;
 };
 
 TEST_F(TwoHosts, AllCollectivesAreExactHoweverTheRanksLie) {
@@ -173,6 +159,7 @@ TEST_F(TwoHosts, AFailureListsWhatWasTried) {
   b->inside([&] {
     expect_error(init(), tuttiRemoteError, "rank 1", "10.0.0.1 port 5000 (Network is unreachable)",
                  "fd00::1 port 5000 (");
+    EXPECT_THAT(tuttiGetLastError(nullptr), testing::Not(testing::HasSubstr("127.0.0.1")));
   });
   a->inside([&] { expect_error(init(), tuttiSystemError, "5000 to 5000 is taken", "TUTTI_PORT_RANGE"); });
 }

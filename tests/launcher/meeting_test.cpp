@@ -6,8 +6,8 @@
 #include <fstream>
 #include <thread>
 
-#include "bench/micro/pretend_host.hpp"
 #include "src/launcher/job.hpp"
+#include "tests/hosts/on_two_hosts.hpp"
 #include "tests/launcher/support.hpp"
 
 namespace tutti::test {
@@ -116,19 +116,7 @@ TEST_F(Meeting, ABadValueIsRefusedByName) {
 }
 
 // For calls to ports that the test cannot reserve.
-class MeetingInNamespaces : public Launching {
- protected:
-  void SetUp() override {
-    try {
-      a.emplace();
-      b.emplace();
-    } catch (const Error& error) {
-      SKIP_FOR_LACK_OF(fmt::format("root and iproute2: {}", error.what()));
-    }
-  }
-  std::optional<PretendHost> a;
-  std::optional<PretendHost> b;
-};
+using MeetingInNamespaces = OnTwoHosts<Launching>;
 
 TEST_F(MeetingInNamespaces, ASecretOrAFileIsAllThatTwoHostsNeed) {
   a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.0.0.2/24 fd00::2/64");
