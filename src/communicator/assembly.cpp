@@ -23,23 +23,25 @@ topology::Whereabouts own_whereabouts(const Settings& settings) {
   return rank;
 }
 
+// The bindings stop compiling when a term is added.
+std::uint64_t digest_of(const Terms& terms) {
+  const auto& [preferences, networks, allows_shm, allows_cuda_ipc, profile] = terms;
+  const auto& [excluded] = preferences;
+  const auto& [within_host, between_hosts] = profile;
+  std::string text = fmt::format("{} {} {} {}", excluded, networks, allows_shm, allows_cuda_ipc);
+  for (const std::optional<Fabric>& fabric : {within_host, between_hosts})
+    text += fabric ? std::string(reinterpret_cast<const char*>(&*fabric), sizeof *fabric) : " none";
+  return std::hash<std::string>()(text);
+}
+
 Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
-  // It is sent as it lies, so its gaps must not hold what was on the stack, such as a secret.
-  Card card;
-  std::memset(static_cast<void*>(&card), 0, sizeof card);
-  card.pid = getpid();
-  card.process = own_process();
-  card.founder = board.founder();
-  card.kernel = own_kernel();
-  card.has_gpu = settings.device.has_value();
-  card.endpoint = endpoint;
-  const auto& [preferences, networks, allows_shm, allows_cuda_ipc, profile] = settings.terms;
-  card.terms.preferences = preferences;
-  card.terms.networks = networks;
-  card.terms.allows_shm = allows_shm;
-  card.terms.allows_cuda_ipc = allows_cuda_ipc;
-  if (profile.within_host) card.terms.profile.within_host.emplace(*profile.within_host);
-  if (profile.between_hosts) card.terms.profile.between_hosts.emplace(*profile.between_hosts);
+  Card card{.pid = getpid(),
+            .process = own_process(),
+            .founder = board.founder(),
+            .has_gpu = settings.device ? 1U : 0U,
+            .kernel = own_kernel(),
+            .terms = digest_of(settings.terms),
+            .endpoint = endpoint};
   if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
     gethostname(card.host.data(), card.host.size() - 1);
   std::string terms;
@@ -75,8 +77,6 @@ std::vector<Locality> localities(const Board& board) {
   return all;
 }
 
-bool all_local(const Board& board) { return std::ranges::max(number_hosts(board)) == 0; }
-
 }  // namespace
 
 Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& settings)
@@ -101,7 +101,7 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
 // Other hosts may be past init. They must find the dead rank's port closed before this one's, or they would
 // blame this rank.
 void Assembly::give_up() {
-  if (rank_ != board_->founder() && board_->all_seated() && !all_local(*board_))
+  if (rank_ != board_->founder() && board_->all_seated() && !board_->all_local())
     std::this_thread::sleep_for(kFounderLinger);
   monitor_->check();
 }
@@ -160,7 +160,7 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
       handout.step(segment_->descriptor(), waits);
       look_for_early_deaths(handout);
       const bool hosts_know = envoy.step(waits);
-      if (!board_->failed() && board_->all_seated() && (hosts_know || all_local(*board_))) board_->admit();
+      if (!board_->failed() && board_->all_seated() && (hosts_know || board_->all_local())) board_->admit();
       if (board_->admitted() && hosts_know) return;
       if (!board_->failed()) check_arrivals(envoy.trouble());
     } catch (const std::exception& error) {

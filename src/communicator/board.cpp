@@ -78,7 +78,7 @@ void Board::check_version(int version, int rank, int own_rank) {
 }
 
 void Board::claim(int rank, int ranks, const Card& card) const {
-  if (ranks != head_->ranks || rank < 0 || rank >= ranks) {
+  if (ranks != head_->ranks) {
     fail(tuttiInvalidUsage,
          "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.",
          who(founder()), head_->ranks, rank, ranks);
@@ -118,11 +118,12 @@ void Board::post(int rank, const Standing& standing) const {
 
 void Board::call_roll(std::uint32_t roll) const { raise_to(head_->roll, roll); }
 
+bool Board::all_local() const {
+  return std::ranges::all_of(seats_, [&](const Seat& seat) { return seat.card.founder == founder(); });
+}
+
 bool Board::all_have_gpus() const {
-  for (int rank = 0; rank < ranks(); ++rank) {
-    if (!seat(rank).card.has_gpu) return false;
-  }
-  return true;
+  return std::ranges::all_of(seats_, [](const Seat& seat) { return seat.card.has_gpu != 0; });
 }
 
 bool Board::all_seated() const {

@@ -22,20 +22,21 @@
 
 namespace tutti {
 
-// What a rank says of itself on arrival.
+// What a rank says of itself on arrival. It is sent as it lies, so any bytes must make a valid one.
 struct Card {
   std::array<char, 72> host{};
   int pid = 0;
   std::uint32_t process = 0;  // own_process()
   int founder = 0;            // of its host
+  std::uint32_t has_gpu = 0;
   std::uint64_t kernel = 0;
-  bool has_gpu = false;
-  Terms terms{};
+  std::uint64_t terms = 0;  // a digest
   std::array<char, 160> terms_text{};
   cpu_set_t cores{};
   Locality locality{};
   Endpoint endpoint{};
 };
+static_assert(std::has_unique_object_representations_v<Card>, "a gap could carry a secret off the stack");
 
 // A call that one rank writes while others may read. Writing costs four plain stores.
 class PostedCall {
@@ -112,6 +113,7 @@ class Board {
   static void check_version(int version, int rank, int own_rank);
   void claim(int rank, int ranks, const Card& card) const;
   [[nodiscard]] bool all_seated() const;
+  [[nodiscard]] bool all_local() const;
   [[nodiscard]] bool all_have_gpus() const;
   // Ends every rank's wait in init.
   void admit() const;

@@ -15,6 +15,11 @@ struct Arrival {
   Card card;
 };
 
+bool is_sound(const Arrival& arrival) {
+  const auto is_rank = [&](int rank) { return rank >= 0 && rank < arrival.ranks; };
+  return is_rank(arrival.rank) && is_rank(arrival.card.founder);
+}
+
 }  // namespace
 
 Envoy::Envoy(const Ticket& ticket, const Board& board)
@@ -79,6 +84,11 @@ void Envoy::listen(const Waits& waits) {
     if (remark->topic != Remark::Topic::arrival || board_.failed()) continue;
     const auto arrival = remark->as<Arrival>();
     Board::check_version(arrival.version, arrival.rank, board_.founder());
+    if (remark->body.size() != sizeof arrival || !is_sound(arrival)) {
+      fail(tuttiInvalidUsage,
+           "init: rank {} cannot read what rank {} says of itself. Every rank must have the same build.",
+           board_.founder(), arrival.rank);
+    }
     board_.claim(arrival.rank, arrival.ranks, arrival.card);
     board_.mark(arrival.rank, Presence::present);
     announced_[arrival.rank] = true;

@@ -1,4 +1,6 @@
 // Ranks get in only if they agree, and settings are checked.
+#include <fstream>
+
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handout.hpp"
 #include "src/bootstrap/hub.hpp"
@@ -40,6 +42,16 @@ TEST(Init, FailsEveryRankIfASettingDiffers) {
   }
 }
 
+TEST(Init, FailsEveryRankIfTheirProfilesDiffer) {
+  on_processes(2, [](const Seat& seat) {
+    const Descriptor file = anonymous_memory(0);
+    const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+    std::ofstream(path) << text_of({.between_hosts = Fabric{.hop_ns = 1000.0 + seat.rank}});
+    const Setting setting("TUTTI_PROFILE", path.c_str());
+    expect_error(try_init(seat), tuttiInvalidUsage, "TUTTI_PROFILE", "same settings");
+  });
+}
+
 TEST(Init, GivesBothValuesOfASetting) {
   on_processes(2, [](const Seat& seat) {
     const Setting setting("TUTTI_ALGO", seat.rank == 1 ? "tree" : "ring");
@@ -72,19 +84,38 @@ TEST(Versions, ThatDifferOnOneHostFailBothRanks) {
   EXPECT_THAT(board.failure().value_or(Error(tuttiSuccess, "")).what(), testing::HasSubstr("same version"));
 }
 
-TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
-  const tuttiUniqueId id = new_id();
+// Speaks at the id's hub as a host of its own.
+Conversation call_hub(const tuttiUniqueId& id) {
   const Ticket ticket = ticket_of(id);
   Dial dial(targets_of(ticket.hub.value_or(Endpoint{})), hub_secret(ticket.secret));
-  std::optional<Answer> answer;
-  Waits waits;
-  while (!(answer = dial.step(waits))) waits.sleep();
-  Conversation hub(std::move(answer->socket));
+  for (Waits waits;; waits.sleep()) {
+    if (std::optional<Answer> answer = dial.step(waits)) return Conversation(std::move(answer->socket));
+  }
+}
+
+TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
+  const tuttiUniqueId id = new_id();
+  Conversation hub = call_hub(id);
   hub.say(Remark::of(Remark::Topic::arrival, std::array{kOtherVersion, 0}));
   expect_version_refused(id);
   std::optional<Remark> remark;
   while (!(remark = hub.hear({})) || remark->topic != Remark::Topic::failure) ASSERT_EQ(hub.ended(), "");
   EXPECT_THAT(remark->as_error().what(), testing::HasSubstr("same version"));
+}
+
+TEST(Cards, ThatAreCutShortOrNameNoRankAreRefused) {
+  const auto arrival = [](int rank, int founder) {
+    const std::string head = Remark::of({}, std::array{TUTTI_VERSION_CODE, rank, 2, 0}).body;
+    return head + Remark::of({}, Card{.founder = founder}).body;
+  };
+  for (const std::string& body :
+       {arrival(0, 0).substr(0, 100), arrival(2, 0), arrival(-1, 0), arrival(0, 2)}) {
+    const tuttiUniqueId id = new_id();
+    Conversation hub = call_hub(id);
+    hub.say({Remark::Topic::arrival, body});
+    expect_error(try_init({1, 2, id}), tuttiInvalidUsage, "init: rank 1 cannot read what rank ",
+                 "same build");
+  }
 }
 
 TEST(Init, NamesTheAbsentPastTheTimeout) {
