@@ -1,4 +1,4 @@
-// Usage: soak SEED FAULTS [WORLDS_AT_ONCE]
+// Usage: soak SEED FAULTS [WORLDS_AT_ONCE [tcp | rdma]]
 // The seed fixes each world's ranks, calls and choice of faults. Where a fault lands is up to the scheduler.
 #include "tests/faults/soak.hpp"
 
@@ -10,13 +10,13 @@
 
 namespace tutti::faults {
 
-World::World(std::uint64_t soak_seed, int number)
+World::World(std::uint64_t soak_seed, int number, const std::string& network)
     : seed(soak_seed * 1'000'000 + number), bell(checked(eventfd(0, EFD_NONBLOCK), "make an eventfd")) {
   Dice dice(seed, 1 << kMostRanks);
   ranks = 2 + dice.below(kMostRanks - 1);
   const int most_hosts = std::array{1, 2, 3, kMostRanks}.at(dice.below(4));
   for (int rank = 0; rank < ranks; ++rank) hosts += static_cast<char>('a' + dice.below(most_hosts));
-  transport = dice.percent(20) ? "tcp" : "shm,tcp";
+  transport = dice.percent(20) ? network : "shm," + network;
   algorithm = std::array{"auto", "auto", "ring", "tree", "direct", "hierarchical"}.at(dice.below(6));
   rank_makes_id = dice.percent(50);
 }
@@ -35,17 +35,16 @@ int number_from(std::string_view text, std::string_view name, int least, int mos
   return number;
 }
 
-int run_world(int seed, int number, int faults, Tally& tally) {
-  const World world(seed, number);
+int run_world(const World& world, int faults, Tally& tally) {
   setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
-  setenv("TUTTI_TRANSPORT", world.transport, 1);
+  setenv("TUTTI_TRANSPORT", world.transport.c_str(), 1);
   setenv("TUTTI_ALGO", world.algorithm, 1);
   unsetenv("TUTTI_TIMEOUT");
   direct(world, faults, tally);
   return 0;
 }
 
-int soak(int seed, int faults, int at_once) {
+int soak(int seed, int faults, int at_once, const std::string& network) {
   // Any process that outlives its parent then becomes this one's.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const Shared<Tally> tally;
@@ -54,7 +53,7 @@ int soak(int seed, int faults, int at_once) {
   int failures = 0;
   while (!running.empty() || (tally->tickets < faults && failures == 0)) {
     if (std::ssize(running) < at_once && tally->tickets < faults && failures == 0) {
-      running.emplace_back([&] { return run_world(seed, worlds, faults, *tally); });
+      running.emplace_back([&] { return run_world(World(seed, worlds, network), faults, *tally); });
       ++worlds;
     }
     std::this_thread::sleep_for(20ms);
@@ -74,8 +73,9 @@ int soak(int seed, int faults, int at_once) {
              tally->stops.load());
   fmt::print("Over all ranks: {} results checked, {} shrinks made, {} tried again\n", tally->calls.load(),
              tally->shrinks.load(), tally->retries.load());
-  fmt::print("Longest time from a kill to a survivor's error, with no rank stopped: {:.3f} s\n",
-             tally->slowest_error.load());
+  fmt::print(
+      "Longest time from a kill to a survivor's error: {:.3f} s, and {:.3f} s with another rank stopped\n",
+      tally->slowest_error[0].load(), tally->slowest_error[1].load());
   fmt::print("{} worlds had a hang, a wrong result, a wrong error or a leak\n", failures);
   return failures == 0 ? 0 : 1;
 }
@@ -85,10 +85,14 @@ int soak(int seed, int faults, int at_once) {
 
 int main(int argc, char** argv) try {
   using tutti::faults::number_from;
-  if (argc < 3 || argc > 4) tutti::fail(tuttiInvalidArgument, "usage: soak SEED FAULTS [WORLDS_AT_ONCE]");
+  if (argc < 3 || argc > 5)
+    tutti::fail(tuttiInvalidArgument, "usage: soak SEED FAULTS [WORLDS_AT_ONCE [tcp | rdma]]");
+  const std::string network = argc == 5 ? argv[4] : "tcp";
+  if (network != "tcp" && network != "rdma")
+    tutti::fail(tuttiInvalidArgument, "the network is \"{}\", but must be tcp or rdma", network);
   return tutti::faults::soak(number_from(argv[1], "SEED", 0, INT_MAX),
                              number_from(argv[2], "FAULTS", 1, 1'000'000),
-                             argc == 4 ? number_from(argv[3], "WORLDS_AT_ONCE", 1, 64) : 8);
+                             argc >= 4 ? number_from(argv[3], "WORLDS_AT_ONCE", 1, 64) : 8, network);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "soak: %s\n", error.what());
   return 2;

@@ -37,13 +37,13 @@ struct Pulse {
 };
 
 struct World {
-  World(std::uint64_t soak_seed, int number);
+  World(std::uint64_t soak_seed, int number, const std::string& network);
   [[nodiscard]] std::string title() const;
 
   std::uint64_t seed;
   int ranks;
   std::string hosts;  // a letter for each rank
-  const char* transport;
+  std::string transport;
   const char* algorithm;
   bool rank_makes_id;
 
@@ -60,8 +60,9 @@ struct Tally {
   std::atomic<int> shrinks;
   std::atomic<int> retries;
   std::atomic<long> calls;
-  std::atomic<double> slowest_error;  // seconds from a kill
-  std::atomic<int> tickets;           // one is taken for each fault
+  std::array<std::atomic<double>, 2>
+      slowest_error;         // seconds from a kill: with no rank stopped, and with one
+  std::atomic<int> tickets;  // one is taken for each fault
 };
 
 // Both throw at anything that should not have happened.

@@ -82,7 +82,7 @@ class Director {
   void stop(int rank) {
     if (!may_strike()) return;
     ++tally_.stops;
-    stopped_ = true;
+    stopped_ |= mask_of(rank);
     ranks_[rank].signal(SIGSTOP);
     if (const int other = anyone(); dice_.percent(25) && pulse(other).phase != Phase::starting) kill(other);
     std::this_thread::sleep_for(std::chrono::milliseconds(dice_.below(dice_.percent(15) ? 2500 : 200)));
@@ -98,15 +98,15 @@ class Director {
                            });
                          });
     if (wronged != 0) complain(fmt::format("living rank {} was taken for dead", std::countr_zero(wronged)));
-    // A stopped rank can neither notice nor pass the news on.
-    for (int rank = 0; rank < world_.ranks && !stopped_ && killed_at_ != Clock::time_point(); ++rank) {
+    std::atomic<double>& slowest = tally_.slowest_error.at(stopped_ == 0 ? 0 : 1);
+    for (int rank = 0; rank < world_.ranks && killed_at_ != Clock::time_point(); ++rank) {
+      if ((stopped_ & mask_of(rank)) != 0) continue;
       const double delay = Seconds(pulse(rank).first_error.load() - killed_at_).count();
-      for (double worst = tally_.slowest_error;
-           worst < delay && !tally_.slowest_error.compare_exchange_weak(worst, delay);) {
+      for (double worst = slowest; worst < delay && !slowest.compare_exchange_weak(worst, delay);) {
       }
     }
     killed_at_ = {};
-    stopped_ = false;
+    stopped_ = 0;
   }
 
   template <typename Holds>
@@ -149,7 +149,7 @@ class Director {
   Mask killed_ = 0;
   // Since the ranks last settled.
   Clock::time_point killed_at_;
-  bool stopped_ = false;
+  Mask stopped_ = 0;
 };
 
 }  // namespace
