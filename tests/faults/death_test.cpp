@@ -111,6 +111,43 @@ TEST(AStoppedRank, IsNamedAsSuchAtTheTimeout) {
   });
 }
 
+// `parts` has a letter for each rank: it is dead, stopped, or running.
+void die_among_the_stopped(const std::string& hosts, const std::string& parts) {
+  const Shared<std::atomic<int>> ready;
+  const Shared<std::atomic<int>> heard;
+  const int victim = parts.find('d');
+  std::vector<int> ends(hosts.size());
+  ends[victim] = -SIGKILL;
+  const auto body = [&](const Seat& seat) {
+    tuttiComm_t comm = test::joined(seat);
+    const std::vector<int> pids = test::all_of_them(comm, getpid());
+    ++*ready;
+    if (seat.rank == victim) {
+      for (int rank = 0; rank < seat.ranks; ++rank)
+        ASSERT_TRUE(eventually(
+            [&] { return *ready == seat.ranks && is_stopped(pids[rank]) == (parts[rank] == 's'); }));
+      raise(SIGKILL);
+    }
+    if (parts[seat.rank] == 's') raise(SIGSTOP);
+    expect_error(test::async_error(comm), tuttiRemoteError, fmt::format("pid {}) died", pids[victim]));
+    if (++*heard == std::ranges::count(parts, 'r')) {
+      for (int rank = 0; rank < seat.ranks; ++rank) {
+        if (parts[rank] == 's') kill(pids[rank], SIGCONT);
+      }
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  };
+  play(hosts, body, ends);
+}
+
+TEST(NewsOfADeath, GoesRoundStoppedRanks) {
+  // The last has all but one of the dead rank's neighbours stopped.
+  constexpr std::array kCasts{std::pair{"aaa", "sdr"}, std::pair{"aabb", "sdsr"},
+                              std::pair{"aaaaaaab", "ssdsssrr"}, std::pair{"abcdefgh", "dssrrrss"}};
+  side_by_side(kCasts.size(),
+               [&](int cast) { die_among_the_stopped(kCasts.at(cast).first, kCasts.at(cast).second); });
+}
+
 TEST(AForkedChild, IsRefusedItsParentsCommunicatorAndDoesNotDisturbIt) {
   play_on_both(2, [](const Seat& seat) {
     tuttiComm_t comm = test::joined(seat);

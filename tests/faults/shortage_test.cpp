@@ -110,6 +110,28 @@ TEST(AnInitThatFailsBeforeAnyContact, InTheProcessThatMadeTheIdFailsTheOthers) {
 
 #ifdef SHORTAGES_CAN_BE_MADE
 
+TEST(Descriptors, AreFewerThanThePeersOfARankThatTalksToFew) {
+  play("abcdefghijklmnopqrstuvwxyzABCDEF", [](const Seat& seat) {
+    setenv("TUTTI_ALGO", "ring", 1);
+    const int before = Holdings::now().descriptors;
+    tuttiComm_t comm = test::joined(seat);
+    EXPECT_OK(Trial{}.run(comm));
+    EXPECT_LT(Holdings::now().descriptors - before, seat.ranks - 1);
+    EXPECT_OK(Trial{}.run(comm));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Descriptors, ThatRunOutAreReportedWithTheLimitAndTheNeed) {
+  side_by_side(1, [](int) {
+    const rlimit none{3, 3};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+    tuttiComm_t comm = nullptr;
+    expect_error(tuttiCommInitAll(&comm, 1, nullptr), tuttiSystemError,
+                 "Too many open files. Raise ulimit -n, which is 3 here: a rank needs about");
+  });
+}
+
 // Lives once at each level of a shortage, which `impose` begins and its result ends. The first level must be
 // too little.
 void expect_clean_failures(int levels,

@@ -5,6 +5,9 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
 
@@ -70,6 +73,29 @@ TEST_F(Containers, MayRunAsUsersOtherThanRootAndThanEachOther) {
   }
 }
 
+// Ranks that would outrun a quota do not spin, and TUTTI_DEBUG says so.
+TEST_F(Containers, HaveTheirCpuQuotaHeeded) {
+  side_by_side(2, [](int limited) {
+    play("aa", [&](const Seat& seat) {
+      ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+      ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+      ASSERT_EQ(mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, nullptr), 0);
+      std::filesystem::create_directory("/sys/fs/cgroup/cpu");
+      for (const char* file : {"/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us"})
+        std::ofstream(file) << (limited != 0 ? "50000 100000" : "max 100000");
+      std::ofstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") << 100'000;
+      join_and_share_memory(seat);
+
+      setenv("TUTTI_DEBUG", "1", 1);
+      testing::internal::CaptureStderr();
+      tuttiComm_t alone = nullptr;
+      EXPECT_OK(tuttiCommInitAll(&alone, 1, nullptr));
+      EXPECT_EQ(testing::internal::GetCapturedStderr().ends_with("ranks outnumber cores\n"), limited != 0);
+      EXPECT_OK(tuttiCommDestroy(alone));
+    });
+  });
+}
+
 // For this thread, and those that it starts.
 void forbid_reading_other_processes() {
   std::array<sock_filter, 5> program = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
@@ -90,6 +116,36 @@ TEST(Sandboxes, MayForbidProcessVmReadvToOneRankOrAll) {
       join_and_share_memory(seat);
     });
   });
+}
+
+std::vector<sighandler_t> signal_handlers() {
+  std::vector<sighandler_t> handlers;
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action {};
+    sigaction(number, nullptr, &action);
+    handlers.push_back(action.sa_handler);
+  }
+  return handlers;
+}
+
+TEST(Signals, KeepTheirHandlersAndAClosedConnectionRaisesNone) {
+  play_on_both(2,
+               [](const Seat& seat) {
+                 signal(SIGPIPE, SIG_DFL);
+                 const std::vector<sighandler_t> before = signal_handlers();
+                 tuttiComm_t comm = test::joined(seat);
+                 std::vector<char> data(32 << 20);
+                 if (seat.rank == 1) {
+                   EXPECT_OK(tuttiRecv(data.data(), 1, tuttiChar, 0, comm, nullptr));
+                   raise(SIGKILL);
+                 }
+                 EXPECT_OK(tuttiSend(data.data(), 1, tuttiChar, 1, comm, nullptr));
+                 expect_error(tuttiSend(data.data(), data.size(), tuttiChar, 1, comm, nullptr),
+                              tuttiRemoteError, "died");
+                 EXPECT_EQ(signal_handlers(), before);
+                 EXPECT_OK(tuttiCommDestroy(comm));
+               },
+               {0, -SIGKILL});
 }
 
 std::atomic<int> interruptions{0};

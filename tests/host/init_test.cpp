@@ -46,7 +46,7 @@ TEST(Init, FailsEveryRankIfTheirProfilesDiffer) {
   on_processes(2, [](const Seat& seat) {
     const Descriptor file = anonymous_memory(0);
     const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-    std::ofstream(path) << text_of({.between_hosts = Fabric{.hop_ns = 1000.0 + seat.rank}});
+    std::ofstream(path) << text_of({std::nullopt, Fabric{.hop_ns = 1000.0 + seat.rank}});
     const Setting setting("TUTTI_PROFILE", path.c_str());
     expect_error(try_init(seat), tuttiInvalidUsage, "TUTTI_PROFILE", "same settings");
   });

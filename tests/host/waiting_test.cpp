@@ -63,6 +63,38 @@ TEST(Death, IsHeardOfAfterTheRanksThatWouldHavePassedItOnHaveLeft) {
   EXPECT_THAT(ends, ElementsAre(0, 0, 0, 0, 0, -SIGKILL, 0, 0));
 }
 
+TEST(Death, EndsASplitARequestATaggedReceiveAndANonBlockingCall) {
+  const std::vector<int> ends = ends_of_processes(5, [](const Seat& seat) {
+    tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+    config.blocking = seat.rank == 4 ? 0 : 1;
+    tuttiComm_t comm = nullptr;
+    init_on_host(host_of(seat.rank), &comm, seat, &config);
+    ASSERT_OK(state_after(tuttiInProgress, comm));
+    int value = 0;
+    for (int peer = 1; peer < seat.ranks && seat.rank == 0; ++peer)
+      EXPECT_OK(tuttiRecv(&value, 1, tuttiInt, peer, comm, nullptr));
+    if (seat.rank == 0) raise(SIGKILL);
+
+    const auto receive = [&] { return tuttiRecv(&value, 1, tuttiInt, 0, comm, nullptr); };
+    tuttiComm_t part = nullptr;
+    tuttiRequest_t request = nullptr;
+    tuttiResult_t result = tuttiSend(&seat.rank, 1, tuttiInt, 0, comm, nullptr);
+    if (seat.rank == 1) result = tuttiCommSplit(comm, 0, 0, &part, nullptr);
+    if (seat.rank == 2) result = tuttiRecvTagged(&value, 1, tuttiInt, TUTTI_ANY_RANK, 0, nullptr, comm);
+    if (seat.rank == 3) {
+      tuttiGroupStart();
+      receive();
+      if ((result = tuttiGroupEndAsync(&request, 0)) == tuttiSuccess) result = tuttiRequestWait(request, -1);
+    }
+    if (seat.rank == 4 && (result = receive()) == tuttiInProgress) result = state_after(result, comm);
+    expect_error(result, tuttiRemoteError, "rank 0 (host ", ") died");
+    EXPECT_EQ(part, nullptr);
+    EXPECT_OK(tuttiRequestFree(request));
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+  EXPECT_THAT(ends, ElementsAre(-SIGKILL, 0, 0, 0, 0));
+}
+
 TEST(Departure, IsNoErrorAndWhatWasSentStaysReadable) {
   on_processes(3, [](const Seat& seat) {
     tuttiComm_t comm = joined(seat);
