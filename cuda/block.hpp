@@ -10,6 +10,8 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
+inline constexpr std::uint64_t kLookNanoseconds = 2'000'000;
+
 // One source or destination of a step: a block, or a slot of one peer's FIFO. One thread tends each.
 struct End {
   enum class State : std::uint8_t { ready, awaited, disagrees };
@@ -82,6 +84,14 @@ TUTTI_DEVICE void end_wait(Block& block) {
 
 TUTTI_DEVICE bool must_stop(const Block& block) {
   return (device::load_relaxed(block.station.stop) | device::load_relaxed(block.task.halted)) != 0;
+}
+
+// By thread 0. The stop flag is a bus away, so a job looks at it only now and then.
+TUTTI_DEVICE bool look_is_due(Cursor& cursor, std::uint64_t now) {
+  if (cursor.next_look == 0) cursor.next_look = now + kLookNanoseconds;
+  if (cursor.next_look - now <= kLookNanoseconds) return false;  // due too if the clock was set back
+  cursor.next_look = now + kLookNanoseconds;
+  return true;
 }
 
 }  // namespace tutti::cuda

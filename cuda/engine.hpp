@@ -27,8 +27,8 @@ std::optional<int> current_device();  // only if this thread has made one curren
 int device_count();
 std::string pci_bus_id(int device);  // empty if unknown
 
-// On the thread's current GPU, and freed when its last owner goes.
-std::shared_ptr<std::byte> allocate(std::size_t bytes);
+// Memory that other processes may open. It is freed when its last owner goes and they have closed it.
+std::shared_ptr<std::byte> allocate(std::size_t bytes, int device);
 
 // What a rank's kernel has to say, read without touching a stream.
 struct Report {
@@ -62,6 +62,12 @@ class Engine {
   // Gives what kernels have sent to other hosts that long to arrive. Makes no CUDA call, so it is safe at
   // exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
+
+  // Lets ranks in other processes open the buffer. Returns a handle, or null if that is of no use. These two
+  // may be called beside the others, by one thread at a time.
+  virtual void* register_buffer(std::span<std::byte> buffer) = 0;
+  // Null if the handle is not this engine's. Dropping the result waits briefly for peers to close the buffer.
+  virtual std::shared_ptr<void> deregister_buffer(void* handle) = 0;
 
   [[nodiscard]] virtual Fabric fabric() const = 0;
   // Of the last collective; the strings are static.

@@ -13,8 +13,6 @@
 
 namespace tutti::cuda {
 
-inline constexpr std::uint64_t kLookNanoseconds = 2'000'000;  // the stop flag is a bus away
-
 // ---- One step ----
 
 TUTTI_DEVICE End block_end(const Block& block, Place place, int position, std::uint64_t tile) {
@@ -153,12 +151,11 @@ TUTTI_DEVICE void review_wait(Block& block, unsigned stuck) {
   Cursor& cursor = block.cursor;
   const std::uint64_t now = device::nanoseconds() | 1;
   if (cursor.waiting_since == 0) cursor.waiting_since = now;
-  if (cursor.next_look == 0) cursor.next_look = now + kLookNanoseconds;
-  if (cursor.next_look - now <= kLookNanoseconds) return;  // false too if the clock was set back
-  cursor.next_look = now + kLookNanoseconds;
-  const bool may_stop =
-      !cursor.loan.bound || static_cast<std::int64_t>(now - cursor.waiting_since) > kLostNanoseconds;
-  if (may_stop && must_stop(block)) return halt(block);
+  if (!look_is_due(cursor, now)) return;
+  if (must_stop(block)) {
+    if (!cursor.loan.bound || has_recalled_in_vain(block, now)) halt(block);
+    return;
+  }
   if (now - cursor.waiting_since >= kLookNanoseconds) note_wait(block, late_peer);
 }
 
@@ -169,7 +166,7 @@ TUTTI_DEVICE void pass_step(Block& block, int lane) {
   at.repeat = 0;
   if (++at.step < block.program.lanes[lane].step_count) return;
   at.step = 0;
-  at.tile += is_working(block) ? block.station.ranks * block.task.loan_jobs : block.station.geometry.stripes;
+  at.tile = is_working(block) ? next_lent_tile(block) : at.tile + block.station.geometry.stripes;
 }
 
 TUTTI_DEVICE void load_task(Block& block, const Task* tasks) {

@@ -106,12 +106,40 @@ class Bundles {
   std::size_t used_ = 0;
 };
 
+// Pinned memory can have another address on the GPU than on the host. Called with the rank's GPU current.
+template <typename T>
+void address_from_gpu(T*& pointer, const Rank& rank, const Call& call) {
+  unsigned int type = 0;
+  int owner = 0;
+  T* on_gpu = nullptr;
+  if (!pointer || !read_attributes(pointer,
+                                   {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                    CU_POINTER_ATTRIBUTE_DEVICE_POINTER},
+                                   type, owner, on_gpu))
+    return;
+  if (type == CU_MEMORYTYPE_HOST && on_gpu) pointer = on_gpu;
+  if (type == CU_MEMORYTYPE_DEVICE && owner != rank.device() && !on_gpu)
+    fail(tuttiInvalidArgument,
+         "{}: rank {} uses GPU {}, which cannot reach a buffer that it passed on GPU {}. Allocate the buffer "
+         "after "
+         "cudaSetDevice({}).",
+         name_of(call.kind), rank.rank(), rank.device(), owner, rank.device());
+}
+
+Operation as_seen_from_gpu(const Request& request) {
+  Operation operation = request.operation;
+  address_from_gpu(operation.input, rank_of(request), operation.call);
+  address_from_gpu(operation.output, rank_of(request), operation.call);
+  address_from_gpu(operation.premultiplier.resident, rank_of(request), operation.call);
+  return operation;
+}
+
 // A rank's sends to itself lie just before its receives from itself, and each pair becomes one copy.
 void add_own_transfers(std::vector<Task>& tasks, Rank& rank, std::span<const Request* const> requests) {
   const std::size_t pairs = requests.size() / 2;
   for (std::size_t i = 0; i < (requests.size() + 1) / 2; ++i) {
-    const Operation& send = requests[i]->operation;
-    const Operation& receive = requests[pairs + i]->operation;
+    const Operation send = as_seen_from_gpu(*requests[i]);
+    const Operation receive = as_seen_from_gpu(*requests[pairs + i]);
     if (receive.call.kind != Kind::receive || !matches(receive.call, send.call))
       fail(tuttiInvalidUsage,
            "the sends of rank {} to itself differ from its receives. Give each send a receive of the same "
@@ -127,6 +155,7 @@ void make_tasks(Bundle& bundle) {
     fail(tuttiInvalidUsage,
          "a group can hold {} calls for one GPU, and this one has {} for GPU {}. Split it.", kMaxGroupCalls,
          bundle.requests.size(), bundle.device);
+  const OnDevice scope(bundle.device);
   std::ranges::sort(bundle.requests, {}, [](const Request* request) {
     return std::tuple(request->engine, queue_of(request->operation.call), request);
   });
@@ -137,7 +166,7 @@ void make_tasks(Bundle& bundle) {
       return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
     });
     if (past_own == next) {
-      bundle.tasks.push_back(rank.task_for((*next++)->operation));
+      bundle.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++)));
     } else {
       add_own_transfers(bundle.tasks, rank, {next, past_own});
       next = past_own;

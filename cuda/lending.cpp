@@ -1,6 +1,5 @@
 // Decides which calls work on lent buffers, and divides them among jobs. loan.hpp is the kernel's side.
 #include <algorithm>
-#include <array>
 
 #include "cuda/rank.hpp"
 
@@ -23,29 +22,25 @@ std::optional<Preferences> folding_once(Preferences preferences) {
   return any ? std::optional(preferences) : std::nullopt;
 }
 
-// Peer access covers what cudaMalloc gives, which is also what legacy IPC can export. Pools and cuMem
-// mappings have access lists of their own.
-bool peer_access_covers(const void* pointer, int device) {
-  int owner = -1;
-  unsigned int exportable = 0;
-  CUmemoryPool pool = nullptr;
-  std::array attributes = {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                           CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                           CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
-  std::array<void*, attributes.size()> values = {&owner, &exportable, static_cast<void*>(&pool)};
-  return driver()->pointer_attributes(attributes.size(), attributes.data(), values.data(),
-                                      reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS &&
-         owner == device && exportable != 0 && pool == nullptr && memory_of(pointer) == Memory::device;
-}
-
 }  // namespace
 
-void Rank::agree_on_loans(Colleagues& colleagues, const EngineOptions& options) {
-  const bool all_reach = std::ranges::min(colleagues.all_gather(held_->links.by_pointer())) == ranks_ - 1;
-  if (const auto narrowed = folding_once(options.preferences);
-      narrowed && all_reach && ranks_ <= kMostDirectRanks)
-    loan_planner_.emplace(options.layout, fabric(), *narrowed);
+static_assert(kMaxLenders <= kMostDirectRanks);
+
+void Rank::agree_on_loans(Colleagues& colleagues, const EngineOptions& options, std::span<const Peer> peers) {
+  bool reaches_all = true;
+  for (int peer = 0; peer < ranks_; ++peer)
+    reaches_all = reaches_all && !peers[peer].proxied && held_->links.to(peer).sharing != Sharing::pinned;
+  const bool all_reach = std::ranges::min(colleagues.all_gather(static_cast<char>(reaches_all))) != 0;
   family_ = colleagues.all_gather(new_token()).front();
+  const std::optional<Preferences> narrowed = folding_once(options.preferences);
+  if (!narrowed || !all_reach || ranks_ > kMaxLenders) return;
+  loan_planner_.emplace(options.layout, fabric(), *narrowed);
+  if (!std::ranges::all_of(peers, &Peer::in_process))
+    layout_.exports = held_->ledger.connect(colleagues, peers);
+}
+
+void* Rank::register_buffer(std::span<std::byte> buffer) {
+  return layout_.exports ? registered_.add(buffer, device()) : nullptr;
 }
 
 // A launch that holds all the ranks waits for no other kernel, so it may fill the GPU.
@@ -61,7 +56,7 @@ bool Rank::may_lend(const Call& call) const {
          call.count * size_of(call.type) >= kLeastLoanBytes;
 }
 
-// All but `lends` follows from the call alone.
+// All this follows from the call alone.
 void Rank::plan_loan(Task& task) const {
   constexpr std::uint64_t kLeastTile = 32 << 10;  // one batch for each thread
   constexpr std::uint64_t kTileUnit = 2 << 10;    // one for each thread of a single warp
@@ -74,8 +69,23 @@ void Rank::plan_loan(Task& task) const {
   const std::uint64_t tiles = round_up(bytes, workers * kLargestTile) / kLargestTile;  // as many for each
   task.loan_tile = round_up(bytes, tiles * kTileUnit) / tiles;
   task.loan_tiles = round_up(bytes, task.loan_tile) / task.loan_tile;
-  task.lends =
-      on_one_gpu_ || (peer_access_covers(task.input, device()) && peer_access_covers(task.output, device()));
+}
+
+void Rank::offer_buffers(Task& task) const {
+  if (!layout_.exports) {
+    task.lends = on_one_gpu_ || (allocation_of(task.input, device()) && allocation_of(task.output, device()));
+    return;
+  }
+  Ledger& ledger = held_->ledger;
+  const auto input = find_lendable({task.input, task.tiling.total}, device());
+  const auto output = find_lendable({task.output, task.tiling.total}, device());
+  if (input && output) {
+    task.input_serial = ledger.serial_of(input);
+    task.output_serial = ledger.serial_of(output);
+  }
+  task.lends = task.input_serial != 0 && task.output_serial != 0;
+  if (task.lends && ledger.has_news() && order().idle()) tend_ledgers();
+  task.epoch = ledger.epoch();
 }
 
 }  // namespace tutti::cuda

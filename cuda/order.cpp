@@ -2,6 +2,13 @@
 
 #include <algorithm>
 
+// CUDA 13 gave its functions on a graph's edges one more parameter.
+#if CUDART_VERSION >= 13000
+#define TUTTI_NO_EDGE_DATA nullptr,
+#else
+#define TUTTI_NO_EDGE_DATA
+#endif
+
 namespace tutti::cuda {
 
 constexpr std::string_view kOrdering = "order a call on its stream";
@@ -24,6 +31,7 @@ void Order::enter(const Capture& capture) {
   cudaUserObject_t object = nullptr;
   check(cudaUserObjectCreate(&object, &graph, release, 1, cudaUserObjectNoDestructorSync), "join a graph");
   graph.capture = capture.id;
+  graph.record = nullptr;
   graph.alive = true;
   ++live_graphs_;
   const cudaError_t retained = cudaGraphRetainUserObject(capture.graph, object, 1, cudaGraphUserObjectMove);
@@ -31,7 +39,8 @@ void Order::enter(const Capture& capture) {
   check(retained, "join a graph");
 }
 
-// In a capture, the "external" forms become nodes, which order each replay against the rank's other work.
+// Only nodes can order a replay against the rank's other work, since the library never sees it launched. A
+// graph gets two, however many calls it holds: a wait before the first, and a record after the last.
 void Order::before_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
   if (!capture) return check(cudaStreamWaitEvent(stream, latest_.get(), 0), kOrdering);
   if (const Graph* graph = find(*capture))
@@ -42,8 +51,24 @@ void Order::before_launch(cudaStream_t stream, const std::optional<Capture>& cap
 
 void Order::after_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
   if (!capture) return check(cudaEventRecord(latest_.get(), stream), kOrdering);
-  check(cudaEventRecordWithFlags(latest_.get(), stream, cudaEventRecordExternal), kOrdering);
-  check(cudaEventRecord(find(*capture)->latest.get(), stream), kOrdering);
+  Graph& graph = *find(*capture);
+  check(cudaEventRecord(graph.latest.get(), stream), kOrdering);
+
+  // The record is added beside the capture, so that nothing on the stream waits for it and it can move on.
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaGraphNode_t* ends = nullptr;
+  std::size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &ends, TUTTI_NO_EDGE_DATA & count),
+        kOrdering);
+  if (count != 1) check(cudaErrorStreamCaptureInvalidated, kOrdering);
+  cudaGraphNode_t earlier = std::exchange(graph.kernel, *ends);
+  if (!graph.record)
+    return check(cudaGraphAddEventRecordNode(&graph.record, capture->graph, &graph.kernel, 1, latest_.get()),
+                 kOrdering);
+  check(cudaGraphAddDependencies(capture->graph, &graph.kernel, &graph.record, TUTTI_NO_EDGE_DATA 1),
+        kOrdering);
+  check(cudaGraphRemoveDependencies(capture->graph, &earlier, &graph.record, TUTTI_NO_EDGE_DATA 1),
+        kOrdering);
 }
 
 void Order::join(cudaStream_t leader, cudaStream_t follower) {

@@ -36,8 +36,10 @@ class Order {
 
     Order& owner;
     unsigned long long capture = 0;
-    Event latest = make_event();     // of this rank's launches within the capture
-    std::atomic<bool> alive{false};  // cleared by CUDA; orders nothing
+    Event latest = make_event();       // of this rank's launches within the capture
+    cudaGraphNode_t kernel = nullptr;  // the last of them
+    cudaGraphNode_t record = nullptr;  // follows it
+    std::atomic<bool> alive{false};    // cleared by CUDA; orders nothing
   };
   Graph* find(const Capture& capture);
   void enter(const Capture& capture);

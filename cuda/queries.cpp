@@ -12,10 +12,8 @@ bool driver_installed() { return driver() != nullptr; }
 Memory memory_of(const void* pointer) {
   unsigned int type = 0;
   unsigned int managed = 0;
-  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
-  std::array<void*, attributes.size()> values = {&type, &managed};
-  if (!driver() || driver()->pointer_attributes(attributes.size(), attributes.data(), values.data(),
-                                                reinterpret_cast<CUdeviceptr>(pointer)) != CUDA_SUCCESS)
+  if (!read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED}, type,
+                       managed))
     return Memory::host;
   if (managed != 0 || type == CU_MEMORYTYPE_HOST) return Memory::shared;
   return type == CU_MEMORYTYPE_DEVICE ? Memory::device : Memory::host;

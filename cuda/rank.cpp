@@ -128,12 +128,13 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
   geometry_ = geometry_for(ranks_, std::ranges::max(colleagues.all_gather(near.count())), stripes);
   planner_.emplace(options.layout, fabric_for(geometry_, proxied), options.preferences);
   load_schedules(options.layout);
-  Peer* peers_on_gpu = build_station(std::ranges::min(colleagues.all_gather(loan_jobs)));
+  build_station(std::ranges::min(colleagues.all_gather(loan_jobs)));
   if (ranks_ > 1) {
     std::vector<Peer> peers = connect(colleagues, std::move(gpus), near);
     if (proxied) start_proxy(colleagues, peers);
-    copy_to_gpu(peers_on_gpu, peers, held_->stream.get());
-    agree_on_loans(colleagues, options);
+    agree_on_loans(colleagues, options, peers);
+    layout_.peers = upload(peers);
+    copy_to_gpu(station_, {layout_}, held_->stream.get());
   }
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
   colleagues.barrier();
@@ -190,8 +191,8 @@ void Rank::load_schedules(const Layout& layout) {
     *loaded = {next_program++, schedule.blocks, schedule.widest};
 }
 
-// Returns the station's list of peers, which is still empty.
-Peer* Rank::build_station(int collective_stripes) {
+// With no peers yet, which is enough for the copies that prove the links.
+void Rank::build_station(int collective_stripes) {
   Station& station = layout_;
   station = {.rank = rank_,
              .ranks = ranks_,
@@ -207,15 +208,12 @@ Peer* Rank::build_station(int collective_stripes) {
   station.stop = pinned.on_gpu(stop_);
   cursors_ = upload(std::vector<Cursor>(jobs));
   halted_ = upload(std::vector<std::uint32_t>(1));
-  Peer* peers = nullptr;
   if (ranks_ > 1) {
-    station.peers = peers = allocate<Peer>(ranks_);
     station.traffic = upload(std::vector<Traffic>(ranks_ * geometry_.fifos()));
     station.scratch = allocate<std::byte>(geometry_.stripes * geometry_.scratch_bytes());
     table_ = allocate<Task>(kMaxGroupCalls);
   }
   station_ = upload(std::vector{station});
-  return peers;
 }
 
 std::vector<Peer> Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near) {
@@ -230,8 +228,11 @@ std::vector<Peer> Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus,
   links.connect(colleagues, {device(), bytes, std::move(gpus), near, stream, copy});
   link_names_ = links.name();
   std::vector<Peer> peers(ranks_);
-  for (int peer = 0; peer < ranks_; ++peer)
-    peers[peer] = {links.to(peer).inbox, links.to(peer).outbox.get(), peer != rank_ && !near[peer]};
+  for (int peer = 0; peer < ranks_; ++peer) {
+    const Links::Link& link = links.to(peer);
+    const bool proxied = peer != rank_ && !near[peer];
+    peers[peer] = {link.inbox, link.outbox.get(), proxied, !proxied && link.sharing == Sharing::pointer};
+  }
   return peers;
 }
 
@@ -319,7 +320,10 @@ Task Rank::task_for(const Operation& operation) {
   }
   task.input = operation.input;
   task.output = operation.output;
-  if (tries_loan) plan_loan(task);
+  if (tries_loan) {
+    plan_loan(task);
+    offer_buffers(task);
+  }
   return task;
 }
 
@@ -371,8 +375,6 @@ bool Rank::idle() {
 }
 
 bool Rank::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
-
-std::shared_ptr<std::byte> allocate(std::size_t bytes) { return device_memory(bytes); }
 
 std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
   if (colleagues.ranks() > kMaxRanks)

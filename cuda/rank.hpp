@@ -33,11 +33,13 @@ class Rank final : public Engine {
   void stop() override;
   bool idle() override;
   bool deliver(std::chrono::milliseconds limit) override;
+  void* register_buffer(std::span<std::byte> buffer) override;
+  std::shared_ptr<void> deregister_buffer(void* handle) override { return registered_.split_off(handle); }
   [[nodiscard]] Fabric fabric() const override;
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 
-  // The task of a collective, or of a send or receive with another rank.
+  // The task of a collective, or of a send or receive with another rank. Called with the GPU current.
   Task task_for(const Operation& operation);
   Task task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const;
   // Follows a launch or capture, whose tasks may be other ranks' too.
@@ -62,32 +64,34 @@ class Rank final : public Engine {
   template <typename T>
   T* upload(const std::vector<T>& values);
   void load_schedules(const Layout& layout);
-  Peer* build_station(int collective_stripes);
+  void build_station(int collective_stripes);
   std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
   void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
   [[nodiscard]] bool kernels_may_run() const;
   [[nodiscard]] Report kernels_report() const;
   [[nodiscard]] Task task_of(const Loaded& loaded, const Call& call) const;
-  void agree_on_loans(Colleagues& colleagues, const EngineOptions& options);
+  void agree_on_loans(Colleagues& colleagues, const EngineOptions& options, std::span<const Peer> peers);
   [[nodiscard]] bool may_lend(const Call& call) const;
   void plan_loan(Task& task) const;
+  void offer_buffers(Task& task) const;
 
   int rank_;
   int ranks_;
   Held held_;
+  Lendables registered_;
   Grid grid_;
   int blocks_ = 1;
   bool on_one_gpu_ = false;  // all ranks are
   Token family_{};           // the same for all of them
   Geometry geometry_;
   std::optional<Planner> planner_;
-  std::optional<Planner> loan_planner_;  // if all ranks are in this process, and their GPUs reach each other
+  std::optional<Planner> loan_planner_;  // if all ranks' GPUs reach each other
 
   std::vector<std::vector<Loaded>> collectives_;  // by row of all_algorithms(), then root
   std::vector<Loaded> transfers_;                 // by queue; this rank's own are plain copies
   Loaded loan_;
   Station layout_;  // the host's copy of `station_`
-  const Station* station_ = nullptr;
+  Station* station_ = nullptr;
   Cursor* cursors_ = nullptr;
   std::uint32_t* halted_ = nullptr;
   Task* table_ = nullptr;

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 
 // For a free that is held up by one of the user's kernels.
 constexpr auto kPatience = 200ms;
+constexpr auto kSweepPeriod = 20ms;
 
 template <typename Condition>
 void wait_briefly(Condition condition) {
@@ -45,6 +46,11 @@ class Reclaimer {
     sweep_soon(lock, false);
   }
 
+  void tend() {
+    std::unique_lock lock(mutex_);
+    sweep_soon(lock, true);
+  }
+
   std::shared_lock<std::shared_mutex> hold_off() {
     std::shared_lock lock(launches_, std::try_to_lock);
     if (!lock) wait_briefly([&] { return lock.try_lock(); });
@@ -60,8 +66,8 @@ class Reclaimer {
     });
   }
 
-  // A graph may be launched at any moment, so one that is alive normally stops all freeing. A new
-  // communicator overrules that, or a program that keeps a graph could run out of memory.
+  // A graph may be launched at any moment, so one that is alive normally stops all freeing. The program's
+  // own calls overrule that, or one that keeps a graph could run out of memory.
   void sweep_soon(std::unique_lock<std::mutex>& lock, bool despite_graphs) {
     despite_graphs_ = despite_graphs_ || despite_graphs;
     const std::uint64_t ticket = ++asked_;
@@ -73,38 +79,50 @@ class Reclaimer {
 
   void run() {
     std::unique_lock lock(mutex_);
-    while (!retired_.empty() && !exiting_) {
+    const auto borrows = [](Holdings* holdings) { return holdings->ledger.borrows(); };
+    const auto has_work = [&] { return !retired_.empty() || std::ranges::any_of(live_, needs_tending); };
+    const auto is_needed = [&] { return has_work() || std::ranges::any_of(live_, borrows); };
+    while (is_needed() && !exiting_) {
       const std::uint64_t ticket = asked_;
+      const bool due = has_work();
+      const bool despite_graphs = std::exchange(despite_graphs_, false);
       lock.unlock();
       sweeping_ = true;
-      if (!exiting_) sweep();
+      if (due && !exiting_) sweep(despite_graphs);
       sweeping_ = false;
       lock.lock();
       answered_ = ticket;
       changed_.notify_all();
-      if (!retired_.empty()) changed_.wait_for(lock, 50ms, [&] { return asked_ != ticket; });
+      if (is_needed()) changed_.wait_for(lock, kSweepPeriod, [&] { return asked_ != ticket; });
     }
     answered_ = asked_;
+    despite_graphs_ = false;
     running_ = false;
     changed_.notify_all();
   }
 
   // Only this thread deletes holdings, so it can use them outside the mutex.
-  void sweep() try {
+  void sweep(bool despite_graphs) try {
     const std::unique_lock no_launches(launches_);
     std::unique_lock lock(mutex_);
     const std::vector<Holdings*> live = live_;
     const std::vector<Holdings*> retired = retired_;
-    const bool despite_graphs = std::exchange(despite_graphs_, false);
     lock.unlock();
 
     if (!std::ranges::all_of(live, idle) || !std::ranges::all_of(retired, idle)) return;
     if (!despite_graphs &&
         std::ranges::any_of(live, [](Holdings* other) { return other->order.in_graphs(); }))
       return;
+    for (Holdings* holdings : live) {
+      const OnDevice scope(holdings->device);
+      if (needs_tending(holdings) && holdings->order.idle()) holdings->ledger.tend();
+    }
     for (Holdings* holdings : retired) {
       const OnDevice scope(holdings->device);
-      if (holdings->order.in_graphs() || !holdings->order.idle() || !holdings->links.release()) continue;
+      if (holdings->order.in_graphs() || !holdings->order.idle()) continue;
+      // Both come before either is waited for, as the peers wait for this rank in turn.
+      const bool links_free = holdings->links.release();
+      if (!holdings->ledger.release() || !links_free) continue;
       lock.lock();
       std::erase(retired_, holdings);
       lock.unlock();
@@ -112,6 +130,8 @@ class Reclaimer {
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next sweep tries again
   }
+
+  static bool needs_tending(Holdings* holdings) { return holdings->ledger.has_work(); }
 
   static bool idle(Holdings* holdings) {
     const OnDevice scope(holdings->device);
@@ -143,6 +163,19 @@ Held make_holdings(int device) {
   Held holdings(new Holdings(device));
   Reclaimer::instance().add(holdings.get());
   return holdings;
+}
+
+void tend_ledgers() try {
+  Reclaimer::instance().tend();
+} catch (
+    const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread now, they are tended later
+}
+
+void tend_ledgers_until(const std::function<bool()>& done) {
+  wait_briefly([&] {
+    if (!done()) tend_ledgers();
+    return done();
+  });
 }
 
 std::shared_lock<std::shared_mutex> hold_off_frees() { return Reclaimer::instance().hold_off(); }

@@ -1,13 +1,16 @@
-// Frees what ended communicators held. Freeing GPU memory waits for running kernels and may hold up launches,
-// so a free between two ranks' launches would deadlock. One thread therefore does all the freeing, and only
-// while no kernel of this library is running. It exists only while something is left to free.
+// Frees what ended communicators held, and opens and closes peers' buffers. All that waits for running
+// kernels and may hold up launches, so between two ranks' launches it would deadlock. One thread therefore
+// does it, and only while no kernel of this library is running. It exists only while something is left to
+// free or close.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <shared_mutex>
 #include <vector>
 
+#include "cuda/ledger.hpp"
 #include "cuda/order.hpp"
 #include "transport/cuda_ipc/links.hpp"
 
@@ -24,6 +27,7 @@ struct Holdings {
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
   Links links;
+  Ledger ledger;
 };
 
 struct Retire {
@@ -31,6 +35,10 @@ struct Retire {
 };
 using Held = std::unique_ptr<Holdings, Retire>;
 Held make_holdings(int device);
+
+// Both wait a fraction of a second at most, and may achieve nothing if a kernel is running.
+void tend_ledgers();
+void tend_ledgers_until(const std::function<bool()>& done);
 
 // Keeps frees from starting while it is held.
 std::shared_lock<std::shared_mutex> hold_off_frees();

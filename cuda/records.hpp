@@ -25,6 +25,8 @@ inline constexpr int kMaxThreads = 512;
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kInlineTasks = 16;
 inline constexpr int kMaxLoanJobs = 64;
+inline constexpr int kMaxLenders = 32;
+inline constexpr std::uint32_t kMaxExports = 256;
 
 inline constexpr int kCollectiveQueue = 0;
 constexpr int queue_of(const Call& call) {
@@ -45,6 +47,17 @@ struct Peer {
   std::byte* inbox = nullptr;   // written by the peer
   std::byte* outbox = nullptr;  // the peer's inbox for this rank
   bool proxied = false;         // both are this rank's pinned memory, which its proxy mirrors
+  bool in_process = false;      // it has the same addresses as this rank
+};
+
+// A buffer that peers in other processes may open (see ledger.hpp), in pinned memory.
+struct Export {
+  struct Borrower {
+    std::uint64_t epoch = 0;  // the peer's first in which it has the buffer open; 0 while it has not
+    std::uint64_t shift = 0;  // from this rank's addresses to the peer's
+  };
+  std::uint64_t serial = 0;  // its place modulo kMaxExports; 0 once it is withdrawn
+  Borrower borrowers[kMaxLenders];
 };
 
 // Messages so far between this rank and one peer, on one channel and stripe.
@@ -62,8 +75,10 @@ struct LaneCursor {
 // See loan.hpp.
 struct Loan {
   enum class Stage : std::uint8_t { none, greeting, answering, working, closing, checking };
-  std::uint64_t ticket = 0;  // counts this job's loans
+  std::uint64_t ticket = 0;       // counts this job's loans
+  std::uint64_t recalled_at = 0;  // nanoseconds; once it is set the job can only halt
   Stage stage = Stage::none;
+  bool lends = false;   // its answer
   bool posted = false;  // the peers have been told of this stage
   bool bound = false;   // peers may be using this rank's buffers
 };
@@ -107,6 +122,7 @@ struct Station {
   std::byte* scratch = nullptr;         // by stripe
   const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
   const Program* loan_program = nullptr;
+  const Export* exports = nullptr;
 
   // Each job has a slot, by queue and then stripe.
   [[nodiscard]] TUTTI_PORTABLE int first_slot(int queue) const {
@@ -127,11 +143,14 @@ struct Task {
   Tiling tiling;
   std::uint32_t loan_tile = 0;  // the tiling of lent buffers
   std::uint32_t loan_tiles = 0;
+  std::uint32_t input_serial = 0;  // of the buffers' exports, if there are peers in other processes
+  std::uint32_t output_serial = 0;
+  std::uint32_t epoch = 0;     // of this rank's ledger, when the call was made
   std::int32_t first_job = 0;  // the queue's jobs within the launch
   std::uint16_t queue = 0;
   std::uint8_t jobs = 0;
   std::uint8_t loan_jobs = 0;  // those that first try a loan
-  bool lends = false;          // every peer can reach its buffers
+  bool lends = false;          // its buffers are of a kind that peers can reach
   bool flagged = false;        // its messages carry flags beside the data
   bool last = false;           // of its queue
   bool counted = false;        // a proxy stays awake until its jobs have ended

@@ -29,8 +29,9 @@ tuttiResult_t tuttiMemAlloc(void** ptr, size_t size) {
   return api::guarded(__func__, [&] {
     api::required(ptr, "ptr") = nullptr;
     if (size == 0) return;
+    const std::optional<int> device = tutti::cuda::current_device();
     const std::shared_ptr<std::byte> memory =
-        tutti::cuda::current_device() ? tutti::cuda::allocate(size) : tutti::shm::allocate(size);
+        device ? tutti::cuda::allocate(size, *device) : tutti::shm::allocate(size);
     const std::lock_guard lock(api::allocations().mutex);
     api::allocations().by_address[memory.get()] = memory;
     *ptr = memory.get();

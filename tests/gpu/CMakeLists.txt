@@ -10,16 +10,18 @@ add_library(gpu_tests OBJECT failures_test.cpp loan_test.cpp proxy_test.cpp rig.
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_tests PUBLIC test_ranks)
 # Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(failures_test.cpp loan_test.cpp loan_traffic_test.cpp machines_test.cpp proxy_test.cpp
+set_source_files_properties(failures_test.cpp ledger_test.cpp loan_test.cpp loan_traffic_test.cpp machines_test.cpp proxy_test.cpp
   relay_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tutti_test(gpu_standin SOURCES loan_traffic_test.cpp machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+tutti_test(gpu_standin SOURCES ledger_test.cpp loan_traffic_test.cpp machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
 tutti_test(relay_test SOURCES relay_test.cpp ${PROJECT_SOURCE_DIR}/cuda/relay.cpp)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.
 add_test(NAME gpu_standin_on_ab COMMAND gpu_standin --gtest_brief=1
   --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
 set_tests_properties(gpu_standin_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
+
+add_test(NAME gpu_check_runtime COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bundle_runtime_test.sh)
 
 # The benchmark checks its own results, so a small run of it is a test.
 set(empty_kernel ${PROJECT_SOURCE_DIR}/bench/micro/empty_kernel.cpp)

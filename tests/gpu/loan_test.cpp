@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "tests/gpu/loan_rig.hpp"
+#include "tests/gpu/process_rig.hpp"
 #include "tutti/call.hpp"
 
 namespace tutti::test {
@@ -131,6 +131,18 @@ TEST(Loans, ALatePeerLeavesAloneTheBuffersOfARankThatHasAborted) {
   gate.open();
   EXPECT_THAT(rig[1].await_failure(tuttiRemoteError), testing::HasSubstr("rank 0"));
   for (int rank : {1, 0}) EXPECT_EQ(rig[rank].read(rig[rank].out, kLoanCount), untouched);
+}
+
+TEST(Loans, BetweenProcessesFollowBuffersThatComeAndGo) {
+  on_processes(2, [](const Seat& seat) {
+    Lender lender(seat, spread(2)[seat.rank], seat.rank == 0 ? Source::registered : Source::library);
+    for (int life = 0; life < 2; ++life) {
+      for (int call = 0; call < 2; ++call) lender.expect_sum();
+      lender.deregister();
+      lender.free();
+      lender.allocate();
+    }
+  });
 }
 
 TEST(Loans, AnAbortInTheMidstGivesNoBufferBackEarly) {

@@ -1,4 +1,6 @@
 // When buffers are lent, shown by the bytes that the stand-in's kernels move.
+#include <gmock/gmock.h>
+
 #include <utility>
 
 #include "tests/gpu/loan_rig.hpp"
@@ -86,6 +88,32 @@ TEST(LoanTraffic, EndsBeforeARankThatAbortsGetsItsBuffersBack) {
   expect_safe_abort({0, 1}, (conformance::kSanitized ? 2 : 16) * kLoanCount, [&] {
     EXPECT_TRUE(eventually([&] { return standin::chunk_bytes() > before + std::int64_t{kLoanBytes}; }));
   });
+}
+
+// Seconds are counted on the GPU's timer, which runs only while a kernel reads it.
+TEST(LoanTraffic, AnAbortEndsTheKernelWithinASecondThoughAPeersGpuIsLostAndThatPeerDoesLittleIfItReturns) {
+  constexpr int kTickMicroseconds = 2500;
+  constexpr std::size_t kCount = (conformance::kSanitized ? 6 : 16) * kLoanCount;
+  const standin::ScopedMachine machine({.tick_us = kTickMicroseconds, .links = {}});
+  LoanRig rig({0, 1}, kCount, "direct", 1);
+  const std::int64_t start = standin::chunk_bytes();
+  standin::stall_after(1, start + 1);
+  for (const int rank : {1, 0}) ASSERT_OK(rig[rank].all_reduce(kCount));
+  constexpr std::int64_t kOneRanksBytes = 2 * kCount * sizeof(int);
+  EXPECT_TRUE(eventually([&] { return standin::chunk_bytes() >= start + kOneRanksBytes; }));
+  EXPECT_EQ(cudaStreamQuery(rig[0].stream), cudaErrorNotReady);
+
+  EXPECT_OK(tuttiCommAbort(std::exchange(rig[0].comm, nullptr)));
+  const std::uint64_t aborted = standin::ticks();
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+  EXPECT_LT((standin::ticks() - aborted) * kTickMicroseconds, 1'000'000);
+
+  const std::int64_t released = standin::chunk_bytes();
+  standin::stall_after(-1, 0);
+  EXPECT_THAT(rig[1].await_failure(tuttiRemoteError), testing::HasSubstr("rank 0"));
+  EXPECT_CUDA(cudaStreamSynchronize(rig[1].stream));
+  constexpr std::int64_t kTileTraffic = 4 << 20;
+  EXPECT_LE(standin::chunk_bytes() - released, kTileTraffic);
 }
 
 }  // namespace

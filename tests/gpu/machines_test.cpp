@@ -46,7 +46,7 @@ TEST_F(Machines, GpusOfOneProcessUsePeerAccessWhereItExists) {
 }
 
 TEST_F(Machines, PeerAccessThatFailsOneWaySendsJustThatPairThroughTheHost) {
-  for (const Link fault : {Link::absent, Link::loses_writes, Link::corrupts_writes}) {
+  for (const Link fault : {Link::absent, Link::loses_writes, Link::loses_reads, Link::corrupts_writes}) {
     EXPECT_THAT(transports_within_a_process({.links = {{{2, 0}, fault}}}, {0, 1, 2}),
                 testing::ElementsAre("cuda_p2p+cuda_pinned", "cuda_p2p", "cuda_p2p+cuda_pinned"));
   }
@@ -170,6 +170,22 @@ TEST_F(Machines, AStreamOfAnotherGpuIsRefusedAndNothingIsLaunched) {
   rig.expect_all_reduce_works(kSmall);
 }
 
+TEST_F(Machines, ABufferThatTheGpuCannotReachIsRefused) {
+  const ScopedMachine machine({.peers = Link::absent, .links = {}});
+  Rig rig({0, 1});
+  EXPECT_EQ(tuttiAllReduce(rig[0].in, rig[1].out, kSmall, tuttiInt32, tuttiSum, rig[0].comm, rig[0].stream),
+            tuttiInvalidArgument);
+  EXPECT_THAT(tuttiGetLastError(nullptr), AllOf(HasSubstr("rank 0 uses GPU 0"), HasSubstr("on GPU 1")));
+  rig.expect_all_reduce_works(kSmall);
+}
+
+TEST_F(Machines, MaxCtasCapsTheBlocksOfEachRank) {
+  Rig rig({0, 1}, [](int, tuttiConfig_t& config) { config.maxCTAs = 3; });
+  const std::int64_t before = standin::launched_blocks();
+  rig.expect_all_reduce_works(kLarge);
+  EXPECT_EQ(standin::launched_blocks() - before, 2 * 3);
+}
+
 TEST_F(Machines, AHostOnlyProgramCreatesNoContext) {
   on_processes(2, [](const Seat& seat) {
     tuttiComm_t comm = nullptr;
@@ -192,6 +208,9 @@ TEST_F(Machines, ARankTouchesOnlyItsOwnGpuAndLeavesTheThreadsAsItWas) {
       EXPECT_CUDA(cudaGetDevice(&device));
       EXPECT_EQ(device, 0);
     }).join();
+    void* memory = nullptr;
+    EXPECT_OK(tuttiMemAlloc(&memory, 64));
+    std::jthread([&] { EXPECT_OK(tuttiMemFree(memory)); }).join();
     for (int device = 0; device < 4; ++device)
       EXPECT_EQ(standin::context_created(device), device == node.device);
   });

@@ -154,6 +154,7 @@ Graph::Graph(cudaStream_t stream, const std::function<void()>& calls) {
   EXPECT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   calls();
   EXPECT_CUDA(cudaStreamEndCapture(stream, &graph));
+  EXPECT_CUDA(cudaGraphGetNodes(graph, nullptr, &nodes_));
   EXPECT_CUDA(cudaGraphInstantiate(&executable_, graph, 0));
   EXPECT_CUDA(cudaGraphDestroy(graph));
 }

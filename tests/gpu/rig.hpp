@@ -94,9 +94,11 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph() { cudaGraphExecDestroy(executable_); }
   void launch(cudaStream_t stream) const { EXPECT_CUDA(cudaGraphLaunch(executable_, stream)); }
+  [[nodiscard]] std::size_t nodes() const { return nodes_; }
 
  private:
   cudaGraphExec_t executable_ = nullptr;
+  std::size_t nodes_ = 0;
 };
 
 }  // namespace tutti::test

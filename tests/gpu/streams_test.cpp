@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <atomic>
+#include <thread>
 #include <utility>
 
 #include "tests/gpu/rig.hpp"
@@ -252,6 +254,34 @@ TEST(Graphs, AReplayKeepsItsPlaceAmongCallsOnOtherStreams) {
   EXPECT_EQ(rig[1].read(rig[1].out, kSmall), times(2, sum_of(2, kSmall)));
 }
 
+TEST(Graphs, ACallIsOneNodeAndAllTheCallsOfARankShareTwoMore) {
+  Rig rig(spread(2));
+  for (const std::size_t calls : {1, 16}) {
+    const Graph graph(rig[0].stream, [&] {
+      for (std::size_t i = 0; i < calls; ++i) EXPECT_OK(rig[0].all_reduce(256));
+    });
+    EXPECT_EQ(graph.nodes(), calls + 2);
+  }
+}
+
+TEST(Graphs, ALaterCallWaitsForTheLastCallOfAReplay) {
+  Rig rig({0, 0});
+  std::atomic<bool> open = false;
+  const cudaHostFn_t hold = [](void* opened) { static_cast<std::atomic<bool>*>(opened)->wait(false); };
+  const Graph graph(rig[0].stream, [&] {
+    sum_on_one_stream(rig, 1);
+    EXPECT_CUDA(cudaLaunchHostFunc(rig[0].stream, hold, &open));
+    sum_on_one_stream(rig, kSmall);
+  });
+  rig.fill(kSmall);
+  graph.launch(rig[0].stream);
+  EXPECT_OK(rig.in_group([&](Node& node) { return sum_again(node, kSmall, rig[1].stream); }));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // a chance to overtake
+  open = true;
+  open.notify_all();
+  EXPECT_EQ(rig[1].read(rig[1].out, kSmall), times(2, sum_of(2, kSmall)));
+}
+
 TEST(Graphs, CallsOnTwoBranchesOfACaptureKeepTheirOrder) {
   Rig rig({0, 0});
   cudaEvent_t event = nullptr;
@@ -301,6 +331,16 @@ TEST(Buffers, PinnedAndManagedMemoryAreStreamOrdered) {
   for (Node& node : rig.nodes) EXPECT_EQ(node.read(buffers[node.rank], kSmall), sum_of(2, kSmall));
   EXPECT_CUDA(cudaFreeHost(pinned));
   EXPECT_CUDA(cudaFree(managed));
+}
+
+TEST(Buffers, WriteCombinedMemoryWorksThoughTheGpuHasAnotherAddressForIt) {
+  void* pinned = nullptr;
+  Rig rig({0, 0});
+  ASSERT_EQ(cudaHostAlloc(&pinned, 2 * kSmall * sizeof(int), cudaHostAllocWriteCombined), cudaSuccess);
+  int* own = std::exchange(rig[0].in, static_cast<int*>(pinned) + kSmall);
+  rig.expect_all_reduce_works(kSmall);
+  rig[0].in = own;
+  EXPECT_CUDA(cudaFreeHost(pinned));
 }
 
 TEST(Buffers, EveryPairOfAlignmentsIsCopiedExactlyAndNothingBesideIt) {

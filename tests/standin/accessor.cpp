@@ -40,6 +40,7 @@ std::atomic<std::int64_t> bytes_in_chunks{0};  // has one writer, and orders not
 
 bool diverted(Link link, Access access) {
   if (link == Link::loses_writes) return access != Access::read && access != Access::poll;
+  if (link == Link::loses_reads) return access == Access::read;
   return link == Link::corrupts_writes && access == Access::read_write;
 }
 

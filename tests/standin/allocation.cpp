@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "tests/standin/memory.hpp"
 #include "tests/standin/streams.hpp"
 
@@ -10,6 +12,11 @@ using namespace tutti::standin;
 namespace {
 
 constexpr std::size_t promised_alignment = 256;
+
+struct Freed {
+  std::uintptr_t begin = 0;
+  std::size_t bytes = 0;
+} last_freed;
 
 Devices only(int device) { return Devices().set(device); }
 
@@ -38,6 +45,25 @@ void allocate_on_host(void** pointer, std::size_t bytes, Kind kind) {
   *pointer = data;
 }
 
+// Kernels must use a second address for it.
+void allocate_write_combined(void** pointer, std::size_t bytes) {
+  const int device = this_thread().device;
+  implicit_synchronisation(device);
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* twin = mremap(data, 0, bytes, MREMAP_MAYMOVE);
+  require(twin != MAP_FAILED, cudaErrorMemoryAllocation);
+  add_mapping({Kind::pinned, number(twin), bytes, device, nullptr, ~Devices(), ~Devices()});
+  add_mapping(
+      {.kind = Kind::pinned, .begin = number(data), .bytes = bytes, .device = device, .twin = number(twin)});
+  out(pointer) = data;
+}
+
+// 0 if the current device cannot reach it.
+std::uintptr_t device_address(const Mapping& mapping, std::uintptr_t address) {
+  if (mapping.twin != 0) return mapping.twin + (address - mapping.begin);
+  return view_from(this_thread().device, address).readable ? address : 0;
+}
+
 bool starts(const void* pointer, Kind kind) {
   const auto found = mappings().find(number(pointer));
   return found != mappings().end() && found->second.kind == kind;
@@ -47,6 +73,11 @@ void release(void* pointer) {
   const Mapping mapping = mappings().at(number(pointer));
   implicit_synchronisation(mapping.device);
   remove_mapping(mapping.begin);
+  if (mapping.kind == Kind::device) last_freed = {mapping.begin, mapping.bytes};
+  if (mapping.twin != 0) {
+    remove_mapping(mapping.twin);
+    munmap(pointer_from(mapping.twin), mapping.bytes);
+  }
   // What an importer sees after the exporter's cudaFree is undefined.
   if (mapping.backing && mapping.backing->exported) fill_with_poison(mapping.backing->data, mapping.bytes);
   if (mapping.kind == Kind::pinned || mapping.kind == Kind::managed) munmap(pointer, mapping.bytes);
@@ -69,7 +100,9 @@ void read_attribute(void* data, CUpointer_attribute attribute, std::uintptr_t ad
       out(static_cast<int*>(data)) = mapping.device;
       return;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return give(address);
+      return give(device_address(mapping, address));
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return give(mapping.id);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
       return give(mapping.backing ? 0 : address);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
@@ -94,7 +127,9 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
     implicit_synchronisation(device);
     if (size == 0) return;
     const auto backing = Backing::create(size, {gpu_of(device), false});
-    const std::uintptr_t begin = fresh_addresses(size) + promised_alignment;
+    const bool reuses = runtime().machine.reuses_addresses && last_freed.bytes == size;
+    const std::uintptr_t begin =
+        reuses ? std::exchange(last_freed, {}).begin : fresh_addresses(size) + promised_alignment;
     add_mapping({Kind::device, begin, size, device, backing, only(device), only(device)});
     *devPtr = pointer_from(begin);
   });
@@ -104,8 +139,11 @@ cudaError_t cudaMallocManaged(void** devPtr, size_t size, unsigned /*flags*/) {
   return runtime_call([&] { allocate_on_host(devPtr, size, Kind::managed); });
 }
 
-cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned /*flags*/) {
-  return runtime_call([&] { allocate_on_host(pHost, size, Kind::pinned); });
+cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned flags) {
+  return runtime_call([&] {
+    if ((flags & cudaHostAllocWriteCombined) != 0) return allocate_write_combined(pHost, size);
+    allocate_on_host(pHost, size, Kind::pinned);
+  });
 }
 
 cudaError_t cudaMallocHost(void** ptr, size_t size) {
@@ -153,8 +191,8 @@ cudaError_t cudaHostGetDevicePointer(void** pDevice, void* pHost, unsigned flags
   return runtime_call([&] {
     const Mapping* mapping = find_mapping(number(pHost));
     require(flags == 0 && mapping != nullptr && is_pinned(*mapping) &&
-            mapping->readers[this_thread().device]);
-    out(pDevice) = pHost;
+            device_address(*mapping, number(pHost)) != 0);
+    out(pDevice) = pointer_from(device_address(*mapping, number(pHost)));
   });
 }
 
@@ -175,8 +213,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
     result.type = is_pinned(*mapping) ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
     if (mapping->kind == Kind::managed) result.type = cudaMemoryTypeManaged;
     result.device = mapping->device;
-    if (view_from(this_thread().device, number(ptr)).readable)
-      result.devicePointer = pointer_from(number(ptr));
+    result.devicePointer = pointer_from(device_address(*mapping, number(ptr)));
     if (!mapping->backing) result.hostPointer = pointer_from(number(ptr));
   });
 }

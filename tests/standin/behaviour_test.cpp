@@ -157,6 +157,22 @@ TEST_F(Cuda, WhatCudaMallocGivesIsFitForLegacyIpcAndPinnedMemoryIsNot) {
   EXPECT_FALSE(is_fit(pinned_word()));
 }
 
+TEST_F(Cuda, AnInnerPointerNamesItsAllocationByStartAndByAnIdThatIsNotReused) {
+  const auto attribute_of = [](const void* pointer, CUpointer_attribute attribute) {
+    std::uint64_t value = 0;
+    void* data = &value;
+    CUDA_OK(DRIVER(cuPointerGetAttributes)(1, &attribute, &data, reinterpret_cast<CUdeviceptr>(pointer)));
+    return value;
+  };
+  Word* words = device_words(4);
+  const std::uint64_t id = attribute_of(words, CU_POINTER_ATTRIBUTE_BUFFER_ID);
+  EXPECT_EQ(attribute_of(words + 3, CU_POINTER_ATTRIBUTE_BUFFER_ID), id);
+  EXPECT_EQ(attribute_of(words + 3, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR),
+            reinterpret_cast<CUdeviceptr>(words));
+  CUDA_OK(cudaFree(words));
+  EXPECT_NE(attribute_of(device_words(4), CU_POINTER_ATTRIBUTE_BUFFER_ID), id);
+}
+
 TEST_F(Cuda, OnlyTheStartOfAnAllocationCanBeFreedAndOnlyOnce) {
   Word* words = device_words(2);
   EXPECT_EQ(cudaFree(words + 1), cudaErrorInvalidValue);
@@ -365,10 +381,10 @@ TEST_F(Cuda, DISABLED_ImportIpc) {
   CUDA_OK(cudaIpcCloseMemHandle(second));
 }
 
-TEST_F(Cuda, AnIpcHandleOpensAtItsAllocationsStartAndOnlyInAnotherProcess) {
+TEST_F(Cuda, AnIpcHandleOpensOnlyInAnotherProcess) {
   Word* slab = device_words(slab_bytes / sizeof(Word));
   cudaIpcMemHandle_t handle{};
-  CUDA_OK(cudaIpcGetMemHandle(&handle, slab + 100));
+  CUDA_OK(cudaIpcGetMemHandle(&handle, slab));
   void* again = nullptr;
   EXPECT_NE(cudaIpcOpenMemHandle(&again, handle, cudaIpcMemLazyEnablePeerAccess), cudaSuccess);
   std::array<int, 2> ends{};

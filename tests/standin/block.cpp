@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "tests/standin/fiber.hpp"
@@ -32,6 +33,8 @@ struct Thread {
 Thread* running = nullptr;
 bool progressed = false;
 std::uint64_t shuffle_state = 0;
+std::uint64_t tick_nanoseconds = 0;
+std::atomic<std::uint64_t> tick_count{0};  // orders nothing
 
 }  // namespace
 
@@ -109,6 +112,9 @@ Shuffler::result_type Shuffler::operator()() const {
 
 void seed_shuffles(int seed) { shuffle_state = seed; }
 
+void set_tick(int microseconds) { tick_nanoseconds = std::uint64_t{1000} * microseconds; }
+std::uint64_t ticks() { return tick_count.load(std::memory_order_relaxed); }
+
 Block& start_block(const Work& work, int index) {
   auto& spare = immortal<SpareBlocks>();
   if (spare.empty()) spare.push_back(new Block);
@@ -131,9 +137,10 @@ Block& start_block(const Work& work, int index) {
 }
 
 // Runs for a random number of passes, so that one block can get well ahead of another.
-bool take_turn(Block& block) {
+bool take_turn(Block& block, unsigned most_passes) {
   progressed = false;
-  for (unsigned passes = Shuffler()() % 16 + 1; passes > 0 && block.ended < block.work->threads; --passes) {
+  for (unsigned passes = Shuffler()() % most_passes + 1; passes > 0 && block.ended < block.work->threads;
+       --passes) {
     std::shuffle(block.order.begin(), block.order.end(), Shuffler());
     bool runnable = false;
     for (Thread* thread : block.order) {
@@ -236,8 +243,11 @@ void spin() { suspend(State::spinning); }
 // A GPU's timer is neither the host's steady clock nor finer than a microsecond.
 std::uint64_t clock_nanoseconds() {
   const sanitizers::Unobserved bookkeeping;
+  constexpr std::uint64_t start = std::uint64_t{1} << 60;
+  if (tick_nanoseconds != 0)
+    return start + tick_count.fetch_add(1, std::memory_order_relaxed) * tick_nanoseconds;
   const auto now = std::chrono::floor<std::chrono::microseconds>(Clock::now().time_since_epoch());
-  return std::chrono::nanoseconds(now).count() + (std::uint64_t{1} << 60);
+  return start + std::chrono::nanoseconds(now).count();
 }
 
 }  // namespace tutti::standin

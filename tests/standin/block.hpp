@@ -10,7 +10,7 @@ namespace tutti::standin {
 struct Block;
 
 Block& start_block(const Work& work, int index);
-bool take_turn(Block& block);  // whether it got anywhere
+bool take_turn(Block& block, unsigned most_passes);  // whether it got anywhere
 bool retire_if_ended(Block& block);
 std::string describe(const Block& block);
 
@@ -21,6 +21,7 @@ struct Shuffler {
   result_type operator()() const;
 };
 void seed_shuffles(int seed);
+void set_tick(int microseconds);
 
 // About the CUDA thread that is running.
 int running_device();

@@ -14,6 +14,7 @@ enum class Link : std::uint8_t {
   sound,
   absent,          // cudaDeviceCanAccessPeer says no
   loses_writes,    // it says yes, but no write arrives
+  loses_reads,     // it says yes, but data that is read is zero
   corrupts_writes  // it says yes, and 32- and 64-bit flags arrive, but data arrives wrong
 };
 
@@ -28,8 +29,10 @@ struct Machine {
   bool legacy_ipc = true;   // cudaIpcGetMemHandle and cudaIpcOpenMemHandle
   bool one_queue = false;   // a device starts work in the order of issue, whatever the stream
   int slow_device = -1;     // its blocks get a turn only every 20 ms
-  int hang_seconds = 60;    // work that stands still for this long is reported, and the process aborts
-  int seed = 1;             // of the shuffles
+  int tick_us = 0;          // if set, the GPUs' timer advances only when a kernel reads it, by this much
+  bool reuses_addresses = false;  // cudaMalloc gives the address that was freed last, if the size is the same
+  int hang_seconds = 60;          // work that stands still for this long is reported, and the process aborts
+  int seed = 1;                   // of the shuffles
   Link peers = Link::sound;
   std::map<std::pair<int, int>, Link> links;  // exceptions to `peers`, by (accessing GPU, owning GPU)
 };
@@ -48,6 +51,10 @@ class ScopedMachine {
  private:
   Machine previous_;
 };
+
+// Once chunk_bytes() has reached `bytes`, this device's blocks get no turn, as if it were lost. -1 ends that.
+void stall_after(int device, std::int64_t bytes);
+std::uint64_t ticks();  // readings of the GPUs' timer under `tick_us`
 
 // Makes the nth call from now (1 is the next) of a function such as "cudaMalloc" or "cuMemMap" do nothing
 // and return `error`, a cudaError_t or CUresult. The name "*" counts the calls of every function.
@@ -68,8 +75,9 @@ Live live();
 
 // Since this process began.
 std::int64_t calls(std::string_view function);
-std::int64_t launches();     // kernels enqueued, directly or by a graph
-std::int64_t chunk_bytes();  // that kernels have moved by plain 16-byte loads and by any 16-byte stores
+std::int64_t launches();         // kernels enqueued, directly or by a graph
+std::int64_t launched_blocks();  // of the kernels that have started
+std::int64_t chunk_bytes();      // that kernels have moved by plain 16-byte loads and by any 16-byte stores
 std::int64_t
 device_synchronisations();  // explicit, or implied by an allocation, a free or a kernel's loading
 bool context_created();     // on any device

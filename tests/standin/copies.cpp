@@ -19,7 +19,7 @@ Place place_of(const void* pointer, std::size_t bytes) {
     require(pointer != nullptr && !is_device_address(number(pointer)));
     return Place::pageable;
   }
-  require(mapping->holds(number(pointer), bytes) && mapping->readers.any());
+  require(mapping->holds(number(pointer), bytes) && (mapping->readers.any() || mapping->twin != 0));
   return mapping->backing ? Place::device : Place::pinned;
 }
 

@@ -128,7 +128,7 @@ inline CUmemGenericAllocationHandle create_slab(int device) {
 inline Word* map_slab(CUmemGenericAllocationHandle handle, int device) {
   CUdeviceptr address = 0;
   const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  CUDA_OK(DRIVER(cuMemAddressReserve)(&address, slab_bytes, 0, 0, 0));
+  CUDA_OK(DRIVER(cuMemAddressReserve)(&address, slab_bytes, slab_bytes, 0, 0));
   CUDA_OK(DRIVER(cuMemMap)(address, slab_bytes, 0, handle, 0));
   CUDA_OK(DRIVER(cuMemSetAccess)(address, slab_bytes, &access, 1));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers

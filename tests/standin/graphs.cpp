@@ -1,5 +1,7 @@
 // Stream capture, graphs and user objects.
 #include <algorithm>
+#include <numeric>
+#include <span>
 
 #include "tests/standin/streams.hpp"
 
@@ -61,6 +63,7 @@ cudaStreamCaptureStatus status_of(const Stream& stream) {
 
 bool all_lead_to(const Graph& graph, Nodes ends) {
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
+    if (graph.nodes[i].added) continue;
     if (!ends.contains(i)) return false;
     ends.insert(graph.nodes[i].after.begin(), graph.nodes[i].after.end());
   }
@@ -83,22 +86,46 @@ void instantiate(cudaGraphExec_t* handle, cudaGraph_t graph) {
 // Launches of one executable graph follow each other, whatever their streams.
 void launch(Executable& executable, Stream& stream) {
   const OperationPtr start = enqueue(stream, {"a graph's start", stream.device}, executable.last_launch);
-  std::vector<OperationPtr> issued;
-  for (const Node& node : executable.graph.nodes) {
+  const std::vector<Node>& nodes = executable.graph.nodes;
+  std::vector<OperationPtr> issued(nodes.size());
+  std::vector<std::size_t> order(nodes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t i) { return !nodes[i].added; });
+  for (const std::size_t i : order) {
+    const Node& node = nodes[i];
     if ((node.awaits && node.awaits->destroyed) || (node.records && node.records->destroyed))
       fault("a graph was launched after one of its events had been destroyed");
     std::vector<OperationPtr> after{start, node.awaits ? node.awaits->recorded : nullptr};
     for (const std::size_t earlier : node.after) after.push_back(issued[earlier]);
     if (node.work.kernel) ++runtime().launches;
-    issued.push_back(submit(node.work, stream.id, after));
+    issued[i] = submit(node.work, stream.id, after);
     if (!node.records) continue;
-    node.records->recorded = issued.back();
+    node.records->recorded = issued[i];
     node.records->captured = {};
   }
   const OperationPtr end = submit(
       {.what = "a graph's end", .device = stream.device, .action = [kept = executable.graph.objects] {}},
       stream.id, issued);
   executable.last_launch = enqueue(stream, {"a wait for a graph", stream.device}, end);
+}
+
+cudaGraphNode_t handle_of(std::size_t position) { return pointer_from<cudaGraphNode_t>(position + 1); }
+
+std::size_t position_of(cudaGraphNode_t node, const Graph& graph) {
+  require(number(node) - 1 < graph.nodes.size());
+  return number(node) - 1;
+}
+
+// An edge that is added must be new, and one that is removed must exist.
+void change_edges(Graph& graph, const cudaGraphNode_t* from, const cudaGraphNode_t* to, std::size_t count,
+                  bool add) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t leader = position_of(from[i], graph);
+    Node& follower = graph.nodes[position_of(to[i], graph)];
+    if (graph.nodes[leader].added || !follower.added)
+      fault("only edges from captured to added nodes are modelled");
+    require(add ? follower.after.insert(leader).second : follower.after.erase(leader) == 1);
+  }
 }
 
 UserReferences& references_to(cudaUserObject_t object, unsigned count) {
@@ -216,21 +243,55 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 #endif
                                      size_t* numDependencies_out) {
   return runtime_call([&] {
-    if (dependencies_out) fault("handles of graph nodes are not modelled");
     const auto found = find_stream(stream);
     out(captureStatus_out) = status_of(*found);
     if (*captureStatus_out != cudaStreamCaptureStatusActive) return;
     if (id_out) *id_out = found->captured.capture->id;
     if (graph_out) *graph_out = found->captured.capture->handle;
+    found->frontier_handles.clear();
+    for (const std::size_t node : found->captured.nodes) found->frontier_handles.push_back(handle_of(node));
+    if (dependencies_out) *dependencies_out = found->frontier_handles.data();
     if (numDependencies_out) *numDependencies_out = found->captured.nodes.size();
   });
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* numNodes) {
   return runtime_call([&] {
-    if (nodes) fault("handles of graph nodes are not modelled");
+    if (nodes) fault("listing a graph's nodes is not modelled");
     out(numNodes) = graphs().at(graph)->nodes.size();
   });
+}
+
+cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* pGraphNode, cudaGraph_t graph,
+                                        const cudaGraphNode_t* pDependencies, size_t numDependencies,
+                                        cudaEvent_t event) {
+  return runtime_call([&] {
+    const auto owner = graphs().at(graph);
+    const auto recorded = find_event(event);
+    Node node{.work = {"an event's record", recorded->device}, .records = recorded, .added = true};
+    for (cudaGraphNode_t leader : std::span(pDependencies, numDependencies))
+      require(node.after.insert(position_of(leader, *owner)).second);
+    out(pGraphNode) = handle_of(owner->nodes.size());
+    owner->nodes.push_back(std::move(node));
+  });
+}
+
+cudaError_t cudaGraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                     const cudaGraphNode_t* to,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData* /*edgeData*/,
+#endif
+                                     size_t numDependencies) {
+  return runtime_call([&] { change_edges(*graphs().at(graph), from, to, numDependencies, true); });
+}
+
+cudaError_t cudaGraphRemoveDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                        const cudaGraphNode_t* to,
+#if CUDART_VERSION >= 13000
+                                        const cudaGraphEdgeData* /*edgeData*/,
+#endif
+                                        size_t numDependencies) {
+  return runtime_call([&] { change_edges(*graphs().at(graph), from, to, numDependencies, false); });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,

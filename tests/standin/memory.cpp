@@ -98,7 +98,7 @@ static int& live_count(Kind kind) {
 }
 
 void add_mapping(const Mapping& mapping) {
-  mappings().emplace(mapping.begin, mapping);
+  mappings().emplace(mapping.begin, mapping).first->second.id = ++runtime().last_handle;
   ++live_count(mapping.kind);
 }
 

@@ -46,6 +46,8 @@ struct Mapping {
   Devices readers{};                   // apart from those that peer access admits
   Devices writers{};
   int opens = 1;
+  std::uint64_t id = 0;
+  std::uintptr_t twin = 0;  // the devices' address for host memory that they cannot reach by the host's
 
   [[nodiscard]] bool holds(std::uintptr_t address, std::size_t count) const {
     return address >= begin && count <= bytes && address - begin <= bytes - count;

@@ -42,6 +42,7 @@ Link parse_link(std::string_view text) {
   if (text == "sound") return Link::sound;
   if (text == "absent") return Link::absent;
   if (text == "loses_writes") return Link::loses_writes;
+  if (text == "loses_reads") return Link::loses_reads;
   if (text == "corrupts_writes") return Link::corrupts_writes;
   bad_setting(text);
 }
@@ -52,10 +53,13 @@ void apply_setting(Machine& machine, std::string_view setting) {
                                                  {"resident_blocks", &machine.resident_blocks},
                                                  {"block_threads", &machine.block_threads},
                                                  {"slow_device", &machine.slow_device},
+                                                 {"tick_us", &machine.tick_us},
                                                  {"hang_seconds", &machine.hang_seconds},
                                                  {"seed", &machine.seed}};
-  const std::map<std::string_view, bool*> switches{
-      {"vmm", &machine.vmm}, {"legacy_ipc", &machine.legacy_ipc}, {"one_queue", &machine.one_queue}};
+  const std::map<std::string_view, bool*> switches{{"vmm", &machine.vmm},
+                                                   {"legacy_ipc", &machine.legacy_ipc},
+                                                   {"one_queue", &machine.one_queue},
+                                                   {"reuses_addresses", &machine.reuses_addresses}};
   const std::size_t equals = setting.find('=');
   if (equals == std::string_view::npos) bad_setting(setting);
   const std::string_view name = setting.substr(0, equals);
@@ -176,6 +180,12 @@ void configure(const Machine& wanted) {
   forget_translations();
 }
 
+void stall_after(int device, std::int64_t bytes) {
+  const std::lock_guard lock(runtime().mutex);
+  runtime().stalled_device = device;
+  runtime().stalled_after = bytes;
+}
+
 void fail_call(std::string_view function, int nth, int error) {
   if (nth < 1 || error == 0) fault("fail_call needs a call number from 1 and an error other than success");
   locked([&] { immortal<Door>().failures.push_back({std::string(function), nth, error}); });
@@ -193,6 +203,9 @@ std::int64_t calls(std::string_view function) {
 }
 std::int64_t launches() {
   return locked([] { return runtime().launches; });
+}
+std::int64_t launched_blocks() {
+  return locked([] { return runtime().launched_blocks; });
 }
 std::int64_t device_synchronisations() {
   return locked([] { return runtime().synchronisations; });

@@ -30,7 +30,10 @@ struct Runtime {
   Live live;
   Devices contexts;
   std::map<int, Devices> peers_enabled;  // by accessing device
+  int stalled_device = -1;
+  std::int64_t stalled_after = 0;
   std::int64_t launches = 0;
+  std::int64_t launched_blocks = 0;
   std::int64_t synchronisations = 0;
   std::uintptr_t last_handle = 0x1000;
   int configuration = 1;  // grows with each configure()

@@ -60,12 +60,12 @@ int device_at(const CUmemLocation& location) {
 
 }  // namespace
 
-// As in CUDA, an interior pointer yields the handle of its allocation's start.
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {
   return runtime_call([&] {
     require(runtime().machine.legacy_ipc, cudaErrorNotSupported);
     const Mapping* mapping = find_mapping(number(devPtr));
     require(mapping != nullptr && mapping->kind == Kind::device);
+    if (mapping->begin != number(devPtr)) fault("cudaIpcGetMemHandle takes only an allocation's start");
     mapping->backing->exported = true;
     const IpcHandle contents{getpid(), mapping->backing->descriptor, mapping->backing->inode};
     std::memcpy((out(handle) = {}).reserved, &contents, sizeof contents);
@@ -163,7 +163,8 @@ CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t alignment, CU
   return driver_call([&] {
     auto& reservations = vmm().reservations;
     require(ptr != nullptr && whole_granules(size) && (alignment & (alignment - 1)) == 0 && flags == 0);
-    *ptr = fresh_addresses(size, std::max(alignment, granule_bytes));
+    // Nothing says that the default alignment is more than a page.
+    *ptr = fresh_addresses(size, std::max(alignment, granule_bytes)) + (alignment == 0 ? getpagesize() : 0);
     reservations[*ptr] = size;
     ++runtime().live.handles;
   });

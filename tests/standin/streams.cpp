@@ -90,6 +90,8 @@ std::shared_ptr<Stream> tutti::standin::find_stream(cudaStream_t handle) {
   return stream;
 }
 
+std::shared_ptr<Event> tutti::standin::find_event(cudaEvent_t handle) { return events().at(handle); }
+
 OperationPtr tutti::standin::enqueue(Stream& stream, Work work, const OperationPtr& also_after) {
   if (stream.captured.capture) {
     capture_node(stream, {std::move(work)});

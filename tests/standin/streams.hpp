@@ -24,6 +24,7 @@ struct Stream {
   bool legacy = false;
   OperationPtr tail{};
   Frontier captured{};
+  std::vector<cudaGraphNode_t> frontier_handles{};  // lent to whoever last asked
 };
 
 struct Event {
@@ -39,6 +40,7 @@ struct Node {
   Nodes after{};
   std::shared_ptr<Event> records{};  // outside the graph
   std::shared_ptr<Event> awaits{};   // likewise
+  bool added = false;                // to the graph itself, not by a capture; nothing may follow it
 };
 
 struct UserObject;
@@ -58,6 +60,7 @@ struct Capture {
 };
 
 std::shared_ptr<Stream> find_stream(cudaStream_t handle);
+std::shared_ptr<Event> find_event(cudaEvent_t handle);
 // Runs the work after all that the stream must follow, or captures it and returns null.
 OperationPtr enqueue(Stream& stream, Work work, const OperationPtr& also_after = nullptr);
 

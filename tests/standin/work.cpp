@@ -80,6 +80,8 @@ class Executor {
   };
 
   int resting_device() {
+    if (runtime().stalled_device >= 0 && chunk_bytes() >= runtime().stalled_after)
+      return runtime().stalled_device;
     if (Clock::now() < next_slow_turn_) return runtime().machine.slow_device;
     next_slow_turn_ = Clock::now() + std::chrono::milliseconds(20);
     return -1;
@@ -94,9 +96,12 @@ class Executor {
       admit_blocks();
       std::shuffle(residents_.begin(), residents_.end(), Shuffler());
       const int resting = resting_device();
+      const unsigned most_passes = runtime().stalled_device >= 0 ? 1 : 16;  // so that a stall comes promptly
+      set_tick(runtime().machine.tick_us);
       lock.unlock();
       for (const Resident& resident : residents_)
-        if (resident.operation->work.device != resting && take_turn(*resident.block)) progressed_ = true;
+        if (resident.operation->work.device != resting && take_turn(*resident.block, most_passes))
+          progressed_ = true;
       lock.lock();
       retire_blocks();
       rest(lock);
@@ -144,6 +149,7 @@ class Executor {
     operation->started = progressed_ = true;
     clear_way(operation->after_start);
     if (work.kernel) {
+      runtime().launched_blocks += work.blocks;
       operation->blocks_to_end = work.blocks;
       operation->blocks_to_start.resize(work.blocks);
       std::iota(operation->blocks_to_start.begin(), operation->blocks_to_start.end(), 0);

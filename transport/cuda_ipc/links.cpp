@@ -131,20 +131,27 @@ class Links::Attempt {
     return mapped;
   }
 
-  // Returns the peers whose data arrived intact.
+  bool holds(const std::byte* area, const std::vector<std::byte>& proof) {
+    std::memset(page_.get(), 0, kProofBytes);
+    options_.copy(page_.on_gpu(page_.get()), area, kProofBytes);
+    return std::ranges::equal(proof, std::span(page_.get(), kProofBytes));
+  }
+
+  // Returns the peers whose data arrived intact, and whose memory can be read too, as a loan does.
   RankSet prove(Sharing sharing, RankSet mapped) {
     std::byte* page = page_.on_gpu(page_.get());
-    for_each(mapped, [&](int peer) {
-      std::ranges::copy(proof_for(me_, peer, sharing), page_.get());
-      options_.copy(owner_.links_[peer].outbox.get(), page, kProofBytes);
-    });
-    colleagues_.barrier();
     RankSet proved;
     for_each(mapped, [&](int peer) {
+      std::byte* outbox = owner_.links_[peer].outbox.get();
+      const std::vector<std::byte> proof = proof_for(me_, peer, sharing);
+      std::ranges::copy(proof, page_.get());
+      options_.copy(outbox, page, kProofBytes);
+      proved[peer] = holds(outbox, proof);
+    });
+    colleagues_.barrier();
+    for_each(mapped, [&](int peer) {
       std::byte* inbox = owner_.links_[peer].inbox;
-      options_.copy(page, inbox, kProofBytes);
-      if (std::ranges::equal(proof_for(peer, me_, sharing), std::span(page_.get(), kProofBytes)))
-        proved.set(peer);
+      if (!holds(inbox, proof_for(peer, me_, sharing))) proved.reset(peer);
       std::memset(page_.get(), 0, kProofBytes);
       options_.copy(inbox, page, kProofBytes);
     });
@@ -177,8 +184,7 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
     if (unlinked[peer])
       fail(tuttiSystemError,
            "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the "
-           "free "
-           "memory of the GPUs and the host.",
+           "free memory of the GPUs and the host.",
            me, peer, attempt.last_failure());
   }
 }
@@ -199,14 +205,9 @@ const char* Links::name() const {
   return kNames.at(used);
 }
 
-int Links::by_pointer() const {
-  return static_cast<int>(std::ranges::count_if(
-      links_, [](const Link& link) { return link.outbox && link.sharing == Sharing::pointer; }));
-}
-
 bool Links::release() {
   links_.clear();
-  return std::ranges::none_of(slabs_, &Slab::on_loan);
+  return std::ranges::none_of(slabs_, [](const Slab& slab) { return slab.borrowers.remain(); });
 }
 
 }  // namespace tutti::cuda

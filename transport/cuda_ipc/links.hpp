@@ -44,7 +44,6 @@ class Links {
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
   [[nodiscard]] const char* name() const;  // empty if there is no link
-  [[nodiscard]] int by_pointer() const;    // how many links are within this process, with peer access
 
   // Lets go of the peers' memory. Returns whether this rank's own can be freed without harming them.
   bool release();

@@ -79,6 +79,12 @@ DeviceMemory device_memory(std::size_t bytes) {
   return DeviceMemory(static_cast<std::byte*>(memory));
 }
 
+OpenedMemory open_memory(const cudaIpcMemHandle_t& handle) {
+  void* memory = nullptr;
+  check(cudaIpcOpenMemHandle(&memory, handle, cudaIpcMemLazyEnablePeerAccess), "open a peer's GPU memory");
+  return OpenedMemory(static_cast<std::byte*>(memory));
+}
+
 PinnedMemory::PinnedMemory(const Descriptor& memory, std::size_t offset, std::size_t bytes)
     : mapping_(map_shared(memory, offset, bytes)) {
   check(cudaHostRegister(get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -31,6 +32,16 @@ struct Driver {
   decltype(&cuMemSetAccess) set_access;
 };
 const Driver* driver();  // null if none is installed
+
+// read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). False if there is no driver, or it has
+// not been started. For a pointer that CUDA does not know, the values are zero.
+template <typename... Values>
+bool read_attributes(const void* pointer, std::array<CUpointer_attribute, sizeof...(Values)> attributes,
+                     Values&... values) {
+  std::array places = {static_cast<void*>(&values)...};
+  return driver() && driver()->pointer_attributes(attributes.size(), attributes.data(), places.data(),
+                                                  reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS;
+}
 
 // Whether the call succeeded. A failure is not left behind as the thread's last error.
 bool succeeded(cudaError_t result);
@@ -63,10 +74,12 @@ struct Destroy {
 using Stream = std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>>;
 using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
 using DeviceMemory = std::unique_ptr<std::byte, Destroy<cudaFree>>;
+using OpenedMemory = std::unique_ptr<std::byte, Destroy<cudaIpcCloseMemHandle>>;
 
 Stream make_stream();  // non-blocking
 Event make_event();
 DeviceMemory device_memory(std::size_t bytes);
+OpenedMemory open_memory(const cudaIpcMemHandle_t& handle);  // of another process
 
 // Host memory that all GPUs reach. The mapping is the library's own, because CUDA unmaps what it has
 // allocated when the program exits, and the library's threads may still be polling then.

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/random.h>
 
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -37,7 +38,9 @@ class VirtualMemory {
   }
 
   std::byte* map(int device) {
-    check(driver()->reserve(&address_, bytes_, 0, 0, 0), "reserve GPU addresses");
+    // A mapping must start at a multiple of the granularity, which the default alignment need not be.
+    const std::size_t alignment = std::size_t{1} << std::countr_zero(bytes_);
+    check(driver()->reserve(&address_, bytes_, alignment, 0, 0), "reserve GPU addresses");
     check(driver()->map(address_, bytes_, 0, handle_, 0), "map GPU memory");
     mapped_ = true;
     const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -83,29 +86,19 @@ View import_virtual(const Offer& offer, const Descriptor& descriptor, int device
   return map_handle(handle, offer.bytes, device);
 }
 
-// The owner of legacy memory must not free it before its peers have closed it. Each of them holds the
-// writing end of a pipe until then, or until it dies.
 void create_legacy(Slab& slab) {
   slab.offer.bytes = whole_units(slab.offer.bytes, kLegacyGranularity);
   slab.memory = device_memory(slab.offer.bytes);
   check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
-  std::array<int, 2> ends{};
-  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  slab.borrowers = Descriptor(ends[0]);
-  slab.descriptor = Descriptor(ends[1]);
+  slab.descriptor = slab.borrowers.issue_pledge();
 }
 
-View open_legacy(const Offer& offer, Descriptor loan) {
+View open_legacy(const Offer& offer, Descriptor pledge) {
   struct Opened {
-    Descriptor loan;
-    std::unique_ptr<std::byte, Destroy<cudaIpcCloseMemHandle>> memory;
+    Descriptor pledge;
+    OpenedMemory memory;
   };
-  void* memory = nullptr;
-  check(cudaIpcOpenMemHandle(&memory, offer.handle, cudaIpcMemLazyEnablePeerAccess),
-        "open a peer's GPU memory");
-  const auto opened = std::make_shared<Opened>();
-  opened->loan = std::move(loan);
-  opened->memory.reset(static_cast<std::byte*>(memory));
+  const auto opened = std::make_shared<Opened>(Opened{std::move(pledge), open_memory(offer.handle)});
   return {opened, opened->memory.get()};
 }
 
@@ -147,9 +140,16 @@ std::shared_ptr<void> published(const Token& token) {
   return found == directory().objects.end() ? nullptr : found->second.lock();
 }
 
-bool Slab::on_loan() const {
-  pollfd watch{borrowers.get(), POLLIN, 0};
-  return borrowers && poll(&watch, 1, 0) != 1;
+Descriptor Borrowers::issue_pledge() {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  pipe_ = Descriptor(ends[0]);
+  return Descriptor(ends[1]);
+}
+
+bool Borrowers::remain() const {
+  pollfd watch{pipe_.get(), POLLIN, 0};
+  return pipe_ && poll(&watch, 1, 0) != 1;
 }
 
 Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream) {

@@ -38,14 +38,22 @@ struct Offer {
 // An address on this rank's GPU, valid while a copy of it lasts.
 using View = std::shared_ptr<std::byte>;
 
+// The owner of legacy memory must not free it before its peers have closed it. Each of them holds a copy of
+// the pledge until then, or until it dies.
+class Borrowers {
+ public:
+  Descriptor issue_pledge();  // once
+  [[nodiscard]] bool remain() const;
+
+ private:
+  Descriptor pipe_;
+};
+
 struct Slab {
   View memory;  // zeroed
   Offer offer;
   Descriptor descriptor;  // to pass to peers, and then to close
-  Descriptor borrowers;   // if set, hangs up when no peer holds `descriptor`
-
-  // Whether freeing now would take the memory from under a peer.
-  [[nodiscard]] bool on_loan() const;
+  Borrowers borrowers;
 };
 
 // Both are called with `device` current, and throw if this way of sharing does not work.
