@@ -50,7 +50,10 @@ struct NetworkOptions {
   std::optional<int> sockets;                // for each TCP link
   std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
   std::vector<Port> rdma_devices;            // those allowed; all, if empty
-  std::optional<int> rdma_gid;
+  std::optional<int> rdma_gid;               // for RoCE ports
+  int rdma_traffic_class = 0;
+  int rdma_service_level = 0;
+  int rdma_partition = 0;  // an index into the port's table of keys
 };
 
 // Memory from which a link may send, and in which it may land a message, without a copy.

@@ -84,6 +84,43 @@ TEST(Choice, PrefersInfinibandWithinItsSubnet) {
   EXPECT_THAT(tries(host, {gid("ib", 0, "fec0::7", Fabric::infiniband)}), ElementsAre());
 }
 
+Table at(int gigabits, Table table) {
+  for (Gid& each : table) each.gigabits = gigabits;
+  return table;
+}
+
+// An HGX B200 board manages its NVLink switches through InfiniBand ports that reach no other host.
+TEST(Choice, PrefersFastRoceToTheInfinibandOfAGpuBoard) {
+  Table host = at(400, card("roce", "10.0.0.1"));
+  for (const char* name : {"a", "b", "c", "d"}) host.push_back(gid(name, 0, "fe80::7", Fabric::infiniband));
+  EXPECT_EQ(tries(host, host).at(0), "roce:1/3 roce:1/3");
+}
+
+TEST(Choice, PrefersFastRoutedPortsButAlsoTriesASharedSubnet) {
+  const auto host = [](int number) {
+    Table table = at(25, {gid("front", 1, fmt::format("10.0.0.{}", number))});
+    for (const int rail : {1, 2, 3})
+      table = table + at(400, {gid(fmt::format("r{}", rail), 1, fmt::format("10.{}.{}.1", rail, number))});
+    return table;
+  };
+  EXPECT_THAT(tries(host(1), host(2)),
+              ElementsAre("r1:1/1 r1:1/1", "r1:1/1 r2:1/1", "r1:1/1 r3:1/1", "front:1/1 front:1/1"));
+}
+
+TEST(Choice, PutsOffAPortThatGaveItselfAnIpv4Address) {
+  EXPECT_EQ(tries({gid("idle", 1, "169.254.0.1"), gid("a", 1, "10.0.1.1")},
+                  {gid("idle", 1, "169.254.0.2"), gid("b", 1, "10.0.2.1")})
+                .at(0),
+            "a:1/1 b:1/1");
+}
+
+TEST(Choice, AppliesAGidIndexToRoceAlone) {
+  const Table host = card("eth", "10.0.0.1") + Table{gid("ib", 0, "fe80::7", Fabric::infiniband)};
+  NetworkOptions options;
+  options.rdma_gid = 3;
+  EXPECT_THAT(tries(host, host, options, options), ElementsAre("ib:1/0 ib:1/0", "eth:1/3 eth:1/3"));
+}
+
 TEST(Choice, TriesOtherPortsBeforeOtherAddresses) {
   const Table many = {gid("a", 1, "10.0.0.1"), gid("a", 2, "10.0.0.2"), gid("b", 1, "10.0.0.3")};
   EXPECT_THAT(tries(many, {gid("c", 1, "10.0.0.9")}),

@@ -17,6 +17,12 @@ Family family_of(const Gid& gid) {
   return gid.address.bytes[0] == 0xfe && gid.address.bytes[1] >> 6 == 2 ? Family::link_local : Family::ipv6;
 }
 
+// An Ethernet port has such an address even if nobody has set it up.
+bool is_self_assigned(const Gid& gid) {
+  if (gid.address.is_ipv4()) return gid.address.bytes[12] == 169 && gid.address.bytes[13] == 254;
+  return gid.fabric != Fabric::infiniband && family_of(gid) == Family::link_local;
+}
+
 bool share_subnet(const Gid& one, const Gid& other) {
   return Interface{"", one.address, one.mask}.on_same_subnet(other.address) &&
          Interface{"", other.address, other.mask}.on_same_subnet(one.address);
@@ -27,12 +33,17 @@ bool may_connect(const Gid& one, const Gid& other) {
          (one.fabric != Fabric::infiniband || share_subnet(one, other));
 }
 
-// Less is better. All link-local addresses look like one subnet, so that says nothing of them.
+// Less is better. Speed comes before fabric and subnet, since GPU servers also have slower ports for
+// management and storage, and their fast ones may each be on a subnet of its own.
 auto demerit(const Pairing& pairing) {
   const auto& [one, other] = pairing;
-  return std::tuple(one.fabric, family_of(one) == Family::link_local, !share_subnet(one, other),
-                    -std::int64_t{std::min(one.gigabits, other.gigabits)},
-                    std::int64_t{one.distance} + other.distance, family_of(one));
+  return std::tuple(one.fabric == Fabric::roce_v1, is_self_assigned(one) || is_self_assigned(other),
+                    -std::int64_t{std::min(one.gigabits, other.gigabits)}, one.fabric,
+                    !share_subnet(one, other), std::int64_t{one.distance} + other.distance, family_of(one));
+}
+
+bool needs_no_router(const Pairing& pairing) {
+  return share_subnet(pairing[0], pairing[1]) && !is_self_assigned(pairing[0]);
 }
 
 }  // namespace
@@ -58,7 +69,9 @@ std::vector<Gid> shortlist(std::span<const Gid> table, const NetworkOptions& opt
         named.empty() || std::ranges::any_of(named, [&](const NetworkOptions::Port& port) {
           return plain(port.device) == plain(gid.device_name()) && port.number.value_or(gid.port) == gid.port;
         });
-    if (!allowed || options.rdma_gid.value_or(gid.index) != gid.index) continue;
+    const bool other_gid =
+        gid.fabric != Fabric::infiniband && options.rdma_gid.value_or(gid.index) != gid.index;
+    if (!allowed || other_gid) continue;
     gid.distance = std::ranges::find(nearest, gid.device_name()) - nearest.begin();
     kept.push_back(gid);
   }
@@ -88,9 +101,12 @@ std::vector<Pairing> pairings(std::span<const Gid> first, std::span<const Gid> s
     by_try.emplace(tries[{one.device_name(), one.port, other.device_name(), other.port}]++, pairing);
   }
   all.clear();
-  for (const auto& [earlier_tries, pairing] : by_try) {
-    if (all.size() < kMostPairings) all.push_back(pairing);
-  }
+  for (const auto& [earlier_tries, pairing] : by_try) all.push_back(pairing);
+  if (all.size() <= kMostPairings) return all;
+  // The fast ports may be cabled to other hosts, so one try is kept for a shared subnet.
+  const auto direct = std::ranges::find_if(all, needs_no_router);
+  if (direct != all.end() && direct >= all.begin() + kMostPairings) all[kMostPairings - 1] = *direct;
+  all.resize(kMostPairings);
   return all;
 }
 

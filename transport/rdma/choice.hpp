@@ -11,7 +11,7 @@
 
 namespace tutti::rdma {
 
-// The best first.
+// Of equally fast ones, the best first.
 enum class Fabric : int { infiniband, roce_v2, roce_v1 };
 
 // One address of one port. Plain data, which the peer gets too.
@@ -21,7 +21,8 @@ struct Gid {
   int index = 0;
   Fabric fabric = Fabric::infiniband;
   int lid = 0;
-  int mtu = 0;  // an ibv_mtu
+  int needs_global_route = 0;  // as Ethernet does, and virtual functions on InfiniBand
+  int mtu = 0;                 // an ibv_mtu
   int gigabits = 0;
   int distance = 0;  // from the rank
   Address address{};

@@ -44,7 +44,7 @@ void prove(Wire& wire, QueuePair& pair) {
 
 class Rdma final : public Network {
  public:
-  explicit Rdma(std::vector<Gid> gids) : gids_(std::move(gids)) {}
+  explicit Rdma(const NetworkOptions& options) : options_(options), gids_(shortlist(survey(), options)) {}
 
   std::unique_ptr<Link> connect(Wire& wire) override {
     Introduction mine{wire.peer, failures_with(wire.peer), static_cast<std::uint32_t>(gids_.size()), {}};
@@ -59,6 +59,7 @@ class Rdma final : public Network {
     }
 
     std::string reasons;
+    std::string last_reason;
     for (std::uint32_t attempt = 0; attempt < all.size(); ++attempt) {
       const Gid& here = all[attempt].at(side);
       const Gid& there = all[attempt].at(1 - side);
@@ -67,18 +68,21 @@ class Rdma final : public Network {
         reasons += "it failed before.";
         continue;
       }
-      std::unique_ptr<QueuePair> pair;
-      together(wire,
-               [&] { pair = std::make_unique<QueuePair>(device_of(here), link_bytes(wire.slot_bytes)); });
-      const QueuePair::Card card = wire.exchange(pair->card());
+      bool made = false;
       try {
-        together(wire, [&] { pair->connect(here, there, card); });
+        std::unique_ptr<QueuePair> pair;
+        together(wire,
+                 [&] { pair = std::make_unique<QueuePair>(device_of(here), link_bytes(wire.slot_bytes)); });
+        made = true;
+        const QueuePair::Card card = wire.exchange(pair->card());
+        together(wire, [&] { pair->connect(here, there, card, options_); });
         prove(wire, *pair);
         return make_link(std::move(pair), wire, device_of(here), buffers_);
       } catch (const Error& error) {
-        reasons += error.what();
+        reasons += std::exchange(last_reason, error.what()) == error.what() ? "the same." : error.what();
+        // A shortage may pass, and takes no time to find again.
         const std::lock_guard lock(mutex_);
-        failures_[wire.peer] = attempt + 1;
+        if (made) failures_[wire.peer] = attempt + 1;
       }
     }
     fail(tuttiSystemError, "rank {} cannot be reached.{} TUTTI_RDMA_DEVICE and TUTTI_RDMA_GID choose others.",
@@ -106,6 +110,7 @@ class Rdma final : public Network {
     return failures_[peer];
   }
 
+  const NetworkOptions options_;
   const std::vector<Gid> gids_;
   std::mutex mutex_;
   std::map<std::string, Device> devices_;
@@ -116,7 +121,7 @@ class Rdma final : public Network {
 }  // namespace
 
 std::unique_ptr<Network> open(const NetworkOptions& options) try {
-  return std::make_unique<Rdma>(shortlist(survey(), options));
+  return std::make_unique<Rdma>(options);
 } catch (const Error& error) {
   // Whoever names a device expects RDMA, and must be told.
   if (error.code() != tuttiInvalidUsage || options.rdma_devices.empty()) throw;

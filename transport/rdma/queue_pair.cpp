@@ -20,8 +20,7 @@ constexpr std::uint8_t kRetries = 6;
 Mapping map_private(std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   checked(start == MAP_FAILED ? -1 : 0, "map memory");
-  // On older kernels, a write after a fork would move this process off the pages that the device uses.
-  madvise(start, bytes, MADV_DONTFORK);
+  madvise(start, bytes, MADV_DONTFORK);  // or each fork would copy the pinned pages
   return Mapping(static_cast<std::byte*>(start), Unmap{bytes});
 }
 
@@ -66,12 +65,13 @@ Pinned QueuePair::own_memory(std::size_t offset) const {
   return {reinterpret_cast<std::uintptr_t>(memory() + offset), region_->lkey};
 }
 
-void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer) {
+void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer, const NetworkOptions& options) {
   if (peer.bytes != region_->length) fail(tuttiSystemError, "the peer's ring has another size.");
   peer_ = peer;
   ibv_qp_attr to{};
   to.qp_state = IBV_QPS_INIT;
   to.port_num = to.ah_attr.port_num = mine.port;
+  to.pkey_index = options.rdma_partition;
   to.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   modify(to, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   for (std::uint32_t i = 0; i < kReceives; ++i) post_receive();
@@ -83,7 +83,9 @@ void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer) {
   to.max_dest_rd_atomic = to.max_rd_atomic = 1;
   to.min_rnr_timer = 12;
   to.ah_attr.dlid = theirs.lid;
-  to.ah_attr.is_global = mine.fabric == Fabric::infiniband ? 0 : 1;
+  to.ah_attr.sl = options.rdma_service_level;
+  to.ah_attr.is_global = (mine.needs_global_route | theirs.needs_global_route) != 0 ? 1 : 0;
+  to.ah_attr.grh.traffic_class = options.rdma_traffic_class;
   to.ah_attr.grh.dgid = std::bit_cast<ibv_gid>(theirs.address);
   to.ah_attr.grh.sgid_index = mine.index;
   to.ah_attr.grh.hop_limit = 255;
@@ -105,7 +107,11 @@ void QueuePair::sever() try {
 }
 
 void QueuePair::modify(ibv_qp_attr attributes, int mask) {
-  errno = TUTTI_VERB(ibv_modify_qp)(pair_.get(), &attributes, IBV_QP_STATE | mask);
+  // On RoCE the kernel looks up the peer's Ethernet address, and gives up after a second.
+  constexpr int kLookups = 3;
+  errno = ETIMEDOUT;
+  for (int lookup = 0; lookup < kLookups && errno == ETIMEDOUT; ++lookup)
+    errno = TUTTI_VERB(ibv_modify_qp)(pair_.get(), &attributes, IBV_QP_STATE | mask);
   if (errno != 0) refuse("connect a queue pair");
 }
 

@@ -34,7 +34,7 @@ class QueuePair {
 
   QueuePair(const Device& device, std::size_t bytes);
   [[nodiscard]] Card card() const;
-  void connect(const Gid& mine, const Gid& theirs, const Card& peer);
+  void connect(const Gid& mine, const Gid& theirs, const Card& peer, const NetworkOptions& options);
   // Ends all its requests, and serves no more of the peer's. From any thread.
   void sever();
 

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 
 namespace tutti::rdma {
 namespace {
@@ -35,10 +36,10 @@ Owned<ibv_context> open_device(const std::string& name) {
              "open " + name);
 }
 
-// Both fields have one bit set.
+// Each field has one bit set, or none if it is unknown.
 int gigabits(const ibv_port_attr& port) {
-  constexpr std::array kLanes = {1, 4, 8, 12, 2, 1, 1, 1, 1};
-  constexpr std::array kPerLane = {2, 5, 10, 10, 14, 25, 50, 100, 200};
+  constexpr std::array kLanes = {1, 4, 8, 12, 2, 1, 1, 1, 0};
+  constexpr std::array kPerLane = {2, 5, 10, 10, 14, 25, 50, 100, 0};
   return kLanes.at(std::countr_zero(port.active_width)) * kPerLane.at(std::countr_zero(port.active_speed));
 }
 
@@ -65,11 +66,13 @@ void add_gids(ibv_context* context, std::span<const Interface> known, std::vecto
   for (const ibv_gid_entry& entry : table) {
     const ibv_port_attr& port = ports.at(entry.port_num);
     if (port.state != IBV_PORT_ACTIVE) continue;
+    const bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
     const Fabric roce = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? Fabric::roce_v2 : Fabric::roce_v1;
     Gid gid{.port = static_cast<int>(entry.port_num),
             .index = static_cast<int>(entry.gid_index),
-            .fabric = port.link_layer == IBV_LINK_LAYER_ETHERNET ? roce : Fabric::infiniband,
+            .fabric = ethernet ? roce : Fabric::infiniband,
             .lid = port.lid,
+            .needs_global_route = ethernet || (port.flags & IBV_QPF_GRH_REQUIRED) != 0 ? 1 : 0,
             .mtu = port.active_mtu,
             .gigabits = gigabits(port),
             .address = std::bit_cast<Address>(entry.gid)};
@@ -111,19 +114,25 @@ Device::Device(const std::string& name)
                   "make a protection domain")) {}
 
 Owned<ibv_mr> Device::pin(std::span<std::byte> memory, int remote_access) const {
-  const int access = IBV_ACCESS_LOCAL_WRITE | remote_access;
+  // Nothing is read before its completion, so the card may write in any order.
+  const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING | remote_access;
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   // Whole pages are pinned, at both ends.
-  return own([&] { return TUTTI_VERB(ibv_reg_mr)(domain(), memory.data(), memory.size(), access); },
-             TUTTI_VERB(ibv_dereg_mr), "pin memory", memory.size() + 2 * getpagesize());
+  return own(
+      [&] { return TUTTI_VERB(ibv_reg_mr_iova2)(domain(), memory.data(), memory.size(), address, access); },
+      TUTTI_VERB(ibv_dereg_mr), "pin memory", memory.size() + 2 * getpagesize());
 }
 
 std::vector<Gid> survey() {
+  // Before Linux 5.12, a write after a fork would move this process off the pages that the device uses.
+  static std::once_flag fork_safety;
+  std::call_once(fork_safety, TUTTI_VERB(ibv_fork_init));
   const DeviceList devices;
   const std::vector<Interface> known = interfaces();
   std::vector<Gid> gids;
   std::optional<Error> trouble;
   for (const ibv_device* device : devices.all()) {
-    if (device->transport_type != IBV_TRANSPORT_IB) continue;
+    if (device->transport_type != IBV_TRANSPORT_IB) continue;  // iWARP and EFA
     try {
       add_gids(open_device(device->name).get(), known, gids);
     } catch (const Error& error) {

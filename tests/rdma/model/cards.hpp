@@ -1,0 +1,51 @@
+// A libibverbs.so.1 whose cards are tables in this process. It holds its user to the rules of the manual that
+// Soft-RoCE cannot show or does not enforce. A request takes effect as it is posted.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace tutti::model {
+
+// It has one port, with one GID.
+struct Card {
+  std::string name;
+  ibv_transport_type transport = IBV_TRANSPORT_IB;
+  std::uint8_t link_layer = IBV_LINK_LAYER_INFINIBAND;
+  std::uint8_t port_flags = 0;
+  std::uint8_t speed = 64;  // HDR
+  ibv_mtu mtu = IBV_MTU_4096;
+  std::uint32_t most_inline = 828;
+  bool makes_queue_pairs = true;
+  int lookups_that_time_out = 0;
+};
+
+struct Send {
+  std::uint32_t bytes;
+  bool is_inline;
+  bool signalled;
+};
+
+struct Connection {
+  std::string card;
+  int partition;
+  ibv_mtu mtu;
+  ibv_ah_attr route;
+};
+
+struct Log {
+  std::vector<Connection> connections;
+  std::vector<Send> sends;
+  bool pinned_before_fork_init = false;
+};
+
+// Not while a link exists. Empties the log.
+void install(const std::vector<Card>& cards);
+// For the test's thread, while no other is in a call.
+Log& log();
+
+}  // namespace tutti::model
+#pragma GCC visibility pop
