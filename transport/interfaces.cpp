@@ -59,6 +59,14 @@ bool Interface::on_same_subnet(const Address& other) const {
   return address.is_ipv4() == other.is_ipv4();
 }
 
+bool rests_on_a_card(const std::filesystem::path& folder) {
+  std::error_code gone;
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder, gone), [](const auto& entry) {
+    const std::string name = entry.path().filename();
+    return name == "device" || (name.starts_with("lower_") && rests_on_a_card(entry.path()));
+  });
+}
+
 std::vector<Interface> interfaces() {
   ifaddrs* first = nullptr;
   checked(getifaddrs(&first), "list the network interfaces");
@@ -71,10 +79,9 @@ std::vector<Interface> interfaces() {
         IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(each->ifa_addr)->sin6_addr))
       continue;
     Interface interface { each->ifa_name, Address::of(*each->ifa_addr), Address::of(*each->ifa_netmask) };
-    const std::string folder = "/sys/class/net/" + interface.name;
-    // A bond has no device of its own, but is as real as those beneath it.
-    interface.physical =
-        access((folder + "/device").c_str(), F_OK) == 0 || (each->ifa_flags & IFF_MASTER) != 0;
+    // A second IPv4 address may go by a label, such as eth0:1.
+    const std::string folder = "/sys/class/net/" + interface.name.substr(0, interface.name.find(':'));
+    interface.physical = rests_on_a_card(folder);
     if (interface.physical) std::ifstream(folder + "/speed") >> interface.megabits;
     found.push_back(std::move(interface));
   }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -31,11 +32,14 @@ struct Interface {
   std::string name;
   Address address;
   Address mask;
-  bool physical = false;  // it has a device, unlike a bridge or a tunnel
+  bool physical = false;  // see rests_on_a_card
   int megabits = 0;       // if known
 
   [[nodiscard]] bool on_same_subnet(const Address& other) const;
 };
+
+// For an interface's folder in /sys/class/net. True of a card, and of a bond, VLAN or bridge over one.
+bool rests_on_a_card(const std::filesystem::path& folder);
 
 // One for each address that is up, but for IPv6's link-local ones. The likeliest to be fast come first, and
 // loopback last.

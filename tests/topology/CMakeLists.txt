@@ -1,1 +1,1 @@
-tutti_test(topology_test SOURCES topology_test.cpp LIBRARIES tutti_topology tutti_algorithms)
+tutti_test(topology_test SOURCES topology_test.cpp LIBRARIES tutti_topology tutti_transport tutti_algorithms)

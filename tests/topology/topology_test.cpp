@@ -3,6 +3,7 @@
 #include "src/topology/describe.hpp"
 #include "src/topology/machine.hpp"
 #include "tests/topology/server.hpp"
+#include "transport/interfaces.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::topology {
@@ -99,6 +100,22 @@ TEST(ThisHost, IsDescribedWithoutMovingTheThread) {
   EXPECT_THAT(describe_this_host(), HasSubstr(fmt::format(", {} thread", sysconf(_SC_NPROCESSORS_ONLN))));
   ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
   EXPECT_TRUE(CPU_EQUAL(&before, &after));
+}
+
+TEST(Interfaces, OverACardCountAsPhysicalAndThoseOverNoneDoNot) {
+  namespace fs = std::filesystem;
+  std::string name = testing::TempDir() + "tutti-net-XXXXXX";
+  const fs::path net = mkdtemp(name.data());
+  for (const char* folder : {"eth0/device", "bond0", "bond0.7", "veth0", "docker0"})
+    fs::create_directories(net / folder);
+  for (const auto& [upper, lower] :
+       {std::pair{"bond0", "eth0"}, {"bond0.7", "bond0"}, {"docker0", "veth0"}}) {
+    fs::create_directory_symlink(net / lower, net / upper / (std::string("lower_") + lower));
+    fs::create_directory_symlink(net / upper, net / lower / (std::string("upper_") + upper));
+  }
+  for (const char* real : {"eth0", "bond0", "bond0.7"}) EXPECT_TRUE(rests_on_a_card(net / real)) << real;
+  for (const char* other : {"veth0", "docker0", "gone"}) EXPECT_FALSE(rests_on_a_card(net / other)) << other;
+  fs::remove_all(net);
 }
 
 }  // namespace
