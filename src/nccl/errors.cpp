@@ -2,6 +2,7 @@
 
 #include <array>
 #include <mutex>
+#include <set>
 
 #include "src/nccl/export.hpp"
 #include "src/nccl/settings.hpp"
@@ -12,46 +13,66 @@ namespace {
 // Nothing here has a destructor, since PyTorch aborts its communicators while the process exits.
 using Text = std::array<char, 1536>;
 
-std::mutex process_error_mutex;
-Text process_error;
-thread_local Text thread_error;
+struct Failure {
+  tuttiResult_t code = tuttiSuccess;
+  Text text{};
+};
+
+std::mutex process_failure_mutex;
+Failure process_failure;
+thread_local Failure thread_failure;
 thread_local bool thread_has_failed = false;
+
+// NCCL keeps one text for the process, and clients may read it on another thread than the one that failed.
+const Failure& last_failure() {
+  const std::lock_guard lock(process_failure_mutex);
+  if (!thread_has_failed) thread_failure = process_failure;
+  return thread_failure;
+}
+
+// A client may keep the pointer for good.
+const char* for_ever(const std::string& text) {
+  static auto* const texts = new std::set<std::string>;
+  const std::lock_guard lock(process_failure_mutex);
+  return texts->insert(text).first->c_str();
+}
 
 struct OpenGroup {
   int depth = 0;
-  tuttiResult_t refusal = tuttiSuccess;
-  Text why{};
+  Failure refusal;
 };
 thread_local OpenGroup open_group;
 
 template <typename End>
 tuttiResult_t leave_group(const End& end) {
-  if (open_group.depth == 0 || --open_group.depth > 0 || open_group.refusal == tuttiSuccess)
+  if (open_group.depth == 0 || --open_group.depth > 0 || open_group.refusal.code == tuttiSuccess)
     return noted(end());
   tuttiSimInfo_t unused = TUTTI_SIM_INFO_INITIALIZER;
   tuttiGroupSimulateEnd(&unused);  // drops the group's calls
-  keep_error(open_group.why.data());
-  return std::exchange(open_group.refusal, tuttiSuccess);
+  keep_error(open_group.refusal.code, open_group.refusal.text.data());
+  return std::exchange(open_group.refusal.code, tuttiSuccess);
 }
 
 }  // namespace
 
-void keep_error(std::string_view text) noexcept {
-  std::snprintf(thread_error.data(), thread_error.size(), "%.*s%s", static_cast<int>(text.size()),
-                text.data(), origin_of_setting_in(text));
+void keep_error(tuttiResult_t code, std::string_view text) noexcept {
+  Text& kept = thread_failure.text;
+  std::snprintf(kept.data(), kept.size(), "%.*s%s", static_cast<int>(text.size()), text.data(),
+                origin_of_setting_in(text));
+  thread_failure.code = code;
   thread_has_failed = true;
-  const std::lock_guard lock(process_error_mutex);
+  const std::lock_guard lock(process_failure_mutex);
   // A watchdog finds the same error at every poll.
-  if (prints_errors() && std::string_view(process_error.data()) != thread_error.data())
-    std::fprintf(stderr, "tutti: %s\n", thread_error.data());
-  process_error = thread_error;
+  if (prints_errors() && std::string_view(process_failure.text.data()) != kept.data())
+    std::fprintf(stderr, "tutti: %s\n", kept.data());
+  process_failure = thread_failure;
 }
 
 tuttiResult_t refuse(tuttiResult_t code, const char* function, const char* why) noexcept {
   Text text{};
   std::snprintf(text.data(), text.size(), "%s: %s", function, why);
-  keep_error(text.data());
-  if (open_group.depth > 0 && open_group.refusal == tuttiSuccess) open_group = {open_group.depth, code, text};
+  keep_error(code, text.data());
+  if (open_group.depth > 0 && open_group.refusal.code == tuttiSuccess) open_group.refusal = {code, text};
   return code;
 }
 
@@ -59,28 +80,17 @@ tuttiResult_t refuse(tuttiResult_t code, const char* function, const char* why) 
 
 namespace nccl = tutti::nccl;
 
-// NCCL keeps one text for the process, and clients may read it on another thread than the one that failed.
 TUTTI_NCCL_EXPORT(const char*, GetLastError, (tuttiComm_t /*comm*/)) {
-  if (!nccl::thread_has_failed) {
-    const std::lock_guard lock(nccl::process_error_mutex);
-    nccl::thread_error = nccl::process_error;
-  }
-  return nccl::thread_error.data();
+  return nccl::last_failure().text.data();
 }
 
-// Many programs print no more than this, so it says how to get the rest.
-TUTTI_NCCL_EXPORT(const char*, GetErrorString, (tuttiResult_t result)) {
-  static const auto texts = [] {
-    std::array<std::array<char, 128>, tuttiNumResults> all{};
-    for (int code = 0; code < tuttiNumResults; ++code) {
-      std::snprintf(all.at(code).data(), all.at(code).size(),
-                    "%s (NCCL_DEBUG=WARN makes Tutti print the cause)",
-                    tuttiGetErrorString(static_cast<tuttiResult_t>(code)));
-    }
-    return all;
-  }();
-  const bool has_cause = result >= 0 && result < tuttiNumResults && nccl::is_failure(result);
-  return has_cause ? texts.at(result).data() : tuttiGetErrorString(result);
+// Many programs print no more than this, PyTorch's init and watchdog among them, so it has the cause too.
+TUTTI_NCCL_EXPORT(const char*, GetErrorString, (tuttiResult_t result)) try {
+  const nccl::Failure& last = nccl::last_failure();
+  if (!nccl::is_failure(result) || result != last.code) return tuttiGetErrorString(result);
+  return nccl::for_ever(fmt::format("{} (Tutti: {})", tuttiGetErrorString(result), last.text.data()));
+} catch (const std::exception&) {
+  return tuttiGetErrorString(result);
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommGetAsyncError, (tuttiComm_t comm, tuttiResult_t* asyncError)) {

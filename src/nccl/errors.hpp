@@ -12,12 +12,12 @@ constexpr bool is_failure(tuttiResult_t result) {
 }
 
 // Keeps the text for ncclGetLastError, and prints it if NCCL_DEBUG asks.
-void keep_error(std::string_view text) noexcept;
+void keep_error(tuttiResult_t code, std::string_view text) noexcept;
 
 // Passes on the result of a call into Tutti.
 inline tuttiResult_t noted(tuttiResult_t result) noexcept {
   if (is_failure(result)) [[unlikely]]
-    keep_error(tuttiGetLastError(nullptr));
+    keep_error(result, tuttiGetLastError(nullptr));
   return result;
 }
 

@@ -32,9 +32,10 @@ Hardware local_hardware() {
   std::error_code absent;
   for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
     for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
-      std::string link_layer;
-      std::ifstream(port / "link_layer") >> link_layer;
-      hardware.ports.push_back({device.filename(), port.filename(), link_layer == "Ethernet"});
+      constexpr int kActive = 4;
+      int state = 0;
+      std::ifstream(port / "state") >> state;
+      if (state == kActive) hardware.ports.push_back({device.filename(), port.filename()});
     }
   }
   return hardware;

@@ -71,20 +71,16 @@ class Translator {
     const bool own_choice = is_set("TUTTI_RDMA_DEVICE");
     const std::string_view choice = own_choice ? "" : variables_.text("NCCL_IB_HCA");
     std::string chosen;
-    bool ethernet = false;
     for (const RdmaPort& port : hardware_.ports) {
-      if (!is_chosen(port, choice)) continue;
-      append(chosen, port.device + ":" + port.number);
-      ethernet |= port.ethernet;
+      if (is_chosen(port, choice)) append(chosen, port.device + ":" + port.number);
     }
     if (!choice.empty()) set("TUTTI_RDMA_DEVICE", chosen, "NCCL_IB_HCA");
     if (!hardware_.ports.empty() && chosen.empty()) {
       forbid("rdma", "NCCL_IB_HCA");
       result_.warnings.push_back(
-          fmt::format("NCCL_IB_HCA={} chooses none of this host's RDMA ports.", choice));
+          fmt::format("NCCL_IB_HCA={} chooses none of this host's active RDMA ports.", choice));
     }
-    // NCCL uses the index for RoCE only, so job scripts set it on InfiniBand too.
-    if (const int gid = variables_.number("NCCL_IB_GID_INDEX").value_or(-1); gid >= 0 && ethernet)
+    if (const int gid = variables_.number("NCCL_IB_GID_INDEX").value_or(-1); gid >= 0)
       set("TUTTI_RDMA_GID", std::to_string(gid), "NCCL_IB_GID_INDEX");
   }
 

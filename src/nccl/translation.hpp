@@ -13,14 +13,13 @@ namespace tutti::nccl {
 struct RdmaPort {
   std::string device;
   std::string number;
-  bool ethernet = false;
 };
 
 // What this build and this host have.
 struct Hardware {
   bool tcp = true;
   bool rdma = true;
-  std::vector<RdmaPort> ports;
+  std::vector<RdmaPort> ports;  // the active ones
 };
 
 struct Translation {
@@ -28,8 +27,8 @@ struct Translation {
     std::string value;
     std::string origin;  // the NCCL variables that it comes from
   };
-  std::map<std::string, Default>
-      defaults;  // by TUTTI_ variable; only those that the environment leaves unset
+  // By TUTTI_ variable; only those that the environment leaves unset.
+  std::map<std::string, Default> defaults;
   Overrides overrides;
   std::vector<std::string> warnings;
 };

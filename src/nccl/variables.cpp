@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
-#include <charconv>
+#include <cstdlib>
 #include <fstream>
+#include <utility>
 
 #include "tutti/error.hpp"
 #include "tutti/names.hpp"
@@ -11,10 +12,12 @@
 namespace tutti::nccl {
 namespace {
 
+// As in C, so that 0x6a is a number.
 std::optional<int> number_in(std::string_view text) {
-  int number = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && rest == text.end() ? std::optional(number) : std::nullopt;
+  const std::string digits(text);
+  char* rest = nullptr;
+  const long long number = std::strtoll(digits.c_str(), &rest, 0);
+  return *rest == '\0' && std::in_range<int>(number) ? std::optional<int>(number) : std::nullopt;
 }
 
 }  // namespace

@@ -104,6 +104,47 @@ TEST_F(ThreeRanks, MayDestroyAnOperatorBeforeItsGroupEnds) {
       {{53, 0, 0}, {53, 0, 0}, {53, 0, 0}});
 }
 
+// The next three are the calls that PyTorch's list forms become.
+TEST_F(ThreeRanks, GatherAListByBroadcasts) {
+  expect_outputs(
+      [](void* in, void* out, int, ncclComm_t comm) {
+        for (int root = 0; root < kRanks; ++root)
+          ncclBroadcast(in, static_cast<float*>(out) + root, 1, ncclFloat, root, comm, nullptr);
+        return ncclSuccess;
+      },
+      {{1, 11, 21}, {1, 11, 21}, {1, 11, 21}});
+}
+
+TEST_F(ThreeRanks, ScatterAListByReductionsWithAnOperatorEach) {
+  expect_outputs(
+      [](void* in, void* out, int rank, ncclComm_t comm) {
+        for (int root = 0; root < kRanks; ++root) {
+          float factor = 2;
+          ncclRedOp_t op = ncclSum;
+          ncclRedOpCreatePreMulSum(&op, &factor, ncclFloat, ncclScalarHostImmediate, comm);
+          ncclReduce(static_cast<float*>(in) + root, rank == root ? out : nullptr, 1, ncclFloat, op, root,
+                     comm, nullptr);
+          ncclRedOpDestroy(op, comm);
+        }
+        return ncclSuccess;
+      },
+      {{66, 0, 0}, {72, 0, 0}, {78, 0, 0}});
+}
+
+TEST_F(ThreeRanks, ExchangeListsWhoseEmptyPartsHaveNoAddress) {
+  expect_outputs(
+      [](void* in, void* out, int rank, ncclComm_t comm) {
+        for (int peer = 0; peer < kRanks; ++peer) {
+          const bool sends = rank == 1 && peer < 2;
+          const bool receives = peer == 1 && rank < 2;
+          ncclSend(sends ? in : nullptr, sends ? 2 : 0, ncclFloat, peer, comm, nullptr);
+          ncclRecv(receives ? out : nullptr, receives ? 2 : 0, ncclFloat, peer, comm, nullptr);
+        }
+        return ncclSuccess;
+      },
+      {{11, 12, 0}, {11, 12, 0}, {0, 0, 0}});
+}
+
 TEST_F(ThreeRanks, UseRegisteredMemory) {
   std::array<void*, kRanks> handles{};
   std::array<ncclWindow_t, kRanks> windows{};
@@ -206,6 +247,19 @@ TEST(Init, NeedNotBlock) {
   }
   for (ncclComm_t comm : comms) ASSERT_OK(settled_state(comm));
   expect_sum_over(comms, {0, 1});
+}
+
+TEST(Init, OfAChildBlocksIfItHasAConfigThatDoesNotSay) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  Comms comms(3);
+  enter_rank(0);
+  ASSERT_EQ(ncclCommInitRankConfig(comms.data(), 1, {}, 0, &config), ncclInProgress);
+  ASSERT_OK(settled_state(comms[0]));
+  config = NCCL_CONFIG_INITIALIZER;
+  EXPECT_OK(ncclCommSplit(comms[0], 0, 0, &comms[1], &config));
+  EXPECT_EQ(ncclCommSplit(comms[0], 0, 0, &comms[2], nullptr), ncclInProgress);
+  for (ncclComm_t comm : comms) EXPECT_OK(settled_state(comm));
 }
 
 }  // namespace

@@ -128,9 +128,15 @@ TEST(Errors, ReachAThreadThatMadeNoCall) {
 
 TEST(Errors, HaveNames) {
   EXPECT_STREQ(ncclGetErrorString(ncclSuccess), "no error");
-  EXPECT_THAT(ncclGetErrorString(ncclInvalidUsage),
-              testing::MatchesRegex("invalid usage.*NCCL_DEBUG=WARN.*"));
   EXPECT_STREQ(ncclGetErrorString(static_cast<ncclResult_t>(15)), "unknown result code");
+}
+
+TEST(Errors, HaveTheLastCauseInTheirNameForGood) {
+  const char* name = nullptr;
+  std::jthread([&] { name = ncclGetErrorString(ncclGetVersion(nullptr)); }).join();
+  EXPECT_THAT(ncclGetErrorString(ncclGroupEnd()), testing::MatchesRegex("invalid usage .*GroupStart.*"));
+  EXPECT_STREQ(ncclGetErrorString(ncclInvalidArgument), "invalid argument");
+  EXPECT_THAT(name, testing::MatchesRegex("invalid argument .*version is NULL.*"));
 }
 
 TEST(Abort, FromAnotherThreadEndsACallThatWaits) {

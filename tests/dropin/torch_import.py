@@ -29,7 +29,8 @@ def main():
     os.environ.update(NCCL_SOCKET_IFNAME="nonesuch", TUTTI_SOCKET_IFNAME="")
     try:
         torch.cuda.nccl.unique_id()
-    except RuntimeError:
+    except RuntimeError as error:
+        assert "comes from NCCL_SOCKET_IFNAME" in str(error), error
         last_error = ctypes.CDLL("libnccl.so.2").ncclGetLastError  # by name, as vLLM loads it
         last_error.restype = ctypes.c_char_p
         assert b"TUTTI_SOCKET_IFNAME=nonesuch comes from NCCL_" in last_error(None), last_error(None)

@@ -12,11 +12,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Hardware server() {
-  return {
-      .ports = {
-          {"mlx5_0", "1", false}, {"mlx5_1", "1", false}, {"mlx5_1", "2", false}, {"mlx5_10", "1", true}}};
-}
+Hardware server() { return {.ports = {{"mlx5_0", "1"}, {"mlx5_1", "1"}, {"mlx5_1", "2"}, {"mlx5_10", "1"}}}; }
 
 // `settings` are assignments with spaces between them.
 Translation translated(const std::string& settings, const Hardware& hardware = server()) {
@@ -81,9 +77,9 @@ TEST(Translation, OfRdmaPorts) {
       {"NCCL_IB_HCA=other TUTTI_RDMA_DEVICE=mlx5_0", ""},
       {"NCCL_IB_GID_INDEX=3", "TUTTI_RDMA_GID=3"},
       {"NCCL_IB_GID_INDEX=-1", ""},
-      {"NCCL_IB_GID_INDEX=3 NCCL_IB_HCA=mlx5_0", "TUTTI_RDMA_DEVICE=mlx5_0:1"},
+      {"NCCL_IB_GID_INDEX=0x1f", "TUTTI_RDMA_GID=31"},
   });
-  expect_defaults({{"NCCL_IB_HCA=mlx5 NCCL_IB_GID_INDEX=3", ""}}, {});
+  expect_defaults({{"NCCL_IB_HCA=mlx5", ""}}, {});
   EXPECT_EQ(translated("NCCL_IB_HCA=other").defaults["TUTTI_TRANSPORT"].value, "cuda_ipc,shm,tcp");
 }
 
@@ -100,7 +96,7 @@ TEST(Translation, WarnsOfWhatIsLost) {
        Cases{{"NCCL_NET_PLUGIN=ofi", "no network plugin"},
              {"NCCL_NET=Libfabric", "no network plugin"},
              {"NCCL_COMM_ID=127.0.0.1:5000", "NCCL_COMM_ID"},
-             {"NCCL_IB_HCA=other", "none of this host's RDMA ports"},
+             {"NCCL_IB_HCA=other", "none of this host's active RDMA ports"},
              {"NCCL_ALGO=rnig", "\"rnig\" is not known"},
              {"NCCL_ALGO=allreduce:tree TUTTI_ALGO=ring", "may depend on size"}}) {
     EXPECT_THAT(translated(settings).warnings, ElementsAre(HasSubstr(words)));
@@ -110,6 +106,7 @@ TEST(Translation, WarnsOfWhatIsLost) {
 TEST(Translation, RefusesBadValues) {
   for (const auto& bad :
        Cases{{"NCCL_IB_GID_INDEX=3x", "NCCL_IB_GID_INDEX is \"3x\""},
+             {"NCCL_MAX_CTAS=4294967297", "NCCL_MAX_CTAS is"},
              {"NCCL_COMM_BLOCKING=often", "NCCL_COMM_BLOCKING is \"often\""},
              {"NCCL_NET=IB NCCL_IB_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_P2P_DISABLE=1", "no transport"}}) {
     EXPECT_THAT([&] { translated(bad.first); }, testing::ThrowsMessage<Error>(HasSubstr(bad.second)));
