@@ -1,5 +1,6 @@
 #include "src/launcher/job.hpp"
 
+#include <link.h>
 #include <sys/socket.h>
 
 #include <charconv>
@@ -81,6 +82,14 @@ Job of_pmi() {
   return job;
 }
 
+// By the library's name, since Python loads it with its symbols hidden.
+bool has_mpi() {
+  const auto is_mpi = [](dl_phdr_info* library, std::size_t, void*) {
+    return std::string_view(library->dlpi_name).find("/libmpi") == std::string_view::npos ? 0 : 1;
+  };
+  return dl_iterate_phdr(is_mpi, nullptr) != 0;
+}
+
 Job of_slurm() {
   Job job = numbered("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "");
   const int hosts = number_of("SLURM_STEP_NUM_NODES", 1, INT_MAX);
@@ -88,7 +97,8 @@ Job of_slurm() {
   job.name = fmt::format("slurm {}.{}", text_of("SLURM_JOB_ID"), text_of("SLURM_STEP_ID"));
   if (hosts == 1) job.name_on_only_host = job.name;
   job.first_host = first_of_host_list(text_of("SLURM_STEP_NODELIST"));
-  find_pmi(job);
+  // Slurm answers only a task's first greeting, so the connection cannot be shared with MPI.
+  if (!has_mpi()) find_pmi(job);
   return job;
 }
 
