@@ -151,6 +151,10 @@ class Communicator:
             if request.owed_to_peers:
                 request.wait()
 
+    def finalize(self) -> bool:
+        """Refuses new calls. False if some, kernels included, are still in progress."""
+        return check(library.tuttiCommFinalize(self.handle))
+
     def close(self) -> None:
         """Leaves in good order if no call is in progress. Otherwise only `abort` can."""
         self._sweep()

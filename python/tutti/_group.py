@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,15 +22,20 @@ HAS_PYTHON_BACKENDS = torch.__version__ >= (2, 14)
 def create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> "Group | Backend":
     if torch.__version__ < (2, 11):
         raise RuntimeError(f"tutti: the backend needs PyTorch 2.11 or newer, not {torch.__version__}.")
-    # A group would take the place of the other backends in "cpu:gloo,cuda:tutti". PyTorch does not pass
-    # that choice on, so it is read from the caller.
+    # PyTorch passes on neither the group's device nor its other backends, so they are read from the caller.
     caller = _frame_of("_new_process_group_helper")
-    config = caller.f_locals["backend_config"] if caller else None
-    if config is None or set(config.get_device_backend_map().values()) == {NAME}:
-        return Group(Member(store, rank, size, timeout))
-    if not HAS_PYTHON_BACKENDS:
+    config, device = (caller.f_locals[name] if caller else None for name in ("backend_config", "device_id"))
+    backends = config.get_device_backend_map() if config else {}
+    # A group would take the place of the other backends in "cpu:gloo,cuda:tutti".
+    alone = set(backends.values()) <= {NAME}
+    if not alone and not HAS_PYTHON_BACKENDS:
         raise ValueError(f'tutti: "{config}" needs PyTorch 2.14. Use "tutti", which serves both devices.')
-    return Backend(Member(store, rank, size, timeout))
+    member = Member(store, rank, size, timeout)
+    if alone:
+        return Group(member, device)
+    if device and backends.get(device.type) == NAME:
+        member.connect_unless_cpu(device)
+    return Backend(member)
 
 
 def _frame_of(function: str) -> FrameType | None:
@@ -87,7 +92,7 @@ class Capabilities:
 
     @property
     def options(self) -> Any:
-        return TorchBackend.Options(NAME, self._member.timeout)
+        return SimpleNamespace(backend=NAME, _timeout=self._member.timeout)  # PyTorch's own cannot be copied
 
     def name(self) -> str:
         return NAME
@@ -96,14 +101,20 @@ class Capabilities:
         return False
 
     def eager_connect_single_device(self, device: torch.device) -> None:
-        if device.type != "cpu":
-            self._member.connect(device)
+        self._member.connect_unless_cpu(device)
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """A new group is made by its members alone."""
+
+    def _set_sequence_number_for_group(self) -> None:
+        """The library numbers the calls."""
 
 
 class Group(Lifecycle, dist.ProcessGroup):
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, device: torch.device | None) -> None:
         dist.ProcessGroup.__init__(self, member.rank, member.size)
         self.member = member
+        self.bound_device_id = device  # which PyTorch hands down to subgroups
         self._name = self._description = ""
         self._transfers_to_come = 0
         if HAS_PYTHON_BACKENDS:
@@ -150,7 +161,10 @@ class Group(Lifecycle, dist.ProcessGroup):
         if member.rank not in ranks:
             return None
         store = dist.PrefixStore(f"{group_name}/", member.store)
-        group = Group(Member(store, list(ranks).index(member.rank), len(ranks), timeout))
+        device = self.bound_device_id
+        group = Group(Member(store, list(ranks).index(member.rank), len(ranks), timeout), device)
+        if device:
+            group.member.connect_unless_cpu(device)
         group.setGroupName(group_name)
         group.setGroupDesc(group_desc or f"{self._description}:split")
         return group

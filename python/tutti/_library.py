@@ -74,6 +74,7 @@ _PARAMETERS = {
     "GetUniqueId": "p",
     "CommInitRankConfig": "piuip",
     "CommGetAsyncError": "pp",
+    "CommFinalize": "p",
     "CommDestroy": "p",
     "CommAbort": "p",
     "GetLastError": "p",

@@ -60,6 +60,10 @@ class Member:
             )
         return self.gpu
 
+    def connect_unless_cpu(self, device: torch.device) -> None:
+        if device.type != "cpu":
+            self.connect(device)
+
     def begin(self, device: torch.device, blocking: bool) -> Work:
         """The work that a call adds itself to, before `submit`."""
         if not self.coalescing:
@@ -129,6 +133,9 @@ def _leave_all() -> None:
     for member in reversed(_members.copy()):
         try:
             member.host.close()
+            # An abort would drop what finished kernels have sent, if it has not left this host yet.
+            if member.gpu and member.gpu.communicator.finalize():
+                member.gpu.communicator.close()
         except dist.DistBackendError as error:
             print(error, file=sys.stderr)
         member.abort()

@@ -1,6 +1,8 @@
 """What an asynchronous call returns."""
 
+import contextlib
 import math
+import sys
 import threading
 from datetime import timedelta
 from typing import Any
@@ -93,6 +95,17 @@ class HostWork(Work):
 
     def exception(self) -> Exception | None:
         return self._request.failure if self._request and self._request.has_ended() else None
+
+    def get_future(self) -> "Future[list[Tensor]]":
+        # That caller is DDP, whose wait at the end of the pass is deaf to Ctrl-C. So Python waits first.
+        caller = sys._getframe().f_back
+        if self._request and caller and caller.f_code.co_name == "_engine_run_backward":
+            torch.autograd.Variable._execution_engine.queue_callback(self._wait_quietly)
+        return super().get_future()
+
+    def _wait_quietly(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the future has it too
+            self.wait()
 
     def _make_future(self) -> "Future[list[Tensor]]":
         ended: Future[None] = Future()

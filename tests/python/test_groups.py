@@ -184,6 +184,20 @@ def test_ctrl_c_ends_a_wait_and_the_group_can_be_destroyed(call, present):
 
 
 @on_ranks(2)
+def test_ctrl_c_ends_ddps_backward_pass():
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    loss = model(torch.ones(4)).sum()
+    if dist.get_rank() == 0:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            loss.backward()
+        dist.group.WORLD.member.host.check()  # it was not the group's timeout that ended the wait
+    meet("interrupted")
+    dist.group.WORLD.abort()
+
+
+@on_ranks(2)
 def test_abort_from_another_thread_ends_a_wait():
     if dist.get_rank() == 0:
         threading.Timer(0.1, dist.group.WORLD.abort).start()
