@@ -3,6 +3,11 @@
 
 say() { echo "tutti: $*" >&2; }
 
+# If any argument asks for help, prints the comment at the top of the running script, and ends it.
+answer_help() {
+  [[ " $* " != *' -h '* && " $* " != *' --help '* ]] || exec sed -n '1d; /^#/!q; s/^# \?//p' "$0"
+}
+
 # Installs the Debian or Ubuntu packages that are missing. PACKAGE:COMMAND is also satisfied by that command.
 install_packages() {
   local entry missing=() as_root=()
