@@ -6,7 +6,7 @@
 
 #include "algorithms/planner.hpp"
 #include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti {
 namespace {
@@ -30,9 +30,9 @@ Rows rows_of(Kind collective) {
 }
 
 Rows rows_named(std::string_view name) {
-  const std::string wanted = plain(name);
+  const std::string wanted = plain(trimmed(name));
   return rows_where([&](const Algorithm& row) {
-    return wanted == "auto" || wanted == plain(row.family) || wanted == plain(row.name);
+    return is_one_of(wanted, {"auto", "all", plain(row.family), plain(row.name)});
   });
 }
 
@@ -48,21 +48,19 @@ std::string names_of(Rows rows) {
 }
 
 Kind collective_named(std::string_view setting, std::string_view name) {
-  const auto known = std::span(kKindNames).first<kCollectives>();
-  const auto found = std::ranges::find(known, plain(name), plain);
-  if (found == known.end()) {
-    fail(tuttiInvalidArgument, "{}: \"{}\" is not a collective. Use one of: {}.", setting, name,
-         fmt::format("{}", fmt::join(known, ", ")));
-  }
-  return static_cast<Kind>(found - known.begin());
+  if (const std::optional<Kind> collective = collective_in(name)) return *collective;
+  fail(tuttiInvalidArgument, "{}: \"{}\" is not a collective. Use one of: {}.", setting, name,
+       fmt::format("{}", fmt::join(std::span(kKindNames).first<kCollectives>(), ", ")));
 }
 
-}  // namespace
-
-Preferences parse_preferences(std::string_view setting, std::string_view text, bool reproducible) {
+struct Listed {
   Rows general = 0;
-  Rows particular = 0;
-  for (const std::string_view item : list_items(text)) {
+  Rows particular = 0;  // named with their collective
+};
+
+Listed rows_listed(std::string_view setting, std::string_view list) {
+  Listed listed;
+  for (const std::string_view item : list_items(list)) {
     const std::size_t colon = item.find_first_of(":=");
     if (colon == std::string_view::npos) {
       if (rows_named(item) == 0) {
@@ -70,7 +68,7 @@ Preferences parse_preferences(std::string_view setting, std::string_view text, b
              "{}: \"{}\" is not an algorithm. Use one of: {}; for one collective, write all_reduce:tree.",
              setting, item, names_of(kAllRows));
       }
-      general |= rows_named(item);
+      listed.general |= rows_named(item);
       continue;
     }
     const Kind collective = collective_named(setting, item.substr(0, colon));
@@ -80,9 +78,17 @@ Preferences parse_preferences(std::string_view setting, std::string_view text, b
       fail(tuttiInvalidArgument, "{}: \"{}\" is not an algorithm for {}. Use one of: {}.", setting, name,
            name_of(collective), names_of(rows_of(collective)));
     }
-    particular |= named;
+    listed.particular |= named;
   }
+  return listed;
+}
 
+}  // namespace
+
+Preferences parse_preferences(std::string_view setting, std::string_view text, bool reproducible) {
+  std::string_view list = text;
+  const bool inverted = take_inversion(list);
+  const auto [general, particular] = rows_listed(setting, list);
   const Rows folding_once = rows_where([](const Algorithm& row) { return row.folds_once; });
   Preferences preferences;
   for (int index = 0; index < kCollectives; ++index) {
@@ -91,6 +97,9 @@ Preferences parse_preferences(std::string_view setting, std::string_view text, b
     Rows allowed = own & particular;
     if (allowed == 0) allowed = own & general;
     if (allowed == 0) allowed = own;
+    if (inverted) allowed = own & ~(general | particular);
+    if (allowed == 0)
+      fail(tuttiInvalidArgument, "{}: \"{}\" leaves {} no algorithm.", setting, text, name_of(collective));
     if (reproducible && reduces(collective)) allowed &= folding_once;
     if (allowed == 0) {
       fail(tuttiInvalidArgument,

@@ -1,14 +1,16 @@
 #include "src/communicator/settings.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
+#include <strings.h>
+#include <unistd.h>
+
 #include <array>
-#include <charconv>
-#include <cmath>
 #include <cstdlib>
 #include <mutex>
 
+#include "src/communicator/patience.hpp"
 #include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti {
 namespace {
@@ -22,26 +24,40 @@ struct Value {
   }
 };
 
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
+bool to_switch(Value value) {
+  if (const std::optional<bool> on = switch_in(value.text)) return *on;
+  value.refuse("0 or 1");
 }
 
-bool to_switch(Value value) {
-  const std::string word = plain(value.text);
-  if (is_one_of(word, {"1", "true", "on", "yes"})) return true;
-  if (!is_one_of(word, {"0", "false", "off", "no"})) value.refuse("0 or 1");
-  return false;
+// Job scripts have NCCL's levels.
+bool to_debug(Value value) {
+  const std::string level = plain(value.text);
+  return is_one_of(level, {"info", "trace"}) || (!is_one_of(level, {"warn", "version"}) && to_switch(value));
 }
 
 std::optional<Seconds> to_timeout(Value value) {
-  double seconds = 0;
-  const char* end = value.text.data() + value.text.size();
-  const auto [rest, error] = std::from_chars(value.text.data(), end, seconds);
-  if (error != std::errc() || !is_one_of(plain({rest, end}), {"", "s"}) || !std::isfinite(seconds) ||
-      seconds < 0) {
-    value.refuse("a number of seconds, or 0 for no limit");
-  }
-  return seconds > 0 ? std::optional(Seconds(seconds)) : std::nullopt;
+  if (is_one_of(plain(value.text), {"none", "off", "never", "inf"})) return std::nullopt;
+  const std::optional<double> seconds = seconds_in(value.text);
+  if (!seconds || std::isinf(*seconds)) value.refuse("a time such as 30, 500ms or 10min, or 0 for no limit");
+  return *seconds > 0 ? std::optional(Seconds(*seconds)) : std::nullopt;
+}
+
+// Who writes 0 or 1 does not mean a file of that name.
+std::string to_trace_file(Value value) {
+  const std::optional<bool> on = switch_in(value.text);
+  if (!on) return std::string(value.text);
+  return *on ? "tutti-trace.json" : "";
+}
+
+// PyTorch's init_method has a scheme before a host or a file.
+std::string_view without_scheme(std::string_view text, std::string_view scheme) {
+  return text.substr(text.starts_with(scheme) ? scheme.size() : 0);
+}
+
+Profile to_profile(Value value) try {
+  return read_profile(std::string(value.text));
+} catch (const Error& error) {
+  fail(error.code(), "{}: {}", value.variable, error.what());
 }
 
 int to_integer(Value value, std::string_view text, int least, int most, std::string_view expected) {
@@ -60,22 +76,37 @@ void allow_ports(ListenOptions& options, Value value) {
       to_integer(value, value.text.substr(dash + 1), options.first_port, UINT16_MAX, kExpected);
 }
 
+// Its name as `plain` gives it, from that or from NCCL's or a route's.
+std::string transport_in(std::string_view text) {
+  std::string word = plain(text);
+  if (is_one_of(word, {"socket", "sockets"})) return "tcp";
+  if (is_one_of(word, {"ib", "infiniband", "roce", "verbs"})) return "rdma";
+  if (is_one_of(word, {"p2p", "cudap2p"})) return "cudaipc";
+  return word;
+}
+
 void allow_transports(Terms& terms, Value value) {
-  const Terms none{terms.preferences, 0, false, false, terms.profile};
-  terms = none;
-  for (const std::string_view item : list_items(value.text)) {
-    const std::string word = plain(item);
-    const auto row = std::ranges::find(all_networks(), word, &NetworkRow::name);
-    if (row != all_networks().end()) {
-      terms.networks |= 1U << (row - all_networks().begin());
-    } else if (is_one_of(word, {"shm", "cudaipc"})) {
-      (word == "shm" ? terms.allows_shm : terms.allows_cuda_ipc) = true;
-    } else {
-      terms = none;
-      break;
-    }
+  std::vector<std::string_view> names = {"cuda_ipc", "shm"};
+  for (const NetworkRow& row : all_networks()) names.emplace_back(row.name);
+  const std::string expected = fmt::format("a list of at least one of {}", fmt::join(names, ", "));
+  const std::uint32_t all = (1U << names.size()) - 1;
+
+  std::string_view text = value.text;
+  const bool inverted = take_inversion(text);
+  std::string list(text);
+  std::ranges::replace_if(
+      list, [](char letter) { return letter == '+' || letter == ' '; }, ',');
+  std::uint32_t allowed = 0;
+  for (const std::string_view item : list_items(list)) {
+    const auto found = std::ranges::find(names, transport_in(item), plain);
+    if (found == names.end() && plain(item) != "all") value.refuse(expected);
+    allowed |= found == names.end() ? all : 1U << (found - names.begin());
   }
-  if (terms == none) value.refuse("a list of cuda_ipc, shm, rdma and tcp");
+  if (inverted) allowed ^= all;
+  if (allowed == 0) value.refuse(expected);
+  terms.allows_cuda_ipc = (allowed & 1U) != 0;
+  terms.allows_shm = (allowed & 2U) != 0;
+  terms.networks = allowed >> 2;
 }
 
 void allow_rdma_devices(NetworkOptions& options, Value value) {
@@ -105,7 +136,9 @@ void take_secret(MeetingOptions& options, Value value) {
 void take_root(MeetingOptions& options, Value value) {
   constexpr std::string_view kExpected =
       "a host with an optional port, such as node1, 10.0.0.1:29400 or [fd00::1]:29400";
-  std::string_view host = value.text;
+  // CMake, Spack and environment modules use the same name for the folder that Tutti is installed in.
+  if (value.text.starts_with('/')) return;
+  std::string_view host = without_scheme(value.text, "tcp://");
   const std::size_t colon = host.rfind(':');
   // A bare IPv6 address has several colons and no port.
   if (colon != std::string_view::npos && (host.find(':') == colon || host[colon - 1] == ']')) {
@@ -137,8 +170,7 @@ constexpr auto kVariables = std::to_array<Variable>({
      },
      true},
     {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }, true},
-    {"TUTTI_PROFILE",
-     [](Settings& to, Value value) { to.terms.profile = read_profile(std::string(value.text)); }, true},
+    {"TUTTI_PROFILE", [](Settings& to, Value value) { to.terms.profile = to_profile(value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
@@ -152,14 +184,29 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Settings& to, Value value) {
        to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
      }},
-    {"TUTTI_ID_FILE", [](Settings& to, Value value) { to.meeting.id_file = value.text; }},
+    {"TUTTI_ID_FILE",
+     [](Settings& to, Value value) { to.meeting.id_file = without_scheme(value.text, "file://"); }},
     {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.meeting, value); }},
     {"TUTTI_ROOT", [](Settings& to, Value value) { take_root(to.meeting, value); }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
-    {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = value.text; }},
-    {"TUTTI_DEBUG",
-     [](Settings& to, Value value) { to.debug = plain(value.text) == "info" || to_switch(value); }},
+    {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = to_trace_file(value); }},
+    {"TUTTI_DEBUG", [](Settings& to, Value value) { to.debug = to_debug(value); }},
 });
+
+// Such as TUTTI_ALGORITHM or tutti_host_id. They cannot be errors: a name that starts so may be another
+// program's, as those of folders are.
+void name_near_misses() {
+  for (char** entry = environ; entry && *entry; ++entry) {
+    if (strncasecmp(*entry, "tutti", 5) != 0) continue;
+    const std::string_view assignment = *entry;
+    const std::string_view name = assignment.substr(0, assignment.find('='));
+    const std::string spelling = plain(name);
+    const auto* meant = std::ranges::find_if(
+        kVariables, [&](const Variable& variable) { return spelling.starts_with(plain(variable.name)); });
+    if (meant != kVariables.end() && name != meant->name && !spelling.starts_with("tuttiroot"))
+      say({}, fmt::format("{} is ignored. The setting is called {}.", name, meant->name));
+  }
+}
 
 std::mutex defaults_mutex;
 std::array<std::string, kVariables.size()> defaults;
@@ -176,11 +223,12 @@ void set_default(std::string_view name, const char* value) {
 Settings settings_from_environment() {
   Settings settings;
   const std::lock_guard lock(defaults_mutex);
+  if (static bool looked = false; !std::exchange(looked, true)) name_near_misses();
   for (const Variable& variable : kVariables) {
     const char* raw = std::getenv(variable.name);
     std::string_view text = trimmed(raw ? raw : "");
     if (text.empty()) text = trimmed(defaults.at(&variable - kVariables.data()));
-    if (text.empty()) continue;
+    if (text.empty() || plain(text) == "auto") continue;
     variable.apply(settings, {variable.name, text});
     if (variable.must_agree) settings.terms_as_given[variable.name] = text;
   }
