@@ -19,8 +19,9 @@ void set_operator(Communicator& communicator, tuttiRedOp_t op, Operation& operat
   const auto found = communicator.premultipliers().find(op);
   if (found == communicator.premultipliers().end()) {
     fail(tuttiInvalidArgument,
-         "op is {}, which is neither built in nor a live operator of this communicator.",
-         static_cast<int>(op));
+         "op is {}, which is neither built in nor a live operator of this communicator.{}",
+         static_cast<int>(op),
+         op >= 0 && op < static_cast<int>(tuttiNumTypes) ? " Are datatype and op swapped?" : "");
   }
   if (found->second.type != operation.call.type) {
     fail(tuttiInvalidArgument, "op was made for {}, but datatype is {}.", name_of(found->second.type),
