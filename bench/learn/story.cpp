@@ -4,6 +4,7 @@
 #include <map>
 
 #include "algorithms/rehearsal.hpp"
+#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {
@@ -96,16 +97,13 @@ class Teller {
       }
     }
     auto letter = sent.begin();
-    for (const Place& place : destinations_of(step)) {
-      for (int k = 0; place.where == Where::peer && k < place.count; ++k) {
-        const int peer = place.at(at.repeat, k, ranks_);
-        int& round = actor.last_sent[{peer, lane.channel}];
-        round = std::max(round, clock) + 1;
-        **letter++ = {round, pieces};
-        if (std::ssize(story_.rounds) <= round) story_.rounds.resize(round + 1);
-        story_.rounds[round].transfers.push_back({at.rank, peer, lane.channel, pieces});
-      }
-    }
+    for_peers(destinations_of(step), at.repeat, ranks_, [&](int peer) {
+      int& round = actor.last_sent[{peer, lane.channel}];
+      round = std::max(round, clock) + 1;
+      **letter++ = {round, pieces};
+      if (std::ssize(story_.rounds) <= round) story_.rounds.resize(round + 1);
+      story_.rounds[round].transfers.push_back({at.rank, peer, lane.channel, pieces});
+    });
   }
 
   void fill_held() {

@@ -1,6 +1,7 @@
 #include "bench/learn/simulator/closed_form.hpp"
 
 #include "algorithms/rehearsal.hpp"
+#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {
@@ -51,14 +52,6 @@ Link link_for(const Cluster& cluster, int distance, bool round_a_ring) {
     }
   }
   return {wire.fixed, round_a_ring ? wire.per_byte : loads.busiest_port().per_byte, work};
-}
-
-// Calls visit(peer) for each peer among the places.
-template <typename Visit>
-void for_peers(std::span<const Place> places, int repeat, int ranks, Visit visit) {
-  for (const Place& place : places) {
-    for (int k = 0; place.where == Where::peer && k < place.count; ++k) visit(place.at(repeat, k, ranks));
-  }
 }
 
 // Whether each repeat of rank 0's step only passes a message along a ring, and so costs the same as the

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "algorithms/rehearsal.hpp"
+#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {
@@ -36,16 +37,15 @@ class TrafficWriter {
   int add_ends(int rank, const Schedule& schedule, const Lane& lane, std::span<const Place> places,
                int repeat, bool sending) {
     int count = 0;
-    for (const Place& place : places) {
-      for (int k = 0; place.where == Where::peer && k < place.count; ++k, ++count) {
-        const int peer = schedule.rank_at(place.at(repeat, k, ranks_));
-        const Traffic::Fifo fifo = sending ? Traffic::Fifo{rank, peer} : Traffic::Fifo{peer, rank};
-        const std::int64_t key = (std::int64_t{fifo.from} * ranks_ + fifo.to) * kChannels + lane.channel;
-        const auto [number, fresh] = numbers_.try_emplace(key, traffic.fifos.size());
-        if (fresh) traffic.fifos.push_back(fifo);
-        traffic.ends.push_back(number->second);
-      }
-    }
+    for_peers(places, repeat, ranks_, [&](int position) {
+      const int peer = schedule.rank_at(position);
+      const Traffic::Fifo fifo = sending ? Traffic::Fifo{rank, peer} : Traffic::Fifo{peer, rank};
+      const std::int64_t key = (std::int64_t{fifo.from} * ranks_ + fifo.to) * kChannels + lane.channel;
+      const auto [number, fresh] = numbers_.try_emplace(key, traffic.fifos.size());
+      if (fresh) traffic.fifos.push_back(fifo);
+      traffic.ends.push_back(number->second);
+      ++count;
+    });
     return count;
   }
 
