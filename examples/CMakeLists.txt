@@ -3,3 +3,8 @@ foreach(example all_reduce survive)
   target_compile_options(example_${example} PRIVATE -pedantic)
   target_link_libraries(example_${example} PRIVATE tutti)
 endforeach()
+
+if(CUDAToolkit_FOUND AND TUTTI_NVCC)
+  add_executable(example_all_reduce_cuda all_reduce_cuda.c)
+  target_link_libraries(example_all_reduce_cuda PRIVATE tutti CUDA::cudart_static)
+endif()

@@ -56,6 +56,14 @@ if(NOT TUTTI_SANITIZE)
   endif()
 endif()
 
-add_test(NAME example_all_reduce COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_all_reduce>
-  -P ${CMAKE_CURRENT_SOURCE_DIR}/check_example.cmake)
-set_tests_properties(example_all_reduce PROPERTIES TIMEOUT 60)
+set(examples example_all_reduce)
+if(CUDAToolkit_FOUND)
+  add_executable(example_cuda_standin ${PROJECT_SOURCE_DIR}/examples/all_reduce_cuda.c)
+  target_link_libraries(example_cuda_standin PRIVATE tutti_standin)
+  list(APPEND examples example_cuda_standin)
+endif()
+foreach(example IN LISTS examples)
+  add_test(NAME ${example} COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${example}>
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_example.cmake)
+  set_tests_properties(${example} PROPERTIES TIMEOUT 60 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
+endforeach()
