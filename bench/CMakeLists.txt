@@ -9,7 +9,7 @@ target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms tutt
 if(TUTTI_SANITIZE)  # some tests link only a part of it
   set_target_properties(tutti_bench PROPERTIES UNITY_BUILD OFF)
 endif()
-add_library(tutti_main OBJECT main.cpp)
+add_library(tutti_main OBJECT main.cpp options.cpp)
 target_link_libraries(tutti_main PUBLIC tutti_bench PRIVATE CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.
 target_compile_options(tutti_main PRIVATE -O0)

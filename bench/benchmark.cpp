@@ -4,13 +4,14 @@
 #include <array>
 #include <cstdlib>
 #include <ctime>
+#include <sstream>
 #include <tuple>
 
 #include "bench/learn/plots.hpp"
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
 #include "bench/tune/fit.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -22,7 +23,9 @@ struct Export {
 };
 
 std::string to_html(const Report& report) {
-  return plots_page({{report.label.empty() ? report.machine.host : report.label, to_json(report)}});
+  std::istringstream json(to_json(report));
+  return learn::plots_page(
+      {learn::read_run(report.label.empty() ? report.machine.host : report.label, json)});
 }
 
 std::string to_profile(const Report& report) {
@@ -48,6 +51,11 @@ std::vector<Export> exports_for(const Outputs& outputs) {
     exports.push_back({option, file, format});
   }
   return exports;
+}
+
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return trimmed(value ? value : "");
 }
 
 std::string now_in_utc() {
@@ -91,8 +99,8 @@ void run_benchmark(Request request, const Outputs& outputs) {
   request.job = launched_job(request.ranks);
   if (!request.job) exports_for(outputs);  // refuses a bad path before anything starts
   const Machine machine = survey(request.memory != "host");
-  const char* setting = std::getenv(kAlgorithmSetting);
-  const Plan plan = make_plan(request, machine, setting != nullptr && !plain(setting).empty());
+  request.reproducible = switch_in(setting("TUTTI_REPRODUCIBLE")).value_or(false);
+  const Plan plan = make_plan(request, machine, !setting(kAlgorithmSetting).empty());
   const Report report{machine, plan, outputs.command, outputs.label, now_in_utc(), {}, {}};
   const auto body = [&](const Process& process) { take_part(process, report, outputs); };
   if (request.job) return take_part_in(*request.job, body);

@@ -69,8 +69,8 @@ Json environment_of(const Report& report) {
   const Machine& machine = report.machine;
   Json settings = Json::object();
   // Only those that bear on speed: results get passed around, and other variables may be private.
-  for (const char* name : {kAlgorithmSetting, "TUTTI_TRANSPORT", "TUTTI_REPRODUCIBLE", "CUDA_VISIBLE_DEVICES",
-                           "CUDA_DEVICE_MAX_CONNECTIONS"}) {
+  for (const char* name : {kAlgorithmSetting, "TUTTI_TRANSPORT", "TUTTI_REPRODUCIBLE", "TUTTI_PROFILE",
+                           "TUTTI_SOCKETS", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS"}) {
     if (const char* value = std::getenv(name)) settings[name] = value;
   }
   Json gpus = Json::array();

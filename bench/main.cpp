@@ -1,7 +1,12 @@
 // The command line of `tutti`. Each subcommand declares its options here and does its work elsewhere.
+#include <fmt/format.h>
+
 #include "bench/benchmark.hpp"
 #include "bench/commands.hpp"
+#include "bench/options.hpp"
+#include "bench/parse.hpp"
 #include "bench/report.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -14,104 +19,127 @@ struct BenchOptions {
   Outputs outputs;
 };
 
-void add_selection(CLI::App& command, Request& request) {
-  command
-      .add_option_function<std::vector<std::string>>(
-          "collective", [&](const auto& names) { request.collectives = CLI::detail::join(names); },
-          "broadcast, scatter, gather, reduce, all_gather, all_reduce, reduce_scatter, all_to_all [all]")
-      ->type_name("NAME");
-  command
-      .add_option("-n,--ranks", request.ranks,
-                  "Ranks [one a GPU, or one a core up to 8; at least 2; or the launcher's]")
-      ->check(CLI::Range(1, TUTTI_MAX_RANKS));
-  command.add_option("-b,--minbytes", request.min_bytes, "First size, such as 8, 64K or 1G [8]")
-      ->type_name("SIZE");
-  command.add_option("-e,--maxbytes", request.max_bytes, "Last size [16M; on GPUs 128M]")->type_name("SIZE");
-  command.add_option("-f,--stepfactor", request.factor, "Factor between sizes [8; with -b or -e, 2]");
-  command.add_option("-d,--datatype", request.types, "Data types, or all [float32]")
-      ->type_name("LIST")
-      ->join(',');
-  command.add_option("-o,--op", request.operators, "sum, prod, max, min, avg, premul_sum, or all [sum]")
-      ->type_name("LIST")
-      ->join(',');
-  command.add_option("-r,--root", request.roots, "Roots, or all [0]")->type_name("LIST")->join(',');
-  command
-      .add_option("--algo", request.algorithms,
-                  "auto, ring, tree, direct, one_shot, two_shot, hierarchical, or all [TUTTI_ALGO, else "
-                  "ring,tree,direct]")
-      ->type_name("LIST")
-      ->join(',');
-  command.add_flag("--in-place", request.in_place, "Use one buffer for input and output");
+void add_selection(Options& options, Request& request) {
+  options.collectives(request.collectives, "all");
+  options.number("-n,--ranks", request.ranks, 1, TUTTI_MAX_RANKS,
+                 "Ranks [the launcher's; else one a GPU, or one a core up to 8, and at least 2]");
+  CLI::Option* first =
+      options.text("-b,--min-bytes", "SIZE", request.min_bytes, "First size, such as 8, 64K or 1G [8]");
+  CLI::Option* last =
+      options.text("-e,--max-bytes", "SIZE", request.max_bytes, "Last size [16M; on GPUs 128M]");
+  options
+      .value("--size,--bytes", "SIZE", "Only this size",
+             [&](const std::string& size) {
+               request.min_bytes = request.max_bytes = size_text(parse_size("--size", size));
+             })
+      ->excludes(first, last);
+  options.value("-f,--step-factor", "FACTOR", "Factor between sizes [8; with -b or -e, 2]",
+                [&](const std::string& factor) { request.factor = parse_factor("-f", factor); });
+  options.list("-d,--datatype,--dtype,--type", request.types,
+               "Data types, such as half,bf16,int32, or all [float32]");
+  options.list("-o,--op", request.operators, "sum, prod, max, min, avg, premul_sum, or all [sum]");
+  options.list("-r,--root", request.roots, "Roots, or all [0]");
+  options.list("--algo,--algorithm", request.algorithms,
+               "auto, " + algorithms_help() + " [TUTTI_ALGO, else ring,tree,direct]");
+  options.flag("--in-place", "Use one buffer for input and output", [&] { request.in_place = true; });
 }
 
-void add_placement(CLI::App& command, Request& request) {
-  command.add_option("--memory", request.memory, "Where the buffers are [cuda if there is a GPU]")
-      ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
-  command.add_option("--gpus", request.gpus, "GPUs that the ranks take in turn, such as 0,2 [all]")
-      ->type_name("LIST")
-      ->join(',');
-  CLI::Option* one = command.add_flag_callback(
-      "--one-process", [&] { request.one_process = true; },
-      "One thread drives all ranks, in groups [when ranks outnumber GPUs]");
-  command
-      .add_flag_callback(
-          "--process-per-rank", [&] { request.one_process = false; }, "A process for each rank [otherwise]")
-      ->excludes(one);
-  command.add_flag("--graph", request.graph, "Capture the calls in a CUDA graph, and time its replay");
+void add_placement(Options& options, Request& request) {
+  options.value("--memory", "KIND", "Where the buffers are: host or cuda [cuda if there is a GPU]",
+                [&](const std::string& kind) { request.memory = parse_memory("--memory", kind); });
+  options.list("--gpus", request.gpus, "GPUs that the ranks take in turn, such as 0,2 [all]");
+  CLI::Option* one =
+      options.flag("--one-process", "One thread drives all ranks, in groups [when ranks outnumber GPUs]",
+                   [&] { request.one_process = true; });
+  CLI::Option* each = options.flag("--process-per-rank", "A process for each rank [otherwise]",
+                                   [&] { request.one_process = false; });
+  each->excludes(one);
+  options
+      .number("-g,--ngpus", request.ranks_in_process, 1, TUTTI_MAX_RANKS,
+              "As in nccl-tests: this many ranks in one process")
+      ->excludes(each);
+  options.flag("--graph", "Capture the calls in a CUDA graph, and time its replay",
+               [&] { request.graph = true; });
 }
 
-void add_effort(CLI::App& command, Effort& effort) {
-  const CLI::Range some(1, 10'000'000);
-  command.add_option("--seconds", effort.seconds, "Time to spend on each row [0.06]")
-      ->check(CLI::Range(0.0, 3600.0));
-  command.add_option("-w,--warmup", effort.warmup_calls, "Untimed calls first [1]")
-      ->check(CLI::Range(0, 10'000'000));
-  command.add_option("--batches", effort.batches, "Batches of calls made back to back [5]")->check(some);
-  command.add_option("--iters", effort.calls_per_batch, "Calls in a batch [fitted to --seconds]")
-      ->check(some);
-  command.add_option("--samples", effort.samples, "Single calls for p50 and p99 [fitted to --seconds]")
-      ->check(some);
+void add_effort(Options& options, Effort& effort) {
+  constexpr int kMost = 10'000'000;
+  options.value("--seconds", "TIME", "Time to spend on each row [0.06]",
+                [&](const std::string& time) { effort.seconds = parse_seconds("--seconds", time); });
+  options.number("-w,--warmup,--warmup-iters", effort.warmup_calls, 0, kMost, "Untimed calls first [1]");
+  options.number("--batches", effort.batches, 1, kMost, "Batches of calls made back to back [5]");
+  options.number("--iters,--iterations", effort.calls_per_batch, 1, kMost,
+                 "Calls in a batch [fitted to --seconds]");
+  options.number("--samples", effort.samples, 1, kMost, "Single calls for p50 and p99 [fitted to --seconds]");
 }
 
-void add_bench(CLI::App& app, BenchOptions& options) {
-  CLI::App& command =
-      *app.add_subcommand("bench", "Time and check the collectives, on ranks that it or a launcher starts");
-  add_selection(command, options.request);
-  add_placement(command, options.request);
-  add_effort(command, options.request.effort);
-  command.add_option("--json", options.outputs.json, "Write the results, with samples; - is stdout")
-      ->type_name("FILE");
-  command.add_option("--csv", options.outputs.csv, "Write the results, a line each; - is stdout")
-      ->type_name("FILE");
-  command.add_option("--html", options.outputs.html, "Write a page that plots the results; - is stdout")
-      ->type_name("FILE");
-  command.add_option("--label", options.outputs.label, "A note to keep in those files");
-  command.callback([&] { run_benchmark(options.request, options.outputs); });
+void add_bench(CLI::App& app, BenchOptions& given) {
+  Options options(
+      app, "bench", "Time and check the collectives, on ranks that it or a launcher starts",
+      "Examples:\n"
+      "  tutti bench all_reduce -n 4 -b 8 -e 1G --algo all\n"
+      "  TUTTI_TRANSPORT=tcp tutti bench --size 1M\n"
+      "  mpirun -n 16 tutti bench --html run.html    # across hosts; or srun, or torchrun --no-python");
+  options.command().alias("benchmark");
+  add_selection(options, given.request);
+  add_placement(options, given.request);
+  add_effort(options, given.request.effort);
+  options.file("--json", given.outputs.json, "Write the results, with samples; - is stdout");
+  options.file("--csv", given.outputs.csv, "Write the results, a line each; - is stdout");
+  options.file("--html", given.outputs.html, "Write a page that plots the results; - is stdout");
+  options.text("--label", "TEXT", given.outputs.label, "A note to keep in those files");
+  options.on_run([&] { run_benchmark(given.request, given.outputs); });
 }
 
-void add_tune(CLI::App& app, BenchOptions& options) {
-  CLI::App& command = *app.add_subcommand("tune", "Fit the cost model to these machines, for TUTTI_PROFILE");
-  command.add_option("-n,--ranks", options.request.ranks, "Ranks [the launcher's, or one a core up to 8]")
-      ->check(CLI::Range(2, TUTTI_MAX_RANKS));
-  command.add_option("-o,--output", options.outputs.profile, "The profile [tutti-profile.json]; - is stdout")
-      ->type_name("FILE");
-  add_effort(command, options.request.effort);
-  command.callback([&] {
+void add_tune(CLI::App& app, BenchOptions& given) {
+  Options options(app, "tune", "Fit the cost model to these machines, for TUTTI_PROFILE",
+                  "Example:\n  tutti tune && export TUTTI_PROFILE=$PWD/tutti-profile.json");
+  options.number("-n,--ranks", given.request.ranks, 2, TUTTI_MAX_RANKS,
+                 "Ranks [the launcher's, or one a core up to 8]");
+  options.file("-o,--output", given.outputs.profile, "The profile; - is stdout [tutti-profile.json]");
+  add_effort(options, given.request.effort);
+  options.on_run([&] {
     // Calls with a root overlap when made back to back, which hides their latency.
-    options.request.collectives = "all_gather,all_reduce,reduce_scatter,all_to_all";
-    options.request.algorithms = "all";
-    options.request.memory = "host";
-    options.request.max_bytes = "2M";
-    options.request.factor = 8;
-    options.outputs.profile = options.outputs.profile.value_or("tutti-profile.json");
-    run_benchmark(options.request, options.outputs);
+    given.request.collectives = "all_gather,all_reduce,reduce_scatter,all_to_all";
+    given.request.algorithms = "all";
+    given.request.memory = "host";
+    given.request.max_bytes = "2M";
+    given.request.factor = 8;
+    given.outputs.profile = given.outputs.profile.value_or("tutti-profile.json");
+    run_benchmark(given.request, given.outputs);
   });
+}
+
+[[noreturn]] void refuse_command(const CLI::App& app, std::string_view word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  fail(tuttiInvalidArgument, "\"{}\" is no command. Use one of: {}.", word,
+       fmt::format("{}", fmt::join(names, ", ")));
+}
+
+std::string help_on(const CLI::App& app, const std::string& name) {
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (command->check_name(name)) return command->help(app.get_name());
+  }
+  refuse_command(app, name);
+}
+
+[[noreturn]] void refuse_line(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> unknown = app.remaining(true);
+  const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) && !unknown.empty();
+  if (has_extras && !app.remaining().empty()) refuse_command(app, unknown.front());
+  const std::string command =
+      app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+  fail(tuttiInvalidArgument, "{}. See `tutti {}--help`.",
+       has_extras ? fmt::format("{}does not take \"{}\"", command, unknown.front()) : error.what(), command);
 }
 
 int run(int argc, char** argv) {
   CLI::App app("Tutti: collective communication on host and GPU memory.", "tutti");
-  app.set_version_flag("--version", "tutti " + version());
-  app.option_defaults()->take_last();
+  use_plain_help(app);
+  app.ignore_case()->require_subcommand(0, 1);
+  app.set_version_flag("-V,-v,--version", "tutti " + version());
+  app.option_defaults()->take_last()->ignore_underscore();
   BenchOptions bench;
   bench.outputs.command.assign(argv, argv + argc);
   add_bench(app, bench);
@@ -119,10 +147,18 @@ int run(int argc, char** argv) {
   add_doctor(app);
   add_exec(app);
   add_learning(app);
+  app.footer("For a command's options and examples: tutti help COMMAND");
+  if (const std::string first = argc > 1 ? plain(argv[1]) : ""; is_one_of(first, {"help", "version"})) {
+    const std::string help = argc > 2 && first == "help" ? help_on(app, argv[2]) : app.help();
+    std::cout << (first == "help" ? help : app.version() + "\n");
+    return 0;
+  }
   try {
     app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
+    refuse_line(app, error);
   }
   if (!app.get_subcommands().empty()) return 0;
   std::cerr << app.help();

@@ -1,5 +1,6 @@
 #include "bench/measure.hpp"
 
+#include <fmt/format.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,6 +8,9 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <set>
+
+#include "tutti/names.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -122,6 +126,20 @@ std::vector<double> sample_calls(Crew& crew, const TimedRun& one_call, const Eff
   return samples;
 }
 
+// Of all that decides which calls a rank makes.
+std::size_t digest_of(const Plan& plan) {
+  const Effort& effort = plan.effort;
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {}", plan.in_place, plan.graph, effort.seconds, effort.warmup_calls,
+                  effort.batches, effort.calls_per_batch.value_or(0), effort.samples.value_or(0));
+  for (const Cell& cell : plan.cells) {
+    const Call& call = cell.call;
+    text += fmt::format(" {} {} {} {} {} {}", name_of(call.kind), name_of(call.type), name_of(call.op),
+                        call.root, call.count, cell.algorithm);
+  }
+  return std::hash<std::string>()(text);
+}
+
 // Under a launcher each rank makes its own plan, from its own command line and its host's GPUs.
 void compare_plans(Crew& crew, const Plan& plan) {
   using Summary = std::array<char, 128>;
@@ -130,10 +148,26 @@ void compare_plans(Crew& crew, const Plan& plan) {
       .copy(mine.data(), mine.size() - 1);
   const std::vector<Summary> all = crew.gather(std::vector{mine});
   const auto odd = std::ranges::find_if(all, [&](const Summary& each) { return each != all[0]; });
-  if (odd == all.end()) return;
-  fail(tuttiInvalidArgument,
-       "rank 0 plans {}, rank {} plans {}. Give every rank the same options, with --memory", all[0].data(),
-       odd - all.begin(), odd->data());
+  if (odd != all.end()) {
+    fail(tuttiInvalidArgument,
+         "rank 0 plans {}, rank {} plans {}. Give every rank the same options, with --memory", all[0].data(),
+         odd - all.begin(), odd->data());
+  }
+  const std::vector<std::size_t> digests = crew.gather(std::vector{digest_of(plan)});
+  if (const auto last_alike = std::ranges::adjacent_find(digests, std::not_equal_to());
+      last_alike != digests.end()) {
+    fail(tuttiInvalidArgument, "rank {} has other options than rank 0. Give every rank the same",
+         last_alike + 1 - digests.begin());
+  }
+}
+
+// As config.algorithm. It names only the plan's collectives, as TUTTI_REPRODUCIBLE may forbid it for others.
+std::string forcing(const std::string& algorithm, const Plan& plan) {
+  std::set<std::string> entries;
+  for (const Cell& cell : plan.cells) {
+    if (cell.algorithm == algorithm) entries.insert(fmt::format("{}:{}", name_of(cell.call.kind), algorithm));
+  }
+  return fmt::format("{}", fmt::join(entries, ","));
 }
 
 }  // namespace
@@ -159,12 +193,13 @@ int Meter::gpu_of(int local) const {
 
 std::vector<Communicator> Meter::connect(const std::string& algorithm) {
   const tuttiUniqueId id = crew_.new_id();
+  const std::string forced = forcing(algorithm, plan_);
   std::vector<tuttiComm_t> comms(local_ranks_);
   std::vector<tuttiConfig_t> configs(local_ranks_, TUTTI_CONFIG_INITIALIZER);
   check(tuttiGroupStart());
   for (int local = 0; local < local_ranks_; ++local) {
     configs[local].device = gpu_of(local);
-    if (algorithm != kAlgorithmSetting) configs[local].algorithm = algorithm.c_str();
+    if (algorithm != kAlgorithmSetting) configs[local].algorithm = forced.c_str();
     check(tuttiCommInitRankConfig(&comms[local], plan_.ranks, id, first_rank_ + local, &configs[local]));
   }
   check(tuttiGroupEnd());

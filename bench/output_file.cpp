@@ -27,7 +27,7 @@ void write_all(int file, std::string_view text, std::string_view action) {
 
 }  // namespace
 
-OutputFile::OutputFile(std::string_view option, const std::string& path)
+OutputFile::OutputFile(std::string_view option, const std::string& path) try
     : action_(fmt::format("write {} {}", option, path)), path_(path == "/dev/stdout" ? "-" : path) {
   if (is_stdout()) return;
   struct stat status {};
@@ -40,6 +40,8 @@ OutputFile::OutputFile(std::string_view option, const std::string& path)
   if (!replace_) return;
   path_ = fs::weakly_canonical(fs::absolute(path_));  // a link stays a link
   const Draft trial(path_, action_);
+} catch (const Error& error) {
+  throw Error(tuttiInvalidArgument, error.what());  // whatever the cause, another path is the cure
 }
 
 void OutputFile::write(std::string_view text) const {

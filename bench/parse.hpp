@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/call.hpp"
+#include "algorithms/catalogue.hpp"
 
 namespace tutti::bench {
 
@@ -14,6 +14,15 @@ namespace tutti::bench {
 std::size_t parse_size(std::string_view option, std::string_view text);
 // The shortest exact spelling that parse_size reads.
 std::string size_text(std::size_t bytes);
+
+// "8", "1e5"; and, like a size in bytes, "100,000".
+int parse_whole(std::string_view option, std::string_view text, int least, int most);
+// "2", "1.5x".
+double parse_factor(std::string_view option, std::string_view text);
+// "0.5", "20ms"; at most an hour.
+double parse_seconds(std::string_view option, std::string_view text);
+// Gives "host" or "cuda".
+std::string parse_memory(std::string_view option, std::string_view text);
 
 // These read lists, in which "all" stands for everything, and drop repeats.
 std::vector<Kind> parse_collectives(std::string_view text);
@@ -23,5 +32,12 @@ std::vector<std::string> parse_algorithms(std::string_view option, std::string_v
 // Numbers below `limit`, of a thing called `noun`.
 std::vector<int> parse_numbers(std::string_view option, std::string_view text, std::string_view noun,
                                int limit);
+
+// "--algo", "--datatype" or "--op", if the word is one of its values; otherwise null.
+const char* option_that_knows(std::string_view word);
+
+// The families, and then the algorithms that have names of their own.
+std::vector<std::string_view> algorithm_names();
+bool answers_to(const Algorithm& algorithm, std::string_view name);
 
 }  // namespace tutti::bench

@@ -41,7 +41,7 @@ std::vector<std::size_t> sizes_for(const Request& request, bool on_gpu) {
   if (first > last)
     fail(tuttiInvalidArgument, "-b {} is larger than -e {}", size_text(first), size_text(last));
   const double factor = request.factor.value_or(request.min_bytes || request.max_bytes ? 2 : 8);
-  if (!std::isfinite(factor) || (factor <= 1 && first < last))
+  if (factor <= 1 && first < last)
     fail(tuttiInvalidArgument, "-f {}: the factor between sizes must be a number above 1", factor);
 
   std::vector<std::size_t> sizes;
@@ -82,10 +82,11 @@ std::vector<Call> calls_for(const Request& request, int ranks) {
   return calls;
 }
 
-bool exists_for(const std::string& name, Kind kind) {
+bool exists_for(const std::string& name, Kind kind, bool reproducible) {
   return name == "auto" || name == kAlgorithmSetting ||
          std::ranges::any_of(all_algorithms(), [&](const Algorithm& algorithm) {
-           return algorithm.collective == kind && (name == algorithm.family || name == algorithm.name);
+           return algorithm.collective == kind && answers_to(algorithm, name) &&
+                  (algorithm.folds_once || !reproducible || !reduces(kind));
          });
 }
 
@@ -98,7 +99,7 @@ void add_cells(Plan& plan, const Request& request, bool algorithm_is_set) {
     for (const std::uint64_t count : counts_for(sizes, call, plan.ranks)) {
       call.count = count;
       for (const std::string& algorithm : algorithms) {
-        if (exists_for(algorithm, call.kind))
+        if (exists_for(algorithm, call.kind, request.reproducible))
           plan.cells.push_back({call, plan.ranks, plan.in_place, algorithm});
       }
     }
@@ -106,8 +107,8 @@ void add_cells(Plan& plan, const Request& request, bool algorithm_is_set) {
       fail(tuttiInvalidArgument, "the options give more than {} rows", kMostCells);
   }
   if (plan.cells.empty())
-    fail(tuttiInvalidArgument, "--algo: there is no {} algorithm for {}", algorithms.front(),
-         request.collectives);
+    fail(tuttiInvalidArgument, "--algo: there is no {} algorithm for {}{}", algorithms.front(),
+         request.collectives, request.reproducible ? " that TUTTI_REPRODUCIBLE allows" : "");
   for (const Cell& cell : plan.cells) plan.largest_buffer = std::max(plan.largest_buffer, cell.bytes());
 }
 
@@ -129,18 +130,21 @@ void check_memory(const Plan& plan, const Machine& machine, int ranks_here) {
 
 void place_own_ranks(Plan& plan, const Request& request, const Machine& machine, std::span<const int> gpus) {
   const int gpu_count = static_cast<int>(gpus.size());
-  plan.ranks =
-      request.ranks.value_or(gpus.empty() ? std::clamp(machine.cores, 2, 8) : std::max(gpu_count, 2));
+  if (request.ranks && request.ranks_in_process)
+    fail(tuttiInvalidArgument, "-n and -g both give the ranks. For nccl-tests' -n, write --iters");
+  const int usual = gpus.empty() ? std::clamp(machine.cores, 2, 8) : std::max(gpu_count, 2);
+  plan.ranks = request.ranks.value_or(request.ranks_in_process.value_or(usual));
   for (int rank = 0; rank < plan.ranks && !gpus.empty(); ++rank) plan.gpus.push_back(gpus[rank % gpu_count]);
   // Processes that share a GPU take turns on it, and the time would be that of the turns.
-  plan.one_process = request.one_process.value_or(!gpus.empty() && plan.ranks > gpu_count);
+  plan.one_process =
+      request.one_process.value_or(request.ranks_in_process || (!gpus.empty() && plan.ranks > gpu_count));
 }
 
 void place_launched_rank(Plan& plan, const Request& request, std::span<const int> gpus) {
   const launcher::Job& job = *request.job;
-  if (request.one_process.value_or(false))
-    fail(tuttiInvalidArgument, "--one-process cannot go with {}, which starts a process for each rank",
-         job.launcher);
+  if (request.one_process.value_or(false) || request.ranks_in_process > 1)
+    fail(tuttiInvalidArgument, "{} cannot go with {}, which starts a process for each rank",
+         request.one_process ? "--one-process" : "-g above 1", job.launcher);
   plan.ranks = job.ranks;
   plan.launcher = job.launcher;
   if (!gpus.empty()) plan.gpus.assign(job.ranks, gpus[job.local_rank % gpus.size()]);
@@ -155,7 +159,6 @@ Plan make_plan(const Request& request, const Machine& machine, bool algorithm_is
   plan.in_place = request.in_place;
   plan.graph = request.graph;
   plan.effort = request.effort;
-  if (std::isnan(plan.effort.seconds)) fail(tuttiInvalidArgument, "--seconds must be a number");
   add_cells(plan, request, algorithm_is_set);
   check_memory(plan, machine, request.job ? request.job->local_ranks : plan.ranks);
   return plan;

@@ -35,10 +35,12 @@ struct Request {
   std::optional<std::string> memory;
   std::optional<std::string> gpus;
   std::optional<bool> one_process;
+  std::optional<int> ranks_in_process;
   bool in_place = false;
   bool graph = false;
   Effort effort;
   std::optional<launcher::Job> job;  // if a launcher has started the ranks
+  bool reproducible = false;         // by TUTTI_REPRODUCIBLE
 };
 
 struct Plan {

@@ -1,16 +1,16 @@
 #include "bench/commands.hpp"
 #include "bench/doctor/doctor.hpp"
+#include "bench/options.hpp"
 
 namespace tutti::bench {
 
 void add_doctor(CLI::App& app) {
-  CLI::App& command =
-      *app.add_subcommand("doctor", "Check this host and, under a launcher, the links between the ranks");
+  Options options(app, "doctor", "Check this host and, under a launcher, the links between the ranks",
+                  "Examples:\n  tutti doctor -n 4\n  srun -N 4 -n 32 tutti doctor");
   const auto ranks = std::make_shared<std::optional<int>>();
-  command
-      .add_option("-n,--ranks", *ranks, "Measure the links between this many ranks [the launcher's, or none]")
-      ->check(CLI::Range(1, TUTTI_MAX_RANKS));
-  command.callback([ranks] { doctor::run(*ranks); });
+  options.number("-n,--ranks", *ranks, 1, TUTTI_MAX_RANKS,
+                 "Measure the links between this many ranks [the launcher's, or none]");
+  options.on_run([ranks] { doctor::run(*ranks); });
 }
 
 }  // namespace tutti::bench

@@ -9,6 +9,8 @@
 #include "bench/report.hpp"
 #include "src/topology/describe.hpp"
 #include "transport/interfaces.hpp"
+#include "transport/network.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::bench::doctor {
 namespace {
@@ -121,6 +123,9 @@ class Examination {
             has_rdma_hardware() ? "Until then TCP is used. `ibv_devinfo` shows the ports; a container needs "
                                   "/dev/infiniband."
                                 : nullptr);
+    for (const NetworkRow& other : all_networks()) {
+      if (!is_one_of(other.name, {"tcp", "rdma"})) attempt(other.name, other.name, "host", nullptr);
+    }
     if (!machine_.gpus.empty())
       return attempt("cuda_ipc", "cuda_ipc,shm", "cuda", "Check `nvidia-smi` for faults.");
     found_.report += row("cuda_ipc", "no: " + machine_.why_no_gpu);
@@ -139,8 +144,7 @@ class Examination {
     if (used.find("cuda_pinned") == std::string::npos) return;
     found_.problems.emplace_back(
         "some GPUs reach each other only through host memory. See `nvidia-smi topo -p2p r`, and let every "
-        "rank "
-        "see all the GPUs.");
+        "rank see all the GPUs.");
   } catch (const Error& error) {
     const std::string reason = reason_in(error.what(), name);
     found_.report += row(name, remedy ? "fails" : "no: " + reason);

@@ -28,8 +28,8 @@ std::vector<const Algorithm*> algorithms_named(Kind collective, std::string_view
     for (const Algorithm& row : all_algorithms()) {
       if (row.collective != collective) continue;
       names.emplace_back(row.name);
-      const bool named = wanted == plain(row.family) || wanted == plain(row.name) ||
-                         (wanted == "all" && (has_levels || !row.is("hierarchical")));
+      const bool named =
+          bench::answers_to(row, item) || (wanted == "all" && (has_levels || !row.is("hierarchical")));
       if (named && std::ranges::count(chosen, &row) == 0) chosen.push_back(&row);
       known |= named;
     }
@@ -42,7 +42,7 @@ std::vector<const Algorithm*> algorithms_named(Kind collective, std::string_view
 }
 
 void check_root(int root, int ranks) {
-  if (root < 0 || root >= ranks)
+  if (root >= ranks)
     fail(tuttiInvalidArgument, "--root: there is no rank {}; they are numbered 0 to {}", root, ranks - 1);
 }
 

@@ -1,10 +1,8 @@
 // `tutti report`: runs side by side.
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <map>
 #include <optional>
-#include <sstream>
 
 #include "bench/csv.hpp"
 #include "bench/learn/plots.hpp"
@@ -103,7 +101,6 @@ std::string comparison_table(const std::vector<Run>& runs) {
   return text;
 }
 
-// A spreadsheet takes text that starts with one of these for a formula, quoted or not.
 std::string comparison_csv(const std::vector<Run>& runs) {
   std::string text = "file,host,label,ranks,call,requested,bytes,time_us,busbw_gbs,wrong,time_over_first\n";
   for (const Match& match : matches_of(runs)) {
@@ -119,13 +116,6 @@ std::string comparison_csv(const std::vector<Run>& runs) {
     }
   }
   return text;
-}
-
-std::string contents_of(const std::string& path) {
-  std::ifstream file(path == "-" ? "/dev/stdin" : path);
-  if (file) file.peek();  // a directory opens, and fails only here
-  if (!file) fail(tuttiInvalidArgument, "cannot read {}: {}", path, std::generic_category().message(errno));
-  return (std::ostringstream() << file.rdbuf()).str();
 }
 
 std::optional<bench::OutputFile> output_beside(const ReportRequest& request, std::string_view option,
@@ -146,15 +136,11 @@ void report(const ReportRequest& request) {
   const auto csv = output_beside(request, "--csv", request.csv);
   if (html && csv && html->path() == csv->path())
     fail(tuttiInvalidArgument, "--html and --csv both name {}; give each its own", request.csv);
-  std::vector<std::pair<std::string, std::string>> texts;
-  std::vector<Run> runs;
-  for (const std::string& path : request.files) {
-    texts.emplace_back(path, contents_of(path));
-    runs.push_back(read_run(path, texts.back().second));
-  }
+  std::vector<Run> runs(request.files.size());
+  std::ranges::transform(request.files, runs.begin(), [](const std::string& path) { return read_run(path); });
   const bool stdout_taken = (html && html->is_stdout()) || (csv && csv->is_stdout());
   fmt::print(stdout_taken ? stderr : stdout, "{}", comparison_table(runs));
-  if (html) html->write(bench::plots_page(texts));
+  if (html) html->write(plots_page(runs));
   if (csv) csv->write(comparison_csv(runs));
 }
 

@@ -1,10 +1,12 @@
 #include "bench/learn/described.hpp"
 
+#include <sstream>
+
 #include "bench/learn/units.hpp"
 #include "bench/parse.hpp"
 #include "src/communicator/profile.hpp"
 #include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::learn {
 namespace {
@@ -25,7 +27,7 @@ void apply_profile(const Profile& profile, const std::string& path, Cluster& clu
 
 void describe_link(Link& link, const std::string& prefix, const std::string& latency,
                    const std::string& bandwidth) {
-  if (!latency.empty()) link.latency = parse_seconds(prefix + "latency", latency);
+  if (!latency.empty()) link.latency = parse_delay(prefix + "latency", latency);
   if (bandwidth.empty()) return;
   link.per_byte = 1 / parse_bandwidth(prefix + "bandwidth", bandwidth);
   link.work.per_byte = 0;
@@ -41,12 +43,9 @@ Slowness parse_slowness(std::string_view option, const std::string& text, std::s
   const std::size_t colon = std::min(text.find_first_of(":="), text.size());
   std::string who = text.substr(0, colon);
   std::ranges::replace(who, '-', ',');
-  const std::string how_much = colon < text.size() ? text.substr(colon + 1) : "";
-  char* end = nullptr;
-  const double factor = std::strtod(how_much.c_str(), &end);
-  const bool well_formed = factor >= 1 && factor <= 1e9 && (plain(end).empty() || plain(end) == "x") &&
-                           list_items(who).size() == ends && !who.starts_with(',') &&
-                           plain(who).find("all") == std::string::npos;
+  const double factor = colon < text.size() ? bench::parse_factor(option, text.substr(colon + 1)) : 0;
+  const bool well_formed = factor >= 1 && factor <= 1e9 && list_items(who).size() == ends &&
+                           !who.starts_with(',') && plain(who).find("all") == std::string::npos;
   Slowness slowness{well_formed ? bench::parse_numbers(option, who, "rank", ranks) : std::vector<int>(),
                     factor};
   if (slowness.ranks.size() != ends) {
@@ -75,16 +74,18 @@ Cluster described_cluster(const SimulateRequest& request) {
 
   Link& outermost = cluster.hosts() > 1 ? cluster.between : cluster.within;
   describe_link(outermost, "--", request.latency, request.bandwidth);
-  if (!request.overhead.empty()) outermost.work.fixed = parse_seconds("--overhead", request.overhead);
+  if (!request.overhead.empty()) outermost.work.fixed = parse_delay("--overhead", request.overhead);
   if (cluster.ranks_per_host == 1 && !(request.intra_latency + request.intra_bandwidth).empty())
     fail(tuttiInvalidArgument, "links within a host need --ranks-per-host, of 2 or more");
   describe_link(cluster.within, "--intra-", request.intra_latency, request.intra_bandwidth);
 
-  for (const std::string& text : request.slow_ranks) {
+  std::istringstream slow_ranks(request.slow_ranks);
+  for (std::string text; std::getline(slow_ranks, text, ';');) {
     const Slowness slow = parse_slowness("--slow-rank", text, 1, cluster.ranks);
     cluster.slow_ranks[slow.ranks[0]] = slow.factor;
   }
-  for (const std::string& text : request.slow_links) {
+  std::istringstream slow_links(request.slow_links);
+  for (std::string text; std::getline(slow_links, text, ';');) {
     const Slowness slow = parse_slowness("--slow-link", text, 2, cluster.ranks);
     cluster.slow_links[std::minmax(slow.ranks[0], slow.ranks[1])] = slow.factor;
   }

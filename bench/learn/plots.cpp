@@ -6,7 +6,6 @@
 
 #include "algorithms/cost.hpp"
 #include "bench/learn/page.hpp"
-#include "bench/learn/runs.hpp"
 #include "bench/learn/units.hpp"
 #include "plots_html.hpp"
 
@@ -93,15 +92,11 @@ nlohmann::json plotted(const Run& run) {
 }
 
 }  // namespace
-}  // namespace tutti::learn
 
-namespace tutti::bench {
-
-std::string plots_page(const std::vector<std::pair<std::string, std::string>>& named_json_texts) {
-  nlohmann::json runs = nlohmann::json::array();
-  for (const auto& [name, text] : named_json_texts)
-    runs.push_back(learn::plotted(learn::read_run(name, text)));
-  return learn::page_with(learn::k_plots_html, runs);
+std::string plots_page(const std::vector<Run>& runs) {
+  nlohmann::json data = nlohmann::json::array();
+  for (const Run& run : runs) data.push_back(plotted(run));
+  return page_with(k_plots_html, data);
 }
 
-}  // namespace tutti::bench
+}  // namespace tutti::learn

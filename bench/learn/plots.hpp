@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-#include <utility>
-#include <vector>
+#include "bench/learn/runs.hpp"
 
-namespace tutti::bench {
+namespace tutti::learn {
 
-// One self-contained HTML page that plots runs. Each is a name, and the text of a `tutti bench --json` file.
-std::string plots_page(const std::vector<std::pair<std::string, std::string>>& named_json_texts);
+// One self-contained HTML page that plots the runs.
+std::string plots_page(const std::vector<Run>& runs);
 
-}  // namespace tutti::bench
+}  // namespace tutti::learn

@@ -33,8 +33,8 @@ struct SimulateRequest {
   std::string overhead;
   std::string intra_latency;
   std::string intra_bandwidth;
-  std::vector<std::string> slow_ranks;
-  std::vector<std::string> slow_links;
+  std::string slow_ranks;  // with semicolons between them
+  std::string slow_links;
   std::string profile;
   std::string slot;
   bool closed_form = false;

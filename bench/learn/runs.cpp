@@ -1,65 +1,70 @@
 #include "bench/learn/runs.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "tutti/error.hpp"
+#include "tutti/document.hpp"
 #include "tutti/names.hpp"
 
 namespace tutti::learn {
 namespace {
 
-constexpr int kBenchFormatVersion = 1;
+constexpr DocumentKind kBenchResults{"tutti-bench", "format_version", 1, "tutti bench --json"};
 
 template <typename Value, typename Names>
-Value value_named(const Names& names, const std::string& name) {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) fail(tuttiInvalidArgument, "\"{}\" is no name that this version knows", name);
+Value named_field(const nlohmann::json& row, const char* name, const Names& names) {
+  const auto text = field<std::string>(row, name);
+  const auto found = std::ranges::find(names, plain(text), plain);
+  if (found == names.end())
+    fail(tuttiInvalidArgument, R"("{}" is no {} that this version knows)", text, name);
   return static_cast<Value>(found - names.begin());
 }
 
 Measurement measurement_of(const nlohmann::json& row) {
   Measurement result;
-  const std::string collective = row.at("collective");
-  const std::string type = row.at("type");
-  result.call.kind = value_named<Kind>(kKindNames, collective);
-  result.call.type = value_named<DataType>(kTypeNames, type);
-  result.call.count = row.at("count");
-  result.title = collective + " " + type;
-  if (!row.at("op").is_null()) result.title += " " + row.at("op").get<std::string>();
-  if (!row.at("root").is_null()) result.title += fmt::format(" root {}", row.at("root").get<int>());
-  result.requested = row.at("requested");
-  result.algorithm = row.at("algorithm");
-  result.bytes = row.at("bytes");
-  result.fastest_us = result.slowest_us = result.time_us = row.at("time_us");
+  Call& call = result.call;
+  call.kind = named_field<Kind>(row, "collective", kKindNames);
+  call.type = named_field<DataType>(row, "type", kTypeNames);
+  call.count = field<std::uint64_t>(row, "count");
+  result.title = fmt::format("{} {}", name_of(call.kind), name_of(call.type));
+  if (reduces(call.kind))
+    result.title += fmt::format(" {}", name_of(named_field<Operator>(row, "op", kOperatorNames)));
+  if (has_root(call.kind)) result.title += fmt::format(" root {}", field<int>(row, "root"));
+  result.requested = trimmed(field<std::string>(row, "requested"));
+  result.algorithm = trimmed(field<std::string>(row, "algorithm"));
+  result.bytes = field<std::uint64_t>(row, "bytes");
+  result.fastest_us = result.slowest_us = result.time_us = field<double>(row, "time_us");
   if (result.time_us <= 0) fail(tuttiInvalidArgument, "a time_us is {}", result.time_us);
-  for (const double mean : row.at("batch_means_us")) {
+  for (const double mean : field<std::vector<double>>(row, "batch_means_us")) {
     result.fastest_us = std::min(result.fastest_us, mean);
     result.slowest_us = std::max(result.slowest_us, mean);
   }
-  result.busbw_gbs = row.at("busbw_gbs");
-  result.wrong = row.at("wrong");
+  result.busbw_gbs = field<double>(row, "busbw_gbs");
+  result.wrong = field<std::uint64_t>(row, "wrong");
   return result;
 }
 
 }  // namespace
 
-Run read_run(const std::string& name, const std::string& json_text) try {
-  const nlohmann::json file = nlohmann::json::parse(json_text);
-  if (!file.is_object() || file.value("format", "") != "tutti-bench")
-    fail(tuttiInvalidArgument, R"(its "format" is not "tutti-bench")");
-  if (const int version = file.at("format_version"); version != kBenchFormatVersion)
-    fail(tuttiInvalidArgument, "its format_version is {}, and this reads {}", version, kBenchFormatVersion);
-  Run run{name, file.at("host"), "", file.at("date"), file.at("memory"), file.at("ranks")};
-  if (!file.at("label").is_null()) run.label = file.at("label");
+Run read_run(const std::string& name, std::istream& json) try {
+  const nlohmann::json file = document_in(json, kBenchResults);
+  const auto text = [&](const char* key) { return field<std::string>(file, key); };
+  Run run{name, text("host"), "", text("date"), text("memory"), field<int>(file, "ranks")};
+  if (file.contains("label") && !file["label"].is_null()) run.label = text("label");
   if (run.ranks < 1 || run.ranks > TUTTI_MAX_RANKS) fail(tuttiInvalidArgument, "it has {} ranks", run.ranks);
-  for (const nlohmann::json& placement : file.at("environment").at("placements"))
+  for (const nlohmann::json& placement : field(field(file, "environment"), "placements"))
     run.host_of.push_back(placement.value("host", 0));
   run.host_of.resize(run.ranks);
-  for (const nlohmann::json& row : file.at("results")) run.rows.push_back(measurement_of(row));
+  for (const nlohmann::json& row : field(file, "results")) run.rows.push_back(measurement_of(row));
   return run;
 } catch (const std::exception& problem) {
-  fail(tuttiInvalidArgument, "cannot read {} as a result of `tutti bench --json`: {}", name, problem.what());
+  fail(tuttiInvalidArgument, "cannot read {}: {}", name, problem.what());
+}
+
+Run read_run(const std::string& path) try {
+  std::ifstream file = opened(path == "-" ? "/dev/stdin" : path);
+  return read_run(path, file);
+} catch (const std::system_error& problem) {
+  fail(tuttiInvalidArgument, "cannot read {}: {}", path, problem.what());
 }
 
 }  // namespace tutti::learn

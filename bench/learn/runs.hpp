@@ -1,6 +1,7 @@
 // What `tutti bench --json` wrote, read back.
 #pragma once
 
+#include <istream>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Run {
 };
 
 // Errors name the run.
-Run read_run(const std::string& name, const std::string& json_text);
+Run read_run(const std::string& name, std::istream& json);
+// From a file, or from stdin if the path is "-".
+Run read_run(const std::string& path);
 
 }  // namespace tutti::learn

@@ -2,27 +2,15 @@
 
 #include <array>
 #include <cmath>
-#include <map>
 #include <span>
 
+#include "bench/parse.hpp"
 #include "transport/shm/links.hpp"
 #include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::learn {
 namespace {
-
-struct Quantity {
-  double number;  // NaN unless the text starts with a finite one that is not negative
-  std::string typed_unit;
-};
-
-Quantity quantity_in(std::string_view text) {
-  const std::string typed(trimmed(text));
-  char* end = nullptr;
-  const double number = std::strtod(typed.c_str(), &end);
-  return {end != typed.c_str() && std::isfinite(number) && number >= 0 ? number : NAN, end};
-}
 
 std::string scaled(double value, double step, std::span<const std::string_view> units) {
   std::size_t unit = 0;
@@ -32,21 +20,14 @@ std::string scaled(double value, double step, std::span<const std::string_view> 
 
 }  // namespace
 
-double parse_seconds(std::string_view option, std::string_view text) {
-  const std::map<std::string, double> units = {{"ns", 1e-9}, {"nsec", 1e-9}, {"us", 1e-6}, {"usec", 1e-6},
-                                               {"µs", 1e-6}, {"μs", 1e-6},   {"ms", 1e-3}, {"msec", 1e-3},
-                                               {"s", 1},     {"sec", 1}};
-  const auto [number, typed_unit] = quantity_in(text);
-  if (number == 0 && typed_unit.empty()) return 0;
-  const auto unit = units.find(plain(typed_unit));
-  if (std::isnan(number) || unit == units.end())
-    fail(tuttiInvalidArgument, "{}: \"{}\" is not a time; write it like 150ns, 5us or 2ms", option, text);
-  if (number * unit->second > 3600) fail(tuttiInvalidArgument, "{}: {} is more than an hour", option, text);
-  return number * unit->second;
+double parse_delay(std::string_view option, std::string_view text) {
+  if (const auto time = quantity_in(text); time && time->unit.empty() && time->number != 0)
+    fail(tuttiInvalidArgument, "{}: \"{}\" needs a unit; write it like 150ns, 5us or 2ms", option, text);
+  return bench::parse_seconds(option, text);
 }
 
 double parse_bandwidth(std::string_view option, std::string_view text) {
-  auto [number, typed_unit] = quantity_in(text);
+  auto [number, typed_unit] = quantity_in(text).value_or(Quantity{NAN, ""});
   std::string unit = plain(typed_unit);
   const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
   const bool binary = power > 0 && unit.size() > 1 && unit[1] == 'i';
@@ -57,8 +38,9 @@ double parse_bandwidth(std::string_view option, std::string_view text) {
   if (per_second) unit.resize(unit.size() - 2);
   // "Gb" is bits, but one who types "gb/s" is not minding case.
   const bool small_b = unit == "b" && typed_unit.find('B') == std::string::npos;
-  const bool bits = unit == "bit" || unit == "bits" || (small_b && (capital || typed_unit.ends_with("ps")));
-  const bool bytes = unit == "b" || unit == "byte" || unit == "bytes" || (unit.empty() && power > 0);
+  const bool bits =
+      is_one_of(unit, {"bit", "bits", "be"}) || (small_b && (capital || typed_unit.ends_with("ps")));
+  const bool bytes = is_one_of(unit, {"b", "byte", "bytes"});  // a bare "100G" could be either
   if (std::isnan(number) || !(bits || bytes))
     fail(tuttiInvalidArgument, "{}: \"{}\" is not a bandwidth; write it like 10GB/s or 100Gbit/s", option,
          text);

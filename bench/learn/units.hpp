@@ -7,9 +7,9 @@
 
 namespace tutti::learn {
 
-// "5us", "5 µs", "0.2ms". Errors name `option`.
-double parse_seconds(std::string_view option, std::string_view text);
-// In bytes a second: "10GB/s" is 10⁹ times ten, "1GiB/s" is 2³⁰, and "100Gb/s", "100Gbit" or "100Gbps" are
+// In seconds, from "5us" or "0.2ms": a bare number could be meant as any of them. Errors name `option`.
+double parse_delay(std::string_view option, std::string_view text);
+// In bytes a second: "10GB/s" is 10⁹ times ten, "1GiB/s" is 2³⁰, and "100Gb/s", "100Gbps" or "100GbE" are
 // bits.
 double parse_bandwidth(std::string_view option, std::string_view text);
 

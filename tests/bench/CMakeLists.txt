@@ -4,7 +4,7 @@ add_library(bench_saboteur MODULE saboteur.cpp)
 target_link_libraries(bench_saboteur PRIVATE tutti_vocabulary tutti ${CMAKE_DL_LIBS})
 
 tutti_test(bench_test
-  SOURCES command.cpp command_test.cpp planning_test.cpp tune_test.cpp
+  SOURCES command.cpp command_test.cpp planning_test.cpp tune_test.cpp typing_test.cpp
   LIBRARIES tutti_bench nlohmann_json::nlohmann_json)
 target_compile_definitions(bench_test PRIVATE
   COMMAND_PATH="$<TARGET_FILE:tutti_command>" SABOTEUR_PATH="$<TARGET_FILE:bench_saboteur>")

@@ -36,14 +36,25 @@ Machine machine_with(int cores, int gpus) {
 
 TEST(Sizes, AreReadAsPeopleTypeThem) {
   const std::vector<std::pair<const char*, std::size_t>> cases = {
-      {"8", 8},          {"8B", 8},           {"64K", 65536},    {"64kb", 65536},    {"1m", 1048576},
-      {"1MiB", 1048576}, {" 1 Mi ", 1048576}, {"1.5M", 1572864}, {"8G", 8589934592}, {"1e3", 1000}};
+      {"8", 8},           {"8B", 8},         {"64K", 65536},         {"64kb", 65536},
+      {"1m", 1048576},    {"1MiB", 1048576}, {" 1 Mi ", 1048576},    {"1.5M", 1572864},
+      {"8G", 8589934592}, {"1e3", 1000},     {"1,048,576", 1048576}, {"4_096", 4096},
+      {"64 bytes", 64},   {"1024", 1024}};
   for (const auto& [text, bytes] : cases) EXPECT_EQ(parse_size("-b", text), bytes) << text;
 }
 
 TEST(Sizes, ThatMakeNoSenseAreRefusedByOption) {
-  for (const char* text : {"", "K", "-8", "8X", "1MM", "1,024", "nan", "inf", "99999999T", "4 8"})
+  for (const char* text :
+       {"", "K", "-8", "8X", "1MM", "1,024K", "1,5", ",024", "nan", "inf", "99999999T", "4 8"})
     EXPECT_THAT(refusal([&] { parse_size("-e", text); }), testing::StartsWith("-e: ")) << text;
+}
+
+TEST(WholeNumbers, AreDecimalAndMayMarkTheirThousands) {
+  EXPECT_EQ(parse_whole("-n", "010", 1, 99), 10);
+  for (const char* text : {"100000", "100,000", "100_000", "1e5", " 100000\r"})
+    EXPECT_EQ(parse_whole("-n", text, 1, 100'000), 100'000) << text;
+  for (const char* text : {"", "2,4", "1k", "-1", "100001"})
+    EXPECT_THAT(refusal([&] { parse_whole("-n", text, 0, 100'000); }), HasSubstr("from 0 to 100000")) << text;
 }
 
 TEST(Sizes, ArePrintedExactly) {

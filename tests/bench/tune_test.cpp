@@ -61,7 +61,7 @@ TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
 TEST_F(Profiles, OfVersionOneSteerTheChoice) {
   for (const auto& [constants, choice] : {std::pair{R"("hop_ns": 1e6, "byte_ns": 0)", "one_shot"},
                                           std::pair{R"("hop_ns": 0, "byte_ns": 9)", "two_shot"}}) {
-    std::ofstream(path) << "\xef\xbb\xbf{\r\n"
+    std::ofstream(path) << "\xef\xbb\xbf{\r\n\t// by hand\r\n"
                         << R"("format": "tutti-profile", "version": 1, "within_host": {"message_ns": 0, )"
                         << constants << "}}\r\n";
     EXPECT_THAT(choose().out, testing::HasSubstr(choice));
@@ -72,7 +72,13 @@ TEST_F(Profiles, ThatAreBadAreRefusedWithTheReason) {
   for (const auto& [text, reason] :
        {std::pair{"[]", "did not write it"},
         {R"({"format": "tutti-profile", "version": 2})", "newer Tutti"},
-        {R"({"format": "tutti-profile", "version": 1, "within_host": {}})", "hop_ns"}}) {
+        {R"({"format": "tutti-profile", "version": 1, "within_host": {}})", "\"hop_ns\" is missing"},
+        {R"({"format": "tutti-profile", "version": 1, "within_host": {"hop_ns": "5"}})",
+         "\"hop_ns\": type must be number"},
+        {R"({"format": "tutti-profile", "version": 1, "within-host": {}})",
+         "neither within_host nor between_hosts"},
+        {"{\n\"version\": 1,}", "writes: parse error at line 2"},
+        {"", "it is empty"}}) {
     std::ofstream(path) << text;
     EXPECT_THAT(choose().err, testing::AllOf(testing::HasSubstr(path), testing::HasSubstr(reason)));
   }

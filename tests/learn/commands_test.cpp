@@ -111,6 +111,24 @@ TEST_F(Learning, ReportComparesTheRowsThatRunsShare) {
   expect_refusal("report " + saved("new.json", slower.dump()), "format_version is 2");
 }
 
+TEST_F(Learning, ReportReadsAnEditedRunOrNamesTheField) {
+  json edited = real_run();
+  edited["results"][0]["op"] = "SUM";
+  edited["results"][0]["requested"] = " ring ";
+  EXPECT_THAT(output_of(fmt::format("report {} {}", saved("a.json", real_run().dump()),
+                                    saved("b.json", "// after the upgrade\r\n" + edited.dump(1, '\t')))),
+              HasSubstr("B takes 1.00 times as long as A: the geometric mean of 2 rows."));
+  edited["results"][1]["time_us"] = "n/a";
+  expect_refusal("report " + saved("c.json", edited.dump()), "c.json: \"time_us\": type must be number");
+}
+
+TEST_F(Learning, SimulateTakesSeveralSlowRanksAndLinks) {
+  EXPECT_THAT(
+      output_of("simulate ring --slow-rank 1:2 --slow_rank 3:4x --slow-link 0,5:3 --slow-link 6-7:5"),
+      HasSubstr("Rank 1 is 2 times slower\nRank 3 is 4 times slower\nThe link between ranks 0 and 5 is 3 "
+                "times slower\nThe link between ranks 6 and 7 is 5 times slower\n"));
+}
+
 TEST_F(Learning, HostsAndLabelsStayText) {
   json named = real_run();
   named["host"] = "</script><b>";

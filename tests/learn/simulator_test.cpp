@@ -103,17 +103,17 @@ TEST(Simulator, TheClosedFormStaysNearTheStepsForEveryAlgorithm) {
 
 TEST(Units, AreReadAsPeopleTypeThem) {
   for (const char* text : {"5us", "5 µs", "5 US", "5000ns", "0.005ms", "5e-6s", " 5usec\r"})
-    EXPECT_NEAR(parse_seconds("x", text), 5e-6, 1e-18) << text;
+    EXPECT_NEAR(parse_delay("x", text), 5e-6, 1e-18) << text;
   for (const char* text :
-       {"10GB/s", "10 gb/s", "10G", "10GBps", "80Gb/s", "80Gbit", "80 gbps", "80Gbit/s", "1e10 B/s"})
+       {"10GB/s", "10 gb/s", "80GbE", "10GBps", "80Gb/s", "80Gbit", "80 gbps", "80Gbit/s", "1e10 B/s"})
     EXPECT_DOUBLE_EQ(parse_bandwidth("x", text), 1e10) << text;
   EXPECT_DOUBLE_EQ(parse_bandwidth("x", "2GiB/s"), 0x1p31);
 }
 
 TEST(Units, ThatAreMissingOrMakeNoSenseAreRefused) {
   for (const char* text : {"", "5", "-5us", "nan us", "5 weeks", "1e99s"})
-    EXPECT_THROW(parse_seconds("x", text), Error) << text;
-  for (const char* text : {"", "10", "0GB/s", "-1GB/s", "infGB/s", "10GHz"})
+    EXPECT_THROW(parse_delay("x", text), Error) << text;
+  for (const char* text : {"", "10", "10G", "0GB/s", "-1GB/s", "infGB/s", "10GHz"})
     EXPECT_THROW(parse_bandwidth("x", text), Error) << text;
 }
 
