@@ -3,8 +3,8 @@ add_library(test_ranks STATIC ranks.cpp)
 target_link_libraries(test_ranks PUBLIC tutti_vocabulary GTest::gtest)
 
 find_package(rapidcheck REQUIRED)
-add_library(conformance_support STATIC reference.cpp script.cpp trial.cpp workspace.cpp)
-target_link_libraries(conformance_support PUBLIC test_ranks)
+add_library(conformance_support STATIC algorithms.cpp reference.cpp script.cpp trial.cpp workspace.cpp)
+target_link_libraries(conformance_support PUBLIC test_ranks PRIVATE tutti_algorithms)
 
 # One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT

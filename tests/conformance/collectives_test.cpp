@@ -1,6 +1,7 @@
 // Every collective delivers the right elements, whatever the algorithm, ranks, root, count and placement.
 #include <set>
 
+#include "tests/conformance/algorithms.hpp"
 #include "tests/conformance/script.hpp"
 
 namespace tutti::conformance {
@@ -49,9 +50,7 @@ Call large_call(Kind kind, int ranks, std::uint64_t in_place) {
 }
 
 class EveryAlgorithm : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, EveryAlgorithm,
-                         testing::Values("auto", "ring", "tree", "direct", "one_shot", "two_shot",
-                                         "hierarchical"),
+INSTANTIATE_TEST_SUITE_P(, EveryAlgorithm, testing::ValuesIn(algorithm_choices()),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(EveryAlgorithm, IsRightOnThreads) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "tests/conformance/algorithms.hpp"
+
 namespace tutti::conformance {
 namespace {
 
@@ -67,16 +69,8 @@ void expect_route(tuttiComm_t comm, std::string_view forced, const Call& call) {
   const char* transport = nullptr;
   ASSERT_OK(tuttiCommLastRoute(comm, &algorithm, &transport));
   EXPECT_STRNE(transport, "none") << call;
-  const std::string_view used = algorithm;
-  const bool direct = used == "direct" || used == "one_shot" || used == "two_shot";
-  // Three collectives have two direct forms; for the others, naming a form leaves the choice open.
-  const bool has_forms = call.kind == Kind::broadcast || call.kind == Kind::bcast ||
-                         call.kind == Kind::reduce || call.kind == Kind::all_reduce;
-  const bool has_hierarchy = has_forms || call.kind == Kind::all_gather || call.kind == Kind::reduce_scatter;
-  const bool open = forced == "auto" || (forced.ends_with("_shot") && !has_forms) ||
-                    (forced == "hierarchical" && !has_hierarchy);
-  EXPECT_TRUE(open ? used != "none" : used == forced || (direct && forced == "direct"))
-      << call << " used " << used;
+  const Kind collective = call.kind == Kind::bcast ? Kind::broadcast : call.kind;
+  EXPECT_TRUE(may_run(static_cast<int>(collective), forced, algorithm)) << call << " used " << algorithm;
 }
 
 class Player {

@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "tests/conformance/algorithms.hpp"
 #include "tests/conformance/script.hpp"
 
 namespace tutti::conformance {
@@ -52,10 +53,9 @@ TEST_P(RandomSequences, MatchTheReference) {
   const test::Setting setting("RC_PARAMS", parameters.str().c_str());
 
   EXPECT_TRUE(rc::check([] {
-    constexpr std::array kAlgorithms{"auto",     "ring",     "tree",        "direct",
-                                     "one_shot", "two_shot", "hierarchical"};
+    const std::vector<const char*> algorithms = algorithm_choices();
     const int ranks = 1 + *below(std::min(8, effort().most_ranks));
-    const World world{ranks, GetParam(), kAlgorithms.at(*below(kAlgorithms.size()))};
+    const World world{ranks, GetParam(), algorithms.at(*below(algorithms.size()))};
     const Script script =
         *rc::gen::nonEmpty(rc::gen::container<Script>(rc::gen::exec([ranks] { return pick_call(ranks); })));
     if (const std::string failure = first_failure(world, script); !failure.empty()) RC_FAIL(failure);
