@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/csv.hpp"
+#include "bench/learn/runs.hpp"
 #include "bench/report.hpp"
 #include "tutti/names.hpp"
 
@@ -11,9 +12,6 @@ namespace tutti::bench {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// Grows when a field is removed or changes its meaning, not when one is added.
-constexpr int kFormatVersion = 1;
 
 double microseconds(double seconds) { return std::round(seconds * 1e12) / 1e6; }
 
@@ -53,7 +51,7 @@ Json row_of(const Result& result) {
 // What both formats say of the run.
 Json run_of(const Report& report) {
   const Plan& plan = report.plan;
-  return {{"format_version", kFormatVersion},
+  return {{"format_version", learn::kResultsVersion},
           {"tutti_version", version()},
           {"date", report.date},
           {"host", report.machine.host},
@@ -95,7 +93,7 @@ std::string csv_field(const Json& value) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  Json document = {{"format", "tutti-bench"}};
+  Json document = {{"format", learn::kResultsFormat}};
   document.update(run_of(report));
   document["environment"] = environment_of(report);
   Json& rows = document["results"] = Json::array();

@@ -8,7 +8,7 @@
 namespace tutti::learn {
 namespace {
 
-constexpr DocumentKind kBenchResults{"tutti-bench", "format_version", 1, "tutti bench --json"};
+constexpr DocumentKind kBenchResults{kResultsFormat, "format_version", kResultsVersion, "tutti bench --json"};
 
 template <typename Value, typename Names>
 Value named_field(const nlohmann::json& row, const char* name, const Names& names) {

@@ -9,6 +9,10 @@
 
 namespace tutti::learn {
 
+inline constexpr const char* kResultsFormat = "tutti-bench";
+// Grows when a field is removed or changes its meaning, not when one is added.
+inline constexpr int kResultsVersion = 1;
+
 struct Measurement {
   Call call;
   std::string title;  // the collective with its type, operator and root
