@@ -90,7 +90,7 @@ void launch(Executable& executable, Stream& stream) {
   std::vector<OperationPtr> issued(nodes.size());
   std::vector<std::size_t> order(nodes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t i) { return !nodes[i].added; });
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t i) { return !nodes[i].added; });
   for (const std::size_t i : order) {
     const Node& node = nodes[i];
     if ((node.awaits && node.awaits->destroyed) || (node.records && node.records->destroyed))
