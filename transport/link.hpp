@@ -48,6 +48,12 @@ class Link {
   // The same, with the payload at `source` and not in the room. If `steady`, it stays unchanged until the
   // link has been flushed, so it need not be copied.
   virtual bool commit_from(const Call& call, const std::byte* source, bool steady) = 0;
+  // The same, for a payload that goes to several peers in a row. `copy` starts as null: one link may leave a
+  // copy there that the next ones can send too.
+  virtual bool commit_among_others(const Call& call, const std::byte* source, bool steady,
+                                   std::byte*& /*copy*/) {
+    return commit_from(call, source, steady);
+  }
   // Pushes on. True when all that was committed will arrive with no more help from this rank.
   virtual bool flush() = 0;
 

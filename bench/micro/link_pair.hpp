@@ -20,8 +20,8 @@ class LinkPair {
   LinkPair(std::string_view transport, std::size_t slot_bytes,
            const std::array<NetworkOptions, 2>& options = {}) {
     if (transport == "shm") {
-      const shm::Region region{&segment_, 0, doorbells, 1, slot_bytes};
-      ends = {region.open(0, 1, 0), region.open(1, 0, 0)};
+      const shm::Region::Plan plan{&segment_, 0, doorbells, 1, slot_bytes};
+      ends = {shm::Region(plan, 0).open(1, 0), shm::Region(plan, 1).open(0, 0)};
       return;
     }
     const NetworkRow& row = *std::ranges::find(all_networks(), transport, &NetworkRow::name);

@@ -11,11 +11,13 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
       rank_(rank),
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
-      region_{&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), host::kHostChannels,
-              shm::slot_bytes(assembly.layout().most_on_a_host()),
-              // A failure reaches other hosts too late to stop the use of a buffer that its lender has taken
-              // back.
-              assembly.layout().hosts() == 1 ? &lent_ : nullptr} {
+      on_one_board_(shares_memory_ && assembly.layout().hosts() == 1),
+      region_({&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), host::kHostChannels,
+               shm::slot_bytes(assembly.layout().most_on_a_host(), !on_one_board_),
+               // A failure reaches other hosts too late to stop the use of a buffer that its lender has taken
+               // back.
+               on_one_board_ ? &lent_ : nullptr},
+              rank) {
   Descriptor listener = assembly.take_listener();
   bool all_shared = shares_memory_ && !(settings.gpus_need_network() && board_.all_have_gpus());
   for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);
@@ -33,7 +35,7 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
 }
 
 Link* Router::link(int peer, int channel) {
-  Link* link = by_shared_memory(peer) ? shared_.emplace_back(region_.open(rank_, peer, channel)).get()
+  Link* link = by_shared_memory(peer) ? shared_.emplace_back(region_.open(peer, channel)).get()
                                       : switchboard_->link(peer, channel);
   if (link && switchboard_ && peer != rank_) note(*link);
   return link;

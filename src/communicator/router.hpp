@@ -17,7 +17,7 @@ class Router final : public Links {
   // Completes the settings' network options if a network is needed.
   Router(Assembly& assembly, const Secret& secret, int rank, Settings& settings);
 
-  [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes; }
+  [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes(); }
   Link* link(int peer, int channel) override;
 
   // Whether the ranks of a host do; the same on all ranks.
@@ -38,6 +38,7 @@ class Router final : public Links {
   const Board& board_;
   const int rank_;
   const bool shares_memory_;
+  const bool on_one_board_;  // no host memory crosses a network
   std::atomic<bool> lent_{false};
   const shm::Region region_;
   std::vector<std::unique_ptr<Link>> shared_;

@@ -108,8 +108,11 @@ class Executor::StepRun {
 
   // A plain copy, which a link may send from where it lies.
   void pass_on(const std::byte* source, bool steady) {
-    for (const Queue::Unflushed& to : senders())
-      note_commit(to, to.link->commit_from(task_.call, source, steady));
+    std::byte* shared_copy = nullptr;
+    for (const Queue::Unflushed& to : senders()) {
+      note_commit(to, sending_ > 1 ? to.link->commit_among_others(task_.call, source, steady, shared_copy)
+                                   : to.link->commit_from(task_.call, source, steady));
+    }
     std::byte* const* destination = executor_.destinations_.data();
     for (const Place& place : to_) {
       const auto copy = place.where == Where::output && task_.outgrows_cache ? stream_out : copy_out;

@@ -38,6 +38,8 @@ bool Shortcut::spell_out(const Reduction& reduction, int ranks,
       if (move.bytes == kNoLength) move.bytes = plan_.tiling.block;
       // A fold goes to a buffer first, if it has one; a copy to the peers, who may be waiting.
       End* destinations = &ends_[move.first_end + move.sources];
+      move.to_several =
+          std::count_if(destinations, destinations + move.destinations, std::mem_fn(&End::link)) > 1;
       std::partition(destinations, destinations + move.destinations,
                      [&](const End& end) { return (end.link == nullptr) == (move.sources > 1); });
     }

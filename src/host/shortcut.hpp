@@ -63,6 +63,7 @@ class Shortcut {
     std::uint8_t first_end = 0;
     std::uint8_t sources = 0;
     std::uint8_t destinations = 0;
+    bool to_several = false;  // peers
     double divisor = 1;
   };
 
@@ -118,8 +119,14 @@ class Shortcut {
       fold_({sources.data(), from.size()}, {destinations.data(), folded_into}, move.bytes, move.divisor);
       sources[0] = destinations[0];
     }
-    for (std::size_t i = 0; i < to.size(); ++i)
-      deliver(to[i], call, destinations[i], sources[0], i < folded_into ? 0 : move.bytes);
+    std::byte* shared_copy = nullptr;
+    for (std::size_t i = 0; i < to.size(); ++i) {
+      if (kEach != 1 && move.to_several && to[i].link && i >= folded_into) {
+        to[i].link->commit_among_others(call, sources[0], false, shared_copy);
+      } else {
+        deliver(to[i], call, destinations[i], sources[0], i < folded_into ? 0 : move.bytes);
+      }
+    }
     for (const End& end : from) {
       if (end.link) end.link->release();
     }

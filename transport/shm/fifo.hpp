@@ -15,6 +15,7 @@
 #include "transport/doorbell.hpp"
 #include "transport/link.hpp"
 #include "transport/shm/heap.hpp"
+#include "transport/shm/multicast.hpp"
 #include "transport/shm/segment.hpp"
 
 namespace tutti::shm {
@@ -28,12 +29,12 @@ struct alignas(64) Header {
 };
 static_assert(sizeof(Header) == 64);
 
-inline constexpr std::uint32_t kLent = UINT32_MAX;  // in place of `bytes`
-
-// How far one end has come. Both counts wrap.
-struct alignas(8) Progress {
-  std::uint32_t messages = 0;
-  std::uint32_t bytes = 0;
+// In place of `bytes`: the payload lies in the sender's heap, or in its multicast area.
+inline constexpr std::uint32_t kLent = UINT32_MAX;
+inline constexpr std::uint32_t kMulticast = kLent - 1;
+struct MulticastPayload {
+  std::uint32_t offset;
+  std::uint32_t bytes;
 };
 
 inline constexpr std::uint32_t kHeaders = 256;
@@ -68,13 +69,12 @@ class End {
   std::byte* place(std::uint32_t bytes) {
     next_ = {done_.messages + 1, done_.bytes};
     if (bytes <= sizeof(Header::payload)) return header().payload.data();
-    const std::uint32_t padded = (bytes + sizeof(Header) - 1) & -sizeof(Header);
     std::uint32_t start = done_.bytes & (ring_bytes_ - 1);
-    if (start + padded > ring_bytes_) {  // a payload never wraps
+    if (start + padded(bytes) > ring_bytes_) {  // a payload never wraps
       next_.bytes += ring_bytes_ - start;
       start = 0;
     }
-    next_.bytes += padded;
+    next_.bytes += padded(bytes);
     return ring_ + start;
   }
 
@@ -91,7 +91,12 @@ class End {
 
 class SendingEnd final : End {
  public:
-  using End::End, End::heap_offer;
+  SendingEnd(End end, std::shared_ptr<Multicast> multicast)
+      : End(std::move(end)),
+        multicast_(std::move(multicast)),
+        reader_(multicast_->add_reader(control_->released)) {}
+  using End::heap_offer;
+  [[nodiscard]] Multicast& multicast() const { return *multicast_; }
 
   std::byte* reserve(std::size_t bytes) {
     room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
@@ -119,10 +124,14 @@ class SendingEnd final : End {
     commit(call, kLent);
     last_loan_ = done_.messages;
   }
-  [[nodiscard]] bool has_loans() {
-    if (last_loan_ && !precedes(control_->released.load(std::memory_order_acquire).messages, *last_loan_))
-      last_loan_.reset();
-    return last_loan_.has_value();
+  [[nodiscard]] bool has_loans() { return !has_released(control_->released, last_loan_); }
+
+  // The room stays empty but spent, so a sender gets no further ahead than it otherwise could.
+  void commit_multicast(const Call& call, const std::byte* copy) {
+    const MulticastPayload payload{multicast_->lend(copy, reader_, next_.messages),
+                                   static_cast<std::uint32_t>(room_.size())};
+    std::memcpy(header().payload.data(), &payload, sizeof payload);
+    commit(call, kMulticast);
   }
 
  private:
@@ -130,6 +139,8 @@ class SendingEnd final : End {
     return next_.messages - released_.messages <= kHeaders && next_.bytes - released_.bytes <= ring_bytes_;
   }
 
+  std::shared_ptr<Multicast> multicast_;
+  std::size_t reader_;
   Progress released_;
   std::span<std::byte> room_;
   std::optional<std::uint32_t> last_loan_;
@@ -137,7 +148,8 @@ class SendingEnd final : End {
 
 class ReceivingEnd final : End {
  public:
-  using End::End;
+  ReceivingEnd(End end, std::shared_ptr<std::byte> peers_multicast)
+      : End(std::move(end)), multicast_(std::move(peers_multicast)) {}
 
   [[nodiscard]] const Call* stamp() const {
     return header().sequence.load(std::memory_order_acquire) == done_.messages + 1 ? &header().call : nullptr;
@@ -163,13 +175,20 @@ class ReceivingEnd final : End {
  private:
   const std::byte* find_large(const Header& line) {
     peer_heap_.consider(heap_offer());
-    if (line.bytes != kLent) return place(line.bytes);
+    if (line.bytes < kMulticast) return place(line.bytes);
     borrowing_ = true;
+    if (line.bytes == kMulticast) {
+      MulticastPayload payload{};
+      std::memcpy(&payload, line.payload.data(), sizeof payload);
+      place(payload.bytes);
+      return multicast_.get() + payload.offset;
+    }
     std::uint64_t offset = 0;
     std::memcpy(&offset, place(sizeof offset), sizeof offset);
     return peer_heap_.at(offset);
   }
 
+  std::shared_ptr<std::byte> multicast_;
   Progress credited_;
   bool borrowing_ = false;
   PeerHeap peer_heap_;

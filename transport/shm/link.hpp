@@ -19,17 +19,21 @@ class SharedLink final : public Link {
     return flush();
   }
   bool commit_from(const Call& call, const std::byte* source, bool steady) override {
-    const std::span<std::byte> room = sending_.room();
-    if (room.size() > kMostNeverLent && steady && lent_) {
-      if (const std::optional<std::uint64_t> offset =
-              offset_to_lend(source, room.size(), sending_.heap_offer())) {
-        lent_->store(true, std::memory_order_relaxed);
-        sending_.lend(call, *offset);
-        return false;
-      }
-    }
-    copy_out(room.data(), source, room.size());
+    if (steady && lend(call, source)) return false;
+    copy_out(sending_.room().data(), source, sending_.room().size());
     return commit(call);
+  }
+  bool commit_among_others(const Call& call, const std::byte* source, bool steady,
+                           std::byte*& copy) override {
+    const std::size_t bytes = sending_.room().size();
+    if (steady && lend(call, source)) return false;
+    if (!copy && bytes >= kLeastToMulticast) {
+      copy = sending_.multicast().take(bytes);
+      if (copy) copy_out(copy, source, bytes);
+    }
+    if (!copy) return commit_from(call, source, false);
+    sending_.commit_multicast(call, copy);
+    return flush();
   }
   bool flush() override { return !sending_.has_loans(); }
   Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
@@ -39,6 +43,18 @@ class SharedLink final : public Link {
   void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
 
  private:
+  static constexpr std::size_t kLeastToMulticast = 512;
+
+  bool lend(const Call& call, const std::byte* source) {
+    const std::size_t bytes = sending_.room().size();
+    if (bytes <= kMostNeverLent || !lent_) return false;
+    const std::optional<std::uint64_t> offset = offset_to_lend(source, bytes, sending_.heap_offer());
+    if (!offset) return false;
+    lent_->store(true, std::memory_order_relaxed);
+    sending_.lend(call, *offset);
+    return true;
+  }
+
   SendingEnd sending_;
   ReceivingEnd receiving_;
   std::atomic<bool>* lent_;

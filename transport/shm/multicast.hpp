@@ -1,0 +1,71 @@
+// Where a rank writes, once, a payload that several peers of its host are sent. Their FIFOs carry its offset.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transport/shm/progress.hpp"
+
+namespace tutti::shm {
+
+class Multicast {
+ public:
+  // Twice what a FIFO holds. The payloads in a slot are freed together.
+  static constexpr std::size_t kSlots = 16;
+
+  Multicast(std::shared_ptr<std::byte> memory, std::size_t slot_bytes)
+      : memory_(std::move(memory)), slot_bytes_(slot_bytes), used_(slot_bytes) {}
+
+  // Returns the number by which that FIFO's loans are noted.
+  std::size_t add_reader(const std::atomic<Progress>& released) {
+    readers_.push_back({&released});
+    return readers_.size() - 1;
+  }
+
+  // Null while slow readers hold all the slots.
+  std::byte* take(std::size_t bytes) {
+    if (used_ + bytes > slot_bytes_) {
+      // The first that is free is the likeliest to be in a cache.
+      std::size_t slot = 0;
+      while (slot < kSlots && !is_free(slot)) ++slot;
+      if (slot == kSlots) return nullptr;
+      slot_ = slot;
+      used_ = 0;
+    }
+    std::byte* room = memory_.get() + slot_ * slot_bytes_ + used_;
+    used_ += padded(bytes);
+    return room;
+  }
+
+  // Keeps the room last taken until the reader has released that message. Returns the room's offset.
+  std::uint32_t lend(const std::byte* room, std::size_t reader, std::uint32_t message) {
+    readers_[reader].last_in[slot_] = message;
+    return static_cast<std::uint32_t>(room - memory_.get());
+  }
+
+ private:
+  struct Reader {
+    const std::atomic<Progress>* released;
+    std::array<std::optional<std::uint32_t>, kSlots> last_in{};
+  };
+
+  bool is_free(std::size_t slot) {
+    for (Reader& reader : readers_) {
+      if (!has_released(*reader.released, reader.last_in[slot])) return false;
+    }
+    return true;
+  }
+
+  std::shared_ptr<std::byte> memory_;
+  std::size_t slot_bytes_;
+  std::size_t slot_ = 0;
+  std::size_t used_;
+  std::vector<Reader> readers_;
+};
+
+}  // namespace tutti::shm
