@@ -8,7 +8,8 @@ namespace {
 
 void raise_to(Effort& effort, const Effort& other) {
   effort = {std::max(effort.hops, other.hops), std::max(effort.messages, other.messages),
-            std::max(effort.members, other.members)};
+            std::max(effort.members, other.members),
+            std::max(effort.multicast_members, other.multicast_members)};
 }
 
 struct Tally {
@@ -23,12 +24,14 @@ struct Tally {
 
   // All algorithms copy the input and write the output. They differ in what they send, receive, read back and
   // fold.
-  void spend(const Step& step, double messages, double crossings) {
+  void spend(const Step& step, double messages, double crossings, double sent_nearby) {
     const auto read_back = std::ranges::count_if(sources_of(step), [&](const Place& place) {
       return place.where != Where::peer && (place.where != Where::input || step.source_count > 1);
     });
     all.messages += messages;
-    all.members += (messages + static_cast<double>(read_back)) * step.width;
+    const double members = messages + static_cast<double>(read_back);
+    all.members += members * step.width;
+    all.multicast_members += (members - (step.width == 1 ? std::max(sent_nearby - 1, 0.0) : 0)) * step.width;
     across.messages += crossings;
     across.members += crossings * step.width;
   }
@@ -99,6 +102,7 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
           chain.raise(*message);
           crossings += message->crossing;
         }
+        const double crossings_in = crossings;
         auto next = sent.begin();
         for (const Place& place : destinations_of(step)) {
           for (int k = 0; place.where == Where::peer && k < place.count; ++k)
@@ -106,8 +110,9 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
                 cards.send(at.rank, place.at(at.repeat, k, layout.ranks()), step.width);
         }
         const auto messages = static_cast<double>(received.size() + sent.size());
-        chain.spend(step, messages, crossings);
-        work[at.rank].spend(step, messages, crossings);
+        const double sent_nearby = static_cast<double>(sent.size()) - (crossings - crossings_in);
+        chain.spend(step, messages, crossings, sent_nearby);
+        work[at.rank].spend(step, messages, crossings, sent_nearby);
         for (Tally* message : sent) {
           *message = {chain.all, chain.across, message->crossing};
           message->all.hops += 1;
@@ -120,15 +125,23 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
   first.raise(later);  // a rank's lanes share its time
   // Where every rank waits for the tile to come round, tiles cannot overlap.
   if (algorithm.symmetric) later = first;
-  return {first.all,       later.all,           first.across,       later.across,
-          cards.busiest(), schedules[0].blocks, schedules[0].widest};
+  Effort total;
+  const double ranks_each = algorithm.symmetric ? layout.ranks() : 1;
+  for (const Tally& rank : work) {
+    total.messages += ranks_each * rank.all.messages;
+    total.members += ranks_each * rank.all.members;
+    total.multicast_members += ranks_each * rank.all.multicast_members;
+  }
+  return {first.all,       later.all,           first.across,        later.across,
+          cards.busiest(), schedules[0].blocks, schedules[0].widest, total};
 }
 
 double Cost::nanoseconds(const Call& call, const Fabric& within, const Fabric& between) const {
   const Tiling tiling = tiling_for(call, blocks, widest, within.slot_bytes);
   const auto time = [](const Fabric& fabric, const Effort& effort, std::uint64_t tiles, std::uint64_t bytes) {
     return static_cast<double>(tiles) * (effort.hops * fabric.hop_ns + effort.messages * fabric.message_ns) +
-           static_cast<double>(bytes) * effort.members * fabric.byte_ns;
+           static_cast<double>(bytes) * (fabric.multicasts ? effort.multicast_members : effort.members) *
+               fabric.byte_ns;
   };
   const auto all_tiles = [&](const Fabric& fabric, const Effort& first, const Effort& later) {
     return time(fabric, first, 1, tiling.longest(0)) +
@@ -137,7 +150,14 @@ double Cost::nanoseconds(const Call& call, const Fabric& within, const Fabric& b
   // What crossing adds. A byte's sender and its receiver are each held up for half its time.
   const Fabric extra{between.hop_ns - within.hop_ns, between.message_ns - within.message_ns,
                      between.byte_ns / 2};
-  return all_tiles(within, first_tile, later_tile) + all_tiles(extra, first_across, later_across) +
+  const auto taking_turns = [&](Effort effort) {
+    if (within.cores == 0) return effort;
+    raise_to(effort, {0, of_all_ranks.messages / within.cores, of_all_ranks.members / within.cores,
+                      of_all_ranks.multicast_members / within.cores});
+    return effort;
+  };
+  return all_tiles(within, taking_turns(first_tile), taking_turns(later_tile)) +
+         all_tiles(extra, first_across, later_across) +
          static_cast<double>(tiling.block) * through_card * between.byte_ns;
 }
 

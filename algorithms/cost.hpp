@@ -12,6 +12,7 @@ struct Effort {
   double hops = 0;
   double messages = 0;
   double members = 0;
+  double multicast_members = 0;  // the same, if a payload for several peers is written once
   bool operator==(const Effort&) const = default;
 };
 
@@ -24,6 +25,7 @@ struct Cost {
   int through_card = 0;  // the most members of a tile that any host sends to others, or gets from them
   int blocks = 1;
   int widest = 1;
+  Effort of_all_ranks{};  // their work on a tile, added up
 
   [[nodiscard]] double nanoseconds(const Call& call, const Fabric& within,
                                    const Fabric& between = kBetweenHosts) const;
@@ -31,7 +33,7 @@ struct Cost {
 
 Cost cost_of(const Algorithm& algorithm, const Layout& layout);
 // A send with its receive.
-inline constexpr Cost kPairCost{{1, 2, 2}, {0, 1, 1}, {}, {}};
-inline constexpr Cost kPairCostAcross{{1, 2, 2}, {0, 1, 1}, {1, 2, 0}, {0, 1, 0}, 1};
+inline constexpr Cost kPairCost{{1, 2, 2, 2}, {0, 1, 1, 1}, {}, {}};
+inline constexpr Cost kPairCostAcross{{1, 2, 2, 2}, {0, 1, 1, 1}, {1, 2, 0}, {0, 1, 0}, 1};
 
 }  // namespace tutti

@@ -17,6 +17,8 @@ struct Fabric {
   double message_ns = 0;  // a rank's own work to send or to receive one message
   double byte_ns = 0;     // a rank's own work to send or to receive one byte
   std::uint64_t slot_bytes = 0;
+  bool multicasts = false;  // a payload for several peers is written once
+  int cores = 0;            // that the ranks take turns on; 0 if each has its own
 
   bool operator==(const Fabric&) const = default;
 };

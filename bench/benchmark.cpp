@@ -12,6 +12,8 @@
 #include "bench/report.hpp"
 #include "bench/tune/fit.hpp"
 #include "tutti/typed.hpp"
+#include "src/host/fabric.hpp"
+#include "tutti/names.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -31,7 +33,10 @@ std::string to_html(const Report& report) {
 std::string to_profile(const Report& report) {
   std::vector<int> hosts;
   for (const Placement& placement : report.placements) hosts.push_back(placement.host);
-  const Fit fit = fit_profile(report.results, Layout(hosts));
+  const Layout layout(hosts);
+  const bool shares_memory = report.results.front().transport.find("shm") != std::string::npos;
+  const int cpus = static_cast<int>(report.machine.cpus.size());
+  const Fit fit = fit_profile(report.results, layout, host::fabric_within(layout, cpus, shares_memory));
   fmt::print(stderr, "# The fitted model is within {:.0f}% of half of these times.\n",
              100 * fit.median_error);
   return text_of(fit.profile);

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "algorithms/cost.hpp"
-#include "transport/shm/links.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -17,7 +17,7 @@ constexpr std::size_t kFitted = 6;
 using Weights = std::array<double, kFitted + 2 * kCollectives>;
 
 // What each weight adds to the result's time, as a share of the measured one.
-Weights shares_of(const Result& result, const Layout& layout) {
+Weights shares_of(const Result& result, const Layout& layout, Fabric within) {
   const Call& call = result.cell.call;
   const auto algorithm = std::ranges::find_if(all_algorithms(), [&](const Algorithm& row) {
     return row.collective == call.kind && row.name == result.algorithm_used;
@@ -27,9 +27,8 @@ Weights shares_of(const Result& result, const Layout& layout) {
   for (std::size_t k = 0; k < kFitted; ++k) {
     std::array<double, kFitted> unit{};
     unit.at(k) = 1;
-    shares.at(k) =
-        cost.nanoseconds(call, {unit[0], unit[1], unit[2], shm::slot_bytes(layout.most_on_a_host())},
-                         {unit[3], unit[4], unit[5]});
+    std::tie(within.hop_ns, within.message_ns, within.byte_ns) = std::tuple(unit[0], unit[1], unit[2]);
+    shares.at(k) = cost.nanoseconds(call, within, {unit[3], unit[4], unit[5]});
   }
   shares.at(kFitted + 2 * static_cast<std::size_t>(call.kind)) = 1;
   shares.at(kFitted + 2 * static_cast<std::size_t>(call.kind) + 1) = static_cast<double>(result.cell.bytes());
@@ -43,9 +42,9 @@ double error_of(const Weights& shares, const Weights& weights) {
 
 }  // namespace
 
-Fit fit_profile(std::span<const Result> results, const Layout& layout) {
+Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within) {
   std::vector<Weights> rows;
-  for (const Result& result : results) rows.push_back(shares_of(result, layout));
+  for (const Result& result : results) rows.push_back(shares_of(result, layout, within));
   // One weight at a time, which keeps each from going below zero.
   Weights weights{};
   for (std::size_t step = 0; step < 5000 * weights.size(); ++step) {

@@ -15,7 +15,7 @@ struct Fit {
 };
 
 // The constants that best explain results on host memory, by least squares on the relative error.
-Fit fit_profile(std::span<const Result> results, const Layout& layout);
+Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within);
 
 // In how many calls "auto" came within 10% of the best forced algorithm; empty if it met none.
 std::string verdict_on_auto(std::span<const Result> results);

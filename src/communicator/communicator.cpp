@@ -4,15 +4,18 @@
 
 #include "algorithms/cost.hpp"
 #include "src/communicator/setup.hpp"
+#include "src/host/fabric.hpp"
 
 namespace tutti {
 namespace {
 
-Fabric fabric_within_a_host(const Terms& terms, const Router& router) {
-  Fabric fabric =
-      terms.profile.within_host.value_or(router.shares_memory() ? host::kSharedMemory : host::kLoopback);
-  fabric.slot_bytes = router.slot_bytes();
-  return fabric;
+// From what all ranks know alike.
+Fabric fabric_within_a_host(const Terms& terms, const Assembly& assembly, const Router& router) {
+  const Layout& layout = assembly.layout();
+  cpu_set_t cores{};
+  for (int rank = 0; rank < layout.ranks(); ++rank)
+    CPU_OR(&cores, &cores, &assembly.board().seat(rank).card.cores);
+  return host::fabric_within(layout, CPU_COUNT(&cores), router.shares_memory(), terms.profile.within_host);
 }
 
 }  // namespace
@@ -24,7 +27,7 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       settings_(std::move(settings)),
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
-      executor_(router_, rank, assembly_.layout(), fabric_within_a_host(settings_.terms, router_),
+      executor_(router_, rank, assembly_.layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
                 settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
       pairs_(ranks) {
   start_trace();
@@ -164,8 +167,8 @@ bool Communicator::has_matched(const Party& party) const {
 
 Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
   const Layout& layout = assembly_.layout();
-  const Fabric fabric = on_gpu ? engine_->fabric() : executor_.fabric();
-  const Fabric between = settings_.terms.profile.between_hosts.value_or(kBetweenHosts);
+  const Fabric fabric = on_gpu ? engine_->fabric() : executor_.plans().within();
+  const Fabric between = executor_.plans().between();
   Cost cost = kPairCost;
   if (is_collective(call.kind)) {
     cost = cost_of(Planner(layout, fabric, settings_.terms.preferences, between).choose(call), layout);

@@ -33,7 +33,7 @@ class Executor {
   bool advance(Task& task) { return trace_ ? advance_traced(task) : advance_plainly(task); }
   void add_waits(const Task& task, Waits& waits) const;
 
-  [[nodiscard]] Fabric fabric() const { return plans_.fabric(); }
+  [[nodiscard]] const Plans& plans() const { return plans_; }
   // It must outlive all tasks.
   void trace_to(Trace* trace) { trace_ = trace; }
 

@@ -3,7 +3,11 @@
 namespace tutti::host {
 
 Plans::Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences)
-    : rank_(rank), layout_(layout), fabric_(within), planner_(layout, within, preferences, between) {}
+    : rank_(rank),
+      layout_(layout),
+      within_(within),
+      between_(between),
+      planner_(layout, within, preferences, between) {}
 
 Plan Plans::make_plan(const Call& call) {
   const Algorithm* algorithm = is_collective(call.kind) ? &planner_.choose(call) : nullptr;
@@ -13,7 +17,7 @@ Plan Plans::make_plan(const Call& call) {
     schedule =
         algorithm ? schedule_for(*algorithm, layout_, rank_, call.root) : pair_schedule(call.kind, call.root);
   }
-  return {call, algorithm, &schedule, tiling_for(call, schedule.blocks, schedule.widest, fabric_.slot_bytes)};
+  return {call, algorithm, &schedule, tiling_for(call, schedule.blocks, schedule.widest, within_.slot_bytes)};
 }
 
 }  // namespace tutti::host

@@ -9,10 +9,6 @@
 
 namespace tutti::host {
 
-// The ranks of one host, unless a profile says otherwise.
-inline constexpr Fabric kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
-inline constexpr Fabric kLoopback{.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15};
-
 struct Plan {
   Call call;                             // the plan serves every call that differs only in its number
   const Algorithm* algorithm = nullptr;  // null for a send or receive
@@ -34,14 +30,16 @@ class Plans {
     return plan;
   }
 
-  [[nodiscard]] Fabric fabric() const { return fabric_; }
+  [[nodiscard]] const Fabric& within() const { return within_; }
+  [[nodiscard]] const Fabric& between() const { return between_; }
 
  private:
   Plan make_plan(const Call& call);
 
   int rank_;
   Layout layout_;
-  Fabric fabric_;
+  Fabric within_;
+  Fabric between_;
   Planner planner_;
   std::unordered_map<std::int64_t, Schedule> schedules_;
   std::array<Plan, kCollectives + 2> latest_;

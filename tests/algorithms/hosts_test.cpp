@@ -9,6 +9,7 @@
 #include "algorithms/cost.hpp"
 #include "algorithms/rehearsal.hpp"
 #include "algorithms/verifier.hpp"
+#include "src/host/fabric.hpp"
 #include "tests/algorithms/rows.hpp"
 
 namespace tutti {
@@ -200,14 +201,13 @@ TEST(Cost, ChargesAHopBetweenHostsAtItsOwnPrice) {
   EXPECT_EQ(chain.nanoseconds(call, {100, 10, 0, 1024}, {5000, 700, 0}), (100 + 2 * 10) + (5000 + 2 * 700));
 }
 
-constexpr Fabric kSharedMemory{150, 30, 0.08, 128 << 10};
 constexpr std::array kHierarchical{Kind::broadcast, Kind::reduce, Kind::all_gather, Kind::all_reduce,
                                    Kind::reduce_scatter};
 
 std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataType type = DataType::float32) {
   const int blocks = input_per_rank(kind) || output_per_rank(kind) ? layout.ranks() : 1;
   const Call call{.count = bytes / size_of(type) / blocks, .kind = kind, .type = type};
-  return Planner(layout, kSharedMemory, {}).choose(call).name;
+  return Planner(layout, host::fabric_within(layout, layout.ranks(), true), {}).choose(call).name;
 }
 
 // Another algorithm may tie with the hierarchical one, as a tree does on two hosts.

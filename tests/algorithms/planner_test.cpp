@@ -49,11 +49,12 @@ std::string refusal(std::string_view text, bool reproducible = false) {
 TEST(Cost, AgreesWithTheTextbook) {
   const int n = 8;
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "ring"), n).first_tile,
-            (Effort{2 * (n - 1), 4 * (n - 1), 5 * (n - 1)}));
+            (Effort{2 * (n - 1), 4 * (n - 1), 5 * (n - 1), 5 * (n - 1)}));
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "two_shot"), n).first_tile,
-            (Effort{2, 4 * (n - 1), 4 * (n - 1) + 1}));
+            (Effort{2, 4 * (n - 1), 4 * (n - 1) + 1, 3 * (n - 1) + 2}));
   // Every block but the first is read back from the output to be sent on.
-  EXPECT_EQ(cost_of(row(Kind::all_gather, "tree"), n).first_tile, (Effort{3, 2 * 3, 2 * (n - 1) + (n - 2)}));
+  EXPECT_EQ(cost_of(row(Kind::all_gather, "tree"), n).first_tile,
+            (Effort{3, 2 * 3, 2 * (n - 1) + (n - 2), 2 * (n - 1) + (n - 2)}));
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "tree"), 15).first_tile.hops, 2 * 3);
 }
 

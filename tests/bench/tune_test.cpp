@@ -24,7 +24,7 @@ TEST(Tune, FindsTheConstantsBehindTheTimes) {
       result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, within, between) / 1e9};
     }
   }
-  const bench::Fit fit = bench::fit_profile(results, layout);
+  const bench::Fit fit = bench::fit_profile(results, layout, {.slot_bytes = within.slot_bytes});
   EXPECT_LT(fit.median_error, 0.01);
   EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).hop_ns, between.hop_ns, 450);
   EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).byte_ns, between.byte_ns, 0.035);

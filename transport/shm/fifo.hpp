@@ -15,7 +15,7 @@
 #include "transport/doorbell.hpp"
 #include "transport/link.hpp"
 #include "transport/shm/heap.hpp"
-#include "transport/shm/multicast.hpp"
+#include "transport/shm/pool.hpp"
 #include "transport/shm/segment.hpp"
 
 namespace tutti::shm {
@@ -29,10 +29,10 @@ struct alignas(64) Header {
 };
 static_assert(sizeof(Header) == 64);
 
-// In place of `bytes`: the payload lies in the sender's heap, or in its multicast area.
+// In place of `bytes`: the payload lies in the sender's heap, or in its pool.
 inline constexpr std::uint32_t kLent = UINT32_MAX;
-inline constexpr std::uint32_t kMulticast = kLent - 1;
-struct MulticastPayload {
+inline constexpr std::uint32_t kPooled = kLent - 1;
+struct PooledPayload {
   std::uint32_t offset;
   std::uint32_t bytes;
 };
@@ -91,12 +91,10 @@ class End {
 
 class SendingEnd final : End {
  public:
-  SendingEnd(End end, std::shared_ptr<Multicast> multicast)
-      : End(std::move(end)),
-        multicast_(std::move(multicast)),
-        reader_(multicast_->add_reader(control_->released)) {}
+  SendingEnd(End end, std::shared_ptr<Pool> pool)
+      : End(std::move(end)), pool_(std::move(pool)), reader_(pool_->add_reader(control_->released)) {}
   using End::heap_offer;
-  [[nodiscard]] Multicast& multicast() const { return *multicast_; }
+  [[nodiscard]] Pool& pool() const { return *pool_; }
 
   std::byte* reserve(std::size_t bytes) {
     room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
@@ -127,11 +125,11 @@ class SendingEnd final : End {
   [[nodiscard]] bool has_loans() { return !has_released(control_->released, last_loan_); }
 
   // The room stays empty but spent, so a sender gets no further ahead than it otherwise could.
-  void commit_multicast(const Call& call, const std::byte* copy) {
-    const MulticastPayload payload{multicast_->lend(copy, reader_, next_.messages),
-                                   static_cast<std::uint32_t>(room_.size())};
+  void commit_pooled(const Call& call, const std::byte* copy) {
+    const PooledPayload payload{pool_->lend(copy, reader_, next_.messages),
+                                static_cast<std::uint32_t>(room_.size())};
     std::memcpy(header().payload.data(), &payload, sizeof payload);
-    commit(call, kMulticast);
+    commit(call, kPooled);
   }
 
  private:
@@ -139,7 +137,7 @@ class SendingEnd final : End {
     return next_.messages - released_.messages <= kHeaders && next_.bytes - released_.bytes <= ring_bytes_;
   }
 
-  std::shared_ptr<Multicast> multicast_;
+  std::shared_ptr<Pool> pool_;
   std::size_t reader_;
   Progress released_;
   std::span<std::byte> room_;
@@ -148,8 +146,8 @@ class SendingEnd final : End {
 
 class ReceivingEnd final : End {
  public:
-  ReceivingEnd(End end, std::shared_ptr<std::byte> peers_multicast)
-      : End(std::move(end)), multicast_(std::move(peers_multicast)) {}
+  ReceivingEnd(End end, std::shared_ptr<std::byte> peers_pool)
+      : End(std::move(end)), pool_(std::move(peers_pool)) {}
 
   [[nodiscard]] const Call* stamp() const {
     return header().sequence.load(std::memory_order_acquire) == done_.messages + 1 ? &header().call : nullptr;
@@ -175,20 +173,20 @@ class ReceivingEnd final : End {
  private:
   const std::byte* find_large(const Header& line) {
     peer_heap_.consider(heap_offer());
-    if (line.bytes < kMulticast) return place(line.bytes);
+    if (line.bytes < kPooled) return place(line.bytes);
     borrowing_ = true;
-    if (line.bytes == kMulticast) {
-      MulticastPayload payload{};
+    if (line.bytes == kPooled) {
+      PooledPayload payload{};
       std::memcpy(&payload, line.payload.data(), sizeof payload);
       place(payload.bytes);
-      return multicast_.get() + payload.offset;
+      return pool_.get() + payload.offset;
     }
     std::uint64_t offset = 0;
     std::memcpy(&offset, place(sizeof offset), sizeof offset);
     return peer_heap_.at(offset);
   }
 
-  std::shared_ptr<std::byte> multicast_;
+  std::shared_ptr<std::byte> pool_;
   Progress credited_;
   bool borrowing_ = false;
   PeerHeap peer_heap_;

@@ -19,20 +19,18 @@ class SharedLink final : public Link {
     return flush();
   }
   bool commit_from(const Call& call, const std::byte* source, bool steady) override {
-    if (steady && lend(call, source)) return false;
-    copy_out(sending_.room().data(), source, sending_.room().size());
-    return commit(call);
+    std::byte* copy = nullptr;
+    return commit_among_others(call, source, steady, copy);
   }
   bool commit_among_others(const Call& call, const std::byte* source, bool steady,
                            std::byte*& copy) override {
-    const std::size_t bytes = sending_.room().size();
+    const std::span<std::byte> room = sending_.room();
     if (steady && lend(call, source)) return false;
-    if (!copy && bytes >= kLeastToMulticast) {
-      copy = sending_.multicast().take(bytes);
-      if (copy) copy_out(copy, source, bytes);
+    if (!copy) {
+      copy = room.size() >= kLeastToPool ? sending_.pool().take(room.size()) : nullptr;
+      copy_out(copy ? copy : room.data(), source, room.size());
     }
-    if (!copy) return commit_from(call, source, false);
-    sending_.commit_multicast(call, copy);
+    copy ? sending_.commit_pooled(call, copy) : sending_.commit(call);
     return flush();
   }
   bool flush() override { return !sending_.has_loans(); }
@@ -43,7 +41,7 @@ class SharedLink final : public Link {
   void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
 
  private:
-  static constexpr std::size_t kLeastToMulticast = 512;
+  static constexpr std::size_t kLeastToPool = 512;
 
   bool lend(const Call& call, const std::byte* source) {
     const std::size_t bytes = sending_.room().size();

@@ -1,4 +1,6 @@
-// Where a rank writes, once, a payload that several peers of its host are sent. Their FIFOs carry its offset.
+// A rank's room for payloads, shared by all its FIFOs, which then carry only offsets. A payload for several
+// peers is written once, and a few slots are used over and over, where a ring for each peer would outgrow the
+// cache.
 #pragma once
 
 #include <array>
@@ -13,12 +15,12 @@
 
 namespace tutti::shm {
 
-class Multicast {
+class Pool {
  public:
   // Twice what a FIFO holds. The payloads in a slot are freed together.
   static constexpr std::size_t kSlots = 16;
 
-  Multicast(std::shared_ptr<std::byte> memory, std::size_t slot_bytes)
+  Pool(std::shared_ptr<std::byte> memory, std::size_t slot_bytes)
       : memory_(std::move(memory)), slot_bytes_(slot_bytes), used_(slot_bytes) {}
 
   // Returns the number by which that FIFO's loans are noted.
