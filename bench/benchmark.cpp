@@ -13,7 +13,6 @@
 #include "bench/tune/fit.hpp"
 #include "tutti/typed.hpp"
 #include "src/host/fabric.hpp"
-#include "tutti/names.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -184,6 +184,18 @@ constexpr auto kVariables = std::to_array<Variable>({
      [](Settings& to, Value value) {
        to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
      }},
+    {"TUTTI_RDMA_TC",
+     [](Settings& to, Value value) {
+       to.network.rdma_traffic_class = to_integer(value, value.text, 0, 255, "from 0 to 255");
+     }},
+    {"TUTTI_RDMA_SL",
+     [](Settings& to, Value value) {
+       to.network.rdma_service_level = to_integer(value, value.text, 0, 15, "from 0 to 15");
+     }},
+    {"TUTTI_RDMA_PKEY",
+     [](Settings& to, Value value) {
+       to.network.rdma_partition = to_integer(value, value.text, 0, UINT16_MAX, "an index from 0 to 65535");
+     }},
     {"TUTTI_ID_FILE",
      [](Settings& to, Value value) { to.meeting.id_file = without_scheme(value.text, "file://"); }},
     {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.meeting, value); }},

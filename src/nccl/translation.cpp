@@ -80,8 +80,13 @@ class Translator {
       result_.warnings.push_back(
           fmt::format("NCCL_IB_HCA={} chooses none of this host's active RDMA ports.", choice));
     }
-    if (const int gid = variables_.number("NCCL_IB_GID_INDEX").value_or(-1); gid >= 0)
-      set("TUTTI_RDMA_GID", std::to_string(gid), "NCCL_IB_GID_INDEX");
+    for (const auto& [name, twin] : {std::pair{"NCCL_IB_GID_INDEX", "TUTTI_RDMA_GID"},
+                                     {"NCCL_IB_TC", "TUTTI_RDMA_TC"},
+                                     {"NCCL_IB_SL", "TUTTI_RDMA_SL"},
+                                     {"NCCL_IB_PKEY", "TUTTI_RDMA_PKEY"}}) {
+      if (const int number = variables_.number(name).value_or(-1); number >= 0)
+        set(twin, std::to_string(number), name);
+    }
   }
 
   void choose_transports() {

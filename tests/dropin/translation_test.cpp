@@ -76,7 +76,8 @@ TEST(Translation, OfRdmaPorts) {
       {"NCCL_IB_HCA=^=mlx5_1:1,mlx5_0", "TUTTI_RDMA_DEVICE=mlx5_1:2,mlx5_10:1"},
       {"NCCL_IB_HCA=other TUTTI_RDMA_DEVICE=mlx5_0", ""},
       {"NCCL_IB_GID_INDEX=3", "TUTTI_RDMA_GID=3"},
-      {"NCCL_IB_GID_INDEX=-1", ""},
+      {"NCCL_IB_GID_INDEX=-1 NCCL_IB_TC=-1", ""},
+      {"NCCL_IB_TC=106 NCCL_IB_SL=3 NCCL_IB_PKEY=2", "TUTTI_RDMA_PKEY=2 TUTTI_RDMA_SL=3 TUTTI_RDMA_TC=106"},
       {"NCCL_IB_GID_INDEX=0x1f", "TUTTI_RDMA_GID=31"},
   });
   expect_defaults({{"NCCL_IB_HCA=mlx5", ""}}, {});

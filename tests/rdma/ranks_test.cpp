@@ -81,8 +81,12 @@ TEST(Registration, IsHarmlessWithoutRdmaAndChecksItsArguments) {
 
 TEST(RdmaSettings, ABadValueFailsInitByName) {
   const tuttiUniqueId id = new_id();
-  for (const auto& [name, value] :
-       {std::pair{"TUTTI_RDMA_DEVICE", "mlx5_0:x"}, {"TUTTI_RDMA_DEVICE", ":1"}, {"TUTTI_RDMA_GID", "-1"}}) {
+  for (const auto& [name, value] : {std::pair{"TUTTI_RDMA_DEVICE", "mlx5_0:x"},
+                                    {"TUTTI_RDMA_DEVICE", ":1"},
+                                    {"TUTTI_RDMA_GID", "-1"},
+                                    {"TUTTI_RDMA_TC", "256"},
+                                    {"TUTTI_RDMA_SL", "16"},
+                                    {"TUTTI_RDMA_PKEY", "65536"}}) {
     const Setting setting(name, value);
     tuttiComm_t comm = nullptr;
     expect_error(tuttiCommInitRank(&comm, 1, id, 0), tuttiInvalidArgument, name, value);
