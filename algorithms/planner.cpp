@@ -31,6 +31,9 @@ bool must_round_once(const Call& call) {
 
 // Whether the algorithm is made for this layout, and needs few enough links.
 bool suits(const Algorithm& row, const Layout& layout) {
+  // A root with one peer has nobody to share its traffic with.
+  if (layout.ranks() == 2 && has_root(row.collective) && row.name == std::string_view("two_shot"))
+    return false;
   if (row.is("direct")) return layout.ranks() <= kMostDirectRanks;
   if (!row.is("hierarchical")) return true;
   const bool calls_every_host = input_per_rank(row.collective) || output_per_rank(row.collective);

@@ -14,6 +14,7 @@ namespace tutti {
 struct Message {
   const Call* call = nullptr;       // null if no message has arrived
   const std::byte* data = nullptr;  // a whole slot can be read there, however short the message
+  bool lent = false;                // it lies in the sender's own buffer
 };
 
 // Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs

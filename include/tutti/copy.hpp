@@ -25,17 +25,23 @@ inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);  // an empty message may come from null
 }
 
-// For a destination that will not be read soon: it goes past the caches.
-inline void stream_out(std::byte* to, const std::byte* from, std::size_t bytes) {
+// For a destination that will not be read soon: it goes past the caches. Such writes leave the path from
+// memory idle, so meanwhile as many bytes are fetched from `ahead`, unless that is null. It need not be
+// valid.
+inline void stream_out(std::byte* to, const std::byte* from, std::size_t bytes,
+                       [[maybe_unused]] const std::byte* ahead = nullptr) {
 #ifdef TUTTI_X86_COPIES
   if (bytes >= kLeastToCopyOut) {
     constexpr std::size_t kLine = 64;
     std::size_t at = -reinterpret_cast<std::uintptr_t>(to) % kLine;
     std::memcpy(to, from, at);
+    for (; bytes - at >= kLine; at += kLine) {
+      if (ahead) _mm_prefetch(reinterpret_cast<const char*>(ahead + at), _MM_HINT_T1);
 #pragma GCC unroll 4
-    for (const std::size_t end = bytes - (bytes - at) % kLine; at < end; at += sizeof(__m128i))
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+      for (std::size_t part = 0; part < kLine; part += sizeof(__m128i))
+        _mm_stream_si128(reinterpret_cast<__m128i*>(to + at + part),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at + part)));
+    }
     _mm_sfence();
     std::memcpy(to + at, from + at, bytes - at);
     return;

@@ -100,7 +100,7 @@ Route Communicator::last_route() const {
   return algorithm ? Route{algorithm->name, router_.names()} : Route{};
 }
 
-inline void Communicator::number(Call& call) {
+[[gnu::always_inline]] inline void Communicator::number(Call& call) {
   Seat& seat = board().seat(rank_);
   if (is_collective(call.kind)) {
     call.number = seat.collectives.load(std::memory_order_relaxed) + 1;

@@ -43,6 +43,12 @@ class Executor {
     Queue sends;
     Queue receives;
   };
+  // The tiles of users' buffers that will be read next, to be fetched while results are streamed out.
+  struct Lookahead {
+    std::array<const std::byte*, 2> tiles{};
+    void add(const std::byte* tile) { tiles = {tile, tiles[0]}; }
+    const std::byte* take() { return std::exchange(tiles[0], std::exchange(tiles[1], nullptr)); }
+  };
   class StepRun;
 
   bool advance_plainly(Task& task);
@@ -62,6 +68,8 @@ class Executor {
   std::vector<Peer> peers_;
   std::vector<std::byte>
       scratch_;  // the schedule's slots, then one for a scaled tile of input, and one for a fold
+
+  Lookahead lookahead_;
 
   // The step being run.
   std::vector<const std::byte*> sources_;

@@ -88,7 +88,10 @@ class Shortcut {
 
   [[gnu::always_inline]] static const std::byte* arrival(shm::SharedLink& link, const Call& call, Pace pace) {
     const Call* theirs = poll_briefly(pace, [&] { return link.stamp(); });
-    return theirs && (!kChecksCalls || matches(call, *theirs)) ? link.peek({}).data : nullptr;
+    // Ranks that agree on a collective have the same bytes, which is the quickest thing to compare.
+    return theirs && (!kChecksCalls || std::memcmp(&call, theirs, sizeof call) == 0 || matches(call, *theirs))
+               ? link.payload()
+               : nullptr;
   }
   [[gnu::always_inline]] static std::byte* room(shm::SharedLink& link, std::size_t bytes, Pace pace) {
     return poll_briefly(pace, [&] { return link.reserve(bytes); });

@@ -50,6 +50,7 @@ struct Task {
   FoldKernel fold = nullptr;
   Queue* queue = nullptr;
   std::uint32_t turn = 0;
+  bool in_place = false;
   bool steady_input = false;    // no step changes it
   bool outgrows_cache = false;  // so there is no use in keeping the output there
   bool running = false;

@@ -77,6 +77,22 @@ TEST(Planner, TakesOneShotForSmallAllReducesAndTwoShotForLarge) {
   }
 }
 
+TEST(Planner, LetsTheRootWriteOnceWhereAFabricMulticasts) {
+  Fabric multicasting = kHost;
+  multicasting.multicasts = true;
+  const Call call = call_of(Kind::broadcast, kLarge);
+  EXPECT_STRNE(Planner(8, kHost, {}).choose(call).name, "one_shot");
+  EXPECT_STREQ(Planner(8, multicasting, {}).choose(call).name, "one_shot");
+}
+
+TEST(Cost, RanksThatShareCoresPayForEachOthersWork) {
+  const Cost pairs = cost_of(row(Kind::all_to_all, "direct"), 6);
+  const Call call = call_of(Kind::all_to_all, 100, DataType::int8);
+  const double alone = 2 * 5 * (10 + 100);
+  EXPECT_EQ(pairs.nanoseconds(call, {0, 10, 1, 1024}), alone);
+  EXPECT_EQ(pairs.nanoseconds(call, {0, 10, 1, 1024, false, 2}), 3 * alone);
+}
+
 TEST(Planner, TakesATreeForLatencyAndARingForBandwidth) {
   for (const Kind kind : {Kind::broadcast, Kind::reduce}) {
     EXPECT_EQ(choice(64, call_of(kind, 2)), "tree");

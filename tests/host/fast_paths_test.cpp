@@ -1,6 +1,7 @@
-// The shortcut for repeated calls, and buffers that peers read in place.
+// The shortcut for repeated calls, buffers that peers read in place, and results that outgrow the cache.
 #include <array>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <span>
 
@@ -82,6 +83,32 @@ TEST_P(FastPaths, GiveTheSchedulesOwnBits) {
     }
     EXPECT_OK(tuttiCommDestroy(comm));
   });
+}
+
+TEST_P(FastPaths, StreamLargeSumsToAnyAddressAndNoFurther) {
+  const Setting algorithm("TUTTI_ALGO", GetParam());
+  for (const int ranks : {2, 3}) {
+    on_processes(ranks, [ranks](const Seat& seat) {
+      constexpr std::size_t kCount = (2 << 20) + 1001;
+      tuttiComm_t comm = joined(seat);
+      void* memory = nullptr;
+      ASSERT_OK(tuttiMemAlloc(&memory, kCount * sizeof(int)));
+      auto* input = static_cast<int*>(memory);
+      std::iota(input, input + kCount, seat.rank);
+      std::vector<int> sums(kCount + 2, -1);
+      for (std::size_t i = 0; i < kCount; ++i)
+        sums[i + 1] = ranks * static_cast<int>(i) + ranks * (ranks - 1) / 2;
+
+      std::vector<int> output(kCount + 2, -1);
+      EXPECT_OK(tuttiAllReduce(input, &output[1], kCount, tuttiInt, tuttiSum, comm, nullptr));
+      EXPECT_TRUE(output == sums);
+      std::ranges::fill(output, -1);
+      EXPECT_OK(tuttiReduce(input, &output[1], kCount, tuttiInt, tuttiSum, 1, comm, nullptr));
+      EXPECT_EQ(output == sums, seat.rank == 1);
+      EXPECT_OK(tuttiMemFree(memory));
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
+  }
 }
 
 TEST(Shortcut, StillComparesEachCall) {

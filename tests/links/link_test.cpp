@@ -182,9 +182,77 @@ TEST_P(EveryLink, DeliversWhatWasFlushedAfterItsSenderHasGone) {
   EXPECT_THROW(for (;; std::this_thread::yield()) ASSERT_EQ(there().peek({}).call, nullptr), LinkLost);
 }
 
+// Rank 0's links to the other ranks of a host, and theirs to it.
+class SharedPool : public testing::Test {
+ protected:
+  static constexpr int kRanks = 6;
+  static constexpr std::size_t kSlot = 16 << 10;
+
+  SharedPool() {
+    const shm::Region::Plan plan{&segment, 0, doorbells, 1, kSlot};
+    const shm::Region sender(plan, 0);
+    for (int peer = 1; peer < kRanks; ++peer) {
+      to[peer] = sender.open(peer, 0);
+      at[peer] = shm::Region(plan, peer).open(0, 0);
+    }
+  }
+
+  void send(std::initializer_list<int> peers, std::size_t bytes, std::uint32_t seed) {
+    const std::vector<std::byte> source = pattern(bytes, seed);
+    std::byte* copy = nullptr;
+    for (const int peer : peers) {
+      ASSERT_NE(to[peer]->reserve(bytes), nullptr);
+      EXPECT_TRUE(
+          to[peer]->commit_among_others({.count = bytes, .number = seed}, source.data(), false, copy));
+    }
+  }
+
+  // Returns where the payload lay.
+  const std::byte* receive(int peer, std::uint32_t seed) {
+    const Message message = at[peer]->peek({});
+    EXPECT_TRUE(message.call && message.call->number == seed &&
+                holds(message, pattern(message.call->count, seed)))
+        << "rank " << peer << ", message " << seed;
+    at[peer]->release();
+    return message.data;
+  }
+
+  shm::Segment segment{anonymous_memory(shm::region_bytes(kRanks, 1))};
+  std::array<Doorbell, kRanks> doorbells;
+  std::array<std::unique_ptr<Link>, kRanks> to;
+  std::array<std::unique_ptr<Link>, kRanks> at;
+};
+
+TEST_F(SharedPool, HoldsOneCopyUntilItsLastReaderHasIt) {
+  send({1, 2}, kSlot, 1);
+  const std::byte* first = receive(1, 1);
+  for (std::uint32_t seed = 2; seed < 100; ++seed) {
+    send({1, 3}, kSlot - seed, seed);
+    EXPECT_EQ(receive(1, seed), receive(3, seed));
+  }
+  EXPECT_EQ(receive(2, 1), first);
+  send({4}, kSlot, 100);
+  EXPECT_EQ(receive(4, 100), first) << "a free slot is used again at once";
+}
+
+TEST_F(SharedPool, FilledBySlowReadersHoldsNobodyElseUp) {
+  constexpr std::uint32_t kEach = 8;
+  for (std::uint32_t seed = 0; seed < kEach; ++seed) {
+    for (const int peer : {1, 2, 3}) send({peer}, kSlot, 10 * seed + peer);
+  }
+  for (std::uint32_t seed = 0; seed < 100; ++seed) {
+    send({4, 5}, 1000 + 150 * seed, seed);
+    EXPECT_NE(receive(4, seed), receive(5, seed)) << "each has a copy in its own FIFO";
+  }
+  for (std::uint32_t seed = 0; seed < kEach; ++seed) {
+    for (const int peer : {1, 2, 3}) receive(peer, 10 * seed + peer);
+  }
+}
+
 std::vector<Variant> variants() {
   std::vector<Variant> all = {{"shm", "shm"},
                               {"shm_with_small_slots", "shm", shm::slot_bytes(TUTTI_MAX_RANKS)},
+                              {"shm_beside_a_network", "shm", shm::slot_bytes(2, true)},
                               {"tcp_over_three_sockets", "tcp"}};
   all.back().options.sockets = 3;
   for (const NetworkRow& row : all_networks()) all.push_back({row.name, row.name});

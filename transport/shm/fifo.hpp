@@ -153,12 +153,12 @@ class ReceivingEnd final : End {
     return header().sequence.load(std::memory_order_acquire) == done_.messages + 1 ? &header().call : nullptr;
   }
 
-  Message peek() {
-    if (!stamp()) return {};
+  // Of a message that has its stamp.
+  [[gnu::always_inline]] const std::byte* payload() {
     const Header& line = header();
-    if (line.bytes <= kMostNeverLent) return {&line.call, place(line.bytes)};
-    return {&line.call, find_large(line)};
+    return line.bytes <= kMostNeverLent ? place(line.bytes) : find_large(line);
   }
+  Message peek() { return stamp() ? Message{&header().call, payload(), header().bytes == kLent} : Message{}; }
 
   void release() {
     done_ = next_;

@@ -35,8 +35,9 @@ class SharedLink final : public Link {
   }
   bool flush() override { return !sending_.has_loans(); }
   Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
-  // As peek().call, but it never throws.
+  // The two halves of peek().
   [[nodiscard]] const Call* stamp() const { return receiving_.stamp(); }
+  const std::byte* payload() { return receiving_.payload(); }
   void release() override { receiving_.release(); }
   void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
 
