@@ -1,4 +1,4 @@
-// `tutti explain`, `simulate` and `report`, from outside. The course's test covers their usual output.
+// `tutti explain`, `simulate` and `report`, from outside. The manual's test covers their usual output.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
