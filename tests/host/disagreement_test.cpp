@@ -80,6 +80,11 @@ TEST_P(Disagreement, FailsEveryRankByItsNextCall) {
 
 INSTANTIATE_TEST_SUITE_P(Algorithms, Disagreement, testing::Values("auto", "ring", "tree", "direct"));
 
+// A send over RDMA lasts until its peer has the data.
+testing::Matcher<tuttiResult_t> succeeds_or_learns_early() {
+  return testing::AnyOf(tuttiSuccess, std::getenv("SOFT_ROCE_GUEST") ? tuttiInvalidUsage : tuttiSuccess);
+}
+
 TEST(Disagreements, AReceiveOfAnotherSizeWritesNothingAndItsSenderLearnsNext) {
   for (const std::size_t sent : {0, 4, 16}) {
     std::latch refused(1);
@@ -87,7 +92,7 @@ TEST(Disagreements, AReceiveOfAnotherSizeWritesNothingAndItsSenderLearnsNext) {
       tuttiComm_t comm = joined(seat);
       std::vector<int> data(16, seat.rank);
       if (seat.rank == 0) {
-        EXPECT_OK(tuttiSend(data.data(), sent, tuttiInt, 1, comm, nullptr));
+        EXPECT_THAT(tuttiSend(data.data(), sent, tuttiInt, 1, comm, nullptr), succeeds_or_learns_early());
         refused.wait();
       }
       const tuttiResult_t result = tuttiRecv(data.data(), 8, tuttiInt, 1 - seat.rank, comm, nullptr);
@@ -106,9 +111,9 @@ TEST(Disagreements, ARankThatOnlySentAndThenDestroysLearnsThere) {
     tuttiComm_t comm = joined(seat);
     std::array<int, 2> data{};
     const tuttiResult_t result = tuttiBcast(data.data(), 1 + seat.rank, tuttiInt, 0, comm, nullptr);
-    EXPECT_EQ(result, seat.rank == 0 ? tuttiSuccess : tuttiInvalidUsage);
+    EXPECT_THAT(result, seat.rank == 0 ? succeeds_or_learns_early() : tuttiInvalidUsage);
     seat.rank == 0 ? refused.wait() : refused.count_down();
-    EXPECT_EQ(tuttiCommDestroy(comm), seat.rank == 0 ? tuttiInvalidUsage : tuttiSuccess);
+    EXPECT_EQ(tuttiCommDestroy(comm), result == tuttiSuccess ? tuttiInvalidUsage : tuttiSuccess);
   });
 }
 

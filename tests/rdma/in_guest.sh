@@ -18,5 +18,8 @@ run conformance_host "-$repeats" TUTTI_TRANSPORT=rdma TUTTI_TIMEOUT=300
 echo "---- tutti doctor"
 TUTTI_TRANSPORT=rdma bin/tutti doctor -n 2 | tee /tmp/output
 grep -qzP '(?s)rdma +works\n.*0 and 1 ' /tmp/output || status=1
+run host_test 'Algorithms/Disagreement.*/0:Disagreements.A*:Departure.Fails*' TUTTI_TRANSPORT=rdma
+echo "---- soak"
+bin/soak 1186 8 2 rdma || status=1  # the seed gives small worlds that span hosts
 run rdma_test '*Verbs*'
 exit $status
