@@ -16,7 +16,7 @@ add_library(tutti_core OBJECT
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
   bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
   communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp
-  communicator/monitor.cpp communicator/progress.cpp communicator/roll.cpp communicator/router.cpp
+  communicator/deadlock.cpp communicator/monitor.cpp communicator/progress.cpp communicator/roll.cpp communicator/router.cpp
   communicator/settings.cpp communicator/setup.cpp communicator/worker.cpp
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)

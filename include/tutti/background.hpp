@@ -1,10 +1,22 @@
 #pragma once
 
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
 #include <csignal>
+#include <cstdio>
 #include <thread>
 #include <utility>
 
 namespace tutti {
+
+// It has the thread's id in it, since a thread hands its name down to those that it starts.
+inline std::array<char, 16> background_name(pid_t thread) {
+  std::array<char, 16> name{};
+  std::snprintf(name.data(), name.size(), "tutti-%x", static_cast<unsigned>(thread));
+  return name;
+}
 
 // A thread of the library's own. It blocks all signals, since those are for the program's threads.
 template <typename Body>
@@ -18,7 +30,14 @@ std::jthread in_background(Body body) {
     ~AllBlocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
     sigset_t before{};
   } const inherited;
-  return std::jthread(std::move(body));
+  return std::jthread([body = std::move(body)](const std::stop_token& stop) mutable {
+    prctl(PR_SET_NAME, background_name(gettid()).data());
+    if constexpr (std::is_invocable_v<Body&>) {
+      body();
+    } else {
+      body(stop);
+    }
+  });
 }
 
 }  // namespace tutti

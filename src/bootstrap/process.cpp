@@ -3,10 +3,13 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
 
 #include "src/bootstrap/secret.hpp"
+#include "tutti/background.hpp"
 
 namespace tutti {
 namespace {
@@ -41,6 +44,24 @@ OwnSockets& own_sockets() {
 std::uint32_t own_process() {
   static const auto mark = static_cast<std::uint32_t>(random_word());
   return mark + getpid();
+}
+
+bool on_programs_thread() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name != background_name(gettid());
+}
+
+bool program_has_one_thread() try {
+  int threads = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::getline(std::ifstream(task.path() / "comm"), name);
+    if (name != background_name(std::stoi(task.path().filename())).data() && ++threads > 1) return false;
+  }
+  return true;
+} catch (const std::filesystem::filesystem_error&) {
+  return false;
 }
 
 Descriptor own_socket(const std::function<int()>& open) {

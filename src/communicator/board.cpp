@@ -140,9 +140,10 @@ void Board::ring_all() const {
   for (Doorbell& doorbell : doorbells_) doorbell.ring();
 }
 
-std::string Board::who(int rank) const {
-  if (seat(rank).presence.load() < Presence::present) return fmt::format("rank {}", rank);
-  return fmt::format("rank {} (host {}, pid {})", rank, seat(rank).card.host.data(), seat(rank).card.pid);
+std::string Board::who(int rank, std::optional<int> known_as) const {
+  std::string name = fmt::format("rank {}", known_as.value_or(rank));
+  if (presence(rank) < Presence::present) return name;
+  return fmt::format("{} (host {}, pid {})", name, seat(rank).card.host.data(), seat(rank).card.pid);
 }
 
 void Board::post(const Error& error) const {

@@ -135,8 +135,8 @@ class Board {
   [[nodiscard]] Seat& seat(int rank) const { return seats_[rank]; }
   [[nodiscard]] std::span<Doorbell> doorbells() const { return doorbells_; }
   void ring_all() const;
-  // "rank 2 (host b, pid 813)"
-  [[nodiscard]] std::string who(int rank) const;
+  // "rank 2 (host b, pid 813)". Another communicator may know it by another number.
+  [[nodiscard]] std::string who(int rank, std::optional<int> known_as = {}) const;
 
   // Only the first failure is kept.
   void post(const Error& error) const;

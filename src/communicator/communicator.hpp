@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
+#include "src/communicator/deadlock.hpp"
 #include "src/communicator/router.hpp"
 #include "src/communicator/worker.hpp"
 #include "src/host/executor.hpp"
@@ -104,7 +105,9 @@ class Communicator {
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;
   std::atomic<bool> finalized_ = false;
-  Worker worker_{*this};  // last, as its thread uses the rest
+  // Last, as the worker's thread uses the rest, and so do those who look for deadlocks.
+  Worker worker_{*this};
+  Enrolment enrolment_{*this};
 };
 
 }  // namespace tutti

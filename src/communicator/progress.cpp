@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
@@ -88,9 +89,20 @@ bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {
   return false;
 }
 
+// Whether one of the program's threads waits with no limit for the job, or for one that is queued behind it.
+bool blocks_a_thread(const Job& job, std::span<const Job> jobs, const Shift* shift) {
+  if (!shift) return on_programs_thread();
+  if (!job.request) return false;
+  const auto is_held_up = [&](const Job& other) {
+    return other.task.queue == job.task.queue && !other.task.done() && other.request->awaited();
+  };
+  // Read last, the news shows any call that the thread made before its wait and that has not been started.
+  return (job.task.queue ? std::ranges::any_of(jobs, is_held_up) : job.request->awaited()) &&
+         !shift->news->load();
+}
+
 // Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
-// `blocked`: the rank can make no other call meanwhile.
-bool review(Job& job, bool blocked) {
+bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
   const auto waits = [](const host::Task::Cursor& cursor) { return cursor.awaited != host::Task::kNobody; };
   const auto* first = std::ranges::find_if(job.task.cursors, waits);
   if (first == job.task.cursors.end()) return false;
@@ -107,11 +119,8 @@ bool review(Job& job, bool blocked) {
     if (waits(cursor) && look_for_desertion(job, cursor)) return true;
   }
   if (!waits(*first)) return false;
-  // A link that is still being made holds a send up through nobody's fault.
-  if (blocked && call.tagged == 0 && (first->link || job.task.lanes_left == 0)) {
-    monitor.roll().look_for_deadlock(call, first->awaited,
-                                     [&](const Party& party) { return communicator.has_matched(party); });
-  }
+  if (job.wait->patience.waited() > Seconds(0.05))
+    look_for_deadlock(job, *first, blocks_a_thread(job, jobs, shift));
   if (job.wait->patience.waited() > Seconds(1)) communicator.flush_trace();
   monitor.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
   return false;
@@ -143,15 +152,11 @@ void drive(std::span<Job> jobs, const Shift* shift, Job*& current) {
   while (true) {
     bool moved = false;
     bool done = true;
-    // A rank tells the others of one wait only.
-    const Communicator* told = nullptr;
     for (Job& job : jobs) {
       if (job.task.done()) continue;
       current = &job;
       job.communicator->monitor().check();
-      if (advance(job) ||
-          (backoff.drowsy() && !moved &&
-           review(job, !shift && std::exchange(told, job.communicator) != job.communicator))) {
+      if (advance(job) || (backoff.drowsy() && !moved && review(job, jobs, shift))) {
         moved = true;
         job.wait.reset();
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -11,6 +12,7 @@
 namespace tutti {
 
 class Communicator;
+class Request;
 
 struct Job {
   struct Wait {
@@ -20,6 +22,7 @@ struct Job {
   Communicator* communicator = nullptr;
   host::Task task{};
   std::optional<Wait> wait{};
+  std::shared_ptr<Request> request{};  // if a worker has it
 };
 
 // When a thread stops working on jobs that are not all done.

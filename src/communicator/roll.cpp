@@ -13,50 +13,26 @@ constexpr Seconds kShortestPeriod{0.3};
 constexpr Seconds kTimeToAnswer{0.5};
 constexpr std::size_t kMostNamed = 5;
 
-// Every answer reaches every rank, so a large job asks seldom.
-Seconds roll_period(int ranks) {
-  return std::clamp(Seconds(1e-4) * ranks * ranks, kShortestPeriod, Seconds(30));
+// Between hosts every posting reaches every rank, so a large job posts seldom.
+Seconds roll_period(const Board& board) {
+  if (board.all_local()) return kShortestPeriod;
+  return std::clamp(Seconds(1e-4) * board.ranks() * board.ranks(), kShortestPeriod, Seconds(30));
 }
 
 // `last` is null if it is not known.
-std::string excuse(const Call* last, bool silent) {
+std::string excuse(const Standing& standing, const Call* last, bool silent) {
   std::string text;
   if (last)
     text = last->number == 0 ? ", which has made no call" : ", whose last call was " + title_of(*last);
   if (silent)
-    text += fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
-  return text;
-}
-
-struct Stall {
-  Party waiter;
-  Party kept_waiting;
-};
-
-// The ranks that wait for each other, from `rank` on, if that leads back to it.
-std::vector<Stall> circle_through(const Board& board, int rank) {
-  std::vector<Stall> circle;
-  for (int next = rank; std::ssize(circle) < board.ranks();) {
-    const Standing standing = board.standing(next).value_or(Standing{});
-    if (standing.awaited < 0 || standing.awaited >= board.ranks()) break;
-    circle.push_back({{next, standing.stalled}, standing.kept_waiting});
-    next = standing.awaited;
-    if (next == rank) return circle;
-  }
-  return {};
-}
-
-Error deadlock(const Board& board, const std::vector<Stall>& circle) {
-  std::vector<std::string> parts;
-  for (std::size_t i = 0; i < circle.size() && parts.size() < kMostNamed; ++i) {
-    const Party& waiter = circle[i].waiter;
-    if (i == 0 || waiter.call != circle[i - 1].waiter.call)
-      parts.push_back(fmt::format("{} is in {}", board.who(waiter.rank), title_of(waiter.call)));
-  }
-  return {tuttiInvalidUsage,
-          fmt::format("deadlock: {}, and each waits for the next. Every rank must make its calls in the same "
-                      "order; put sends and receives that depend on each other in one group.",
-                      fmt::join(parts, ", "))};
+    return text + fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
+  const Call& call = standing.stall.party.call;
+  if (standing.stall.family == 0) return text;
+  const bool names_peer = standing.elsewhere == 0 && !is_collective(call.kind);
+  return text +
+         fmt::format(" and {} waits{} in {}{}", standing.elsewhere != 0 ? "whose process" : "which",
+                     standing.awaited < 0 || names_peer ? "" : fmt::format(" for rank {}", standing.awaited),
+                     title_of(call), standing.elsewhere != 0 ? " of another communicator" : "");
 }
 
 }  // namespace
@@ -64,9 +40,23 @@ Error deadlock(const Board& board, const std::vector<Stall>& circle) {
 Roll::Roll(const Board& board, int rank) : board_(board), rank_(rank) { post(); }
 
 void Roll::post() {
-  if (Clock::now() - stalled_at_ > kShortestPeriod) standing_.awaited = -1;
+  posted_at_ = Clock::now();
+  // After a failure the stall stays, so that all in a circle get to see it.
+  if (posted_at_ - last_told_at_ > kShortestPeriod && !board_.failed()) {
+    standing_.stall = standing_.kept_waiting = {};
+    standing_.awaited = -1;
+  }
   ++standing_.edition;
   board_.post(rank_, standing_);
+}
+
+// Ranks that wait for each other need not wait for a roll too. This at most doubles the postings.
+void Roll::volunteer(Seconds waited) {
+  const Clock::time_point now = Clock::now();
+  if (waited < kShortestPeriod || now - posted_at_ < waited || now - volunteered_at_ < roll_period(board_))
+    return;
+  volunteered_at_ = now;
+  post();
 }
 
 void Roll::answer() {
@@ -90,10 +80,12 @@ Ballot Roll::ballot() const {
 
 void Roll::wait(const Settings& settings, Patience& patience, const Call& call, int peer, bool on_gpu) {
   const bool report_is_near = patience.remaining(settings) < 3 * kTimeToAnswer;
-  const Seconds period = report_is_near ? kShortestPeriod : roll_period(board_.ranks());
-  if (patience.waited() > (report_is_near ? period / 6 : period)) {
+  if (const Seconds waited = patience.waited(); waited > kShortestPeriod / 6) {
+    const Seconds period = report_is_near ? kShortestPeriod : roll_period(board_);
     const std::lock_guard lock(mutex_);
-    if (Clock::now() - answered_at_ > period) board_.call_roll(standing_.roll + 1);
+    if ((report_is_near || waited > period) && Clock::now() - answered_at_ > period)
+      board_.call_roll(standing_.roll + 1);
+    if (on_gpu) volunteer(waited);
   }
   answer();
   patience.check(settings, [&] {
@@ -116,7 +108,7 @@ std::string Roll::latecomers(const Call& call, int peer, bool on_gpu) const {
     const Call& reached = on_gpu ? standing.on_gpu : standing.collective;
     const Call& last = on_gpu ? standing.on_gpu : standing.last;
     if (!silent && !(known && (!is_collective(call.kind) || precedes(reached.number, call.number)))) continue;
-    late.push_back(board_.who(rank) + excuse(known ? &last : nullptr, silent));
+    late.push_back(board_.who(rank) + excuse(standing, known ? &last : nullptr, silent));
   }
   if (late.empty()) return peer == TUTTI_ANY_RANK ? "any rank" : board_.who(peer);
   if (const std::size_t all = late.size(); all > kMostNamed) {
@@ -126,29 +118,32 @@ std::string Roll::latecomers(const Call& call, int peer, bool on_gpu) const {
   return fmt::format("{}", fmt::join(late, "; "));
 }
 
-// The standings are of different moments. So each rank in the circle vouches that it is stalled short of the
-// call that the one before it needs, which is a fact about the program and true at any moment.
-void Roll::look_for_deadlock(const Call& call, int peer,
-                             const std::function<bool(const Party&)>& has_matched) {
+bool Roll::tell(const Wait& wait) {
   const std::lock_guard lock(mutex_);
-  stalled_at_ = Clock::now();
-  if (std::exchange(standing_.stalled, call) != call) standing_.kept_waiting = {};
-  standing_.awaited = peer;
+  const Clock::time_point now = Clock::now();
+  const int weight = (wait.blocks ? 2 : 0) + (wait.elsewhere ? 0 : 1);
+  if (standing_.stall != wait.stall) {
+    if (weight <= weight_ && now - last_told_at_ < kShortestPeriod) return false;
+    standing_.stall = wait.stall;
+    standing_.awaited = wait.awaited;
+    standing_.elsewhere = wait.elsewhere ? 1 : 0;
+    standing_.kept_waiting = {};
+    first_told_at_ = now;
+  }
+  weight_ = weight;
+  last_told_at_ = now;
+  volunteer(now - first_told_at_);
+  return true;
+}
 
-  const std::vector<Stall> circle = circle_through(board_, rank_);
-  if (circle.size() < 2 || circle.front().waiter.call != call) return;
-  const Party& before = circle.back().waiter;
-  const bool together = is_collective(call.kind) && before.call == call;
-  if (standing_.kept_waiting != before && (together || !has_matched(before))) {
-    standing_.kept_waiting = before;
-    post();
-  }
-  bool has_transfer = false;
-  for (std::size_t i = 0; i < circle.size(); ++i) {
-    if (circle[(i + 1) % circle.size()].kept_waiting != circle[i].waiter) return;
-    has_transfer |= !is_collective(circle[i].waiter.call.kind);
-  }
-  if (has_transfer) throw deadlock(board_, circle);
+// Between the two looks the call has been tried again, so it is stalled after all in the circle have stalled.
+void Roll::vouch(const std::vector<Stall>& circle) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(circle_, circle) != circle || standing_.stall != circle.front() ||
+      standing_.kept_waiting == circle.back())
+    return;
+  standing_.kept_waiting = circle.back();
+  post();
 }
 
 }  // namespace tutti

@@ -1,10 +1,10 @@
 // The roll call. A rank that has waited a while asks all ranks for their standing, and so learns who is late,
-// who is stopped, and whether ranks wait for each other in a circle. A job that keeps moving never calls it.
+// who is stopped, and who waits for whom. A job that keeps moving never calls it.
 #pragma once
 
-#include <functional>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "src/communicator/board.hpp"
 #include "src/communicator/patience.hpp"
@@ -24,14 +24,24 @@ class Roll {
   // For each look at a wait. Calls the roll when that is due, and throws as Patience does.
   void wait(const Settings& settings, Patience& patience, const Call& call, int peer, bool on_gpu);
 
-  // For each look at a wait during which this rank can make no other call. Throws if the wait is part of a
-  // circle. `has_matched` says whether this rank has begun its side of another's call.
-  void look_for_deadlock(const Call& call, int peer, const std::function<bool(const Party&)>& has_matched);
+  struct Wait {
+    Stall stall;
+    int awaited;
+    bool elsewhere;
+    bool blocks;  // one of the program's threads
+  };
+  // For each look at a wait anywhere in the process. A standing has room for one, and false means that it has
+  // another.
+  bool tell(const Wait& wait);
+  // Says that the circle's first stall, which is this process's, keeps its last waiting. It takes two looks
+  // in a row.
+  void vouch(const std::vector<Stall>& circle);
 
  private:
   using Clock = Patience::Clock;
 
   void post();
+  void volunteer(Seconds waited);
   [[nodiscard]] std::string latecomers(const Call& call, int peer, bool on_gpu) const;
 
   const Board& board_;
@@ -41,7 +51,13 @@ class Roll {
   Standing standing_;
   std::uint32_t roll_before_ = 0;
   Clock::time_point answered_at_;
-  Clock::time_point stalled_at_;
+  Clock::time_point posted_at_;
+  Clock::time_point volunteered_at_;
+  // Of the standing's stall.
+  Clock::time_point first_told_at_;
+  Clock::time_point last_told_at_;
+  int weight_ = 0;
+  std::vector<Stall> circle_;
 };
 
 }  // namespace tutti

@@ -12,11 +12,20 @@
 
 namespace tutti {
 
-// A rank, and a call of its own.
+// A rank, a call of its own, and the rank that it waits for there.
 struct Party {
   int rank = -1;
+  int peer = -1;
   Call call{};
   bool operator==(const Party&) const = default;
+};
+
+// A wait that has lasted, on any communicator. Its ranks are that communicator's.
+struct Stall {
+  std::uint64_t family = 0;  // the same for all ranks of the communicator; 0 if there is no wait
+  Party party{};
+  std::uint64_t serial = 0;  // the mailroom's, for a tagged call
+  bool operator==(const Stall&) const = default;
 };
 
 // A rank's part in a shrink. An attempt is named by its leader's random salt.
@@ -32,15 +41,15 @@ struct Ballot {
 };
 
 struct Standing {
-  std::uint32_t edition = 0;  // grows with each posting
-  std::uint32_t roll = 0;     // the latest roll call that it has answered
-  Call last{};                // on host memory
-  Call collective{};          // the latest on host memory
-  Call on_gpu{};              // the latest collective that its kernels have begun
-  // While its thread can make no other call: the one that it is in, and for whom it waits.
-  Call stalled{};
-  int awaited = -1;
-  Party kept_waiting{};  // one that waits for a call that this rank has not come to
+  std::uint32_t edition = 0;    // grows with each posting
+  std::uint32_t roll = 0;       // the latest roll call that it has answered
+  Call last{};                  // on host memory
+  Call collective{};            // the latest on host memory
+  Call on_gpu{};                // the latest collective that its kernels have begun
+  Stall stall{};                // of its process
+  int awaited = -1;             // a rank here of the process that it waits for, if there is one
+  std::uint32_t elsewhere = 0;  // 1 if it is on another communicator
+  Stall kept_waiting{};         // it needs a call that the process cannot make until `stall` is over
   Ballot ballot{};
 };
 

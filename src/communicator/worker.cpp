@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "src/bootstrap/last_words.hpp"
+#include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
 #include "tutti/background.hpp"
 
@@ -22,6 +23,7 @@ void Request::end_call(const std::optional<Error>& failure) {
 bool Request::wait(std::optional<Seconds> limit) {
   std::unique_lock lock(mutex_);
   const auto ended = [&] { return calls_ == 0; };
+  if (!limit && !ended() && on_programs_thread()) awaited_ = true;
   if (!limit) ended_.wait(lock, ended);
   if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
   if (failure_) throw Error(*failure_);
@@ -68,12 +70,11 @@ void Worker::work_a_shift() {
   lock.unlock();
   try {
     jobs_.reserve(jobs_.size() + fresh.size());
-    requests_.reserve(jobs_.capacity());
     communicator_.monitor().check();
     for (Assignment& each : fresh) {
       const Operation* operation = std::get_if<Operation>(&each.work);
       jobs_.push_back(operation ? Job{&communicator_} : std::get<Job>(each.work));
-      requests_.push_back(std::move(each.request));
+      jobs_.back().request = std::move(each.request);
       if (operation) communicator_.start(*operation, jobs_.back().task);
     }
     const Shift shift{.news = &news_, .bell = &bell_};
@@ -93,11 +94,10 @@ void Worker::end_calls(const std::optional<Error>& failure) {
   const auto is_over = [&](const Job& job) { return failure || job.task.done(); };
   if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(jobs_, is_over))
     busy_.store(false, std::memory_order_release);
-  for (std::size_t i = 0; i < jobs_.size(); ++i) {
-    if (is_over(jobs_[i])) std::exchange(requests_[i], nullptr)->end_call(failure);
+  for (const Job& job : jobs_) {
+    if (is_over(job)) job.request->end_call(failure);
   }
   std::erase_if(jobs_, is_over);
-  std::erase(requests_, nullptr);
 }
 
 }  // namespace tutti

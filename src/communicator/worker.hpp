@@ -20,10 +20,13 @@ class Request {
   void end_call(const std::optional<Error>& failure);
   // False if some call is still going on after `limit`. Otherwise throws the first failure, if any.
   bool wait(std::optional<Seconds> limit = std::nullopt);
+  // Whether one of the program's threads waits for it with no limit.
+  [[nodiscard]] bool awaited() const { return awaited_; }
 
   std::shared_ptr<void> keepsake;  // what the calls' buffers belong to, if they are the library's
 
  private:
+  std::atomic<bool> awaited_{false};  // publishes the calls that the thread made before
   std::mutex mutex_;
   std::condition_variable ended_;
   int calls_ = 0;
@@ -60,9 +63,7 @@ class Worker {
   std::mutex mutex_;
   std::vector<Assignment> inbox_;
 
-  // The thread's own; one request for each job.
-  std::vector<Job> jobs_;
-  std::vector<std::shared_ptr<Request>> requests_;
+  std::vector<Job> jobs_;  // the thread's own
   std::jthread thread_;
 };
 

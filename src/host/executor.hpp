@@ -34,6 +34,7 @@ class Executor {
   void add_waits(const Task& task, Waits& waits) const;
 
   [[nodiscard]] Fabric fabric() const { return plans_.fabric(); }
+  [[nodiscard]] const Mailroom& mailroom() const { return mailroom_; }
   // It must outlive all tasks.
   void trace_to(Trace* trace) { trace_ = trace; }
 

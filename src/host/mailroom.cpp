@@ -25,6 +25,7 @@ void Mailroom::start(const Operation& operation, Task& task) {
   const Call& call = operation.call;
   if (call.kind == Kind::send) {
     task.letter = &add({call, const_cast<std::byte*>(operation.input)});
+    task.letter->serial = ++boxes_[call.root].sends_begun;
     return boxes_[call.root].outgoing.push_back(task.letter);
   }
   const auto early = std::ranges::find_if(
@@ -57,7 +58,8 @@ bool Mailroom::advance(Task& task) {
   if (letter.mismatch) throw Mismatch(*letter.mismatch);
   if (!letter.complete) {
     if (!sending && peer != TUTTI_ANY_RANK && boxes_[peer].loss) throw LinkLost(*boxes_[peer].loss);
-    task.cursors[0].awaited = peer;
+    task.cursors[0] = {
+        .awaited = peer, .receiving = !sending, .link = peer == TUTTI_ANY_RANK ? nullptr : boxes_[peer].link};
     return moved;
   }
   if (letter.source) *letter.source = peer;
@@ -73,6 +75,23 @@ void Mailroom::add_waits(const Task& task, Waits& waits) const {
     if ((awaited == peer || awaited == TUTTI_ANY_RANK) && box.link && !box.loss)
       box.link->add_waits(waits, task.call.kind == Kind::receive);
   }
+}
+
+std::uint64_t Mailroom::serial_of(const Letter& letter) const {
+  if (letter.serial != 0) return letter.serial;
+  return letter.call.root == TUTTI_ANY_RANK ? 0 : boxes_[letter.call.root].arrivals_ended + 1;
+}
+
+bool Mailroom::has_matched(int peer, Kind theirs, std::uint64_t serial) const {
+  if (boxes_.empty()) return false;
+  const Box& box = boxes_[peer];
+  if (theirs == Kind::receive) return box.sends_begun >= serial;
+  // Any receive from the peer takes all its messages off the link.
+  const auto pulls = [&](const Letter* each) {
+    return each->call.root == peer || each->call.root == TUTTI_ANY_RANK;
+  };
+  return box.arrivals_ended >= serial || (box.arriving && !box.arriving->early) ||
+         std::ranges::any_of(expected_, pulls);
 }
 
 Link* Mailroom::link_to(int peer) {
@@ -121,7 +140,10 @@ bool Mailroom::pull(int peer) {
     }
     letter.moved += bytes;
     letter.complete = letter.moved == bytes_of(letter);
-    if (letter.complete) box.arriving = nullptr;
+    if (letter.complete) {
+      box.arriving = nullptr;
+      ++box.arrivals_ended;
+    }
     link->release();
     return true;
   } catch (const LinkLost& loss) {

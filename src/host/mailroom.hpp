@@ -16,6 +16,7 @@ struct Letter {
   Call call;  // a receive's peer becomes the sender once it has a message
   std::byte* buffer = nullptr;
   int* source = nullptr;
+  std::uint64_t serial = 0;  // of a send
   std::size_t moved = 0;
   bool complete = false;
   bool early = false;
@@ -33,12 +34,20 @@ class Mailroom {
   bool advance(Task& task);
   void add_waits(const Task& task, Waits& waits) const;
 
+  // Which of the messages from one rank to another, counted from 1, a letter must see through before it can
+  // end.
+  [[nodiscard]] std::uint64_t serial_of(const Letter& letter) const;
+  // Whether this rank has begun its side of that message, which is `theirs` to the peer.
+  [[nodiscard]] bool has_matched(int peer, Kind theirs, std::uint64_t serial) const;
+
  private:
   struct Box {
     Link* link = nullptr;
     std::list<Letter*> outgoing;
     Letter* arriving = nullptr;
     std::optional<LinkLost> loss;
+    std::uint64_t sends_begun = 0;
+    std::uint64_t arrivals_ended = 0;
   };
 
   Letter& add(Letter letter);

@@ -14,8 +14,10 @@ constexpr std::size_t kMostItems = UINT16_MAX / sizeof(Item);
 bool is_sound(const Item& item, int ranks) {
   const Standing& standing = item.standing;
   return item.rank >= 0 && item.rank < ranks && item.presence <= Presence::failed &&
-         std::ranges::all_of(
-             std::array{standing.last, standing.collective, standing.on_gpu, standing.stalled}, is_valid);
+         standing.awaited < ranks &&
+         std::ranges::all_of(std::array{standing.last, standing.collective, standing.on_gpu,
+                                        standing.stall.party.call, standing.kept_waiting.party.call},
+                             is_valid);
 }
 
 }  // namespace

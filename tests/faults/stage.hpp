@@ -61,11 +61,13 @@ inline void play(const std::string& hosts, const test::SeatBody& body, std::vect
   });
 }
 
+inline std::string hosts_for(int ranks, bool apart) {
+  return apart ? std::string("abcdefgh", ranks) : std::string(ranks, 'a');
+}
+
 // Over shared memory and over TCP, at once.
 inline void play_on_both(int ranks, const test::SeatBody& body, const std::vector<int>& ends = {}) {
-  side_by_side(2, [&](int apart) {
-    play(apart != 0 ? std::string("abcdefgh", ranks) : std::string(ranks, 'a'), body, ends);
-  });
+  side_by_side(2, [&](int apart) { play(hosts_for(ranks, apart != 0), body, ends); });
 }
 
 // The large size is past any FIFO.

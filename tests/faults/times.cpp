@@ -1,6 +1,7 @@
 // Usage: fault_times [cut-off | steps]
 // Prints how long faults take to reach the last rank, and what waiting costs. The cut-off needs root.
 #include <deque>
+#include <span>
 #include <vector>
 
 #include "tests/faults/child.hpp"
@@ -114,6 +115,14 @@ double circle_of_receives(const Place& place) {
   return until_error(tuttiRecv(&data, 1, tuttiInt, (place.rank + 1) % kRanks, comm, nullptr));
 }
 
+double communicators_in_either_order(const Place& place) {
+  tuttiComm_t comm = place.join();
+  tuttiComm_t copy = nullptr;
+  require(tuttiCommSplit(comm, 0, 0, &copy, nullptr));
+  place.strike();
+  return until_error(tuttiBarrier(place.rank == 1 ? copy : comm));
+}
+
 double abort_in_a_call(const Place& place) {
   tuttiComm_t comm = place.join();
   if (place.rank != 1) return std::this_thread::sleep_for(400ms), 0;
@@ -127,6 +136,15 @@ double waiting_in_a_call(const Place& place) {
   tuttiComm_t comm = place.join();
   const double percent = cost_of_waiting(place, [&] { return tuttiBarrier(comm); });
   tuttiCommAbort(comm);
+  return percent;
+}
+
+double waiting_with_many_communicators(const Place& place) {
+  std::array<tuttiComm_t, 16> comms{place.join()};
+  for (tuttiComm_t& copy : std::span(comms).subspan(1))
+    require(tuttiCommSplit(comms[0], 0, 0, &copy, nullptr));
+  const double percent = cost_of_waiting(place, [&] { return tuttiBarrier(comms[0]); });
+  for (tuttiComm_t comm : comms) tuttiCommAbort(comm);
   return percent;
 }
 
@@ -229,8 +247,10 @@ int main(int argc, char** argv) try {
                  {"Different counts, to the error (s)", 3, other_count},
                  {"Different roots, so that all wait (s)", 3, other_root},
                  {"A circle of receives (s)", 3, circle_of_receives},
+                 {"Two communicators in either order (s)", 3, communicators_in_either_order},
                  {"Abort of a waiting call (s)", 3, abort_in_a_call},
                  {"Waiting 2 s in a call (% of a core)", 1, waiting_in_a_call},
+                 {"The same with 16 communicators (% of a core)", 1, waiting_with_many_communicators},
                  {"Waiting 2 s in init (% of a core)", 1, waiting_in_init}});
   } else {
     tutti::fail(tuttiInvalidArgument, "usage: fault_times [cut-off | steps]");

@@ -10,20 +10,6 @@ namespace {
 
 constexpr int kPastAnyFifo = 3 << 20;  // ints
 
-tuttiRequest_t started(const std::function<tuttiResult_t()>& call) {
-  tuttiRequest_t request = nullptr;
-  EXPECT_OK(tuttiGroupStart());
-  EXPECT_OK(call());
-  EXPECT_OK(tuttiGroupEndAsync(&request, 0));
-  return request;
-}
-
-tuttiResult_t ended(tuttiRequest_t request) {
-  const tuttiResult_t result = tuttiRequestWait(request, -1);
-  tuttiRequestFree(request);
-  return result;
-}
-
 TEST(Background, CallsGoOnUnattendedAndInOrder) {
   std::latch all_started(1);
   std::latch peer_done(1);

@@ -42,6 +42,20 @@ inline tuttiResult_t state_after(tuttiResult_t state, tuttiComm_t comm) {
 }
 inline tuttiResult_t async_error(tuttiComm_t comm) { return state_after(tuttiSuccess, comm); }
 
+inline tuttiRequest_t started(const std::function<tuttiResult_t()>& call) {
+  tuttiRequest_t request = nullptr;
+  EXPECT_OK(tuttiGroupStart());
+  EXPECT_OK(call());
+  EXPECT_OK(tuttiGroupEndAsync(&request, 0));
+  return request;
+}
+
+inline tuttiResult_t ended(tuttiRequest_t request) {
+  const tuttiResult_t result = tuttiRequestWait(request, -1);
+  tuttiRequestFree(request);
+  return result;
+}
+
 inline std::vector<int> failed_ranks(tuttiComm_t comm) {
   std::vector<int> ranks(TUTTI_MAX_RANKS);
   int count = 0;

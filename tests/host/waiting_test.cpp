@@ -145,9 +145,11 @@ TEST(Lateness, IsAnErrorPastTheTimeoutOnTheLateRankToo) {
   std::array<tuttiComm_t, 2> comms{};
   ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
   for (tuttiComm_t comm : comms) {
-    expect_error(barrier(comm), tuttiRemoteError, "all_reduce #1: rank 0 is waiting for rank 1 (host ",
-                 "TUTTI_TIMEOUT");
-    EXPECT_OK(tuttiCommDestroy(comm));
+    const std::jthread caller([&] {
+      expect_error(barrier(comm), tuttiRemoteError, "all_reduce #1: rank 0 is waiting for rank 1 (host ",
+                   "TUTTI_TIMEOUT");
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
   }
 }
 

@@ -1,0 +1,176 @@
+// Waits that can never end fail. Those that look the same, but that another thread could end, are only late.
+#include "tests/faults/stage.hpp"
+
+namespace tutti::faults {
+namespace {
+
+// Each rank has one communicator with all ranks, and may split others from it.
+struct Plot {
+  int ranks;
+  std::function<void(int rank, tuttiComm_t world)> body;
+};
+
+void act(const std::vector<Plot>& plots) {
+  side_by_side(plots.size(), [&](int index) {
+    SCOPED_TRACE(fmt::format("plot {}", index));
+    const Plot& plot = plots[index];
+    side_by_side(2, [&](int apart) {
+      const Shared<std::atomic<int>> finished;
+      play(hosts_for(plot.ranks, apart != 0), [&](const Seat& seat) {
+        plot.body(seat.rank, test::joined(seat));
+        // A rank that went would give the others another error.
+        ++*finished;
+        EXPECT_TRUE(eventually([&] { return *finished == plot.ranks; }));
+      });
+    });
+  });
+}
+
+tuttiComm_t part_of(tuttiComm_t world, int color = 0) {
+  tuttiComm_t part = nullptr;
+  EXPECT_OK(tuttiCommSplit(world, color, 0, &part, nullptr));
+  return part;
+}
+
+int word = 0;
+
+tuttiResult_t tagged_receive(int peer, int tag, tuttiComm_t comm) {
+  return tuttiRecvTagged(&word, 1, tuttiInt, peer, tag, nullptr, comm);
+}
+
+template <typename... Phrases>
+void expect_deadlock(tuttiResult_t result, const Phrases&... phrases) {
+  expect_error(result, tuttiInvalidUsage, "deadlock: ", phrases...);
+}
+
+void receive_each_others_tags(int rank, tuttiComm_t world) {
+  EXPECT_OK(tuttiSendTagged(&word, 1, tuttiInt, 1 - rank, 5, world));
+  expect_deadlock(tagged_receive(1 - rank, 6, world), "recv from rank 0 with tag 6",
+                  "recv from rank 1 with tag 6");
+}
+
+void send_with_a_tag_into_a_barrier(int rank, tuttiComm_t world) {
+  const std::vector<char> data(32 << 20);
+  expect_deadlock(
+      rank == 0 ? tuttiSendTagged(data.data(), data.size(), tuttiChar, 1, 5, world) : tuttiBarrier(world),
+      "send to rank 1 with tag 5", "barrier #1");
+}
+
+void receive_from_itself(int rank, tuttiComm_t world) {
+  expect_deadlock(tagged_receive(rank, 5, world), "only the same thread");
+}
+
+TEST(Deadlocks, OfTaggedCallsAreFound) {
+  act({{2, receive_each_others_tags}, {2, send_with_a_tag_into_a_barrier}, {1, receive_from_itself}});
+}
+
+// ThreadSanitizer has a thread of its own, which might make a call for all that the library knows.
+#ifndef __SANITIZE_THREAD__
+
+void take_two_communicators_in_either_order(int rank, tuttiComm_t world) {
+  tuttiComm_t copy = part_of(world);
+  expect_deadlock(tuttiBarrier(rank < 2 ? world : copy), "barrier #1", "barrier #2",
+                  "of another communicator");
+}
+
+// No communicator on which a rank waits has all four.
+void wait_round_a_grid(int rank, tuttiComm_t world) {
+  tuttiComm_t row = part_of(world, rank / 2);
+  tuttiComm_t column = part_of(world, rank % 2);
+  expect_deadlock(tuttiBarrier(rank == 0 || rank == 3 ? row : column), "barrier #1 of another communicator");
+}
+
+void wait_for_requests(int rank, tuttiComm_t world) {
+  const auto receive = [&] { return tuttiRecv(&word, 1, tuttiInt, 1 - rank, world, nullptr); };
+  tuttiRequestFree(test::started(receive));
+  expect_deadlock(rank == 0 ? test::ended(test::started(receive)) : receive(), "recv #1 from rank 0",
+                  "recv #1 from rank 1");
+}
+
+void forget_the_group(int /*rank*/, tuttiComm_t /*world*/) {
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  expect_deadlock(tuttiBarrier(comms[0]), "rank 0 is in barrier #1 and waits for rank 1", "in one group");
+}
+
+TEST(Deadlocks, OverCommunicatorsAndRequestsAreFoundInProgramsOfOneThread) {
+  act({{4, take_two_communicators_in_either_order},
+       {4, wait_round_a_grid},
+       {2, wait_for_requests},
+       {1, forget_the_group}});
+}
+
+#endif
+
+constexpr auto kLongerThanASearch = 2s;
+
+void leave_one_communicator_to_a_slow_thread(int rank, tuttiComm_t world) {
+  tuttiComm_t copy = part_of(world);
+  if (rank == 1) {
+    EXPECT_OK(tuttiBarrier(copy));
+    EXPECT_OK(tuttiBarrier(world));
+  } else {
+    const std::jthread slow([&] {
+      std::this_thread::sleep_for(kLongerThanASearch);
+      EXPECT_OK(tuttiBarrier(copy));
+    });
+    EXPECT_OK(tuttiBarrier(world));
+  }
+  EXPECT_OK(tuttiCommDestroy(copy));
+}
+
+void send_late_behind_a_request(int rank, tuttiComm_t world) {
+  tuttiRequest_t request = test::started([&] { return tagged_receive(1 - rank, 5, world); });
+  if (rank == 0) {
+    EXPECT_EQ(tuttiRequestWait(request, Seconds(kLongerThanASearch).count()), tuttiInProgress);
+  } else {
+    EXPECT_OK(tuttiRequestWait(request, -1));
+  }
+  EXPECT_OK(tuttiSendTagged(&rank, 1, tuttiInt, 1 - rank, 5, world));
+  EXPECT_OK(test::ended(request));
+}
+
+// Ranks 0 and 1 wait for each other on different communicators, but rank 1 has begun both calls.
+void overtake_while_a_third_is_late(int rank, tuttiComm_t world) {
+  tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+  config.algorithm = "ring";
+  tuttiComm_t ring = nullptr;
+  ASSERT_OK(tuttiCommSplit(world, 0, -rank, &ring, &config));
+  if (rank == 2) std::this_thread::sleep_for(kLongerThanASearch);
+  const auto first = [&] { return tuttiBarrier(ring); };
+  tuttiRequest_t request = rank == 1 ? test::started(first) : nullptr;
+  if (rank != 1) {
+    EXPECT_OK(first());
+  }
+  EXPECT_OK(tuttiBarrier(world));
+  EXPECT_OK(test::ended(request));
+  EXPECT_OK(tuttiCommDestroy(ring));
+}
+
+TEST(Deadlocks, AreNotFoundWhereACallCanStillCome) {
+  act({{2, leave_one_communicator_to_a_slow_thread},
+       {2, send_late_behind_a_request},
+       {3, overtake_while_a_third_is_late}});
+}
+
+TEST(Deadlocks, ThatCannotBeToldFromLatenessSayWhoWaitsForWhom) {
+  const auto body = [](int rank, tuttiComm_t world) {
+    tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+    config.timeoutMs = rank == 0 ? 3000 : 0;
+    tuttiComm_t copy = nullptr;
+    ASSERT_OK(tuttiCommSplit(world, 0, 0, &copy, &config));
+    const std::jthread caller([&] {
+      if (rank == 1) {
+        EXPECT_EQ(tuttiBarrier(world), tuttiRemoteError);
+      } else {
+        expect_error(tuttiBarrier(copy), tuttiRemoteError, "barrier #1: rank 0 is waiting for rank 1 (host ",
+                     "and whose process waits for rank 0 in barrier #2 of another communicator");
+        EXPECT_OK(tuttiCommAbort(world));
+      }
+    });
+  };
+  act({{2, body}});
+}
+
+}  // namespace
+}  // namespace tutti::faults
