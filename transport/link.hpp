@@ -54,6 +54,8 @@ class Link {
   // The oldest message, which stays in place until it is released.
   virtual Message peek(const Landing& landing) = 0;
   virtual void release() = 0;
+  // False if the message that peek() has shown came over a network, and has another length.
+  [[nodiscard]] virtual bool length_is(std::size_t /*bytes*/) const { return true; }
 
   // Makes sure that no device touches the user's buffers again, at the cost of the link. From any thread.
   virtual void recall_buffers() {}

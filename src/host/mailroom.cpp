@@ -133,6 +133,7 @@ bool Mailroom::pull(int peer) {
     if (!box.arriving) box.arriving = &addressee(peer, *message.call);
     Letter& letter = *box.arriving;
     const std::size_t bytes = next_bytes();
+    if (!link->length_is(bytes)) throw LinkLost{peer, "it sent a message of another length than it stated"};
     if (letter.early) {
       letter.kept.insert(letter.kept.end(), message.data, message.data + bytes);
     } else if (bytes > 0 && message.data != landing.place) {

@@ -1,6 +1,9 @@
 tutti_test(strangers_test SOURCES door_test.cpp strangers_test.cpp LIBRARIES test_ranks tutti_core tutti_gpu)
 set_target_properties(strangers_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(strangers_test PRIVATE -O0)
+if(TUTTI_TCP)
+  target_sources(strangers_test PRIVATE mailroom_test.cpp)
+endif()
 
 # scripts/fuzz builds these with clang. They are named here for the linter and for editors.
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL

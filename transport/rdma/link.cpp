@@ -165,6 +165,7 @@ class Inbox {
     frames_[arrived_++ % kWindow] = {(line + 1) * kLine, offer};
   }
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
+  [[nodiscard]] std::size_t length() const { return header_.bytes; }
 
   Message peek(const Landing& landing, bool peer_gone) {
     if (arrived_ == released_) return {};
@@ -255,6 +256,7 @@ class RdmaLink final : public Link {
     return message;
   }
   void release() override { inbox_.release(); }
+  [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
   void recall_buffers() override {
     if (rings_.buffers.ever_any()) pair_->sever();
   }

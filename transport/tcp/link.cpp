@@ -162,6 +162,7 @@ class Inbox {
     socket_ = nullptr;
   }
 
+  [[nodiscard]] std::size_t length() const { return header_.bytes; }
   void add_waits(Waits& waits) const { waits.add(socket_ ? *socket_ : sockets_.first(), POLLIN); }
 
  private:
@@ -227,6 +228,7 @@ class TcpLink final : public Link {
   bool flush() override { return outbox_.flush(); }
   Message peek(const Landing& landing) override { return inbox_.peek(landing); }
   void release() override { inbox_.release(); }
+  [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
   void add_waits(Waits& waits, bool receiving) override {
     receiving ? inbox_.add_waits(waits) : outbox_.add_waits(waits);
   }
