@@ -7,6 +7,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
+#include "tutti/descriptor.hpp"
 
 // A sanitizer has an allocator of its own, and needs memory and descriptors itself.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
