@@ -10,6 +10,8 @@
 #include <fstream>
 #include <tuple>
 
+#include "tutti/folder.hpp"
+
 namespace tutti {
 namespace {
 
@@ -60,10 +62,8 @@ bool Interface::on_same_subnet(const Address& other) const {
 }
 
 bool rests_on_a_card(const std::filesystem::path& folder) {
-  std::error_code gone;
-  return std::ranges::any_of(std::filesystem::directory_iterator(folder, gone), [](const auto& entry) {
-    const std::string name = entry.path().filename();
-    return name == "device" || (name.starts_with("lower_") && rests_on_a_card(entry.path()));
+  return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
+    return name == "device" || (name.starts_with("lower_") && rests_on_a_card(folder / name));
   });
 }
 

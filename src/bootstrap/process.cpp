@@ -3,13 +3,13 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
 
 #include "src/bootstrap/secret.hpp"
 #include "tutti/background.hpp"
+#include "tutti/folder.hpp"
 
 namespace tutti {
 namespace {
@@ -52,16 +52,16 @@ bool on_programs_thread() {
   return name != background_name(gettid());
 }
 
-bool program_has_one_thread() try {
+bool program_has_one_thread() {
+  const std::vector<std::string> all = names_in("/proc/self/task");
   int threads = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+  for (const std::string& thread : all) {
     std::string name;
-    std::getline(std::ifstream(task.path() / "comm"), name);
-    if (name != background_name(std::stoi(task.path().filename())).data() && ++threads > 1) return false;
+    std::getline(std::ifstream("/proc/self/task/" + thread + "/comm"), name);
+    if (name != background_name(std::stoi(thread)).data() && ++threads > 1) return false;
   }
-  return true;
-} catch (const std::filesystem::filesystem_error&) {
-  return false;
+  // A listing may miss a thread while another starts or ends.
+  return threads == 1 && names_in("/proc/self/task") == all;
 }
 
 Descriptor own_socket(const std::function<int()>& open) {
