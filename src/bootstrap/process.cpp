@@ -3,10 +3,13 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include <fstream>
 #include <map>
 #include <mutex>
 
 #include "src/bootstrap/secret.hpp"
+#include "tutti/background.hpp"
+#include "tutti/folder.hpp"
 
 namespace tutti {
 namespace {
@@ -41,6 +44,24 @@ OwnSockets& own_sockets() {
 std::uint32_t own_process() {
   static const auto mark = static_cast<std::uint32_t>(random_word());
   return mark + getpid();
+}
+
+bool on_programs_thread() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name != background_name(gettid());
+}
+
+bool program_has_one_thread() {
+  const std::vector<std::string> all = names_in("/proc/self/task");
+  int threads = 0;
+  for (const std::string& thread : all) {
+    std::string name;
+    std::getline(std::ifstream("/proc/self/task/" + thread + "/comm"), name);
+    if (name != background_name(std::stoi(thread)).data() && ++threads > 1) return false;
+  }
+  // A listing may miss a thread while another starts or ends.
+  return threads == 1 && names_in("/proc/self/task") == all;
 }
 
 Descriptor own_socket(const std::function<int()>& open) {

@@ -34,6 +34,7 @@ class Executor {
   void add_waits(const Task& task, Waits& waits) const;
 
   [[nodiscard]] const Plans& plans() const { return plans_; }
+  [[nodiscard]] const Mailroom& mailroom() const { return mailroom_; }
   // It must outlive all tasks.
   void trace_to(Trace* trace) { trace_ = trace; }
 
