@@ -15,7 +15,6 @@ using namespace std::chrono_literals;
 constexpr auto kSpin = 100us;  // after the last move
 constexpr auto kConnectPeriod = 1ms;
 constexpr auto kReviewPeriod = 50ms;
-constexpr auto kNewsDelay = 500ms;  // a peer may have gone over a failure, and that news is then on its way
 constexpr auto kLastFlush = 100ms;  // a rank that aborts may have finished calls that its peers have not
 
 // What a nap can add to a message's latency.
@@ -87,7 +86,7 @@ void Proxy::run(const std::stop_token& stop) {
     const bool flushing = flush != flushes_done_;
     if (now >= next_review) {
       next_review = now + kReviewPeriod;
-      Report finding = review(now, flushing);
+      Report finding = review(flushing);
       const std::scoped_lock lock(mutex_);
       if (finding_.state != Report::State::disagreed) finding_ = std::move(finding);
     }
@@ -115,7 +114,6 @@ void Proxy::attempt(Route& route, Work work) {
     route.loss = error.what();
   }
   route.link = nullptr;
-  route.lost_at = Clock::now();
 }
 
 void Proxy::connect() {
@@ -155,15 +153,14 @@ void Proxy::answer(std::uint64_t flush) {
 }
 
 // A lost link matters only if there is something for it to carry, since a peer that has finished may leave.
-Report Proxy::review(Clock::time_point now, bool flushing) {
+Report Proxy::review(bool flushing) {
   ++reviews_;
-  const auto loss_of = [&](const Route& route) { return now - route.lost_at > kNewsDelay ? route.loss : ""; };
   Report kernel = kernels_.report();
   const bool waiting = kernel.state == Report::State::waiting;
   if (Route* route = waiting ? by_rank_[kernel.peer] : nullptr) {
     route->wanted = true;
     if (is_collective(kernel.call.kind)) route->relay.tell_of_wait(kernel.call);
-    kernel.loss = loss_of(*route);
+    kernel.loss = route->loss;
   }
   for (const Route& route : routes_) {
     const std::optional<Call>& theirs = route.relay.their_wait();
@@ -175,10 +172,9 @@ Report Proxy::review(Clock::time_point now, bool flushing) {
   // Messages that outlast their kernel are a wait of the proxy's own, which no kernel's has the number of.
   Report own;
   for (const Route& route : routes_) {
-    const std::string loss = loss_of(route);
-    if (loss.empty() && (!flushing || waiting || own.state != Report::State::fine)) continue;
+    if (route.loss.empty() && (!flushing || waiting || own.state != Report::State::fine)) continue;
     if (const std::optional<Call> call = route.owed())
-      own = {Report::State::waiting, route.peer, *call, {}, 2 * flushes_done_, reviews_, loss};
+      own = {Report::State::waiting, route.peer, *call, {}, 2 * flushes_done_, reviews_, route.loss};
   }
   return own;
 }

@@ -48,7 +48,6 @@ class Proxy {
     bool wanted = false;  // links are made on first use
     Link* link = nullptr;
     std::string loss{};
-    Clock::time_point lost_at{};
 
     [[nodiscard]] bool dialling() const { return wanted && !link && loss.empty(); }
     // The call of a message that may not have arrived. One that had left before a loss is the peer's to miss.
@@ -61,7 +60,7 @@ class Proxy {
   void connect();
   bool step();
   void answer(std::uint64_t flush);
-  Report review(Clock::time_point now, bool flushing);
+  Report review(bool flushing);
   bool sleep(Waits& waits, bool polling, Clock::duration idle);
 
   const std::unique_ptr<Trunks> trunks_;

@@ -75,7 +75,7 @@ void Monitor::watch_gpu() {
   if (gpu_wait_->departed == report.peer) {
     if (report.beats > gpu_wait_->beats_at_departure + 1)
       throw desertion_held(report.call, report.peer, report.loss);
-  } else if (!report.loss.empty() ||
+  } else if (is_to_blame_for_loss(report) ||
              (board_.presence(report.peer) == Presence::revoked ? gpu_wait_->revocation.outlasted(quit)
                                                                 : quit)) {
     const cuda::Report again = engine_->report();
@@ -83,6 +83,13 @@ void Monitor::watch_gpu() {
     gpu_wait_->beats_at_departure = again.beats;
   }
   roll_.wait(settings_, gpu_wait_->patience, report.call, report.peer, true);
+}
+
+bool Monitor::is_to_blame_for_loss(const cuda::Report& report) {
+  if (report.loss.empty()) return false;
+  std::optional<Inquest>& inquest = gpu_wait_->inquest;
+  if (!inquest || inquest->peer() != report.peer) inquest.emplace(board_, report.peer);
+  return inquest->is_over(settings_);
 }
 
 void Monitor::gather_news() {

@@ -10,6 +10,7 @@
 
 #include "cuda/engine.hpp"
 #include "src/communicator/board.hpp"
+#include "src/communicator/inquest.hpp"
 #include "src/communicator/roll.hpp"
 
 namespace tutti {
@@ -60,6 +61,7 @@ class Monitor {
     int departed = -1;  // a wait for several peers moves from one to the next
     std::uint64_t beats_at_departure = 0;
     Grace revocation{};
+    std::optional<Inquest> inquest{};
   };
 
   [[noreturn]] void throw_failure();
@@ -67,6 +69,7 @@ class Monitor {
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
   void watch_gpu();
+  bool is_to_blame_for_loss(const cuda::Report& report);
   // These need the mutex held.
   Error desertion_held(const Call& call, int peer, std::string_view loss);
   void gather_news();

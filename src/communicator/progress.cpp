@@ -5,6 +5,7 @@
 #include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/diagnosis.hpp"
+#include "src/communicator/inquest.hpp"
 #include "src/host/backoff.hpp"
 #include "transport/shm/heap.hpp"
 
@@ -13,13 +14,11 @@ namespace {
 
 using Clock = Patience::Clock;
 
-// What went wrong here may be the effect of a failure on another host, and that news is then on its way.
 template <typename Enough>
 void await_news(Communicator& communicator, const Enough& enough) {
   for (const Patience patience; !communicator.monitor().failure() && !enough(patience.waited());)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
-constexpr Seconds kNewsDelay{0.6};
 
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
 Error explain(const Job& job, const host::Mismatch& mismatch) {
@@ -36,19 +35,9 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
                              mismatch.theirs));
 }
 
-// If the peer does not answer the roll either, its host may be cut off, and the grapevine takes longer to
-// find that than a link does.
 Error explain(const Job& job, const LinkLost& loss) {
-  const Board& board = job.communicator->board();
-  const std::uint32_t roll = board.roll() + 1;
-  board.call_roll(roll);
-  const Seconds longest =
-      std::min(Seconds(26), job.communicator->settings().timeout.value_or(Seconds::max()));
-  await_news(*job.communicator, [&](Seconds waited) {
-    const bool answered = board.standing(loss.peer).value_or(Standing{}).roll >= roll;
-    return board.presence(loss.peer) == Presence::left ||
-           (waited > kNewsDelay && (answered || waited > longest));
-  });
+  const Inquest inquest(job.communicator->board(), loss.peer);
+  await_news(*job.communicator, [&](Seconds) { return inquest.is_over(job.communicator->settings()); });
   return job.communicator->monitor().desertion(job.task.call, loss.peer, loss.why);
 }
 

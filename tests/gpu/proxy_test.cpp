@@ -1,11 +1,13 @@
 // GPU memory between pretend hosts, on real GPUs and on the stand-in.
 #include <gmock/gmock.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <thread>
 #include <utility>
 
@@ -49,6 +51,17 @@ bool is_stopped(pid_t process) {
     std::getline(std::ifstream(thread.path() / "stat"), stat);
     return stat.find(") T ") != std::string::npos;
   });
+}
+
+// Descriptors by the name of their socket, which is never used again.
+std::map<std::string, int> own_sockets() {
+  std::map<std::string, int> sockets;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    const std::string target = std::filesystem::read_symlink(entry, closed);
+    if (target.starts_with("socket:")) sockets[target] = std::stoi(entry.path().filename());
+  }
+  return sockets;
 }
 
 TEST_F(Proxies, ServeOnlyThePeersOnOtherHosts) {
@@ -133,6 +146,35 @@ TEST_F(Proxies, HoldDestroyBackUntilAStoppedPeerHasTheSend) {
     const auto destroyed = std::async(std::launch::async, destroy, std::ref(node));
     EXPECT_EQ(destroyed.wait_for(milliseconds(500)), std::future_status::timeout);
     kill(peer, SIGCONT);
+  });
+}
+
+TEST_F(Proxies, BlameASilentPeerForALostLinkOnlyOnceItHasAnswered) {
+  on_processes(2, [](const Seat& seat) {
+    Node node(seat.rank, spread(2)[seat.rank]);
+    node.join(seat);
+    pid_t peer = getpid();
+    EXPECT_OK(tuttiBroadcast(&peer, &peer, 1, tuttiInt32, 1, node.comm, nullptr));
+    const std::map<std::string, int> older = own_sockets();
+    int token = 0;
+    EXPECT_OK(tuttiBroadcast(&token, &token, 1, tuttiInt32, 0, node.comm, nullptr));
+    node.expect_all_reduce_works(2, kSmall);
+    EXPECT_OK(tuttiAllReduce(&token, &token, 1, tuttiInt32, tuttiSum, node.comm, nullptr));
+    if (seat.rank == 1) {
+      std::raise(SIGSTOP);
+      EXPECT_THAT(node.await_failure(tuttiRemoteError), HasSubstr("rank 0"));
+      return;
+    }
+    EXPECT_TRUE(eventually([&] { return is_stopped(peer); }));
+    for (const auto& [name, descriptor] : own_sockets()) {
+      if (!older.contains(name)) shutdown(descriptor, SHUT_RDWR);
+    }
+    EXPECT_OK(node.all_reduce(kSmall));
+    std::this_thread::sleep_for(milliseconds(1500));
+    EXPECT_EQ(cudaStreamQuery(node.stream), cudaErrorNotReady);
+    kill(peer, SIGCONT);
+    EXPECT_THAT(node.await_failure(tuttiRemoteError),
+                AllOf(HasSubstr("rank 1"), HasSubstr("cannot be reached")));
   });
 }
 
