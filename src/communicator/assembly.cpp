@@ -168,7 +168,8 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
       monitor_->fail_all(last_words([&] { return as_error(error); }));
     }
     const auto now = std::chrono::steady_clock::now();
-    if (!board_->failed() && !board_->admitted()) last_healthy = now;
+    // A hub in this process is sure to answer, and would stay for ever if it were not told.
+    if (board_->admitted() ? ticket.hub_process == own_process() : !board_->failed()) last_healthy = now;
     if (now - last_healthy > kFounderLinger) return;
   }
 }
