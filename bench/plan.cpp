@@ -70,11 +70,13 @@ std::vector<Call> calls_for(const Request& request, int ranks) {
   const std::vector<DataType> types = parse_types("-d", request.types);
   const std::vector<Operator> operators = parse_operators("-o", request.operators);
   const std::vector<int> roots = parse_numbers("-r", request.roots, "rank", ranks);
+  const std::vector no_operator{Operator::sum};
+  const std::vector no_root{0};
   std::vector<Call> calls;
   for (const Kind kind : parse_collectives(request.collectives)) {
     for (const DataType type : types) {
-      for (const Operator op : reduces(kind) ? operators : std::vector{Operator::sum}) {
-        for (const int root : has_root(kind) ? roots : std::vector{0})
+      for (const Operator op : reduces(kind) ? operators : no_operator) {
+        for (const int root : has_root(kind) ? roots : no_root)
           calls.push_back({.root = root, .kind = kind, .type = type, .op = op});
       }
     }
