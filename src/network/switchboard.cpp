@@ -64,6 +64,8 @@ void Switchboard::join_grapevine(const Settings& settings) {
     });
     changed_.wait_for(lock, std::chrono::milliseconds(100));
   }
+  // With nobody to answer at its open port, a neighbour's init would wait for ever.
+  if (broken_) throw board_.failure().value_or(out_of_memory);
 }
 
 void Switchboard::recall_buffers() {
@@ -111,7 +113,10 @@ void Switchboard::serve(const std::stop_token& stop) {
       waits.add(alarm_, POLLIN);
     }
   } catch (const std::exception& error) {
+    std::unique_lock lock(mutex_);
     board_.post(own_trouble(board_, rank_, error));
+    broken_ = true;
+    lock.unlock();
     say_goodbye(Seconds(0));
   }
 }

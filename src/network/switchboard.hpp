@@ -66,6 +66,7 @@ class Switchboard {
   Door door_;
   Grapevine grapevine_;
   bool left_ = false;
+  bool broken_ = false;  // its thread has ended with an error
   std::once_flag stopped_;
   std::map<Key, Line> lines_;
   std::jthread thread_;
