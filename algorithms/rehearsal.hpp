@@ -93,11 +93,7 @@ class Rehearsal {
     }
     act(cursor, step, Messages(messages_).first(received), Messages(messages_).subspan(received));
 
-    if (++cursor.repeat < step.repeats) return true;
-    cursor.repeat = 0;
-    if (++cursor.step < lane.step_count) return true;
-    cursor.step = 0;
-    ++cursor.tile;
+    if (pass_repeat(cursor, step, lane)) ++cursor.tile;
     return true;
   }
 

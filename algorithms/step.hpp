@@ -66,4 +66,14 @@ struct Lane {
   std::int32_t after = -1;   // if set, a tile starts only when that lane has finished the same tile
 };
 
+// Moves a lane's cursor past one repeat of `step`. True if that ends the tile.
+template <typename Cursor>
+TUTTI_PORTABLE bool pass_repeat(Cursor& at, const Step& step, const Lane& lane) {
+  if (++at.repeat < step.repeats) return false;
+  at.repeat = 0;
+  if (++at.step < lane.step_count) return false;
+  at.step = 0;
+  return true;
+}
+
 }  // namespace tutti

@@ -11,8 +11,8 @@
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
 #include "bench/tune/fit.hpp"
-#include "tutti/typed.hpp"
 #include "src/host/fabric.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -162,10 +162,7 @@ TUTTI_DEVICE void review_wait(Block& block, unsigned stuck) {
 TUTTI_DEVICE void pass_step(Block& block, int lane) {
   end_wait(block);
   LaneCursor& at = block.cursor.lanes[lane];
-  if (++at.repeat < block.moves[lane].step.repeats) return;
-  at.repeat = 0;
-  if (++at.step < block.program.lanes[lane].step_count) return;
-  at.step = 0;
+  if (!pass_repeat(at, block.moves[lane].step, block.program.lanes[lane])) return;
   at.tile = is_working(block) ? next_lent_tile(block) : at.tile + block.station.geometry.stripes;
 }
 

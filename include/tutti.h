@@ -221,8 +221,9 @@ tuttiResult_t tuttiMemAlloc(void** ptr, size_t size);
 /* Not while a call uses the memory. ptr may be NULL. */
 tuttiResult_t tuttiMemFree(void* ptr);
 
-/* Lets RDMA send from this host memory, and receive into it, without a copy. Optional, and local to the rank.
- * *handle is NULL if the communicator has no use for it. Deregister before freeing the memory. */
+/* Lets RDMA use this host memory, or the GPUs of this host's other processes use this cudaMalloc memory,
+ * without a copy. Optional, and local to the rank. *handle is NULL if the communicator has no use for it.
+ * Deregister before freeing the memory. */
 tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle);
 /* Not while a call uses the buffer. handle may be NULL. Destroy and abort deregister what is left. */
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle);

@@ -7,10 +7,10 @@
 namespace tutti {
 
 std::span<const NetworkRow> all_networks() {
-  static constexpr std::array<NetworkRow, 2> kRows = {{
+  static constexpr auto kRows = std::to_array<NetworkRow>({
       {"rdma", TUTTI_RDMA ? rdma::open : nullptr},
       {"tcp", TUTTI_TCP ? tcp::open : nullptr},
-  }};
+  });
   return kRows;
 }
 

@@ -61,8 +61,8 @@ Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric wi
   std::vector<double> errors(rows.size());
   std::ranges::transform(rows, errors.begin(),
                          [&](const Weights& row) { return std::abs(error_of(row, weights)); });
-  Fit fit{.profile = {Fabric{weights[0], weights[1], weights[2]}, std::nullopt},
-          .median_error = percentile(errors, 50)};
+  Fit fit{.profile = {}, .median_error = percentile(errors, 50)};
+  if (layout.most_on_a_host() > 1) fit.profile.within_host = {weights[0], weights[1], weights[2]};
   if (layout.hosts() > 1) fit.profile.between_hosts = {weights[3], weights[4], weights[5]};
   return fit;
 }

@@ -62,7 +62,7 @@ inline std::optional<double> seconds_in(std::string_view text) {
   if (is_one_of(unit, {"us", "usec", "µs", "μs"})) return time->number / 1e6;
   if (is_one_of(unit, {"ms", "msec"})) return time->number / 1e3;
   if (is_one_of(unit, {"", "s", "sec", "secs", "second", "seconds"})) return time->number;
-  if (is_one_of(unit, {"min", "mins", "minute", "minutes"})) return time->number * 60;
+  if (is_one_of(unit, {"m", "min", "mins", "minute", "minutes"})) return time->number * 60;
   if (is_one_of(unit, {"h", "hr", "hour", "hours"})) return time->number * 3600;
   return std::nullopt;
 }

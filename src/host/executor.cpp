@@ -116,10 +116,7 @@ inline bool Executor::advance_lane(Task& task, const Lane& lane, Task::Cursor& c
     if (trace_) [[unlikely]]
       trace_->tried(task, cursor, step, ran);
     if (!ran) return moved;
-    if (++cursor.repeat < step.repeats) continue;
-    cursor.repeat = 0;
-    if (++cursor.step < lane.step_count) continue;
-    cursor.step = 0;
+    if (!pass_repeat(cursor, step, lane)) continue;
     if (++cursor.tile == task.tiling.tiles) --task.lanes_left;
     return true;
   }

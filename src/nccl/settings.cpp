@@ -1,13 +1,13 @@
 #include "src/nccl/settings.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <set>
 
 #include "src/nccl/translation.hpp"
 #include "tutti/error.hpp"
+#include "tutti/folder.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -27,15 +27,14 @@ InEffect& in_effect() {
 }
 
 Hardware local_hardware() {
-  namespace fs = std::filesystem;
   Hardware hardware{TUTTI_TCP != 0, TUTTI_RDMA != 0, {}};
-  std::error_code absent;
-  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
-    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
+  for (const std::string& device : names_in("/sys/class/infiniband")) {
+    const std::string ports = "/sys/class/infiniband/" + device + "/ports/";
+    for (const std::string& port : names_in(ports)) {
       constexpr int kActive = 4;
       int state = 0;
-      std::ifstream(port / "state") >> state;
-      if (state == kActive) hardware.ports.push_back({device.filename(), port.filename()});
+      std::ifstream(ports + port + "/state") >> state;
+      if (state == kActive) hardware.ports.push_back({device, port});
     }
   }
   return hardware;

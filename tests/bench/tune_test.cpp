@@ -30,6 +30,15 @@ TEST(Tune, FindsTheConstantsBehindTheTimes) {
   EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).byte_ns, between.byte_ns, 0.035);
 }
 
+TEST(Tune, SaysNothingOfLinksThatItDidNotTime) {
+  const std::vector<bench::Result> results{
+      {{{.count = 8, .kind = Kind::all_reduce}, 2}, "ring", "tcp", 1, {1e-5}, {}}};
+  const Profile apart = bench::fit_profile(results, Layout(std::vector{0, 1}), {.slot_bytes = 1024}).profile;
+  EXPECT_TRUE(apart.between_hosts && !apart.within_host);
+  const Profile together = bench::fit_profile(results, 2, {.slot_bytes = 1024}).profile;
+  EXPECT_TRUE(together.within_host && !together.between_hosts);
+}
+
 TEST(Tune, CountsTheCellsInWhichTheChoiceWasGood) {
   const auto result = [](std::uint64_t count, const char* asked, const char* used, double seconds) {
     return bench::Result{{{.count = count}, 2, false, asked}, used, "shm", 1, {seconds}, {}};

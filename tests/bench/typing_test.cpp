@@ -113,7 +113,7 @@ TEST(ReproducibleMode, LeavesOutOnlyTheRowsThatItForbids) {
 }
 
 TEST(Times, TakeAUnitOrAreSeconds) {
-  for (const char* text : {"90", "90 s", "'90sec'\r", "90000ms", "1.5min", "1.5 Minutes", "0.025h"})
+  for (const char* text : {"90", "90 s", "'90sec'\r", "90000ms", "1.5m", "1.5min", "1.5 Minutes", "0.025h"})
     EXPECT_DOUBLE_EQ(seconds_in(text).value_or(0), 90) << text;
   for (const char* text : {"", "s", "-1", "1,5", "1:30", "nan", "5 weeks"})
     EXPECT_FALSE(seconds_in(text)) << text;

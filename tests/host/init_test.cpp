@@ -139,7 +139,7 @@ TEST(Settings, ABadValueFailsInitByName) {
   for (const auto& [variable, value] : {std::pair{"TUTTI_ALGO", "spiral"},
                                         {"TUTTI_TIMEOUT", "soon"},
                                         {"TUTTI_TIMEOUT", "-1"},
-                                        {"TUTTI_TIMEOUT", "5m"},
+                                        {"TUTTI_TIMEOUT", "5 weeks"},
                                         {"TUTTI_TRANSPORT", "pigeon"},
                                         {"TUTTI_REPRODUCIBLE", "2"},
                                         {"TUTTI_DEBUG", "loud"},
