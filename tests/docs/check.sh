@@ -82,7 +82,7 @@ check_block() {
     sh:*) check_commands "$2" ;;
     c:*'int main('* | cpp:*'int main('*) check_program "$1" "$2" ;;
     c:* | cpp:*) check_fragment "$1" "$2" ;;
-    python:*__main__*) ;; # It needs PyTorch, so tests/python/test_programs.py runs it.
+    python:*__main__*) [[ $page == */pytorch.md ]] || wrong "tests/python runs the program of pytorch.md alone" ;;
     cmake:* | python:*) check_quotation "$2" ;;
     diff:*) check_diff "$2" ;;
     json:*) printf %s "$2" >block.json && run 'TUTTI_PROFILE=block.json tutti bench all_reduce' ;;

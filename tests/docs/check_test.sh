@@ -30,6 +30,7 @@ plant diff $'-return 1;\n+return absent;' 'the changed program does not compile'
 plant cpp 'Schedule absent(Position at) { return at; }' 'this does not compile'
 plant cmake 'find_package(absent)' 'no source file has'
 plant json '{"format": "tutti-profile", "version": 0}' 'this fails'
+plant python 'if __name__ == "__main__": pass' 'tests/python runs'
 plant rust 'fn main() {}' 'nothing checks'
 
 if output=$("$(dirname "$0")/check.sh" "$1" "$page" 2>&1); then echo "the page passed" && exit 1; fi
