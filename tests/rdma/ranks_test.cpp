@@ -247,7 +247,7 @@ TEST_F(Verbs, LowMemlockLetsTcpTakeOverAndSaysWhy) {
     expect_exact_sum(comm, seat);
     EXPECT_THAT(testing::internal::GetCapturedStderr(),
                 testing::ContainsRegex(
-                    "not using rdma: .*needs at least 10[0-9][0-9] KiB.*limit is 64 KiB.*ulimit -l"));
+                    "not using rdma: .*needs at least 20[0-9][0-9] KiB.*limit is 64 KiB.*ulimit -l"));
     EXPECT_EQ(transports_of(comm), "tcp");
     Ints buffer(1 << 20);
     void* handle = nullptr;
