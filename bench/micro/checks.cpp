@@ -5,11 +5,11 @@
 #include <sched.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <vector>
 
+#include "bench/cell.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti {
@@ -56,11 +56,6 @@ class Library {
   tuttiComm_t parent_ = nullptr;
 };
 
-double median_of(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
 void compare(const char* checked_path, const char* unchecked_path) {
   setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
   Library with(checked_path);
@@ -77,7 +72,8 @@ void compare(const char* checked_path, const char* unchecked_path) {
   }
   if (rank == 1) return;
   wait(nullptr);
-  fmt::print("{:.0f} ns a call; the checks add {:.1f}%\n", median_of(times), 100 * (median_of(ratios) - 1));
+  fmt::print("{:.0f} ns a call; the checks add {:.1f}%\n", bench::percentile(times, 50),
+             100 * (bench::percentile(ratios, 50) - 1));
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include <span>
 #include <vector>
 
+#include "bench/cell.hpp"
 #include "bench/parse.hpp"
 #include "tutti.h"
 #include "tutti/names.hpp"
@@ -38,11 +39,6 @@ void require(bool holds, std::string_view complaint) {
 }
 void require(tuttiResult_t result) {
   if (result != tuttiSuccess) require(false, tuttiGetLastError(nullptr));
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 double geometric_mean(std::span<const double> values) {
@@ -217,10 +213,11 @@ double hold(Contest& contest, Line& line, std::string_view title, bool prints) {
     lines.push_back(line.seconds());
   }
   if (prints) {
-    fmt::print("{} {:>11.3f} {:>11.3f} {:>8.2f} {:>7.0f}\n", title, median(theirs) * 1e6, median(ours) * 1e6,
-               median(ratios), std::isnan(lines[0]) ? NAN : median(lines) * 1e9);
+    fmt::print("{} {:>11.3f} {:>11.3f} {:>8.2f} {:>7.0f}\n", title, percentile(theirs, 50) * 1e6,
+               percentile(ours, 50) * 1e6, percentile(ratios, 50),
+               std::isnan(lines[0]) ? NAN : percentile(lines, 50) * 1e9);
   }
-  return median(ratios);
+  return percentile(ratios, 50);
 }
 
 std::shared_ptr<float> buffer_of(std::size_t count, bool from_tutti) {
