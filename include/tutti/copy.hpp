@@ -13,6 +13,14 @@ namespace tutti {
 
 inline constexpr std::size_t kLeastToCopyOut = 2048;
 
+inline void prefetch_to_write(const void* line) {
+#ifdef TUTTI_X86_COPIES
+  asm volatile("prefetchw (%0)" : : "r"(line));  // for which the built-in needs a flag
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // For a destination whose cache lines another core has, or no core. On x86 a string move overwrites whole
 // lines without fetching them first, which between distant cores is three times as fast as vector stores.
 inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {

@@ -17,6 +17,7 @@
 #include "transport/shm/heap.hpp"
 #include "transport/shm/pool.hpp"
 #include "transport/shm/segment.hpp"
+#include "tutti/copy.hpp"
 
 namespace tutti::shm {
 
@@ -63,7 +64,12 @@ class End {
   [[nodiscard]] HeapOffer& heap_offer() const { return control_->heap; }
 
  protected:
-  [[nodiscard]] Header& header() const { return control_->headers[done_.messages % kHeaders]; }
+  // Headers are used in an order that no prefetcher can guess, or the receiver's would take lines that the
+  // sender is about to write. Triangular numbers, times an odd one, reach each place once.
+  [[nodiscard]] Header& header(std::uint32_t ahead = 0) const {
+    const std::uint32_t turn = (done_.messages + ahead) % kHeaders;
+    return control_->headers[turn * (turn + 1) / 2 * 67 % kHeaders];
+  }
 
   // Finds the next message's payload, and sets `next_` to just past it.
   std::byte* place(std::uint32_t bytes) {
@@ -113,6 +119,8 @@ class SendingEnd final : End {
     line.call = call;
     line.sequence.store(next_.messages, std::memory_order_release);
     done_ = next_;
+    // Otherwise each of a run of small messages waits for its line to come from the receiver's core.
+    if (bytes <= sizeof line.payload) prefetch_to_write(&header(8));
     other_end_->ring();
   }
 
