@@ -16,14 +16,6 @@ std::uint8_t store(const Places& places, std::span<Place, kMaxPlaces> stored, in
   return count;
 }
 
-Step blank(int repeats, Members members) {
-  Step record;
-  record.repeats = repeats;
-  record.width = members.width;
-  record.run = members.run;
-  return record;
-}
-
 }  // namespace
 
 Builder::Builder(Position at, Shape shape)
@@ -35,11 +27,11 @@ int Builder::lane(int channel, int after) {
 }
 
 void Builder::step(Sources sources, Destinations destinations, Members members) {
-  add(blank(1, members), sources, destinations);
+  add(1, sources, destinations, members);
 }
 
 void Builder::repeat(int times, Sources sources, Destinations destinations) {
-  add(blank(times, {}), sources, destinations);
+  add(times, sources, destinations, {});
 }
 
 void Builder::finish(Sources sources, Destinations destinations) {
@@ -49,12 +41,15 @@ void Builder::finish(Sources sources, Destinations destinations) {
 
 Schedule Builder::done() { return std::move(schedule_); }
 
-void Builder::add(Step record, const Sources& sources, const Destinations& destinations) {
-  if (record.repeats == 0 || record.width == 0) return;
+void Builder::add(int repeats, const Sources& sources, const Destinations& destinations, Members members) {
+  if (repeats == 0 || members.width == 0) return;
   if (schedule_.lanes.empty()) lane(0);
-  record.source_count = store(sources.places, record.sources, ranks_);
-  record.destination_count = store(destinations.places, record.destinations, ranks_);
-  schedule_.steps.push_back(record);
+  Step& step = schedule_.steps.emplace_back();
+  step.source_count = store(sources.places, step.sources, ranks_);
+  step.destination_count = store(destinations.places, step.destinations, ranks_);
+  step.repeats = repeats;
+  step.width = members.width;
+  step.run = members.run;
   ++schedule_.lanes.back().step_count;
 }
 

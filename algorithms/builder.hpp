@@ -76,7 +76,7 @@ class Builder {
   Schedule done();
 
  private:
-  void add(Step record, const Sources& sources, const Destinations& destinations);
+  void add(int repeats, const Sources& sources, const Destinations& destinations, Members members);
 
   int ranks_;
   Schedule schedule_;

@@ -27,51 +27,49 @@ namespace {
 
 using namespace algorithms;
 
-constexpr bool kOnce = true;
-constexpr bool kEachHop = false;
 constexpr bool kSymmetric = true;
 
 // Of two rows that cost the same, the planner takes the earlier.
 constexpr auto kAlgorithms = std::to_array<Algorithm>({
-    {Kind::broadcast, "direct", "one_shot", kOnce, one_shot_broadcast},
-    {Kind::broadcast, "direct", "two_shot", kOnce, two_shot_broadcast},
-    {Kind::broadcast, "ring", "ring", kEachHop, ring_broadcast},
-    {Kind::broadcast, "tree", "tree", kEachHop, tree_broadcast},
-    {Kind::broadcast, "hierarchical", "hierarchical", kEachHop, hierarchical_broadcast},
+    {Kind::broadcast, "direct", "one_shot", one_shot_broadcast},
+    {Kind::broadcast, "direct", "two_shot", two_shot_broadcast},
+    {Kind::broadcast, "ring", "ring", ring_broadcast},
+    {Kind::broadcast, "tree", "tree", tree_broadcast},
+    {Kind::broadcast, "hierarchical", "hierarchical", hierarchical_broadcast},
 
-    {Kind::scatter, "direct", "direct", kOnce, direct_scatter},
-    {Kind::scatter, "ring", "ring", kEachHop, ring_scatter},
-    {Kind::scatter, "tree", "tree", kEachHop, tree_scatter},
+    {Kind::scatter, "direct", "direct", direct_scatter},
+    {Kind::scatter, "ring", "ring", ring_scatter},
+    {Kind::scatter, "tree", "tree", tree_scatter},
 
-    {Kind::gather, "direct", "direct", kOnce, direct_gather},
-    {Kind::gather, "ring", "ring", kEachHop, ring_gather},
-    {Kind::gather, "tree", "tree", kEachHop, tree_gather},
+    {Kind::gather, "direct", "direct", direct_gather},
+    {Kind::gather, "ring", "ring", ring_gather},
+    {Kind::gather, "tree", "tree", tree_gather},
 
-    {Kind::reduce, "direct", "one_shot", kOnce, one_shot_reduce},
-    {Kind::reduce, "direct", "two_shot", kOnce, two_shot_reduce},
-    {Kind::reduce, "ring", "ring", kEachHop, ring_reduce},
-    {Kind::reduce, "tree", "tree", kEachHop, tree_reduce},
-    {Kind::reduce, "hierarchical", "hierarchical", kEachHop, hierarchical_reduce},
+    {Kind::reduce, "direct", "one_shot", one_shot_reduce},
+    {Kind::reduce, "direct", "two_shot", two_shot_reduce},
+    {Kind::reduce, "ring", "ring", ring_reduce},
+    {Kind::reduce, "tree", "tree", tree_reduce},
+    {Kind::reduce, "hierarchical", "hierarchical", hierarchical_reduce},
 
-    {Kind::all_gather, "direct", "direct", kOnce, direct_all_gather, kSymmetric},
-    {Kind::all_gather, "ring", "ring", kEachHop, ring_all_gather, kSymmetric},
-    {Kind::all_gather, "tree", "tree", kEachHop, tree_all_gather, kSymmetric},
-    {Kind::all_gather, "hierarchical", "hierarchical", kEachHop, hierarchical_all_gather},
+    {Kind::all_gather, "direct", "direct", direct_all_gather, kSymmetric},
+    {Kind::all_gather, "ring", "ring", ring_all_gather, kSymmetric},
+    {Kind::all_gather, "tree", "tree", tree_all_gather, kSymmetric},
+    {Kind::all_gather, "hierarchical", "hierarchical", hierarchical_all_gather},
 
-    {Kind::all_reduce, "direct", "one_shot", kOnce, one_shot_all_reduce, kSymmetric},
-    {Kind::all_reduce, "direct", "two_shot", kOnce, two_shot_all_reduce, kSymmetric},
-    {Kind::all_reduce, "ring", "ring", kEachHop, ring_all_reduce, kSymmetric},
-    {Kind::all_reduce, "tree", "tree", kEachHop, tree_all_reduce},
-    {Kind::all_reduce, "hierarchical", "hierarchical", kEachHop, hierarchical_all_reduce},
+    {Kind::all_reduce, "direct", "one_shot", one_shot_all_reduce, kSymmetric},
+    {Kind::all_reduce, "direct", "two_shot", two_shot_all_reduce, kSymmetric},
+    {Kind::all_reduce, "ring", "ring", ring_all_reduce, kSymmetric},
+    {Kind::all_reduce, "tree", "tree", tree_all_reduce},
+    {Kind::all_reduce, "hierarchical", "hierarchical", hierarchical_all_reduce},
 
-    {Kind::reduce_scatter, "direct", "direct", kOnce, direct_reduce_scatter, kSymmetric},
-    {Kind::reduce_scatter, "ring", "ring", kEachHop, ring_reduce_scatter, kSymmetric},
-    {Kind::reduce_scatter, "tree", "tree", kEachHop, tree_reduce_scatter, kSymmetric},
-    {Kind::reduce_scatter, "hierarchical", "hierarchical", kEachHop, hierarchical_reduce_scatter},
+    {Kind::reduce_scatter, "direct", "direct", direct_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "ring", "ring", ring_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "tree", "tree", tree_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "hierarchical", "hierarchical", hierarchical_reduce_scatter},
 
-    {Kind::all_to_all, "direct", "direct", kOnce, direct_all_to_all, kSymmetric},
-    {Kind::all_to_all, "ring", "ring", kEachHop, ring_all_to_all, kSymmetric},
-    {Kind::all_to_all, "tree", "tree", kEachHop, tree_all_to_all, kSymmetric},
+    {Kind::all_to_all, "direct", "direct", direct_all_to_all, kSymmetric},
+    {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric},
+    {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric},
 });
 static_assert(kAlgorithms.size() <= 64, "Preferences has one bit for each row");
 

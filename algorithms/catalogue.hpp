@@ -22,13 +22,13 @@ struct Position {
 
 struct Algorithm {
   Kind collective;
-  const char* family;           // "ring", "tree", "direct" or "hierarchical"
-  const char* name;             // the family's, unless the family has several for this collective
-  bool folds_once;              // any reduction happens in one step, over the inputs in rank order
-  Schedule (*build)(Position);  // for two ranks or more
-  bool symmetric = false;       // all ranks make the same moves, so the cost model follows only one
+  const char* family;              // "ring", "tree", "direct" or "hierarchical"
+  const char* name;                // the family's, unless the family has several for this collective
+  Schedule (*build)(Position);     // for two ranks or more
+  bool symmetric = false;          // all ranks make the same moves, so the cost model follows only one
+  bool folds_once = is("direct");  // any reduction happens in one step, over the inputs in rank order
 
-  [[nodiscard]] bool is(std::string_view family_name) const { return family == family_name; }
+  [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }
 };
 
 std::span<const Algorithm> all_algorithms();

@@ -12,6 +12,12 @@ void raise_to(Effort& effort, const Effort& other) {
             std::max(effort.multicast_members, other.multicast_members)};
 }
 
+void add_to(Effort& effort, const Effort& other, double times = 1) {
+  effort = {effort.hops + times * other.hops, effort.messages + times * other.messages,
+            effort.members + times * other.members,
+            effort.multicast_members + times * other.multicast_members};
+}
+
 struct Tally {
   Effort all;
   Effort across;
@@ -21,21 +27,23 @@ struct Tally {
     raise_to(all, other.all);
     raise_to(across, other.across);
   }
-
-  // All algorithms copy the input and write the output. They differ in what they send, receive, read back and
-  // fold.
-  void spend(const Step& step, double messages, double crossings, double sent_nearby) {
-    const auto read_back = std::ranges::count_if(sources_of(step), [&](const Place& place) {
-      return place.where != Where::peer && (place.where != Where::input || step.source_count > 1);
-    });
-    all.messages += messages;
-    const double members = messages + static_cast<double>(read_back);
-    all.members += members * step.width;
-    all.multicast_members += (members - (step.width == 1 ? std::max(sent_nearby - 1, 0.0) : 0)) * step.width;
-    across.messages += crossings;
-    across.members += crossings * step.width;
+  void add(const Tally& other) {
+    add_to(all, other.all);
+    add_to(across, other.across);
   }
 };
+
+// All algorithms copy the input and write the output. They differ in what they send, receive, read back and
+// fold.
+Tally tally_of(const Step& step, double messages, double crossings, double sent_nearby) {
+  const auto read_back = std::ranges::count_if(sources_of(step), [&](const Place& place) {
+    return place.where != Where::peer && (place.where != Where::input || step.source_count > 1);
+  });
+  const double members = messages + static_cast<double>(read_back);
+  const double spared = step.width == 1 ? std::max(sent_nearby - 1, 0.0) : 0;
+  return {.all = {0, messages, members * step.width, (members - spared) * step.width},
+          .across = {0, crossings, crossings * step.width}};
+}
 
 // Counts what goes through each host's network card. Ranks are numbered as the algorithm's steps name them.
 class Cards {
@@ -104,15 +112,13 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
         }
         const double crossings_in = crossings;
         auto next = sent.begin();
-        for (const Place& place : destinations_of(step)) {
-          for (int k = 0; place.where == Where::peer && k < place.count; ++k)
-            crossings += (*next++)->crossing =
-                cards.send(at.rank, place.at(at.repeat, k, layout.ranks()), step.width);
-        }
-        const auto messages = static_cast<double>(received.size() + sent.size());
-        const double sent_nearby = static_cast<double>(sent.size()) - (crossings - crossings_in);
-        chain.spend(step, messages, crossings, sent_nearby);
-        work[at.rank].spend(step, messages, crossings, sent_nearby);
+        for_peers(destinations_of(step), at.repeat, layout.ranks(), [&](int peer) {
+          crossings += (*next++)->crossing = cards.send(at.rank, peer, step.width);
+        });
+        const Tally spent = tally_of(step, static_cast<double>(received.size() + sent.size()), crossings,
+                                     static_cast<double>(sent.size()) - (crossings - crossings_in));
+        chain.add(spent);
+        work[at.rank].add(spent);
         for (Tally* message : sent) {
           *message = {chain.all, chain.across, message->crossing};
           message->all.hops += 1;
@@ -126,12 +132,7 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
   // Where every rank waits for the tile to come round, tiles cannot overlap.
   if (algorithm.symmetric) later = first;
   Effort total;
-  const double ranks_each = algorithm.symmetric ? layout.ranks() : 1;
-  for (const Tally& rank : work) {
-    total.messages += ranks_each * rank.all.messages;
-    total.members += ranks_each * rank.all.members;
-    total.multicast_members += ranks_each * rank.all.multicast_members;
-  }
+  for (const Tally& rank : work) add_to(total, rank.all, algorithm.symmetric ? layout.ranks() : 1);
   return {first.all,       later.all,           first.across,        later.across,
           cards.busiest(), schedules[0].blocks, schedules[0].widest, total};
 }

@@ -2,9 +2,23 @@
 #pragma once
 
 #include "algorithms/catalogue.hpp"
-#include "algorithms/planner.hpp"
 
 namespace tutti {
+
+// The model's constants for one kind of link.
+struct Fabric {
+  double hop_ns = 0;      // from a message's commit until its receiver sees it
+  double message_ns = 0;  // a rank's own work to send or to receive one message
+  double byte_ns = 0;     // a rank's own work to send or to receive one byte
+  std::uint64_t slot_bytes = 0;
+  bool multicasts = false;  // a payload for several peers is written once
+  int cores = 0;            // that the ranks take turns on; 0 if each has its own
+
+  bool operator==(const Fabric&) const = default;
+};
+
+// Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
+inline constexpr Fabric kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
 
 // What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer, or
 // folding one of the input.

@@ -3,28 +3,12 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <string_view>
+#include <vector>
 
-#include "algorithms/catalogue.hpp"
-#include "tutti/call.hpp"
+#include "algorithms/cost.hpp"
 
 namespace tutti {
-
-// The cost model's constants for one kind of link.
-struct Fabric {
-  double hop_ns = 0;      // from a message's commit until its receiver sees it
-  double message_ns = 0;  // a rank's own work to send or to receive one message
-  double byte_ns = 0;     // a rank's own work to send or to receive one byte
-  std::uint64_t slot_bytes = 0;
-  bool multicasts = false;  // a payload for several peers is written once
-  int cores = 0;            // that the ranks take turns on; 0 if each has its own
-
-  bool operator==(const Fabric&) const = default;
-};
-
-// Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
-inline constexpr Fabric kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
 
 // The algorithms that the user allows. Plain data, so that ranks can compare theirs.
 struct Preferences {
@@ -41,18 +25,36 @@ inline constexpr int kMostDirectRanks = 32;
 
 class Planner {
  public:
-  // `fabric` joins the ranks of one host.
-  Planner(const Layout& layout, Fabric fabric, Preferences preferences, Fabric between = kBetweenHosts);
-  Planner(Planner&&) noexcept;
-  ~Planner();
+  // `within` joins the ranks of one host.
+  Planner(Layout layout, Fabric within, Preferences preferences, Fabric between = kBetweenHosts)
+      : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
   // A row of all_algorithms(), the same on every rank. Allocates only at the first call of each collective
   // and, above kMostDirectRanks, at its first call that must round once.
   const Algorithm& choose(const Call& call);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Candidate {
+    const Algorithm* algorithm;
+    Cost cost;
+  };
+  // The algorithms that compete for one sort of call. Programs repeat sizes, so the last answer is kept.
+  struct Shortlist {
+    std::vector<Candidate> candidates;
+    const Algorithm* last_choice = nullptr;
+    std::uint64_t last_bytes = 0;
+  };
+
+  [[nodiscard]] std::vector<const Algorithm*> allowed(Kind collective) const;
+  void fill(Shortlist& list, Kind collective, bool round_once) const;
+  Shortlist& shortlist(const Call& call);
+
+  Layout layout_;
+  Fabric within_;
+  Fabric between_;
+  Preferences preferences_;
+  std::array<Shortlist, kCollectives> usual_;
+  std::array<Shortlist, kCollectives> rounding_once_;
 };
 
 }  // namespace tutti

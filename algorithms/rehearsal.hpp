@@ -12,11 +12,6 @@
 
 namespace tutti {
 
-inline std::span<const Place> sources_of(const Step& step) { return {step.sources, step.source_count}; }
-inline std::span<const Place> destinations_of(const Step& step) {
-  return {step.destinations, step.destination_count};
-}
-
 // How far a lane has come.
 struct Cursor {
   int rank = 0;
@@ -110,18 +105,15 @@ class Rehearsal {
 
   // Notes the FIFOs that one side of a step uses, unless one has no message, or no room.
   bool claim(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
-    for (const Place& place : places) {
-      for (int k = 0; place.where == Where::peer && k < place.count; ++k) {
-        const int peer = schedules_[cursor.rank].rank_at(place.at(cursor.repeat, k, ranks_));
-        Fifo& fifo = sending ? between(cursor.rank, peer, lane) : between(peer, cursor.rank, lane);
-        if (fifo.sent - fifo.received == (sending ? kMinFifoDepth : 0U)) {
-          waits_.push_back({cursor, peer, sending});
-          return false;
-        }
-        used_.push_back(&fifo);
-      }
-    }
-    return true;
+    bool ready = true;
+    for_peers(places, cursor.repeat, ranks_, [&](int position) {
+      if (!ready) return;
+      const int peer = schedules_[cursor.rank].rank_at(position);
+      Fifo& fifo = sending ? between(cursor.rank, peer, lane) : between(peer, cursor.rank, lane);
+      ready = fifo.sent - fifo.received != (sending ? kMinFifoDepth : 0U);
+      ready ? used_.push_back(&fifo) : waits_.push_back({cursor, peer, sending});
+    });
+    return ready;
   }
 
   Fifo& between(std::int64_t sender, std::int64_t receiver, const Lane& lane) {

@@ -1,10 +1,24 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "algorithms/step.hpp"
 
 namespace tutti {
+
+inline std::span<const Place> sources_of(const Step& step) { return {step.sources, step.source_count}; }
+inline std::span<const Place> destinations_of(const Step& step) {
+  return {step.destinations, step.destination_count};
+}
+
+// Calls visit(position) for each peer that the places name in that repeat, in the order of their messages.
+template <typename Visit>
+void for_peers(std::span<const Place> places, int repeat, int ranks, Visit visit) {
+  for (const Place& place : places) {
+    for (int k = 0; place.where == Where::peer && k < place.count; ++k) visit(place.at(repeat, k, ranks));
+  }
+}
 
 // One rank's part in one collective, whatever the count and type.
 struct Schedule {

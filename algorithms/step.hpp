@@ -7,16 +7,19 @@
 
 namespace tutti {
 
-inline constexpr int kMaxPlaces = 4;    // on each side of a step
-inline constexpr int kMaxLanes = 4;     // in a schedule
-inline constexpr int kPairChannel = 2;  // collectives use the channels below it; sends and receives use it
-inline constexpr int kChannels = 3;     // FIFOs from one rank to another
-inline constexpr int kMinFifoDepth =
-    2;  // full slots that every FIFO holds, and all that a schedule may rely on
+inline constexpr int kMaxPlaces = 4;     // on each side of a step
+inline constexpr int kMaxLanes = 4;      // in a schedule
+inline constexpr int kPairChannel = 2;   // collectives use the channels below it; sends and receives use it
+inline constexpr int kChannels = 3;      // FIFOs from one rank to another
+inline constexpr int kMinFifoDepth = 2;  // full slots in every FIFO; all that a schedule may rely on
 inline constexpr int kScratchSlots = 4;  // a schedule's scratch fits in this many slots
 
 enum class Where : std::uint8_t { input, output, scratch, peer };
 
+// Whether either buffer has.
+TUTTI_PORTABLE constexpr bool has_block_per_rank(Kind kind) {
+  return input_per_rank(kind) || output_per_rank(kind);
+}
 TUTTI_PORTABLE constexpr bool has_block_per_rank(Kind kind, Where buffer) {
   return buffer == Where::input ? input_per_rank(kind) : buffer == Where::output && output_per_rank(kind);
 }

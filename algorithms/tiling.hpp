@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tutti/call.hpp"
+#include "algorithms/step.hpp"
 
 namespace tutti {
 
@@ -44,7 +44,7 @@ struct Tiling {
 TUTTI_PORTABLE Tiling tiling_for(const Call& call, int blocks, int widest, std::uint64_t slot_bytes) {
   const std::uint64_t bytes = call.count * size_of(call.type);
   Tiling tiling{bytes, bytes, 0, 1};
-  if (input_per_rank(call.kind) || output_per_rank(call.kind)) {
+  if (has_block_per_rank(call.kind)) {
     tiling.total = bytes * blocks;
   } else if (blocks > 1) {
     tiling.block = round_up((bytes + blocks - 1) / blocks, kCacheLine);

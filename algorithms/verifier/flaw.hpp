@@ -1,6 +1,8 @@
 #pragma once
 
-#include "algorithms/rehearsal.hpp"
+#include <array>
+
+#include "algorithms/step.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::verifier {

@@ -1,5 +1,6 @@
 #include "algorithms/verifier/form.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "algorithms/verifier/flaw.hpp"
@@ -39,7 +40,7 @@ class Form {
     std::iota(all.begin(), all.end(), 0);
     if (rank_ == 0 && !first.order.empty() && !std::ranges::is_permutation(first.order, all))
       flaw("has an order that does not name each rank once");
-    const int fewest = input_per_rank(claim_.collective) || output_per_rank(claim_.collective) ? ranks_ : 1;
+    const int fewest = has_block_per_rank(claim_.collective) ? ranks_ : 1;
     if (schedule_.blocks < fewest || schedule_.blocks > ranks_) {
       flaw("cuts the buffer into {} blocks, not {} to {}", schedule_.blocks, fewest, ranks_);
     }
@@ -141,9 +142,8 @@ int blocks_in(Where buffer, const Claim& claim, int rank) {
   const Schedule& schedule = claim.schedules[rank];
   if (buffer == Where::scratch) return kScratchSlots * schedule.widest;
   const Kind kind = claim.collective;
-  const bool is_input = buffer == Where::input;
-  if (!(is_input ? uses_input : uses_output)(kind, rank == claim.root)) return 0;
-  const bool smaller = input_per_rank(kind) != output_per_rank(kind) && is_input == output_per_rank(kind);
+  if (!(buffer == Where::input ? uses_input : uses_output)(kind, rank == claim.root)) return 0;
+  const bool smaller = has_block_per_rank(kind) && !has_block_per_rank(kind, buffer);
   return smaller ? 1 : schedule.blocks;
 }
 

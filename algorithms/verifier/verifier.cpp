@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "algorithms/rehearsal.hpp"
 #include "algorithms/verifier/form.hpp"
 #include "algorithms/verifier/memory.hpp"
 
@@ -211,8 +212,7 @@ class Proof {
 
   const Claim& claim_;
   int ranks_ = static_cast<int>(claim_.schedules.size());
-  bool uneven_ = claim_.schedules[0].blocks > 1 && !input_per_rank(claim_.collective) &&
-                 !output_per_rank(claim_.collective);
+  bool uneven_ = claim_.schedules[0].blocks > 1 && !has_block_per_rank(claim_.collective);
   Symbols symbols_{ranks_, claim_.schedules[0].blocks};
   std::vector<RankState> states_ = std::vector<RankState>(ranks_);
   std::vector<Symbol> parts_;

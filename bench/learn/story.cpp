@@ -4,7 +4,6 @@
 #include <map>
 
 #include "algorithms/rehearsal.hpp"
-#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {

@@ -105,14 +105,14 @@ Crossings crossings(Kind collective, const char* name, const Layout& layout, int
     const Schedule schedule = schedule_for(row(collective, name), layout, rank, root);
     found.blocks = schedule.blocks;
     for (const Step& step : schedule.steps) {
-      for (const Place& place : destinations_of(step)) {
-        for (int k = 0; place.where == Where::peer && k < step.repeats * place.count; ++k) {
-          const int peer = schedule.rank_at(place.at(k / place.count, k % place.count, layout.ranks()));
-          if (layout.host_of(peer) == layout.host_of(rank)) continue;
+      for (int repeat = 0; repeat < step.repeats; ++repeat) {
+        for_peers(destinations_of(step), repeat, layout.ranks(), [&](int position) {
+          const int peer = schedule.rank_at(position);
+          if (layout.host_of(peer) == layout.host_of(rank)) return;
           found.edges.emplace(rank, peer);
           found.blocks_out[layout.host_of(rank)] += step.width;
           found.blocks_in[layout.host_of(peer)] += step.width;
-        }
+        });
       }
     }
   }
@@ -205,7 +205,7 @@ constexpr std::array kHierarchical{Kind::broadcast, Kind::reduce, Kind::all_gath
                                    Kind::reduce_scatter};
 
 std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataType type = DataType::float32) {
-  const int blocks = input_per_rank(kind) || output_per_rank(kind) ? layout.ranks() : 1;
+  const int blocks = has_block_per_rank(kind) ? layout.ranks() : 1;
   const Call call{.count = bytes / size_of(type) / blocks, .kind = kind, .type = type};
   return Planner(layout, host::fabric_within(layout, layout.ranks(), true), {}).choose(call).name;
 }

@@ -1,7 +1,6 @@
 #include "bench/learn/simulator/closed_form.hpp"
 
 #include "algorithms/rehearsal.hpp"
-#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {

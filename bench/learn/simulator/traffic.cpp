@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "algorithms/rehearsal.hpp"
-#include "bench/learn/simulator/peers.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::learn {
