@@ -4,10 +4,10 @@
 #include <set>
 
 #include "algorithms/cost.hpp"
-#include "algorithms/rehearsal.hpp"
 #include "algorithms/tiling.hpp"
 #include "algorithms/verifier.hpp"
 #include "tests/algorithms/rows.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti {
 namespace {
@@ -65,11 +65,8 @@ using Side = std::span<const Place> (*)(const Step&);
 std::set<int> peers_named(const Schedule& schedule, Side side, int ranks) {
   std::set<int> peers;
   for (const Step& step : schedule.steps) {
-    for (const Place& place : side(step)) {
-      for (int k = 0; place.where == Where::peer && k < step.repeats * place.count; ++k) {
-        peers.insert(place.at(k / place.count, k % place.count, ranks));
-      }
-    }
+    for (int repeat = 0; repeat < step.repeats; ++repeat)
+      for_peers(side(step), repeat, ranks, [&](int peer) { peers.insert(peer); });
   }
   return peers;
 }
@@ -113,7 +110,8 @@ TEST(Catalogue, TreesHaveLogarithmicDepthAndDegree) {
 TEST(Catalogue, DirectAlgorithmsFoldOnceInOneHopOrTwo) {
   for (const Algorithm& direct : family("direct")) {
     EXPECT_TRUE(direct.folds_once);
-    EXPECT_EQ(cost_of(direct, 9).first_tile.hops, direct.name == std::string_view("two_shot") ? 2 : 1);
+    const bool one_hop = is_one_of(direct.name, {"direct", "one_shot"});
+    EXPECT_LE(cost_of(direct, 9).first_tile.hops, one_hop ? 1 : 2) << title_of(direct);
   }
 }
 

@@ -1,13 +1,20 @@
 #include "algorithms/planner.hpp"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
-#include "algorithms/cost.hpp"
+#include <set>
+
 #include "tests/algorithms/rows.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti {
 namespace {
+
+using testing::AllOf;
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
 
 constexpr Fabric kHost{150, 30, 0.08, 64 << 10};
 constexpr std::uint64_t kLarge = 16 << 20;
@@ -24,13 +31,23 @@ std::string choice(int ranks, const Call& call, std::string_view text = "") {
   return Planner(ranks, kHost, parse(text)).choose(call).name;
 }
 
-std::string allowed(Kind collective, std::string_view text, bool reproducible = false) {
-  std::string names;
+using Names = std::set<std::string_view>;
+
+// The collective's algorithms in those families, or in any. So a new row changes no test.
+Names names_in(Kind collective, const Names& families = {}) {
+  Names names;
+  for (const Algorithm& algorithm : all_algorithms()) {
+    if (algorithm.collective == collective && (families.empty() || families.contains(algorithm.family)))
+      names.insert(algorithm.name);
+  }
+  return names;
+}
+
+Names allowed(Kind collective, std::string_view text, bool reproducible = false) {
+  Names names;
   std::uint64_t excluded = parse(text, reproducible).excluded;
   for (const Algorithm& algorithm : all_algorithms()) {
-    if (algorithm.collective == collective && (excluded & 1) == 0) {
-      names += (names.empty() ? "" : " ") + std::string(algorithm.name);
-    }
+    if (algorithm.collective == collective && (excluded & 1) == 0) names.insert(algorithm.name);
     excluded >>= 1;
   }
   return names;
@@ -170,29 +187,34 @@ TEST(Preferences, IgnoreCaseSpacesAndHyphens) {
 }
 
 TEST(Preferences, AGlobalNameAppliesWhereverItExists) {
-  EXPECT_EQ(allowed(Kind::all_reduce, "direct"), "one_shot two_shot");
-  EXPECT_EQ(allowed(Kind::all_reduce, "two_shot"), "two_shot");
-  EXPECT_EQ(allowed(Kind::gather, "two_shot"), "direct ring tree");
-  EXPECT_EQ(allowed(Kind::reduce, "hierarchical"), "hierarchical");
-  EXPECT_EQ(allowed(Kind::gather, "hierarchical"), "direct ring tree");
-  EXPECT_EQ(allowed(Kind::gather, "ring,tree"), "ring tree");
+  EXPECT_EQ(allowed(Kind::all_reduce, "direct"), names_in(Kind::all_reduce, {"direct"}));
+  EXPECT_EQ(allowed(Kind::all_reduce, "two_shot"), Names{"two_shot"});
+  EXPECT_EQ(allowed(Kind::gather, "two_shot"), names_in(Kind::gather));
+  EXPECT_EQ(allowed(Kind::reduce, "hierarchical"), names_in(Kind::reduce, {"hierarchical"}));
+  EXPECT_EQ(allowed(Kind::gather, "hierarchical"), names_in(Kind::gather));
+  EXPECT_EQ(allowed(Kind::gather, "ring,tree"), names_in(Kind::gather, {"ring", "tree"}));
 }
 
 TEST(Preferences, ACollectivesOwnEntryWinsInAnyOrder) {
   for (const char* text : {"ring,gather:tree", "gather:tree,ring"}) {
-    EXPECT_EQ(allowed(Kind::gather, text), "tree");
-    EXPECT_EQ(allowed(Kind::scatter, text), "ring");
+    EXPECT_EQ(allowed(Kind::gather, text), names_in(Kind::gather, {"tree"}));
+    EXPECT_EQ(allowed(Kind::scatter, text), names_in(Kind::scatter, {"ring"}));
   }
-  EXPECT_EQ(allowed(Kind::gather, "ring,gather:auto"), "direct ring tree");
+  EXPECT_EQ(allowed(Kind::gather, "ring,gather:auto"), names_in(Kind::gather));
 }
 
 TEST(Preferences, AnUnknownNameIsRefusedWithTheValidOnes) {
-  EXPECT_EQ(refusal("rnig"),
-            "TUTTI_ALGO: \"rnig\" is not an algorithm. Use one of: auto, direct, one_shot, two_shot, ring, "
-            "tree, hierarchical; "
-            "for one collective, write all_reduce:tree.");
-  EXPECT_EQ(refusal("gather:one_shot"),
-            "TUTTI_ALGO: \"one_shot\" is not an algorithm for gather. Use one of: auto, direct, ring, tree.");
+  EXPECT_THAT(refusal("rnig"),
+              AllOf(StartsWith("TUTTI_ALGO: \"rnig\" is not an algorithm. Use one of: auto, "),
+                    EndsWith("; for one collective, write all_reduce:tree.")));
+  for (const Algorithm& algorithm : all_algorithms()) {
+    const std::string collective(name_of(algorithm.collective));
+    for (const std::string& text : {refusal("rnig"), refusal(collective + ":rnig")})
+      EXPECT_THAT(text, AllOf(HasSubstr(algorithm.family), HasSubstr(algorithm.name)));
+  }
+  EXPECT_THAT(refusal("gather:one_shot"),
+              AllOf(StartsWith("TUTTI_ALGO: \"one_shot\" is not an algorithm for gather. Use one of: auto, "),
+                    Not(HasSubstr(", one_shot"))));
   EXPECT_EQ(refusal("send:ring"),
             "TUTTI_ALGO: \"send\" is not a collective. Use one of: broadcast, scatter, gather, reduce, "
             "all_gather, all_reduce, reduce_scatter, all_to_all.");
@@ -202,13 +224,15 @@ TEST(Preferences, AnUnknownNameIsRefusedWithTheValidOnes) {
 }
 
 TEST(Preferences, ReproducibleRestrictsOnlyReductions) {
-  EXPECT_EQ(allowed(Kind::all_reduce, "", true), "one_shot two_shot");
-  EXPECT_EQ(allowed(Kind::reduce_scatter, "ring,direct", true), "direct");
-  EXPECT_EQ(allowed(Kind::all_gather, "", true), "direct ring tree hierarchical");
-  EXPECT_EQ(allowed(Kind::all_gather, "all_gather:ring", true), "ring");
-  EXPECT_EQ(refusal("all_reduce:tree", true),
-            "TUTTI_ALGO: \"all_reduce:tree\" makes all_reduce round at every hop, which TUTTI_REPRODUCIBLE "
-            "forbids. Unset that, or give all_reduce one of: auto, direct, one_shot, two_shot.");
+  EXPECT_EQ(allowed(Kind::all_reduce, "", true), names_in(Kind::all_reduce, {"direct"}));
+  EXPECT_EQ(allowed(Kind::reduce_scatter, "ring,direct", true), names_in(Kind::reduce_scatter, {"direct"}));
+  EXPECT_EQ(allowed(Kind::all_gather, "", true), names_in(Kind::all_gather));
+  EXPECT_EQ(allowed(Kind::all_gather, "all_gather:ring", true), names_in(Kind::all_gather, {"ring"}));
+  EXPECT_THAT(
+      refusal("all_reduce:tree", true),
+      AllOf(StartsWith("TUTTI_ALGO: \"all_reduce:tree\" makes all_reduce round at every hop, which "
+                       "TUTTI_REPRODUCIBLE forbids. Unset that, or give all_reduce one of: auto, direct, "),
+            HasSubstr(", two_shot"), Not(HasSubstr(", ring"))));
   EXPECT_NE(refusal("ring", true), "accepted");
 }
 
