@@ -11,7 +11,6 @@
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
 #include "bench/tune/fit.hpp"
-#include "src/host/fabric.hpp"
 #include "tutti/typed.hpp"
 
 namespace tutti::bench {
@@ -23,19 +22,16 @@ struct Export {
   std::string (*format)(const Report&);
 };
 
-std::string to_html(const Report& report) {
+learn::Run as_run(const Report& report) {
   std::istringstream json(to_json(report));
-  return learn::plots_page(
-      {learn::read_run(report.label.empty() ? report.machine.host : report.label, json)});
+  return learn::read_run(report.label.empty() ? report.machine.host : report.label, json);
 }
 
+std::string to_html(const Report& report) { return learn::plots_page({as_run(report)}); }
+
 std::string to_profile(const Report& report) {
-  std::vector<int> hosts;
-  for (const Placement& placement : report.placements) hosts.push_back(placement.host);
-  const Layout layout(hosts);
-  const bool shares_memory = report.results.front().transport.find("shm") != std::string::npos;
-  const int cpus = static_cast<int>(report.machine.cpus.size());
-  const Fit fit = fit_profile(report.results, layout, host::fabric_within(layout, cpus, shares_memory));
+  const learn::Run run = as_run(report);
+  const Fit fit = fit_profile(report.results, run.layout, run.within);
   fmt::print(stderr, "# The fitted model is within {:.0f}% of half of these times.\n",
              100 * fit.median_error);
   return text_of(fit.profile);

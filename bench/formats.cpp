@@ -74,7 +74,9 @@ Json environment_of(const Report& report) {
   Json gpus = Json::array();
   for (const Gpu& gpu : machine.gpus) gpus.push_back({{"name", gpu.name}, {"bytes", gpu.bytes}});
   Json placements = Json::array();
+  cpu_set_t used{};  // a launcher may have bound each rank to CPUs of its own
   for (const Placement& placement : report.placements) {
+    if (placement.host == 0) CPU_OR(&used, &used, &placement.allowed);
     placements.push_back({{"host", placement.host},
                           {"pid", placement.pid},
                           {"cpu", value_if(placement.cpu >= 0, placement.cpu)},
@@ -82,7 +84,7 @@ Json environment_of(const Report& report) {
   }
   return {{"command", report.command}, {"system", machine.system},    {"processor", machine.processor},
           {"cores", machine.cores},    {"cpus", machine.cpus.size()}, {"gpus", gpus},
-          {"settings", settings},      {"placements", placements}};
+          {"settings", settings},      {"placements", placements},    {"cpus_of_ranks", CPU_COUNT(&used)}};
 }
 
 std::string csv_field(const Json& value) {

@@ -212,7 +212,7 @@ std::vector<Placement> Meter::placements() {
   const int cpu = CPU_COUNT(&allowed) == 1 ? sched_getcpu() : -1;
   std::vector<Placement> mine(local_ranks_);
   for (int local = 0; local < local_ranks_; ++local)
-    mine[local] = {getpid(), cpu, gpu_of(local), crew_.host()};
+    mine[local] = {getpid(), cpu, gpu_of(local), crew_.host(), allowed};
   return crew_.gather(mine);
 }
 

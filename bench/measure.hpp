@@ -1,6 +1,8 @@
 // Times and checks cells. It neither starts processes nor prints, so any launcher can run it.
 #pragma once
 
+#include <sched.h>
+
 #include <map>
 #include <memory>
 #include <string>
@@ -16,6 +18,7 @@ struct Placement {
   int cpu = -1;  // if pinned to one
   int gpu = TUTTI_NO_DEVICE;
   int host = 0;
+  cpu_set_t allowed{};
 };
 
 // The ranks that this process drives: one, or all. Every process makes the same calls and gets the same

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/host/fabric.hpp"
 #include "tutti/document.hpp"
 #include "tutti/names.hpp"
 
@@ -51,10 +52,18 @@ Run read_run(const std::string& name, std::istream& json) try {
   Run run{name, text("host"), "", text("date"), text("memory"), field<int>(file, "ranks")};
   if (file.contains("label") && !file["label"].is_null()) run.label = text("label");
   if (run.ranks < 1 || run.ranks > TUTTI_MAX_RANKS) fail(tuttiInvalidArgument, "it has {} ranks", run.ranks);
-  for (const nlohmann::json& placement : field(field(file, "environment"), "placements"))
-    run.host_of.push_back(placement.value("host", 0));
-  run.host_of.resize(run.ranks);
-  for (const nlohmann::json& row : field(file, "results")) run.rows.push_back(measurement_of(row));
+  const nlohmann::json environment = field(file, "environment");
+  std::vector<int> hosts;
+  for (const nlohmann::json& placement : field(environment, "placements"))
+    hosts.push_back(placement.value("host", 0));
+  hosts.resize(run.ranks);
+  run.layout = Layout(hosts);
+  bool shares_memory = false;
+  for (const nlohmann::json& row : field(file, "results")) {
+    run.rows.push_back(measurement_of(row));
+    shares_memory |= row.value("transport", "").find("shm") != std::string::npos;
+  }
+  run.within = host::fabric_within(run.layout, environment.value("cpus_of_ranks", run.ranks), shares_memory);
   return run;
 } catch (const std::exception& problem) {
   fail(tuttiInvalidArgument, "cannot read {}: {}", name, problem.what());

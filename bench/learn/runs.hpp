@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/call.hpp"
+#include "algorithms/cost.hpp"
 
 namespace tutti::learn {
 
@@ -33,7 +33,8 @@ struct Run {
   std::string date;
   std::string memory;
   int ranks = 0;
-  std::vector<int> host_of{};  // by rank
+  Layout layout{};
+  Fabric within{};  // a host, as the library saw it
   std::vector<Measurement> rows{};
 };
 

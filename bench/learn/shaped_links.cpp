@@ -6,7 +6,6 @@
 #include <deque>
 
 #include "bench/learn/simulator/predictor.hpp"
-#include "bench/learn/units.hpp"
 #include "bench/micro/pretend_host.hpp"
 #include "tutti/names.hpp"
 
@@ -136,8 +135,8 @@ void compare_on(const Cluster& cluster) {
     const bool wanted =
         flat ? algorithm.is("ring") || algorithm.is("tree") : algorithm.collective == Kind::all_reduce;
     if (!wanted) continue;
-    const double simulated = Predictor(algorithm, cluster, cluster.layout())
-                                 .step_by_step(kBytes, library_slot_bytes(cluster.ranks_per_host));
+    const double simulated =
+        Predictor(algorithm, cluster, cluster.layout()).step_by_step(kBytes, library_slot_bytes(cluster));
     const double measured = measured_seconds(algorithm, cluster, rack);
     fmt::print("| {} × {} | `{}` | {} | {:.1f} | {:.1f} | {:+.0f}% |\n", cluster.hosts(),
                cluster.ranks_per_host, name_of(algorithm.collective), algorithm.name, simulated * 1e3,

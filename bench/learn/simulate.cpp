@@ -74,7 +74,7 @@ Prediction predict(const Predictor& predictor, const Forecast& forecast) {
   const std::uint64_t slot = best_slot(predictor, bytes, forecast.slots);
   const double library = seconds_in(forecast.library_slot);
   const double seconds = tile_in(slot) == tile_in(forecast.library_slot) ? library : seconds_in(slot);
-  if (library < seconds && forecast.slots.size() > 1)
+  if (library < seconds * (1 - kRounding) && forecast.slots.size() > 1)
     return {&predictor.algorithm(), library, forecast.library_slot, library};
   return {&predictor.algorithm(), seconds, slot, library};
 }
@@ -108,7 +108,7 @@ Forecast forecast_for(const SimulateRequest& request) {
   check_root(request.root, request.ranks);
   const Cluster cluster = described_cluster(request);
   const Layout layout = cluster.layout();
-  const std::uint64_t library_slot = library_slot_bytes(cluster.ranks_per_host);
+  const std::uint64_t library_slot = library_slot_bytes(cluster);
   Forecast forecast{one_collective(request.collective),
                     cluster,
                     bench::parse_size("--bytes", request.bytes),

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "bench/parse.hpp"
-#include "transport/shm/links.hpp"
 #include "tutti/error.hpp"
 #include "tutti/typed.hpp"
 
@@ -62,7 +61,5 @@ std::string bandwidth_text(double bytes_a_second) {
   return scaled(bytes_a_second, 1000,
                 std::to_array<std::string_view>({"B/s", "kB/s", "MB/s", "GB/s", "TB/s"}));
 }
-
-std::uint64_t library_slot_bytes(int ranks_on_a_host) { return shm::slot_bytes(ranks_on_a_host); }
 
 }  // namespace tutti::learn

@@ -1,7 +1,6 @@
 // Times and bandwidths as people type them, and quantities as they like to read them.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -16,8 +15,5 @@ double parse_bandwidth(std::string_view option, std::string_view text);
 std::string seconds_text(double seconds);
 std::string bytes_text(double bytes);
 std::string bandwidth_text(double bytes_a_second);
-
-// The most that the library puts in one message of host memory.
-std::uint64_t library_slot_bytes(int ranks_on_a_host);
 
 }  // namespace tutti::learn

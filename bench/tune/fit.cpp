@@ -4,66 +4,32 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <tuple>
 
-#include "algorithms/cost.hpp"
+#include "bench/tune/prices.hpp"
 
 namespace tutti::bench {
-namespace {
-
-// The six constants; then, for each collective, what all its algorithms spend alike on a call and on a byte.
-constexpr std::size_t kFitted = 6;
-using Weights = std::array<double, kFitted + 2 * kCollectives>;
-
-// What each weight adds to the result's time, as a share of the measured one.
-Weights shares_of(const Result& result, const Layout& layout, Fabric within) {
-  const Call& call = result.cell.call;
-  const auto algorithm = std::ranges::find_if(all_algorithms(), [&](const Algorithm& row) {
-    return row.collective == call.kind && row.name == result.algorithm_used;
-  });
-  const Cost cost = cost_of(*algorithm, layout);
-  Weights shares{};
-  for (std::size_t k = 0; k < kFitted; ++k) {
-    std::array<double, kFitted> unit{};
-    unit.at(k) = 1;
-    std::tie(within.hop_ns, within.message_ns, within.byte_ns) = std::tuple(unit[0], unit[1], unit[2]);
-    shares.at(k) = cost.nanoseconds(call, within, {unit[3], unit[4], unit[5]});
-  }
-  shares.at(kFitted + 2 * static_cast<std::size_t>(call.kind)) = 1;
-  shares.at(kFitted + 2 * static_cast<std::size_t>(call.kind) + 1) = static_cast<double>(result.cell.bytes());
-  for (double& share : shares) share /= result.seconds() * 1e9;
-  return shares;
-}
-
-double error_of(const Weights& shares, const Weights& weights) {
-  return std::inner_product(shares.begin(), shares.end(), weights.begin(), -1.0);
-}
-
-}  // namespace
 
 Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within) {
-  std::vector<Weights> rows;
-  for (const Result& result : results) rows.push_back(shares_of(result, layout, within));
-  // One weight at a time, which keeps each from going below zero.
-  Weights weights{};
-  for (std::size_t step = 0; step < 5000 * weights.size(); ++step) {
-    const std::size_t k = step % weights.size();
-    double slope = 0;
-    double curvature = 0;
-    for (const Weights& row : rows) {
-      slope += row.at(k) * error_of(row, weights);
-      curvature += row.at(k) * row.at(k);
-    }
-    if (curvature > 0) weights.at(k) = std::max(0.0, weights.at(k) - slope / curvature);
+  Counter counter(layout, within);
+  std::vector<Observation> rows;
+  for (const Result& result : results) {
+    std::vector<double> counts = counter.counts_of(result.cell.call, result.algorithm_used);
+    // Each collective also has two prices of its own: what all its algorithms spend on a call, and on a byte.
+    counts.resize(kPrices + 2 * kCollectives);
+    const std::size_t own = kPrices + 2 * static_cast<std::size_t>(result.cell.call.kind);
+    counts.at(own) = 1;
+    counts.at(own + 1) = static_cast<double>(result.cell.bytes());
+    rows.push_back({counts, result.seconds() * 1e9});
   }
+  const std::vector<double> prices = fit_prices(rows);
 
   std::vector<double> errors(rows.size());
-  std::ranges::transform(rows, errors.begin(),
-                         [&](const Weights& row) { return std::abs(error_of(row, weights)); });
+  std::ranges::transform(rows, errors.begin(), [&](const Observation& row) {
+    return std::abs(row.predicted_by(prices) / row.nanoseconds - 1);
+  });
   Fit fit{.profile = {}, .median_error = percentile(errors, 50)};
-  if (layout.most_on_a_host() > 1) fit.profile.within_host = {weights[0], weights[1], weights[2]};
-  if (layout.hosts() > 1) fit.profile.between_hosts = {weights[3], weights[4], weights[5]};
+  if (layout.most_on_a_host() > 1) fit.profile.within_host = {prices[0], prices[1], prices[2]};
+  if (layout.hosts() > 1) fit.profile.between_hosts = {prices[3], prices[4], prices[5]};
   return fit;
 }
 

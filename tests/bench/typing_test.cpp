@@ -1,10 +1,13 @@
 // Command lines and settings as people type them, and the slips that they make.
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "algorithms/planner.hpp"
+#include "bench/learn/runs.hpp"
 #include "tests/bench/command.hpp"
 #include "tutti/typed.hpp"
 
@@ -39,6 +42,26 @@ std::string rows_run(const std::string& arguments, const Words& fields, const Wo
 Words by_hand(int rank) {
   return words_of(fmt::format("RANK={} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT={}",
                               rank, getpid()));
+}
+
+// As mpirun does. A fit that took rank 0's one CPU for all would find half the prices.
+TEST(Launched, RanksThatAreBoundToACpuEachAreNotTakenToShareOne) {
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  const auto bound_to = [](int cpu) {
+    return words_of(fmt::format("-c {} {} bench reduce ring --memory host -e 8 --json - {}", cpu,
+                                COMMAND_PATH, kBriefly));
+  };
+  for (const int cpu : {cpus.front(), cpus.back()}) {
+    Command other("/usr/bin/taskset", bound_to(cpu), by_hand(1));
+    std::istringstream json(Command("/usr/bin/taskset", bound_to(cpus.front()), by_hand(0)).finish().out);
+    EXPECT_EQ(learn::read_run("run", json).within.cores, cpu == cpus.front() ? 1 : 0);
+    EXPECT_EQ(other.finish().status, 0);
+  }
 }
 
 TEST(Help, OfEachCommandShowsAnExampleHoweverItIsAskedFor) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/bench/command.hpp"
+#include "transport/shm/links.hpp"
 
 namespace tutti::test {
 namespace {
@@ -55,6 +56,15 @@ TEST_F(Learning, SimulateWritesJsonThatSaysItIsSimulated) {
   EXPECT_EQ(answer["simulated"], true);
   EXPECT_EQ(answer["results"][0]["algorithm"], "ring");
   EXPECT_NEAR(answer["results"][0]["seconds"], 2 * 47 * (5e-6 + (2 << 20) / 1e10), 1e-12);
+}
+
+TEST_F(Learning, TheLibrarysSlotsAreLargerBesideANetwork) {
+  const auto slot = [](int ranks_per_host) {
+    return simulated(fmt::format("--algo ring -n 4 --slot library --ranks-per-host {}",
+                                 ranks_per_host))["results"][0]["slot_bytes"];
+  };
+  EXPECT_EQ(slot(4), shm::slot_bytes(4, false));
+  EXPECT_EQ(slot(2), shm::slot_bytes(2, true));
 }
 
 TEST_F(Learning, TheTreeWinsBelowTheCrossoverAndTheRingAbove) {

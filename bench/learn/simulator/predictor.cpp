@@ -1,8 +1,13 @@
 #include "bench/learn/simulator/predictor.hpp"
 
 #include "algorithms/tiling.hpp"
+#include "transport/shm/links.hpp"
 
 namespace tutti::learn {
+
+std::uint64_t library_slot_bytes(const Cluster& cluster) {
+  return shm::slot_bytes(cluster.ranks_per_host, cluster.hosts() > 1);
+}
 
 Predictor::Predictor(const Algorithm& algorithm, Cluster cluster, const Layout& layout, int root)
     : algorithm_(&algorithm), cluster_(std::move(cluster)) {

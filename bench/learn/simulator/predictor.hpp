@@ -10,6 +10,9 @@ inline constexpr int kMostStepwiseRanks = 1024;
 inline constexpr std::uint64_t kFinestSlot = 1024;                     // about a packet
 inline constexpr std::uint64_t kWholeBlocks = std::uint64_t{1} << 62;  // a slot that holds any message
 
+// The most that the library puts in one message of host memory.
+std::uint64_t library_slot_bytes(const Cluster& cluster);
+
 // One algorithm on one cluster. `bytes` is the larger buffer, and `slot` the most that a message holds.
 class Predictor {
  public:
