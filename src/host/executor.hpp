@@ -47,6 +47,7 @@ class Executor {
   // The tiles of users' buffers that will be read next, to be fetched while results are streamed out.
   struct Lookahead {
     std::array<const std::byte*, 2> tiles{};
+    [[nodiscard]] bool empty() const { return !tiles[0]; }
     void add(const std::byte* tile) { tiles = {tile, tiles[0]}; }
     const std::byte* take() { return std::exchange(tiles[0], std::exchange(tiles[1], nullptr)); }
   };

@@ -101,8 +101,10 @@ class Executor::StepRun {
     constexpr std::size_t kPage = 4096;  // at whose end a processor's own prefetching stops
     const std::byte* source = executor_.sources_[0];
     send(source, input_ != kNone ? task_.steady_input : source == user_address());
-    const bool copied_to_peers = sending_ > 0 && task_.queue->unflushed.empty();
-    if (input_ != kNone && copied_to_peers) executor_.lookahead_.add(source + length_of(0));
+    const bool copied_to_peers = task_.queue->unflushed.empty();
+    // A copy within the rank fetches for itself, so it gets only the time that nothing else wants.
+    if (input_ != kNone && (sending_ > 0 ? copied_to_peers : executor_.lookahead_.empty()))
+      executor_.lookahead_.add(source + length_of(0));
     keep(source, input_ != kNone || lent_ ? source + kPage : nullptr);
   }
 

@@ -225,6 +225,12 @@ TEST(Planner, SparesTheNetworkInLargeCallsOnSeveralHostsOfSeveralRanks) {
   }
 }
 
+TEST(Catalogue, EveryRowFitsTheSmallestSlot) {
+  for (const Algorithm& algorithm : all_algorithms())
+    EXPECT_LE(schedule_for(algorithm, TUTTI_MAX_RANKS).widest * kMemberAlignment,
+              shm::slot_bytes(TUTTI_MAX_RANKS, true));
+}
+
 TEST(Planner, NeverTakesHierarchicalUnaskedOnOneHost) {
   for (const Kind kind : kHierarchical) {
     for (const int ranks : {2, 8, 40}) {

@@ -20,11 +20,13 @@ std::size_t region_bytes(int ranks, int channels);
 
 // Slots shrink as a host's ranks grow, so that a rank that talks to all of them still needs little memory.
 constexpr std::size_t slot_bytes(int ranks_on_fullest_host, bool beside_a_network = false) {
-  const std::size_t affordable = std::max(std::bit_floor((2U << 20) / ranks_on_fullest_host), 16U << 10);
+  constexpr std::size_t kSmallest = 16 << 10;  // that the widest schedule fits
+  const std::size_t affordable =
+      std::max<std::size_t>(std::bit_floor((2U << 20) / ranks_on_fullest_host), kSmallest);
   if (!beside_a_network) return std::min(affordable, kLargestSlot);
   // A network charges for each message, and for each packet of a little under 64 KiB. A power of two would
   // spill into one more.
-  return std::min(affordable, 2 * kLargestSlot) / 128 * 127;
+  return std::max(std::min(affordable, 2 * kLargestSlot) / 128 * 127, kSmallest);
 }
 
 // One rank's way to the FIFOs of a segment. The segment and the doorbells outlive the links.
