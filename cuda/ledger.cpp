@@ -11,11 +11,6 @@ constexpr std::uint64_t kOpening = ~std::uint64_t{0};  // as an epoch, later tha
 // and then reads the serial, so nobody opens a buffer that its owner has taken back.
 std::atomic_ref<std::uint64_t> shared_word(std::uint64_t& word) { return std::atomic_ref(word); }
 
-bool is_borrowed(Export& offered) {
-  return std::ranges::any_of(offered.borrowers,
-                             [](Export::Borrower& borrower) { return shared_word(borrower.epoch) != 0; });
-}
-
 }  // namespace
 
 struct Ledger::Page {
@@ -37,10 +32,8 @@ const Export* Ledger::connect(Colleagues& colleagues, std::span<const Peer> peer
   const Descriptor memory = anonymous_memory(sizeof(Page));
   page_.emplace(memory, 0, sizeof(Page));
   const std::vector<Descriptor> pages = colleagues.share(memory);
-  std::vector<Descriptor> pledges = colleagues.share(borrowers_.issue_pledge());
   for (int peer = 0; peer < colleagues.ranks(); ++peer) {
-    if (!peers[peer].in_process)
-      lenders_.push_back({map_shared(pages[peer], 0, sizeof(Page)), std::move(pledges[peer])});
+    if (!peers[peer].in_process) lenders_.push_back({map_shared(pages[peer], 0, sizeof(Page))});
   }
   connected_ = true;
   return page_->on_gpu(own_page().exports.data());
@@ -66,7 +59,14 @@ std::uint32_t Ledger::serial_of(const std::shared_ptr<Lendable>& buffer) {
   return serial;
 }
 
-// Returns whether any of them is still open in a peer.
+bool Ledger::is_borrowed(Export& offered) const {
+  for (int peer = 0; peer < kMaxLenders; ++peer) {
+    if (shared_word(offered.borrowers[peer].epoch) != 0 && links_.holds_on(peer)) return true;
+  }
+  return false;
+}
+
+// Takes back the withdrawn buffers, or all. Returns whether any of them is still open in a peer.
 bool Ledger::take_back(bool everything) {
   std::vector<std::shared_ptr<Lendable>> returned;  // freed after the mutex is released
   const std::scoped_lock lock(mutex_);
@@ -75,7 +75,7 @@ bool Ledger::take_back(bool everything) {
     if (!listed_[place] || !(everything || listed_[place]->withdrawn)) continue;
     Export& offered = own_page().exports[place];
     if (shared_word(offered.serial).exchange(0) != 0) ++shared_word(own_page().changes);
-    if (is_borrowed(offered) && borrowers_.remain()) {
+    if (is_borrowed(offered)) {
       awaited = true;
     } else {
       returned.push_back(std::move(listed_[place]));

@@ -19,6 +19,8 @@ namespace tutti::cuda {
 
 class Ledger {
  public:
+  explicit Ledger(const Links& links) : links_(links) {}
+
   // Called by all ranks together, if at all. Returns the exports as the GPU addresses them.
   const Export* connect(Colleagues& colleagues, std::span<const Peer> peers);
 
@@ -45,21 +47,21 @@ class Ledger {
   };
   struct Lender {
     Mapping page;
-    Descriptor pledge;
     std::array<Import, kMaxExports> imports{};
   };
 
   [[nodiscard]] Page& own_page() const;
   [[nodiscard]] std::uint64_t lenders_changes() const;
+  [[nodiscard]] bool is_borrowed(Export& offered) const;
   bool take_back(bool everything);
   void close(Lender& lender, std::uint32_t place);
   void open(Lender& lender, std::uint32_t place);
   void follow(Lender& lender);
 
-  std::atomic<bool> connected_{false};  // publishes the next four
+  const Links& links_;
+  std::atomic<bool> connected_{false};  // publishes the next three
   int rank_ = 0;
   std::optional<PinnedMemory> page_;
-  Borrowers borrowers_;
   std::vector<Lender> lenders_;
 
   std::atomic<std::uint32_t> epoch_{0};         // follows what was written on the peers' pages

@@ -121,8 +121,8 @@ class Reclaimer {
       const OnDevice scope(holdings->device);
       if (holdings->order.in_graphs() || !holdings->order.idle()) continue;
       // Both come before either is waited for, as the peers wait for this rank in turn.
-      const bool links_free = holdings->links.release();
-      if (!holdings->ledger.release() || !links_free) continue;
+      const bool returned = holdings->ledger.release();
+      if (!holdings->links.release() || !returned) continue;
       lock.lock();
       std::erase(retired_, holdings);
       lock.unlock();

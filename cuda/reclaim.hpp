@@ -27,7 +27,7 @@ struct Holdings {
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
   Links links;
-  Ledger ledger;
+  Ledger ledger{links};
 };
 
 struct Retire {

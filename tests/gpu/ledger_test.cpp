@@ -162,6 +162,10 @@ TEST(Ledgers, FailTheSurvivorsOfADeathInTheMidstAndFreeTheirMemory) {
       EXPECT_CUDA(cudaStreamSynchronize(lender.stream));
       EXPECT_THAT(lender.await_failure(tuttiRemoteError),
                   testing::AllOf(testing::HasSubstr("rank 1"), testing::HasSubstr("died")));
+      // The other survivor keeps its communicator meanwhile, as it would in order to shrink.
+      const int allocations = standin::live().allocations;
+      lender.free();
+      EXPECT_TRUE(eventually([&] { return standin::live().allocations == allocations - 1; }));
     }
     EXPECT_TRUE(eventually([] { return standin::live() == standin::Live{}; }));
   };

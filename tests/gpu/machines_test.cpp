@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "tests/faults/child.hpp"
 #include "tests/gpu/rig.hpp"
 #include "tests/standin/control.hpp"
 
@@ -91,7 +92,7 @@ TEST_F(Machines, OneCommunicatorMixesThreadsAndProcessesThatNumberTheGpusDiffere
   });
 }
 
-TEST_F(Machines, LegacyMemoryIsKeptUntilThePeerHasClosedIt) {
+TEST_F(Machines, LegacyMemoryIsKeptUntilThePeerHasClosedItThoughItHasForked) {
   const Setting setting("CUDA_STANDIN", "vmm=0");
   on_processes(2, [](const Seat& seat) {
     Node node(seat.rank, seat.rank);
@@ -104,6 +105,7 @@ TEST_F(Machines, LegacyMemoryIsKeptUntilThePeerHasClosedIt) {
       int token = 0;
       EXPECT_OK(tuttiAllReduce(&token, &token, 1, tuttiInt32, tuttiSum, side, nullptr));
     };
+    const faults::Child data_loader(pause);
     node.write(node.in, input_of(node.rank, kSmall));
     if (seat.rank == 0) {
       const int allocations = standin::live().allocations;
@@ -118,6 +120,7 @@ TEST_F(Machines, LegacyMemoryIsKeptUntilThePeerHasClosedIt) {
       EXPECT_EQ(node.read(node.out, kSmall), input_of(0, kSmall));
       EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
     }
+    meet();
     EXPECT_OK(tuttiCommDestroy(side));
   });
 }

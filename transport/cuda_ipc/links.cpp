@@ -1,5 +1,8 @@
 #include "transport/cuda_ipc/links.hpp"
 
+#include <poll.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -77,10 +80,12 @@ class Links::Attempt {
   RankSet run(Sharing sharing, RankSet candidates) {
     const std::vector<RankSet> wishes = colleagues_.all_gather(candidates);
     if (std::ranges::all_of(wishes, [](const RankSet& wish) { return wish.none(); })) return {};
+    if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = candidates;
     const RankSet mapped = map_slabs(sharing, wishes);
     const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
     for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
     colleagues_.barrier();  // after which nobody maps a slab that serves no link
+    if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = linked;
     if (linked.none()) owner_.slabs_.pop_back();
     return linked;
   }
@@ -117,12 +122,12 @@ class Links::Attempt {
     if (partners.any())
       works([&] { slab = make_slab(sharing, options_.device, partners.count() * area_, options_.stream); });
     const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
-    std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
+    const std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
     RankSet mapped;
     for_each(slab.memory ? partners : RankSet(), [&](int peer) {
       if (offers[peer].bytes == 0) return;
       works([&] {
-        View outbox = map_slab(sharing, options_.device, offers[peer], std::move(descriptors[peer]),
+        View outbox = map_slab(sharing, options_.device, offers[peer], descriptors[peer],
                                area_of(me_, mutual(wishes, peer)), area_);
         owner_.links_[peer] = {slab.memory.get() + area_of(peer, partners), std::move(outbox), sharing};
         mapped.set(peer);
@@ -167,6 +172,19 @@ class Links::Attempt {
   std::string failure_ = "test data did not arrive";
 };
 
+// A socket, because shutting one down ends the copies that forked children hold too.
+void Links::exchange_lifelines(Colleagues& colleagues, bool needed) {
+  std::array ends = {-1, -1};
+  if (needed) checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
+  lifeline_ = Descriptor(ends[0]);
+  lifelines_ = colleagues.share(Descriptor(ends[1]));
+}
+
+bool Links::holds_on(int peer) const {
+  pollfd watch{lifelines_[peer].get(), POLLIN, 0};
+  return poll(&watch, 1, 0) != 1;
+}
+
 void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   const int me = colleagues.rank();
   links_.resize(colleagues.ranks());
@@ -174,6 +192,7 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   const RankSet here = in_this_process(colleagues, marker);
   const RankSet reachable = reachable_from(options.device, options.gpus);
   RankSet unlinked = options.peers;
+  exchange_lifelines(colleagues, (unlinked & ~here).any());
 
   Attempt attempt(*this, colleagues, options);
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
@@ -207,7 +226,11 @@ const char* Links::name() const {
 
 bool Links::release() {
   links_.clear();
-  return std::ranges::none_of(slabs_, [](const Slab& slab) { return slab.borrowers.remain(); });
+  if (lifeline_) shutdown(lifeline_.get(), SHUT_RDWR);
+  for (int peer = 0; peer < std::ssize(lifelines_); ++peer) {
+    if (borrowers_[peer] && holds_on(peer)) return false;
+  }
+  return true;
 }
 
 }  // namespace tutti::cuda

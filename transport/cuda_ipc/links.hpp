@@ -45,14 +45,21 @@ class Links {
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
   [[nodiscard]] const char* name() const;  // empty if there is no link
 
-  // Lets go of the peers' memory. Returns whether this rank's own can be freed without harming them.
+  // Whether a peer in another process has neither called release() nor died.
+  [[nodiscard]] bool holds_on(int peer) const;
+  // Lets go of the peers' memory, and tells them so. Returns whether this rank's own can be freed without
+  // harming them.
   bool release();
 
  private:
   class Attempt;
+  void exchange_lifelines(Colleagues& colleagues, bool needed);
 
   std::vector<Slab> slabs_;
   std::vector<Link> links_;
+  RankSet borrowers_;  // those that may have a slab open by legacy handle, which must outlast that
+  Descriptor lifeline_;
+  std::vector<Descriptor> lifelines_;  // the far ends of the peers'
 };
 
 }  // namespace tutti::cuda

@@ -1,7 +1,5 @@
 #include "transport/cuda_ipc/slab.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/random.h>
 
 #include <bit>
@@ -90,16 +88,6 @@ void create_legacy(Slab& slab) {
   slab.offer.bytes = whole_units(slab.offer.bytes, kLegacyGranularity);
   slab.memory = device_memory(slab.offer.bytes);
   check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
-  slab.descriptor = slab.borrowers.issue_pledge();
-}
-
-View open_legacy(const Offer& offer, Descriptor pledge) {
-  struct Opened {
-    Descriptor pledge;
-    OpenedMemory memory;
-  };
-  const auto opened = std::make_shared<Opened>(Opened{std::move(pledge), open_memory(offer.handle)});
-  return {opened, opened->memory.get()};
 }
 
 View map_pinned(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
@@ -140,18 +128,6 @@ std::shared_ptr<void> published(const Token& token) {
   return found == directory().objects.end() ? nullptr : found->second.lock();
 }
 
-Descriptor Borrowers::issue_pledge() {
-  std::array<int, 2> ends{};
-  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  pipe_ = Descriptor(ends[0]);
-  return Descriptor(ends[1]);
-}
-
-bool Borrowers::remain() const {
-  pollfd watch{pipe_.get(), POLLIN, 0};
-  return pipe_ && poll(&watch, 1, 0) != 1;
-}
-
 Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream) {
   Slab slab;
   slab.offer.bytes = bytes;
@@ -177,12 +153,12 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
   return slab;
 }
 
-View map_slab(Sharing sharing, int device, const Offer& offer, Descriptor descriptor, std::size_t offset,
-              std::size_t bytes) {
+View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
+              std::size_t offset, std::size_t bytes) {
   if (sharing == Sharing::pinned) return map_pinned(descriptor, offset, bytes);
   const View whole = sharing == Sharing::pointer      ? borrow(offer, device)
                      : sharing == Sharing::descriptor ? import_virtual(offer, descriptor, device)
-                                                      : open_legacy(offer, std::move(descriptor));
+                                                      : View(open_memory(offer.handle));
   return {whole, whole.get() + offset};
 }
 

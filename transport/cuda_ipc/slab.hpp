@@ -38,28 +38,16 @@ struct Offer {
 // An address on this rank's GPU, valid while a copy of it lasts.
 using View = std::shared_ptr<std::byte>;
 
-// The owner of legacy memory must not free it before its peers have closed it. Each of them holds a copy of
-// the pledge until then, or until it dies.
-class Borrowers {
- public:
-  Descriptor issue_pledge();  // once
-  [[nodiscard]] bool remain() const;
-
- private:
-  Descriptor pipe_;
-};
-
 struct Slab {
   View memory;  // zeroed
   Offer offer;
   Descriptor descriptor;  // to pass to peers, and then to close
-  Borrowers borrowers;
 };
 
 // Both are called with `device` current, and throw if this way of sharing does not work.
 Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream);
 // `offset` is a multiple of the page size.
-View map_slab(Sharing sharing, int device, const Offer& offer, Descriptor descriptor, std::size_t offset,
-              std::size_t bytes);
+View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
+              std::size_t offset, std::size_t bytes);
 
 }  // namespace tutti::cuda
