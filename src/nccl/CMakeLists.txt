@@ -2,7 +2,6 @@
 add_library(tutti_nccl_core OBJECT
   calls.cpp communicators.cpp config.cpp errors.cpp settings.cpp translation.cpp unsupported.cpp variables.cpp)
 target_link_libraries(tutti_nccl_core PUBLIC tutti_vocabulary)
-target_compile_definitions(tutti_nccl_core PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)
 set_target_properties(tutti_nccl_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(tutti_nccl SHARED)

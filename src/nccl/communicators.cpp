@@ -106,7 +106,7 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, MemAlloc, (void** memory, size_t size)) {
   });
 }
 
-// GPU memory has the null handle, which PyTorch gives back whatever state the communicator is in.
+// PyTorch gives back even a null handle, whatever state the communicator is in.
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommDeregister, (tuttiComm_t comm, void* handle)) {
   return comm && !handle ? tuttiSuccess : nccl::noted(tuttiCommDeregister(comm, handle));
 }

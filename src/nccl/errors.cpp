@@ -58,7 +58,7 @@ tuttiResult_t leave_group(const End& end) {
 void keep_error(tuttiResult_t code, std::string_view text) noexcept {
   Text& kept = thread_failure.text;
   std::snprintf(kept.data(), kept.size(), "%.*s%s", static_cast<int>(text.size()), text.data(),
-                origin_of_setting_in(text));
+                origin_of_setting_in(text).c_str());
   thread_failure.code = code;
   thread_has_failed = true;
   const std::lock_guard lock(process_failure_mutex);

@@ -1,9 +1,9 @@
 #include "src/nccl/settings.hpp"
 
-#include <algorithm>
 #include <fstream>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "src/nccl/translation.hpp"
 #include "tutti/error.hpp"
@@ -14,8 +14,7 @@ namespace {
 
 struct InEffect {
   std::mutex mutex;
-  std::map<std::string, const char*> origins;  // for each default that was set, its sentence
-  std::set<std::string> sentences;             // all there have been, as an error may be quoting one
+  std::map<std::string, Translation::Default> defaults;
   std::set<std::string> said;
   std::optional<Verbosity> verbosity;
 };
@@ -26,18 +25,18 @@ InEffect& in_effect() {
   return *state;
 }
 
-Hardware local_hardware() {
-  Hardware hardware{TUTTI_TCP != 0, TUTTI_RDMA != 0, {}};
+std::vector<RdmaPort> active_ports() {
+  std::vector<RdmaPort> active;
   for (const std::string& device : names_in("/sys/class/infiniband")) {
     const std::string ports = "/sys/class/infiniband/" + device + "/ports/";
     for (const std::string& port : names_in(ports)) {
       constexpr int kActive = 4;
       int state = 0;
       std::ifstream(ports + port + "/state") >> state;
-      if (state == kActive) hardware.ports.push_back({device, port});
+      if (state == kActive) active.push_back({device, port});
     }
   }
-  return hardware;
+  return active;
 }
 
 void say_once(InEffect& state, const std::string& line) {
@@ -63,18 +62,12 @@ Overrides apply_settings() {
   if (const std::string file(variables.text("NCCL_CONF_FILE")); !file.empty() && !std::ifstream(file))
     say_once(state, fmt::format("NCCL_CONF_FILE={} cannot be read.", file));
 
-  const Translation translation = translate(variables, local_hardware());
+  const Translation translation = translate(variables, active_ports());
   for (const std::string& warning : translation.warnings) say_once(state, warning);
-  std::erase_if(state.origins, [&](const auto& earlier) {
-    const bool gone = !translation.defaults.contains(earlier.first);
-    if (gone) set_default(earlier.first, nullptr);
-    return gone;
-  });
-  for (const auto& [name, given] : translation.defaults) {
-    set_default(name, given.value.c_str());
-    const std::string sentence = fmt::format(" ({}={} comes from {}.)", name, given.value, given.origin);
-    state.origins[name] = state.sentences.insert(sentence).first->c_str();
+  for (const auto& [name, earlier] : std::exchange(state.defaults, translation.defaults)) {
+    if (!state.defaults.contains(name)) set_default(name, nullptr);
   }
+  for (const auto& [name, given] : state.defaults) set_default(name, given.value.c_str());
   return translation.overrides;
 }
 
@@ -87,12 +80,14 @@ bool prints_errors() noexcept try {
   return true;
 }
 
-const char* origin_of_setting_in(std::string_view error) noexcept try {
+std::string origin_of_setting_in(std::string_view error) noexcept try {
   InEffect& state = in_effect();
   const std::lock_guard lock(state.mutex);
-  const auto named = std::ranges::find_if(
-      state.origins, [&](const auto& origin) { return error.find(origin.first) != std::string_view::npos; });
-  return named == state.origins.end() ? "" : named->second;
+  for (const auto& [name, given] : state.defaults) {
+    if (error.find(name) != std::string_view::npos)
+      return fmt::format(" ({}={} comes from {}.)", name, given.value, given.origin);
+  }
+  return "";
 } catch (const std::exception&) {
   return "";
 }

@@ -1,7 +1,7 @@
 // Puts NCCL's settings into effect in this process.
 #pragma once
 
-#include <string_view>
+#include <string>
 
 #include "src/nccl/config.hpp"
 
@@ -14,7 +14,7 @@ Overrides apply_settings();
 bool prints_errors() noexcept;
 
 // If an error names a TUTTI_ variable that the user never set, a sentence that says where it came from.
-// Otherwise "". The text is never freed.
-const char* origin_of_setting_in(std::string_view error) noexcept;
+// Otherwise "".
+std::string origin_of_setting_in(std::string_view error) noexcept;
 
 }  // namespace tutti::nccl

@@ -1,17 +1,14 @@
 #include "src/nccl/translation.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::nccl {
 namespace {
-
-bool among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 void append(std::string& list, std::string_view item) { list.append(list.empty() ? "" : ",").append(item); }
 
@@ -37,8 +34,8 @@ bool is_chosen(const RdmaPort& port, std::string_view choice) {
 
 class Translator {
  public:
-  Translator(const Variables& variables, const Hardware& hardware)
-      : variables_(variables), hardware_(hardware) {}
+  Translator(const Variables& variables, std::span<const RdmaPort> ports)
+      : variables_(variables), ports_(ports) {}
 
   Translation run() {
     if (verbosity_of(variables_) == Verbosity::info) set("TUTTI_DEBUG", "1", "NCCL_DEBUG");
@@ -71,11 +68,11 @@ class Translator {
     const bool own_choice = is_set("TUTTI_RDMA_DEVICE");
     const std::string_view choice = own_choice ? "" : variables_.text("NCCL_IB_HCA");
     std::string chosen;
-    for (const RdmaPort& port : hardware_.ports) {
+    for (const RdmaPort& port : ports_) {
       if (is_chosen(port, choice)) append(chosen, port.device + ":" + port.number);
     }
     if (!choice.empty()) set("TUTTI_RDMA_DEVICE", chosen, "NCCL_IB_HCA");
-    if (!hardware_.ports.empty() && chosen.empty()) {
+    if (!ports_.empty() && chosen.empty()) {
       forbid("rdma", "NCCL_IB_HCA");
       result_.warnings.push_back(
           fmt::format("NCCL_IB_HCA={} chooses none of this host's active RDMA ports.", choice));
@@ -96,20 +93,13 @@ class Translator {
                                           {"NCCL_IB_DISABLE", "rdma"}}) {
       if (variables_.is_on(name).value_or(false)) forbid(transport, name);
     }
-    if (among(plain(variables_.text("NCCL_P2P_LEVEL")), {"loc", "0"})) forbid("cuda_ipc", "NCCL_P2P_LEVEL");
+    if (is_one_of(plain(variables_.text("NCCL_P2P_LEVEL")), {"loc", "0"}))
+      forbid("cuda_ipc", "NCCL_P2P_LEVEL");
     const std::string network = plain(variables_.text("NCCL_NET"));
     if (network == "socket") forbid("rdma", "NCCL_NET");
     if (network == "ib") forbid("tcp", "NCCL_NET");
-    if (forbidden_.empty()) return;
-
-    if (!hardware_.rdma) forbidden_.insert("rdma");
-    if (!hardware_.tcp) forbidden_.insert("tcp");
-    std::string allowed;
-    for (const std::string_view transport : {"cuda_ipc", "shm", "rdma", "tcp"}) {
-      if (!forbidden_.contains(transport)) append(allowed, transport);
-    }
-    if (allowed.empty()) fail(tuttiInvalidArgument, "no transport is left by {}.", forbidden_by_);
-    set("TUTTI_TRANSPORT", allowed, forbidden_by_);
+    if (!forbidden_.empty())
+      set("TUTTI_TRANSPORT", fmt::format("^{}", fmt::join(forbidden_, ",")), forbidden_by_);
   }
 
   // NCCL_ALGO is lists, each with an optional collective before it, as in "ring,nvls;allreduce:^tree". This
@@ -128,12 +118,12 @@ class Translator {
         excludes = false;
       }
       excludes |= take_prefix(item, '^');
-      if (!among(collective, {"", "broadcast", "reduce", "allgather", "reducescatter", "allreduce"}) ||
-          !among(item,
-                 {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat"})) {
+      if (!is_one_of(collective, {"", "broadcast", "reduce", "allgather", "reducescatter", "allreduce"}) ||
+          !is_one_of(item, {"ring", "tree", "collnet", "collnetdirect", "collnetchain", "nvls", "nvlstree",
+                            "pat"})) {
         result_.warnings.push_back(fmt::format("NCCL_ALGO: \"{}{}{}\" is not known, and is ignored.",
                                                collective, collective.empty() ? "" : ":", item));
-      } else if (!excludes && among(item, {"ring", "tree"})) {
+      } else if (!excludes && is_one_of(item, {"ring", "tree"})) {
         wanted[std::string(collective)].emplace(item);
       }
     }
@@ -168,14 +158,15 @@ class Translator {
           fmt::format("{}={} is ignored: {}.", name, variables_.text(name), consequence));
     };
     constexpr std::string_view kNoPlugins = "Tutti loads no network plugin, and uses RDMA verbs or TCP";
-    if (!among(plain(variables_.text("NCCL_NET")), {"", "socket", "ib"})) warn("NCCL_NET", kNoPlugins);
-    if (!among(plain(variables_.text("NCCL_NET_PLUGIN")), {"", "none"})) warn("NCCL_NET_PLUGIN", kNoPlugins);
+    if (!is_one_of(plain(variables_.text("NCCL_NET")), {"", "socket", "ib"})) warn("NCCL_NET", kNoPlugins);
+    if (!is_one_of(plain(variables_.text("NCCL_NET_PLUGIN")), {"", "none"}))
+      warn("NCCL_NET_PLUGIN", kNoPlugins);
     if (is_set("NCCL_COMM_ID"))
       warn("NCCL_COMM_ID", "an id holds a secret, so every rank needs the one that one rank has made");
   }
 
   const Variables& variables_;
-  const Hardware& hardware_;
+  std::span<const RdmaPort> ports_;
   Translation result_;
   std::set<std::string_view> forbidden_;
   std::string forbidden_by_;
@@ -185,13 +176,13 @@ class Translator {
 
 Verbosity verbosity_of(const Variables& variables) {
   const std::string level = plain(variables.text("NCCL_DEBUG"));
-  if (among(level, {"info", "trace", "abort"})) return Verbosity::info;
+  if (is_one_of(level, {"info", "trace", "abort"})) return Verbosity::info;
   if (level == "warn") return Verbosity::errors;
   return level == "version" ? Verbosity::version : Verbosity::silent;
 }
 
-Translation translate(const Variables& variables, const Hardware& hardware) {
-  return Translator(variables, hardware).run();
+Translation translate(const Variables& variables, std::span<const RdmaPort> ports) {
+  return Translator(variables, ports).run();
 }
 
 }  // namespace tutti::nccl

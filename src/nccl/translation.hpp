@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,13 +14,6 @@ namespace tutti::nccl {
 struct RdmaPort {
   std::string device;
   std::string number;
-};
-
-// What this build and this host have.
-struct Hardware {
-  bool tcp = true;
-  bool rdma = true;
-  std::vector<RdmaPort> ports;  // the active ones
 };
 
 struct Translation {
@@ -36,7 +30,7 @@ struct Translation {
 enum class Verbosity : int { silent, version, errors, info };
 Verbosity verbosity_of(const Variables& variables);
 
-// Throws for a bad value, naming the variable.
-Translation translate(const Variables& variables, const Hardware& hardware);
+// `ports` are this host's active ones. Throws for a bad value, naming the variable.
+Translation translate(const Variables& variables, std::span<const RdmaPort> ports);
 
 }  // namespace tutti::nccl

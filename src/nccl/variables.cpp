@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -72,9 +72,7 @@ std::optional<bool> Variables::is_on(std::string_view name) const {
   const std::string_view value = text(name);
   if (value.empty()) return std::nullopt;
   if (const std::optional<int> number = number_in(value)) return *number != 0;
-  const std::string word = plain(value);
-  if (word == "true" || word == "on" || word == "yes") return true;
-  if (word == "false" || word == "off" || word == "no") return false;
+  if (const std::optional<bool> on = switch_in(value)) return on;
   fail(tuttiInvalidArgument, "{} is \"{}\", but must be 0 or 1.", name, value);
 }
 

@@ -95,6 +95,9 @@ TEST_F(Settings, ThatAreBadAreNamedAsTheUserWroteThem) {
   set("TUTTI_SOCKET_IFNAME", "");
   EXPECT_NE(ncclGetUniqueId(&id), ncclSuccess);
   EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("=nonesuch comes from NCCL_SOCKET_IFNAME"));
+  for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE"}) set(name, "1");
+  set("NCCL_NET", "IB");
+  EXPECT_REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "comes from NCCL_P2P_DISABLE,NCCL_SHM_DISABLE");
   set("NCCL_IB_DISABLE", "perhaps");
   EXPECT_REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "NCCL_IB_DISABLE is \"perhaps\"");
 }

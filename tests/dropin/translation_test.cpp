@@ -12,21 +12,22 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Hardware server() { return {.ports = {{"mlx5_0", "1"}, {"mlx5_1", "1"}, {"mlx5_1", "2"}, {"mlx5_10", "1"}}}; }
+using Ports = std::vector<RdmaPort>;
+Ports server() { return {{"mlx5_0", "1"}, {"mlx5_1", "1"}, {"mlx5_1", "2"}, {"mlx5_10", "1"}}; }
 
 // `settings` are assignments with spaces between them.
-Translation translated(const std::string& settings, const Hardware& hardware = server()) {
+Translation translated(const std::string& settings, const Ports& ports = server()) {
   Variables variables;
   std::istringstream words(settings);
   for (std::string word; words >> word;) variables.add(word);
-  return translate(variables, hardware);
+  return translate(variables, ports);
 }
 
 using Cases = std::initializer_list<std::pair<const char*, const char*>>;
 
-void expect_defaults(Cases cases, const Hardware& hardware = server()) {
+void expect_defaults(Cases cases, const Ports& ports = server()) {
   for (const auto& [settings, expected] : cases) {
-    const Translation translation = translated(settings, hardware);
+    const Translation translation = translated(settings, ports);
     std::string text;
     for (const auto& [name, given] : translation.defaults)
       text += (text.empty() ? "" : " ") + name + "=" + given.value;
@@ -57,14 +58,13 @@ TEST(Translation, OfAlgorithms) {
 TEST(Translation, OfTransports) {
   expect_defaults({
       {"NCCL_P2P_DISABLE=0 NCCL_P2P_LEVEL=NVL NCCL_IB_DISABLE=false", ""},
-      {"NCCL_P2P_DISABLE=1", "TUTTI_TRANSPORT=shm,rdma,tcp"},
-      {"NCCL_P2P_LEVEL=LOC", "TUTTI_TRANSPORT=shm,rdma,tcp"},
-      {"NCCL_SHM_DISABLE=1 NCCL_IB_DISABLE=True", "TUTTI_TRANSPORT=cuda_ipc,tcp"},
-      {"NCCL_NET=Socket", "TUTTI_TRANSPORT=cuda_ipc,shm,tcp"},
-      {"NCCL_NET=IB", "TUTTI_TRANSPORT=cuda_ipc,shm,rdma"},
+      {"NCCL_P2P_DISABLE=1", "TUTTI_TRANSPORT=^cuda_ipc"},
+      {"NCCL_P2P_LEVEL=LOC", "TUTTI_TRANSPORT=^cuda_ipc"},
+      {"NCCL_SHM_DISABLE=1 NCCL_IB_DISABLE=True", "TUTTI_TRANSPORT=^rdma,shm"},
+      {"NCCL_NET=Socket", "TUTTI_TRANSPORT=^rdma"},
+      {"NCCL_NET=IB", "TUTTI_TRANSPORT=^tcp"},
       {"NCCL_SHM_DISABLE=1 TUTTI_TRANSPORT=shm", ""},
   });
-  expect_defaults({{"NCCL_P2P_DISABLE=1", "TUTTI_TRANSPORT=shm,tcp"}}, {.rdma = false, .ports = {}});
 }
 
 TEST(Translation, OfRdmaPorts) {
@@ -81,7 +81,7 @@ TEST(Translation, OfRdmaPorts) {
       {"NCCL_IB_GID_INDEX=0x1f", "TUTTI_RDMA_GID=31"},
   });
   expect_defaults({{"NCCL_IB_HCA=mlx5", ""}}, {});
-  EXPECT_EQ(translated("NCCL_IB_HCA=other").defaults["TUTTI_TRANSPORT"].value, "cuda_ipc,shm,tcp");
+  EXPECT_EQ(translated("NCCL_IB_HCA=other").defaults["TUTTI_TRANSPORT"].value, "^rdma");
 }
 
 TEST(Translation, OfTheRest) {
@@ -105,11 +105,9 @@ TEST(Translation, WarnsOfWhatIsLost) {
 }
 
 TEST(Translation, RefusesBadValues) {
-  for (const auto& bad :
-       Cases{{"NCCL_IB_GID_INDEX=3x", "NCCL_IB_GID_INDEX is \"3x\""},
-             {"NCCL_MAX_CTAS=4294967297", "NCCL_MAX_CTAS is"},
-             {"NCCL_COMM_BLOCKING=often", "NCCL_COMM_BLOCKING is \"often\""},
-             {"NCCL_NET=IB NCCL_IB_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_P2P_DISABLE=1", "no transport"}}) {
+  for (const auto& bad : Cases{{"NCCL_IB_GID_INDEX=3x", "NCCL_IB_GID_INDEX is \"3x\""},
+                               {"NCCL_MAX_CTAS=4294967297", "NCCL_MAX_CTAS is"},
+                               {"NCCL_COMM_BLOCKING=often", "NCCL_COMM_BLOCKING is \"often\""}}) {
     EXPECT_THAT([&] { translated(bad.first); }, testing::ThrowsMessage<Error>(HasSubstr(bad.second)));
   }
 }
