@@ -101,8 +101,7 @@ void refuse(std::string_view action, std::size_t bytes_to_pin) {
     fail(tuttiSystemError,
          "cannot {}: the process needs at least {} KiB of locked memory, and its memlock limit is {} KiB. "
          "Raise it with `ulimit -l unlimited`, Docker's `--ulimit memlock=-1`, or LimitMEMLOCK=infinity in "
-         "the "
-         "systemd service that starts the ranks.",
+         "the systemd service that starts the ranks.",
          action, need, limit.rlim_cur / 1024);
   }
   fail(tuttiSystemError, "cannot {}: {}.", action, std::generic_category().message(cause));
