@@ -2,7 +2,8 @@
 add_subdirectory(${PROJECT_SOURCE_DIR}/transport/cuda_ipc cuda_ipc)
 add_library(tutti_gpu_sources INTERFACE)
 target_sources(tutti_gpu_sources INTERFACE
-  launch.cpp ledger.cpp lendable.cpp lending.cpp order.cpp proxy.cpp queries.cpp rank.cpp reclaim.cpp relay.cpp)
+  launch.cpp ledger.cpp lendable.cpp lending.cpp order.cpp proxy.cpp queries.cpp rank.cpp reclaim.cpp relay.cpp
+  setup.cpp)
 target_link_libraries(tutti_gpu_sources INTERFACE tutti_cuda_links tutti_algorithms)
 
 add_library(tutti_gpu STATIC)

@@ -20,10 +20,10 @@ void add_once(std::vector<T>& set, T item) {
 struct Bundle {
   int device = 0;
   std::optional<Capture> capture;
-  std::vector<Rank*> ranks;
-  std::vector<cudaStream_t> streams;
-  std::vector<const Request*> requests;
-  std::vector<Task> tasks;
+  std::vector<Rank*> ranks{};
+  std::vector<cudaStream_t> streams{};
+  std::vector<const Request*> requests{};
+  std::vector<Task> tasks{};
   Task* table = nullptr;
 };
 
@@ -49,62 +49,46 @@ std::optional<Capture> capture_of(const Request& request) {
   return std::nullopt;
 }
 
-// Keeps its vectors from call to call, so that a steady call allocates nothing.
-class Bundles {
- public:
-  std::span<Bundle> sort(std::span<const Request> requests) {
-    used_ = 0;
-    Bundle* bundle = nullptr;
-    const Request* previous = nullptr;
-    for (const Request& request : requests) {
-      if (!previous || previous->engine != request.engine ||
-          previous->operation.stream != request.operation.stream) {
-        bundle = &bundle_for(rank_of(request), capture_of(request));
-        add_once(bundle->streams, request.operation.stream);
-      }
-      bundle->requests.push_back(&request);
-      previous = &request;
+// The first `used` of the bundles are this group's. The others are kept so that a steady call allocates
+// nothing.
+Bundle& bundle_for(const Request& request, std::vector<Bundle>& bundles, std::size_t& used) {
+  Rank& rank = rank_of(request);
+  const std::optional<Capture> capture = capture_of(request);
+  Bundle* found = nullptr;
+  for (Bundle& bundle : std::span(bundles).first(used)) {
+    if (bundle.device == rank.device() && bundle.capture == capture) {
+      found = &bundle;
+    } else if (std::ranges::count(bundle.ranks, &rank) != 0) {
+      fail(tuttiInvalidUsage,
+           "rank {} passed streams that are not captured alike in one group. Capture all of them into one "
+           "graph, or none.",
+           rank.rank());
     }
-    return used();
   }
-
- private:
-  std::span<Bundle> used() { return std::span(bundles_).first(used_); }
-
-  Bundle& bundle_for(Rank& rank, const std::optional<Capture>& capture) {
-    Bundle* found = nullptr;
-    for (Bundle& bundle : used()) {
-      if (bundle.device == rank.device() && bundle.capture == capture) {
-        found = &bundle;
-      } else if (std::ranges::count(bundle.ranks, &rank) != 0) {
-        fail(tuttiInvalidUsage,
-             "rank {} passed streams that are not captured alike in one group. Capture all of them into one "
-             "graph, or none.",
-             rank.rank());
-      }
-    }
-    if (!found) found = &start(rank.device(), capture);
-    add_once(found->ranks, &rank);
-    if (!found->table) found->table = rank.table();
-    return *found;
+  if (!found) {
+    const Bundle fresh{.device = rank.device(), .capture = capture};
+    if (used == bundles.size()) bundles.emplace_back();
+    found = &(bundles[used++] = fresh);  // a copy leaves the vectors their room
   }
+  add_once(found->ranks, &rank);
+  add_once(found->streams, request.operation.stream);
+  if (!found->table) found->table = rank.table();
+  return *found;
+}
 
-  Bundle& start(int device, const std::optional<Capture>& capture) {
-    if (used_ == bundles_.size()) bundles_.emplace_back();
-    Bundle& bundle = bundles_[used_++];
-    bundle.device = device;
-    bundle.capture = capture;
-    bundle.ranks.clear();
-    bundle.streams.clear();
-    bundle.requests.clear();
-    bundle.tasks.clear();
-    bundle.table = nullptr;
-    return bundle;
+std::span<Bundle> sort_into_bundles(std::span<const Request> requests) {
+  thread_local std::vector<Bundle> bundles;
+  std::size_t used = 0;
+  Bundle* bundle = nullptr;
+  for (const Request& request : requests) {
+    const Request* previous = bundle ? bundle->requests.back() : nullptr;
+    if (!previous || previous->engine != request.engine ||
+        previous->operation.stream != request.operation.stream)
+      bundle = &bundle_for(request, bundles, used);
+    bundle->requests.push_back(&request);
   }
-
-  std::vector<Bundle> bundles_;
-  std::size_t used_ = 0;
-};
+  return std::span(bundles).first(used);
+}
 
 // Pinned memory can have another address on the GPU than on the host. Called with the rank's GPU current.
 template <typename T>
@@ -121,8 +105,7 @@ void address_from_gpu(T*& pointer, const Rank& rank, const Call& call) {
   if (type == CU_MEMORYTYPE_DEVICE && owner != rank.device() && !on_gpu)
     fail(tuttiInvalidArgument,
          "{}: rank {} uses GPU {}, which cannot reach a buffer that it passed on GPU {}. Allocate the buffer "
-         "after "
-         "cudaSetDevice({}).",
+         "after cudaSetDevice({}).",
          name_of(call.kind), rank.rank(), rank.device(), owner, rank.device());
 }
 
@@ -249,8 +232,7 @@ void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cud
 
 // Everything that can be refused is refused before the first launch.
 void enqueue(std::span<const Request> requests) {
-  thread_local Bundles storage;
-  const std::span<Bundle> bundles = storage.sort(requests);
+  const std::span<Bundle> bundles = sort_into_bundles(requests);
   for (Bundle& bundle : bundles) make_tasks(bundle);
   const auto no_frees = hold_off_frees();
   for (Bundle& bundle : bundles) launch_bundle(bundle);

@@ -2,10 +2,10 @@
 // through these stages with the same job of every peer:
 //
 //   greeting   posts its call, and compares the peers' calls with its own
-//   answering  says whether peers may use its buffers, and where. Unless all say yes, the ordinary schedule
-//   runs working    folds its tiles of every input into every output closing    says that it is done with the
-//   peers' buffers, and waits until they are done with its own checking   makes sure that nobody recalled the
-//   loan
+//   answering  says whether peers may use its buffers, and where. Unless all say yes, the call is staged
+//   working    folds its tiles of every input into every output
+//   closing    says that it is done with the peers' buffers, and waits until they are done with its own
+//   checking   makes sure that nobody recalled the loan
 //
 // From its answer to the end of closing a job is bound: when told to stop, it recalls the loan, and all jobs
 // close after their current tile. That is quick, because a job answers only when all its peers have greeted.

@@ -1,6 +1,5 @@
 #include "cuda/proxy.hpp"
 
-#include <fmt/ranges.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -67,9 +66,9 @@ Report Proxy::amend(Report report) const {
   return finding_;
 }
 
-std::string Proxy::transports() const {
+std::set<std::string_view> Proxy::transports() const {
   const std::scoped_lock lock(mutex_);
-  return transports_.empty() ? "network" : fmt::format("{}", fmt::join(transports_, "+"));
+  return transports_.empty() ? std::set<std::string_view>{"network"} : transports_;
 }
 
 void Proxy::run(const std::stop_token& stop) {

@@ -37,8 +37,8 @@ class Proxy {
 
   // The kernels' report, or what the proxy has found that matters more.
   [[nodiscard]] Report amend(Report report) const;
-  // Such as "rdma+tcp"; "network" while no link has been made.
-  [[nodiscard]] std::string transports() const;
+  // Of the links made so far, or "network" if there is none.
+  [[nodiscard]] std::set<std::string_view> transports() const;
 
  private:
   using Clock = std::chrono::steady_clock;

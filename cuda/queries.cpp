@@ -7,7 +7,7 @@
 
 namespace tutti::cuda {
 
-bool driver_installed() { return driver() != nullptr; }
+bool driver_installed() { return has_driver(); }
 
 Memory memory_of(const void* pointer) {
   unsigned int type = 0;
@@ -21,13 +21,13 @@ Memory memory_of(const void* pointer) {
 
 std::optional<int> current_device() {
   CUdevice device = 0;
-  if (!driver() || driver()->context_device(&device) != CUDA_SUCCESS) return std::nullopt;
+  if (!has_driver() || TUTTI_DRIVER(cuCtxGetDevice)(&device) != CUDA_SUCCESS) return std::nullopt;
   return device;
 }
 
 int device_count() {
   int count = 0;
-  return driver() && succeeded(cudaGetDeviceCount(&count)) ? count : 0;
+  return has_driver() && succeeded(cudaGetDeviceCount(&count)) ? count : 0;
 }
 
 std::string pci_bus_id(int device) {

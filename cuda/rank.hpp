@@ -4,7 +4,6 @@
 #include <atomic>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "cuda/engine.hpp"
@@ -35,7 +34,7 @@ class Rank final : public Engine {
   bool deliver(std::chrono::milliseconds limit) override;
   void* register_buffer(std::span<std::byte> buffer) override;
   std::shared_ptr<void> deregister_buffer(void* handle) override { return registered_.split_off(handle); }
-  [[nodiscard]] Fabric fabric() const override;
+  [[nodiscard]] Fabric fabric() const override { return fabric_; }
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 
@@ -53,23 +52,18 @@ class Rank final : public Engine {
   [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
 
  private:
-  struct Loaded {
-    const Program* program = nullptr;
-    int blocks = 1;
-    int widest = 1;
+  struct Shape {
+    int blocks;
+    int widest;
   };
 
-  template <typename T>
-  T* allocate(std::size_t count);
-  template <typename T>
-  T* upload(const std::vector<T>& values);
   void load_schedules(const Layout& layout);
   void build_station(int collective_stripes);
   std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
   void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
   [[nodiscard]] bool kernels_may_run() const;
   [[nodiscard]] Report kernels_report() const;
-  [[nodiscard]] Task task_of(const Loaded& loaded, const Call& call) const;
+  [[nodiscard]] Task task_of(std::size_t program, const Call& call) const;
   void agree_on_loans(Colleagues& colleagues, const EngineOptions& options, std::span<const Peer> peers);
   [[nodiscard]] bool may_lend(const Call& call) const;
   void plan_loan(Task& task) const;
@@ -84,13 +78,16 @@ class Rank final : public Engine {
   bool on_one_gpu_ = false;  // all ranks are
   Token family_{};           // the same for all of them
   Geometry geometry_;
+  Fabric fabric_;
   std::optional<Planner> planner_;
   std::optional<Planner> loan_planner_;  // if all ranks' GPUs reach each other
 
-  std::vector<std::vector<Loaded>> collectives_;  // by row of all_algorithms(), then root
-  std::vector<Loaded> transfers_;                 // by queue; this rank's own are plain copies
-  Loaded loan_;
-  Station layout_;  // the host's copy of `station_`
+  // By queue, where the collectives' place has the loan and this rank's own have plain copies. Then by row
+  // of all_algorithms(), and root.
+  const Program* programs_ = nullptr;
+  std::vector<Shape> shapes_;               // of each
+  std::vector<std::size_t> first_program_;  // of each row
+  Station layout_;                          // the host's copy of `station_`
   Station* station_ = nullptr;
   Cursor* cursors_ = nullptr;
   std::uint32_t* halted_ = nullptr;
@@ -99,7 +96,6 @@ class Rank final : public Engine {
   std::span<Note> notes_;
 
   const char* last_algorithm_ = "none";
-  std::string link_names_;  // of those within the host
 
   std::atomic<std::uint64_t> counted_jobs_{0};  // launched; ordered before the proxy is woken
   std::optional<Proxy> proxy_;                  // last, as its thread reads the rest

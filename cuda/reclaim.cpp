@@ -25,6 +25,27 @@ void wait_briefly(Condition condition) {
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
+bool is_idle(const Holdings& holdings) {
+  const OnDevice scope(holdings.device);
+  return holdings.order.idle();
+}
+
+bool has_work(const Holdings* holdings) { return holdings->retired || holdings->ledger.has_work(); }
+bool needs_watching(const Holdings* holdings) { return has_work(holdings) || holdings->ledger.borrows(); }
+
+// With their GPU current. Returns whether the holdings can be deleted.
+bool do_work(Holdings& holdings) {
+  if (!holdings.retired) {
+    if (holdings.ledger.has_work() && holdings.order.idle()) holdings.ledger.tend();
+    return false;
+  }
+  if (holdings.order.in_graphs() || !holdings.order.idle()) return false;
+  // Both come before either is waited for, as the peers wait for this rank in turn. The links go last, as
+  // they tell the peers that nothing of theirs is open.
+  const bool returned = holdings.ledger.release();
+  return holdings.links.release() && returned;
+}
+
 class Reclaimer {
  public:
   // Never destroyed, as its thread may be inside CUDA when the program ends.
@@ -33,22 +54,27 @@ class Reclaimer {
     return *reclaimer;
   }
 
-  void add(Holdings* holdings) {
+  // What has ended makes room first.
+  Held add(std::unique_ptr<Holdings> holdings) {
     std::unique_lock lock(mutex_);
-    if (!retired_.empty()) sweep_soon(lock, true);
-    live_.push_back(holdings);
+    const bool any_ended = std::ranges::any_of(all_, [](Holdings* other) { return other->retired.load(); });
+    all_.push_back(holdings.get());
+    lock.unlock();
+    if (any_ended) sweep_soon(true);
+    return Held(holdings.release());
   }
 
-  void retire(Holdings* holdings) {
+  // A graph may be launched at any moment, so one that is alive normally stops all freeing. The program's
+  // own calls overrule that, or one that keeps a graph could run out of memory.
+  void sweep_soon(bool despite_graphs) try {
     std::unique_lock lock(mutex_);
-    std::erase(live_, holdings);
-    retired_.push_back(holdings);
-    sweep_soon(lock, false);
-  }
-
-  void tend() {
-    std::unique_lock lock(mutex_);
-    sweep_soon(lock, true);
+    despite_graphs_ = despite_graphs_ || despite_graphs;
+    const std::uint64_t ticket = ++asked_;
+    if (!running_) in_background([this] { run(); }).detach();
+    running_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, kPatience, [&] { return answered_ >= ticket; });
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later call starts the thread
   }
 
   std::shared_lock<std::shared_mutex> hold_off() {
@@ -66,25 +92,12 @@ class Reclaimer {
     });
   }
 
-  // A graph may be launched at any moment, so one that is alive normally stops all freeing. The program's
-  // own calls overrule that, or one that keeps a graph could run out of memory.
-  void sweep_soon(std::unique_lock<std::mutex>& lock, bool despite_graphs) {
-    despite_graphs_ = despite_graphs_ || despite_graphs;
-    const std::uint64_t ticket = ++asked_;
-    if (!running_) in_background([this] { run(); }).detach();
-    running_ = true;
-    changed_.notify_all();
-    changed_.wait_for(lock, kPatience, [&] { return answered_ >= ticket; });
-  }
-
   void run() {
     std::unique_lock lock(mutex_);
-    const auto borrows = [](Holdings* holdings) { return holdings->ledger.borrows(); };
-    const auto has_work = [&] { return !retired_.empty() || std::ranges::any_of(live_, needs_tending); };
-    const auto is_needed = [&] { return has_work() || std::ranges::any_of(live_, borrows); };
+    const auto is_needed = [&] { return std::ranges::any_of(all_, needs_watching); };
     while (is_needed() && !exiting_) {
       const std::uint64_t ticket = asked_;
-      const bool due = has_work();
+      const bool due = std::ranges::any_of(all_, has_work);
       const bool despite_graphs = std::exchange(despite_graphs_, false);
       lock.unlock();
       sweeping_ = true;
@@ -105,44 +118,28 @@ class Reclaimer {
   void sweep(bool despite_graphs) try {
     const std::unique_lock no_launches(launches_);
     std::unique_lock lock(mutex_);
-    const std::vector<Holdings*> live = live_;
-    const std::vector<Holdings*> retired = retired_;
+    const std::vector<Holdings*> all = all_;
     lock.unlock();
 
-    if (!std::ranges::all_of(live, idle) || !std::ranges::all_of(retired, idle)) return;
-    if (!despite_graphs &&
-        std::ranges::any_of(live, [](Holdings* other) { return other->order.in_graphs(); }))
-      return;
-    for (Holdings* holdings : live) {
-      const OnDevice scope(holdings->device);
-      if (needs_tending(holdings) && holdings->order.idle()) holdings->ledger.tend();
+    for (const Holdings* holdings : all) {
+      if (!is_idle(*holdings) || (!despite_graphs && !holdings->retired && holdings->order.in_graphs()))
+        return;
     }
-    for (Holdings* holdings : retired) {
+    for (Holdings* holdings : all) {
       const OnDevice scope(holdings->device);
-      if (holdings->order.in_graphs() || !holdings->order.idle()) continue;
-      // Both come before either is waited for, as the peers wait for this rank in turn.
-      const bool returned = holdings->ledger.release();
-      if (!holdings->links.release() || !returned) continue;
+      if (!do_work(*holdings)) continue;
       lock.lock();
-      std::erase(retired_, holdings);
+      std::erase(all_, holdings);
       lock.unlock();
       delete holdings;
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next sweep tries again
   }
 
-  static bool needs_tending(Holdings* holdings) { return holdings->ledger.has_work(); }
-
-  static bool idle(Holdings* holdings) {
-    const OnDevice scope(holdings->device);
-    return holdings->order.idle();
-  }
-
   std::shared_mutex launches_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Holdings*> live_;
-  std::vector<Holdings*> retired_;
+  std::vector<Holdings*> all_;
   std::uint64_t asked_ = 0;
   std::uint64_t answered_ = 0;
   bool despite_graphs_ = false;
@@ -154,22 +151,17 @@ class Reclaimer {
 
 }  // namespace
 
-void Retire::operator()(Holdings* holdings) const try {
-  Reclaimer::instance().retire(holdings);
-} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread now, they go later
+void Retire::operator()(Holdings* holdings) const {
+  holdings->retired = true;
+  Reclaimer::instance().sweep_soon(false);
 }
 
 Held make_holdings(int device) {
-  Held holdings(new Holdings(device));
-  Reclaimer::instance().add(holdings.get());
-  return holdings;
+  auto holdings = std::make_unique<Holdings>(device);  // starts CUDA, whose exit handlers must come first
+  return Reclaimer::instance().add(std::move(holdings));
 }
 
-void tend_ledgers() try {
-  Reclaimer::instance().tend();
-} catch (
-    const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread now, they are tended later
-}
+void tend_ledgers() { Reclaimer::instance().sweep_soon(true); }
 
 void tend_ledgers_until(const std::function<bool()>& done) {
   wait_briefly([&] {

@@ -28,6 +28,7 @@ struct Holdings {
   std::vector<DeviceMemory> memory;
   Links links;
   Ledger ledger{links};
+  std::atomic<bool> retired{false};  // follows the rank's last use of all this
 };
 
 struct Retire {

@@ -208,20 +208,15 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   }
 }
 
-const char* Links::name() const {
-  static constexpr std::array kNames = {"",
-                                        "cuda_p2p",
-                                        "cuda_ipc",
-                                        "cuda_p2p+cuda_ipc",
-                                        "cuda_pinned",
-                                        "cuda_p2p+cuda_pinned",
-                                        "cuda_ipc+cuda_pinned",
-                                        "cuda_p2p+cuda_ipc+cuda_pinned"};
-  int used = 0;
-  for (const Link& link : links_) {
-    if (link.outbox) used |= link.sharing == Sharing::pointer ? 1 : link.sharing == Sharing::pinned ? 4 : 2;
+std::vector<std::string_view> Links::names() const {
+  constexpr std::array kBySharing = {"cuda_p2p", "cuda_ipc", "cuda_ipc", "cuda_pinned"};
+  std::vector<std::string_view> names;
+  for (std::size_t way = 0; way < kBySharing.size(); ++way) {
+    const auto uses = [&](const Link& link) { return link.outbox && link.sharing == Sharing(way); };
+    if (std::ranges::any_of(links_, uses)) names.emplace_back(kBySharing.at(way));
   }
-  return kNames.at(used);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return names;
 }
 
 bool Links::release() {

@@ -43,7 +43,7 @@ class Links {
   void connect(Colleagues& colleagues, const LinkOptions& options);
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
-  [[nodiscard]] const char* name() const;  // empty if there is no link
+  [[nodiscard]] std::vector<std::string_view> names() const;  // of the kinds in use, the best first
 
   // Whether a peer in another process has neither called release() nor died.
   [[nodiscard]] bool holds_on(int peer) const;

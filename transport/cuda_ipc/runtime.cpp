@@ -2,36 +2,11 @@
 
 #include <dlfcn.h>
 
-#include <optional>
-
 namespace tutti::cuda {
-namespace {
 
-std::optional<Driver> load_driver() {
-  void* library = dlopen(TUTTI_CUDA_DRIVER, RTLD_NOW | RTLD_LOCAL);
-  const auto find = [library]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    return function != nullptr;
-  };
-  Driver found{};
-  const bool complete =
-      library != nullptr && find(found.current_context, "cuCtxGetCurrent") &&
-      find(found.set_context, "cuCtxSetCurrent") && find(found.context_device, "cuCtxGetDevice") &&
-      find(found.pointer_attributes, "cuPointerGetAttributes") &&
-      find(found.granularity, "cuMemGetAllocationGranularity") && find(found.create, "cuMemCreate") &&
-      find(found.release, "cuMemRelease") && find(found.export_handle, "cuMemExportToShareableHandle") &&
-      find(found.import_handle, "cuMemImportFromShareableHandle") &&
-      find(found.reserve, "cuMemAddressReserve") && find(found.unreserve, "cuMemAddressFree") &&
-      find(found.map, "cuMemMap") && find(found.unmap, "cuMemUnmap") &&
-      find(found.set_access, "cuMemSetAccess");
-  return complete ? std::optional(found) : std::nullopt;
-}
-
-}  // namespace
-
-const Driver* driver() {
-  static const std::optional<Driver> loaded = load_driver();
-  return loaded ? &*loaded : nullptr;
+void* find_in_driver(const char* name) {
+  static void* const library = dlopen(TUTTI_CUDA_DRIVER, RTLD_NOW | RTLD_LOCAL);
+  return library ? dlsym(library, name) : nullptr;
 }
 
 bool succeeded(cudaError_t result) {
@@ -49,8 +24,9 @@ void check(cudaError_t result, std::string_view action) {
 void check(CUresult result, std::string_view action) { check(static_cast<cudaError_t>(result), action); }
 
 OnDevice::OnDevice(int device) {
-  if (!driver()) fail(tuttiUnhandledCudaError, "cannot use GPU {}: no NVIDIA driver is installed", device);
-  if (driver()->current_context(&previous_) != CUDA_SUCCESS) previous_ = nullptr;
+  if (!has_driver())
+    fail(tuttiUnhandledCudaError, "cannot use GPU {}: no NVIDIA driver is installed", device);
+  if (TUTTI_DRIVER(cuCtxGetCurrent)(&previous_) != CUDA_SUCCESS) previous_ = nullptr;
   const cudaError_t result = cudaSetDevice(device);
   if (result != cudaSuccess) check(result, fmt::format("use GPU {}", device));
   succeeded(cudaThreadExchangeStreamCaptureMode(&mode_));
@@ -58,7 +34,7 @@ OnDevice::OnDevice(int device) {
 
 OnDevice::~OnDevice() {
   succeeded(cudaThreadExchangeStreamCaptureMode(&mode_));
-  driver()->set_context(previous_);
+  TUTTI_DRIVER(cuCtxSetCurrent)(previous_);
 }
 
 Stream make_stream() {

@@ -15,23 +15,14 @@
 namespace tutti::cuda {
 
 // The driver is loaded at run time, so that the library also loads where there is none.
-struct Driver {
-  decltype(&cuCtxGetCurrent) current_context;
-  decltype(&cuCtxSetCurrent) set_context;
-  CUresult (*context_device)(CUdevice*);
-  decltype(&cuPointerGetAttributes) pointer_attributes;
-  decltype(&cuMemGetAllocationGranularity) granularity;
-  decltype(&cuMemCreate) create;
-  decltype(&cuMemRelease) release;
-  decltype(&cuMemExportToShareableHandle) export_handle;
-  decltype(&cuMemImportFromShareableHandle) import_handle;
-  decltype(&cuMemAddressReserve) reserve;
-  decltype(&cuMemAddressFree) unreserve;
-  decltype(&cuMemMap) map;
-  decltype(&cuMemUnmap) unmap;
-  decltype(&cuMemSetAccess) set_access;
-};
-const Driver* driver();  // null if none is installed
+void* find_in_driver(const char* name);
+#define TUTTI_DRIVER(name)                                                                \
+  ([] {                                                                                   \
+    static const auto found = reinterpret_cast<decltype(&::name)>(find_in_driver(#name)); \
+    return found;                                                                         \
+  }())
+// It asks for the newest of the functions in use.
+inline bool has_driver() { return TUTTI_DRIVER(cuMemSetAccess) != nullptr; }
 
 // read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). False if there is no driver, or it has
 // not been started. For a pointer that CUDA does not know, the values are zero.
@@ -39,8 +30,9 @@ template <typename... Values>
 bool read_attributes(const void* pointer, std::array<CUpointer_attribute, sizeof...(Values)> attributes,
                      Values&... values) {
   std::array places = {static_cast<void*>(&values)...};
-  return driver() && driver()->pointer_attributes(attributes.size(), attributes.data(), places.data(),
-                                                  reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS;
+  return has_driver() &&
+         TUTTI_DRIVER(cuPointerGetAttributes)(attributes.size(), attributes.data(), places.data(),
+                                              reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS;
 }
 
 // Whether the call succeeded. A failure is not left behind as the thread's last error.

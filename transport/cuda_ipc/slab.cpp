@@ -23,39 +23,21 @@ Directory& directory() {
   return instance;
 }
 
-// One process's hold on cuMem memory.
-class VirtualMemory {
- public:
-  VirtualMemory(CUmemGenericAllocationHandle handle, std::size_t bytes) : handle_(handle), bytes_(bytes) {}
-  VirtualMemory(const VirtualMemory&) = delete;
-  VirtualMemory& operator=(const VirtualMemory&) = delete;
-  ~VirtualMemory() {
-    if (mapped_) driver()->unmap(address_, bytes_);
-    if (address_ != 0) driver()->unreserve(address_, bytes_);
-    driver()->release(handle_);
-  }
-
-  std::byte* map(int device) {
-    // A mapping must start at a multiple of the granularity, which the default alignment need not be.
-    const std::size_t alignment = std::size_t{1} << std::countr_zero(bytes_);
-    check(driver()->reserve(&address_, bytes_, alignment, 0, 0), "reserve GPU addresses");
-    check(driver()->map(address_, bytes_, 0, handle_, 0), "map GPU memory");
-    mapped_ = true;
-    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    check(driver()->set_access(address_, bytes_, &access, 1), "reach GPU memory");
-    return reinterpret_cast<std::byte*>(address_);  // NOLINT(performance-no-int-to-ptr): the driver's type
-  }
-
- private:
-  CUmemGenericAllocationHandle handle_;
-  std::size_t bytes_;
-  CUdeviceptr address_ = 0;
-  bool mapped_ = false;
-};
-
+// Takes the handle. Each of the three steps keeps the one before it, so they are undone in reverse.
 View map_handle(CUmemGenericAllocationHandle handle, std::size_t bytes, int device) {
-  const auto memory = std::make_shared<VirtualMemory>(handle, bytes);
-  return {memory, memory->map(device)};
+  const View allocation(nullptr, [handle](std::byte*) { TUTTI_DRIVER(cuMemRelease)(handle); });
+  // A mapping must start at a multiple of the granularity, which the default alignment need not be.
+  const std::size_t alignment = std::size_t{1} << std::countr_zero(bytes);
+  CUdeviceptr address = 0;
+  check(TUTTI_DRIVER(cuMemAddressReserve)(&address, bytes, alignment, 0, 0), "reserve GPU addresses");
+  const View range(std::bit_cast<std::byte*>(address), [allocation, address, bytes](std::byte*) {
+    TUTTI_DRIVER(cuMemAddressFree)(address, bytes);
+  });
+  check(TUTTI_DRIVER(cuMemMap)(address, bytes, 0, handle, 0), "map GPU memory");
+  View memory(range.get(), [range, address, bytes](std::byte*) { TUTTI_DRIVER(cuMemUnmap)(address, bytes); });
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  check(TUTTI_DRIVER(cuMemSetAccess)(address, bytes, &access, 1), "reach GPU memory");
+  return memory;
 }
 
 void create_virtual(Slab& slab) {
@@ -64,13 +46,15 @@ void create_virtual(Slab& slab) {
   properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, slab.offer.device};
   std::size_t unit = 0;
-  check(driver()->granularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM), "size GPU memory");
+  check(TUTTI_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "size GPU memory");
   slab.offer.bytes = whole_units(slab.offer.bytes, unit);
   CUmemGenericAllocationHandle handle = 0;
-  check(driver()->create(&handle, slab.offer.bytes, &properties, 0), "allocate GPU memory");
+  check(TUTTI_DRIVER(cuMemCreate)(&handle, slab.offer.bytes, &properties, 0), "allocate GPU memory");
   slab.memory = map_handle(handle, slab.offer.bytes, slab.offer.device);
   int exported = -1;
-  check(driver()->export_handle(&exported, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+  check(TUTTI_DRIVER(cuMemExportToShareableHandle)(&exported, handle,
+                                                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
         "export GPU memory");
   slab.descriptor = Descriptor(exported);
 }
@@ -79,15 +63,10 @@ View import_virtual(const Offer& offer, const Descriptor& descriptor, int device
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor in this form
   void* shareable = reinterpret_cast<void*>(static_cast<std::intptr_t>(descriptor.get()));
   CUmemGenericAllocationHandle handle = 0;
-  check(driver()->import_handle(&handle, shareable, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+  check(TUTTI_DRIVER(cuMemImportFromShareableHandle)(&handle, shareable,
+                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
         "import a peer's GPU memory");
   return map_handle(handle, offer.bytes, device);
-}
-
-void create_legacy(Slab& slab) {
-  slab.offer.bytes = whole_units(slab.offer.bytes, kLegacyGranularity);
-  slab.memory = device_memory(slab.offer.bytes);
-  check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
 }
 
 View map_pinned(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
@@ -141,7 +120,8 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
       create_virtual(slab);
       break;
     case Sharing::legacy_ipc:
-      create_legacy(slab);
+      slab.memory = device_memory(whole_units(bytes, kLegacyGranularity));
+      check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
       break;
     case Sharing::pinned:
       slab.descriptor = anonymous_memory(bytes);
