@@ -141,6 +141,25 @@ TEST(Ledgers, KeepFreedMemoryUntilABusyPeerHasClosedIt) {
   });
 }
 
+TEST(Ledgers, LendOneBufferOnTwoCommunicatorsAndOutliveEither) {
+  if (conformance::kSanitized) GTEST_SKIP() << "too slow";
+  on_processes(2, [](const Seat& seat) {
+    {
+      Lender lender(seat, seat.rank, Source::library);
+      tuttiComm_t other = nullptr;
+      ASSERT_OK(tuttiCommSplit(lender.comm, 0, 0, &other, nullptr));
+      lend(lender);
+      std::swap(lender.comm, other);
+      lend(lender);
+      EXPECT_OK(tuttiCommDestroy(other));
+      EXPECT_TRUE(eventually([] { return open_buffers() == 1; }));
+      EXPECT_TRUE(is_lent(lender));
+      lender.meet();
+    }
+    EXPECT_TRUE(eventually([] { return standin::live() == standin::Live{}; }));
+  });
+}
+
 // Returns when this rank's GPU has stalled in the midst of a loan, if it is rank 1.
 void start_and_stall_rank_1(Lender& lender) {
   lend(lender);
