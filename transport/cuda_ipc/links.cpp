@@ -215,7 +215,7 @@ std::vector<std::string_view> Links::names() const {
     const auto uses = [&](const Link& link) { return link.outbox && link.sharing == Sharing(way); };
     if (std::ranges::any_of(links_, uses)) names.emplace_back(kBySharing.at(way));
   }
-  names.erase(std::ranges::unique(names).begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
 }
 
