@@ -27,7 +27,8 @@ struct Holdings {
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
   Links links;
-  Ledger ledger;
+  Ledger ledger{links};
+  std::atomic<bool> retired{false};  // follows the rank's last use of all this
 };
 
 struct Retire {
