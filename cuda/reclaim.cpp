@@ -163,11 +163,17 @@ Held make_holdings(int device) {
 
 void tend_ledgers() { Reclaimer::instance().sweep_soon(true); }
 
+// A run of waits for a peer that is stuck shares one patience, since PyTorch deregisters every buffer before
+// it aborts.
 void tend_ledgers_until(const std::function<bool()>& done) {
+  using Clock = std::chrono::steady_clock;
+  static std::atomic<Clock::time_point> gave_up;  // orders nothing
+  const bool impatient = Clock::now() - gave_up.load() < kPatience;
   wait_briefly([&] {
     if (!done()) tend_ledgers();
-    return done();
+    return impatient || done();
   });
+  if (!done()) gave_up = Clock::now();
 }
 
 std::shared_lock<std::shared_mutex> hold_off_frees() { return Reclaimer::instance().hold_off(); }
