@@ -26,7 +26,7 @@ class Shrink {
       : parent_(parent), members_(members), settings_(std::move(settings)) {
     parent.inspect([&](Communicator& communicator) {
       rank_ = communicator.rank();
-      ballot_ = communicator.monitor().roll().ballot();
+      ballot_ = communicator.roll().ballot();
       if (ballot_.members != 0)
         fail(tuttiInvalidUsage, "comm is being shrunk already. Shrink it once at a time.");
       const std::vector<int>& host_of = communicator.host_of();
@@ -138,7 +138,7 @@ class Shrink {
   }
 
   void vote(Communicator& parent) const {
-    parent.monitor().roll().vote(ballot_);
+    parent.roll().vote(ballot_);
     parent.exchange_news();
   }
   void vote() const {
@@ -158,8 +158,8 @@ class Shrink {
       gone_.clear();
       for (int rank = 0; rank < parent.ranks(); ++rank) {
         if (parent.board().presence(rank) >= Presence::left) gone_.push_back(rank);
-        const std::optional<Standing> standing = parent.board().standing(rank);
-        if (standing && standing->edition > newest_[rank].edition) newest_[rank] = *standing;
+        const Standing standing = parent.board().standing(rank);
+        if (standing.edition > newest_[rank].edition) newest_[rank] = standing;
       }
       return judge(parent);
     });

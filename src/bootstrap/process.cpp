@@ -1,11 +1,9 @@
 #include "src/bootstrap/process.hpp"
 
-#include <pthread.h>
 #include <sys/stat.h>
 
 #include <fstream>
 #include <map>
-#include <mutex>
 
 #include "src/bootstrap/secret.hpp"
 #include "tutti/background.hpp"
@@ -14,30 +12,15 @@
 namespace tutti {
 namespace {
 
-ino_t socket_inode(int fd) {
-  struct stat file {};
-  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-}
-
 // Entries outlive their sockets. The inode tells whether a number is still the library's.
 struct OwnSockets {
-  std::mutex mutex;
+  ~OwnSockets() {
+    for (const auto& [fd, inode] : inodes) {
+      if (socket_inode(fd) == inode) close(fd);
+    }
+  }
   std::map<int, ino_t> inodes;
 };
-
-OwnSockets& own_sockets() {
-  static OwnSockets* const sockets = [] {
-    pthread_atfork([] { own_sockets().mutex.lock(); }, [] { own_sockets().mutex.unlock(); },
-                   [] {
-                     for (const auto& [fd, inode] : own_sockets().inodes) {
-                       if (socket_inode(fd) == inode) close(fd);
-                     }
-                     own_sockets().mutex.unlock();
-                   });
-    return new OwnSockets;
-  }();
-  return *sockets;
-}
 
 }  // namespace
 
@@ -64,10 +47,15 @@ bool program_has_one_thread() {
   return threads == 1 && names_in("/proc/self/task") == all;
 }
 
+ino_t socket_inode(int fd) {
+  struct stat file {};
+  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
 Descriptor own_socket(const std::function<int()>& open) {
-  const std::lock_guard lock(own_sockets().mutex);
+  const PerProcess<OwnSockets> own;
   Descriptor socket(open());
-  if (socket) own_sockets().inodes[socket.get()] = socket_inode(socket.get());
+  if (socket) own->inodes[socket.get()] = socket_inode(socket.get());
   return socket;
 }
 

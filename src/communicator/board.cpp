@@ -101,13 +101,13 @@ void Board::mark(int rank, Presence presence) const {
   ring_all();
 }
 
-std::optional<Standing> Board::standing(int rank) const {
+Standing Board::standing(int rank) const {
   const Seat& its = seat(rank);
-  std::optional<Standing> standing = its.standing.read();
-  if (!standing || !is_local(rank)) return standing;
-  standing->collective = its.past(its.collectives.load()).value_or(standing->collective);
-  standing->last = its.transfer.read().value_or(standing->collective);
-  standing->on_gpu = its.on_gpu.read().value_or(standing->on_gpu);
+  Standing standing = its.standing.read();
+  if (standing.edition == 0 || !is_local(rank)) return standing;
+  standing.collective = its.past(its.collectives.load()).value_or(standing.collective);
+  standing.last = its.transfer.read().value_or(standing.collective);
+  standing.on_gpu = its.on_gpu.read().value_or(standing.on_gpu);
   return standing;
 }
 

@@ -121,8 +121,9 @@ class Board {
 
   [[nodiscard]] Presence presence(int rank) const { return seat(rank).presence.load(); }
   void mark(int rank, Presence presence) const;
-  // What the rank last posted; if it is on this host, with its calls as they are now.
-  [[nodiscard]] std::optional<Standing> standing(int rank) const;
+  // What the rank last posted; if it is on this host, with its calls as they are now. The edition is 0 if it
+  // cannot be read.
+  [[nodiscard]] Standing standing(int rank) const;
   void post(int rank, const Standing& standing) const;
   // Changes with any presence or standing.
   [[nodiscard]] std::uint32_t edition() const { return head_->edition.load(); }

@@ -67,9 +67,8 @@ void Communicator::connect_gpus() {
 
 void Communicator::start_trace() try {
   if (settings_.trace.empty()) return;
-  const auto family = static_cast<int>(std::hash<std::string>()(secret_.public_name()) % 100'000);
   trace_.emplace(
-      settings_.trace, family * 10'000 + rank_, ranks_,
+      settings_.trace, static_cast<int>(family_ / 2 % 100'000) * 10'000 + rank_, ranks_,
       fmt::format("{}{}{}", settings_.name, settings_.name.empty() ? "" : ": ", board().who(rank_)));
 } catch (const Error& error) {
   throw fail(error);
@@ -158,11 +157,10 @@ void Communicator::note_gpu_call(const Call& call) {
   if (trace_) trace_->enqueued(call);
 }
 
-bool Communicator::has_matched(const Party& party) const {
-  const PairNumbers& pair = pairs_[party.rank];
-  std::uint32_t begun = party.call.kind == Kind::send ? pair.receives : pair.sends;
-  if (is_collective(party.call.kind)) begun = board().seat(rank_).collectives.load();
-  return !precedes(begun, party.call.number);
+bool Communicator::has_matched(int peer, const Call& theirs) const {
+  std::uint32_t begun = theirs.kind == Kind::send ? pairs_[peer].receives : pairs_[peer].sends;
+  if (is_collective(theirs.kind)) begun = board().seat(rank_).collectives.load();
+  return !precedes(begun, theirs.number);
 }
 
 Seconds Communicator::estimate(const Call& call, bool on_gpu) const {

@@ -36,7 +36,10 @@ class Communicator {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Secret& secret() const { return secret_; }
   [[nodiscard]] Route last_route() const;
+  // The same for all ranks of the communicator, and never 0.
+  [[nodiscard]] std::uint64_t family() const { return family_; }
   Monitor& monitor() { return assembly_.monitor(); }
+  Roll& roll() { return monitor().roll(); }
   [[nodiscard]] const Board& board() const { return assembly_.board(); }
   [[nodiscard]] host::Pace pace() const { return assembly_.pace(); }
   [[nodiscard]] const std::vector<int>& host_of() const { return assembly_.host_of(); }
@@ -57,7 +60,7 @@ class Communicator {
   void note_gpu_call(const Call& call);
 
   // Whether this rank has begun its side of another rank's host call.
-  [[nodiscard]] bool has_matched(const Party& party) const;
+  [[nodiscard]] bool has_matched(int peer, const Call& theirs) const;
   // The cost model's time for a call.
   [[nodiscard]] Seconds estimate(const Call& call, bool on_gpu) const;
 
@@ -89,6 +92,7 @@ class Communicator {
   void start_trace();
 
   const Secret secret_;
+  const std::uint64_t family_ = std::hash<std::string>()(secret_.public_name()) | 1;
   const int rank_;
   const int ranks_;
   Settings settings_;

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <map>
+#include <set>
 
 #include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
@@ -11,33 +11,7 @@
 namespace tutti {
 namespace {
 
-// The process's communicators, with their families. A forked child has none of its parent's.
-struct Register {
-  std::mutex mutex;
-  std::map<Communicator*, std::uint64_t> families;
-};
-
-Register& own_register() {
-  static Register* const all = [] {
-    pthread_atfork([] { own_register().mutex.lock(); }, [] { own_register().mutex.unlock(); },
-                   [] {
-                     own_register().families.clear();
-                     own_register().mutex.unlock();
-                   });
-    return new Register;
-  }();
-  return *all;
-}
-
-// The communicator here whose rank the stall waits for, if any.
-Communicator* awaited_by(const Stall& stall) {
-  for (const auto& [communicator, family] : own_register().families) {
-    if (family == stall.family && communicator->rank() == stall.party.peer && stall.party.rank >= 0 &&
-        stall.party.rank < communicator->ranks())
-      return communicator;
-  }
-  return nullptr;
-}
+using Enrolled = PerProcess<std::set<Communicator*>>;
 
 int rank_of_process(const Board& board, std::uint32_t process) {
   for (int rank = 0; rank < board.ranks(); ++rank) {
@@ -47,60 +21,35 @@ int rank_of_process(const Board& board, std::uint32_t process) {
 }
 
 bool in_same_call(const Stall& one, const Stall& other) {
-  return one.family == other.family && is_collective(one.party.call.kind) &&
-         one.party.call == other.party.call;
-}
-
-// Whether the call that `theirs` needs is this process's to make, and cannot be made until the job has ended.
-bool holds_up(const Job& job, const Stall& theirs) {
-  Communicator* awaited = awaited_by(theirs);
-  if (!awaited || awaited->board().presence(awaited->rank()) != Presence::present) return false;
-  // One thread at a time issues a communicator's calls. Any other call could come from any thread.
-  const bool same = awaited == job.communicator;
-  if (!(same && !job.request) && !(program_has_one_thread() && (same || !awaited->worker().busy())))
-    return false;
-  const Party& party = theirs.party;
-  if (party.call.tagged == 0) return !awaited->has_matched(party);
-  return !awaited->executor().mailroom().has_matched(party.rank, party.call.kind, theirs.serial);
+  return one.family == other.family && is_collective(one.call.kind) && one.call == other.call;
 }
 
 // Ranks that wait for each other, the last for the first.
 struct Circle {
-  std::vector<int> ranks;
-  std::vector<Stall> stalls;
-  std::vector<Stall> kept_waiting;
-
   // Empty unless the waits lead back to `rank`.
-  static Circle through(const Board& board, int rank) {
-    Circle circle;
-    for (int next = rank; next >= 0 && std::ssize(circle.ranks) < board.ranks();) {
-      const Standing standing = board.standing(next).value_or(Standing{});
-      circle.ranks.push_back(next);
-      circle.stalls.push_back(standing.stall);
-      circle.kept_waiting.push_back(standing.kept_waiting);
-      next = standing.awaited;
-      if (next == rank) return circle;
+  Circle(const Board& its_board, int rank) : board(its_board) {
+    for (int next = rank; next >= 0 && std::ssize(ranks) < board.ranks();) {
+      const Standing standing = board.standing(next);
+      ranks.push_back(next);
+      stalls.push_back(standing.stall);
+      name += standing.stall.name;
+      if ((next = standing.awaited) == rank) return;
     }
-    return {};
+    stalls.clear();
   }
 
-  // Ranks that are all in one collective merely pass its data round.
-  [[nodiscard]] bool is_deadlock() const {
-    for (std::size_t i = 0; i < stalls.size(); ++i) {
-      if (kept_waiting[(i + 1) % stalls.size()] != stalls[i]) return false;
-    }
-    return !std::ranges::all_of(stalls,
-                                [&](const Stall& stall) { return in_same_call(stall, stalls.front()); });
+  [[nodiscard]] bool all_have(std::uint64_t Standing::*said) const {
+    return std::ranges::all_of(ranks, [&](int rank) { return board.standing(rank).*said == name; });
   }
 
-  [[nodiscard]] Error error(const Board& board) const {
+  [[nodiscard]] Error error() const {
     constexpr std::size_t kMostParts = 5;
     std::vector<std::string> parts;
     for (std::size_t i = 0; i < stalls.size() && parts.size() < kMostParts; ++i) {
       const Stall& stall = stalls[i];
       if (i > 0 && in_same_call(stall, stalls[i - 1])) continue;
       parts.push_back(
-          fmt::format("{} is in {}{}", board.who(ranks[i], stall.party.rank), title_of(stall.party.call),
+          fmt::format("{} is in {}{}", board.who(ranks[i], stall.rank), title_of(stall.call),
                       i > 0 && stall.family != stalls[i - 1].family ? " of another communicator" : ""));
     }
     return {
@@ -109,70 +58,139 @@ struct Circle {
                     "order; put calls that depend on each other in one group.",
                     fmt::join(parts, ", "))};
   }
+
+  const Board& board;
+  std::vector<int> ranks;
+  std::vector<Stall> stalls;
+  std::uint64_t name = 0;  // the same from whichever rank it is seen
 };
 
-// Fails the stage, and all of this process's communicators that have a call in the circle.
-void look_for_circle(Communicator& stage, const Job& job, const Stall& own) {
-  const Circle circle = Circle::through(stage.board(), stage.rank());
-  if (circle.stalls.size() < 2 || circle.stalls.front() != own) return;
-  if (in_same_call(own, circle.stalls.back()) || holds_up(job, circle.stalls.back()))
-    stage.monitor().roll().vouch(circle.stalls);
-  if (!circle.is_deadlock()) return;
-  const Error error = circle.error(stage.board());
-  for (const auto& [communicator, family] : own_register().families) {
-    if (communicator != &stage && std::ranges::count(circle.stalls, family, &Stall::family) == 0) continue;
-    communicator->board().post(error);
-    communicator->exchange_news();
-  }
-  throw Error(error);
-}
-
 // A send may end with no help from its receiver, once its link has been made or a network has caught up.
-bool needs_its_peer(const Job& job, const host::Task::Cursor& cursor) {
+bool needs_its_peer(const Job& job, const host::Task::Cursor& cursor, Seconds waited) {
   if (cursor.awaited == TUTTI_ANY_RANK) return false;
   if (cursor.receiving || job.communicator->router().by_shared_memory(cursor.awaited)) return true;
   const bool connected = cursor.link || (!job.task.letter && job.task.lanes_left == 0);
-  return connected && job.wait && job.wait->patience.waited() > Seconds(0.8);
+  return connected && waited > Seconds(0.8);
 }
+
+struct Search {
+  // Whether one of the program's threads waits with no limit for the job, or for one that is queued behind
+  // it.
+  [[nodiscard]] bool blocks_a_thread() const {
+    if (!shift) return on_programs_thread();
+    if (!job.request) return false;
+    const auto is_held_up = [&](const Job& other) {
+      return other.task.queue == job.task.queue && !other.task.done() && other.request->awaited();
+    };
+    return job.task.queue ? std::ranges::any_of(jobs, is_held_up) : job.request->awaited();
+  }
+
+  // The communicator here whose rank the stall waits for, if any.
+  [[nodiscard]] Communicator* awaited_by(const Stall& stall) const {
+    const auto found = std::ranges::find_if(*enrolled, [&](const Communicator* each) {
+      return each->family() == stall.family && each->rank() == stall.peer && stall.rank >= 0 &&
+             stall.rank < each->ranks();
+    });
+    return found == enrolled->end() ? nullptr : *found;
+  }
+
+  // Whether no call can begin on that communicator until the job has ended.
+  [[nodiscard]] bool shuts_out(Communicator& communicator) const {
+    // One thread at a time issues a communicator's calls. Any other call could come from any thread.
+    const bool same = &communicator == job.communicator;
+    if (same && !job.request) return true;
+    // Read in this order, the worker shows any call of a thread that has just ended.
+    return program_has_one_thread() && (same ? !shift->news->load() : !communicator.worker().busy());
+  }
+
+  // A sender that lacks only room gets it from an earlier call, which may be waiting for a rank that is late.
+  [[nodiscard]] bool may_make_room(const Communicator& awaited, const Stall& theirs) const {
+    return std::ranges::any_of(jobs, [&](const Job& other) {
+      const host::Task& task = other.task;
+      if (other.communicator != &awaited || task.done() || task.letter || task.queue == job.task.queue)
+        return false;
+      if (is_collective(theirs.call.kind)) return is_collective(task.call.kind);
+      return theirs.call.kind == Kind::send && task.call.kind == Kind::receive &&
+             task.call.root == theirs.rank;
+    });
+  }
+
+  // Whether the call that `theirs` needs is this process's to make, and cannot be made until the job has
+  // ended.
+  [[nodiscard]] bool holds_up(const Stall& theirs) const {
+    Communicator* awaited = awaited_by(theirs);
+    if (!awaited || awaited->board().presence(awaited->rank()) != Presence::present || !shuts_out(*awaited))
+      return false;
+    if (theirs.call.tagged != 0)
+      return !awaited->executor().mailroom().has_matched(theirs.rank, theirs.call.kind, theirs.serial);
+    return !awaited->has_matched(theirs.rank, theirs.call) && !may_make_room(*awaited, theirs);
+  }
+
+  // Fails the stage, and all of this process's communicators that have a call in the circle.
+  void look_for_circle(Communicator& stage) const {
+    const Circle circle(stage.board(), stage.rank());
+    // Ranks that are all in one collective merely pass its data round.
+    const auto is_in_own_call = [&](const Stall& stall) { return in_same_call(stall, own); };
+    if (circle.stalls.size() < 2 || circle.stalls.front() != own ||
+        std::ranges::all_of(circle.stalls, is_in_own_call))
+      return;
+    const Stall& before = circle.stalls.back();
+    if ((is_in_own_call(before) && before.peer == own.rank) || holds_up(before)) {
+      stage.roll().vouch(circle.name);
+      if (circle.all_have(&Standing::vouched)) stage.roll().confirm(circle.name);
+    }
+    if (!circle.all_have(&Standing::confirmed)) return;
+    const Error error = circle.error();
+    for (Communicator* each : *enrolled) {
+      if (each != &stage && std::ranges::count(circle.stalls, each->family(), &Stall::family) == 0) continue;
+      each->board().post(error);
+      each->exchange_news();
+    }
+    throw Error(error);
+  }
+
+  const Job& job;
+  const Stall& own;
+  std::span<const Job> jobs;
+  const Shift* shift;
+  const Enrolled enrolled{};
+};
 
 }  // namespace
 
 Enrolment::Enrolment(Communicator& communicator) : communicator_(&communicator) {
-  const std::uint64_t family = std::hash<std::string>()(communicator.secret().public_name()) | 1;
-  const std::lock_guard lock(own_register().mutex);
-  own_register().families[communicator_] = family;
+  Enrolled()->insert(communicator_);
 }
 
-Enrolment::~Enrolment() {
-  const std::lock_guard lock(own_register().mutex);
-  own_register().families.erase(communicator_);
-}
+Enrolment::~Enrolment() { Enrolled()->erase(communicator_); }
 
-void look_for_deadlock(const Job& job, const host::Task::Cursor& cursor, bool blocks) {
+void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<const Job> jobs,
+                       const Shift* shift) {
+  if (!job.wait || job.wait->patience.waited() < Seconds(0.05)) return;
   Communicator& home = *job.communicator;
-  const std::lock_guard lock(own_register().mutex);
-  const auto entry = own_register().families.find(&home);
-  if (entry == own_register().families.end()) return;
   const int peer = cursor.awaited;
-  const Stall own{entry->second,
-                  {home.rank(), peer, job.task.call},
-                  job.task.letter ? home.executor().mailroom().serial_of(*job.task.letter) : 0};
-  if (!home.monitor().roll().tell({own, peer, false, blocks})) return;
-  const bool certain = blocks && needs_its_peer(job, cursor);
-  if (certain) look_for_circle(home, job, own);
-  if (certain && cursor.receiving && holds_up(job, own)) {
+  const std::uint64_t serial = job.task.letter ? home.executor().mailroom().serial_of(*job.task.letter) : 0;
+  const bool needs_peer = needs_its_peer(job, cursor, job.wait->patience.waited());
+  Stall& own = job.wait->stall;
+  if (own.family == 0 || own.peer != peer || own.serial != serial)
+    own = {random_word(), home.family(), home.rank(), peer, job.task.call, serial};
+
+  const Search search{job, own, jobs, shift};
+  const bool blocks = search.blocks_a_thread();
+  if (!home.roll().tell({own, peer, false, blocks})) return;
+  const bool certain = blocks && needs_peer;
+  if (certain) search.look_for_circle(home);
+  if (certain && cursor.receiving && search.holds_up(own)) {
     fail(tuttiInvalidUsage,
          "deadlock: rank {} is in {} and waits for rank {}, whose calls only the same thread could make. Put "
-         "the "
-         "calls of all ranks that a thread drives in one group.",
+         "the calls of all ranks that a thread drives in one group.",
          home.rank(), title_of(job.task.call), peer);
   }
-  if (peer == TUTTI_ANY_RANK || awaited_by(own)) return;
-  for (const auto& [other, family] : own_register().families) {
-    if (family == own.family) continue;
+  if (peer == TUTTI_ANY_RANK || search.awaited_by(own)) return;
+  for (Communicator* other : *search.enrolled) {
+    if (other->family() == own.family) continue;
     const int awaited = rank_of_process(other->board(), home.board().seat(peer).card.process);
-    if (other->monitor().roll().tell({own, awaited, true, blocks}) && certain)
-      look_for_circle(*other, job, own);
+    if (other->roll().tell({own, awaited, true, blocks}) && certain) search.look_for_circle(*other);
   }
 }
 

@@ -1,9 +1,13 @@
 // Finds processes that wait for each other in a circle, over one communicator or several.
 //
 // A process tells of a long wait on all its communicators' boards, so a circle shows on any that has a rank
-// of each process in it. The standings there are of different moments. So each process vouches that it cannot
-// make the call that the one before it needs until its own wait is over, which is a fact about the program
-// and true at any moment. Only then is it a deadlock, and no mere lateness.
+// of each process in it. The standings there are of different moments, and any wait may have ended since. So:
+//
+//   1. Each process vouches that it can do nothing for the one before it until its own wait is over.
+//   2. When all have, each tries its call again, and confirms that it has not moved since it told of it.
+//
+// Whoever moved first after confirming would need another to have moved before. So when all have confirmed it
+// is a deadlock, and no mere lateness.
 #pragma once
 
 #include "src/communicator/progress.hpp"
@@ -21,8 +25,9 @@ class Enrolment {
   Communicator* communicator_;
 };
 
-// For each look at a job that waits at that cursor. `blocks`: one of the program's threads waits for the job
-// with no limit, and all calls made before that have been started. Throws if the wait can never end.
-void look_for_deadlock(const Job& job, const host::Task::Cursor& cursor, bool blocks);
+// For each look at one of a thread's jobs, which has just been tried and waits at that cursor. Throws if the
+// wait can never end.
+void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<const Job> jobs,
+                       const Shift* shift);
 
 }  // namespace tutti

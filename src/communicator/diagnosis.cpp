@@ -52,7 +52,7 @@ Error disagreement(const Board& board, int rank, const Call& mine, int peer, con
 }
 
 std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number) {
-  const Call latest = board.is_local(peer) ? Call{} : board.standing(peer).value_or(Standing{}).collective;
+  const Call latest = board.is_local(peer) ? Call{} : board.standing(peer).collective;
   for (std::uint32_t earlier = number - Seat::kHistory + 1; earlier != number + 1; ++earlier) {
     const std::optional<Call> mine = board.seat(rank).past(earlier);
     if (!mine) continue;

@@ -23,7 +23,7 @@ class Inquest {
   [[nodiscard]] bool is_over(const Settings& settings) const {
     const Seconds waited = patience_.waited();
     const Seconds longest = std::min(Seconds(26), settings.timeout.value_or(Seconds::max()));
-    const bool answered = board_->standing(peer_).value_or(Standing{}).roll >= roll_;
+    const bool answered = board_->standing(peer_).roll >= roll_;
     return board_->presence(peer_) == Presence::left ||
            (waited > kNewsDelay && (answered || waited > longest));
   }

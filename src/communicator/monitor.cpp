@@ -66,7 +66,7 @@ void Monitor::watch_gpu() {
   if (report.state != cuda::Report::State::waiting) return gpu_wait_.reset();
   if (!gpu_wait_ || gpu_wait_->wait != report.wait) gpu_wait_ = GpuWait{report.wait};
   for (int peer = 0; peer < board_.ranks() && is_collective(report.call.kind); ++peer) {
-    const Call theirs = board_.standing(peer).value_or(Standing{}).on_gpu;
+    const Call theirs = board_.standing(peer).on_gpu;
     if (theirs.number == report.call.number && theirs.number != 0 && !matches(report.call, theirs))
       throw disagreement(board_, rank_, report.call, peer, theirs);
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/communicator/inquest.hpp"
@@ -78,18 +77,6 @@ bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {
   return false;
 }
 
-// Whether one of the program's threads waits with no limit for the job, or for one that is queued behind it.
-bool blocks_a_thread(const Job& job, std::span<const Job> jobs, const Shift* shift) {
-  if (!shift) return on_programs_thread();
-  if (!job.request) return false;
-  const auto is_held_up = [&](const Job& other) {
-    return other.task.queue == job.task.queue && !other.task.done() && other.request->awaited();
-  };
-  // Read last, the news shows any call that the thread made before its wait and that has not been started.
-  return (job.task.queue ? std::ranges::any_of(jobs, is_held_up) : job.request->awaited()) &&
-         !shift->news->load();
-}
-
 // Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
 bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
   const auto waits = [](const host::Task::Cursor& cursor) { return cursor.awaited != host::Task::kNobody; };
@@ -108,9 +95,8 @@ bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
     if (waits(cursor) && look_for_desertion(job, cursor)) return true;
   }
   if (!waits(*first)) return false;
-  if (job.wait->patience.waited() > Seconds(0.05))
-    look_for_deadlock(job, *first, blocks_a_thread(job, jobs, shift));
   if (job.wait->patience.waited() > Seconds(1)) communicator.flush_trace();
+  look_for_deadlock(job, *first, jobs, shift);
   monitor.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
   return false;
 }

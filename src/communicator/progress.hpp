@@ -7,6 +7,7 @@
 #include <span>
 
 #include "src/communicator/patience.hpp"
+#include "src/communicator/standing.hpp"
 #include "src/host/task.hpp"
 
 namespace tutti {
@@ -18,6 +19,7 @@ struct Job {
   struct Wait {
     Patience patience;
     Grace hopeless;
+    Stall stall;
   };
   Communicator* communicator = nullptr;
   host::Task task{};

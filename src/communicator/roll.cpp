@@ -26,7 +26,7 @@ std::string excuse(const Standing& standing, const Call* last, bool silent) {
     text = last->number == 0 ? ", which has made no call" : ", whose last call was " + title_of(*last);
   if (silent)
     return text + fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
-  const Call& call = standing.stall.party.call;
+  const Call& call = standing.stall.call;
   if (standing.stall.family == 0) return text;
   const bool names_peer = standing.elsewhere == 0 && !is_collective(call.kind);
   return text +
@@ -43,7 +43,7 @@ void Roll::post() {
   posted_at_ = Clock::now();
   // After a failure the stall stays, so that all in a circle get to see it.
   if (posted_at_ - last_told_at_ > kShortestPeriod && !board_.failed()) {
-    standing_.stall = standing_.kept_waiting = {};
+    standing_.stall = {};
     standing_.awaited = -1;
   }
   ++standing_.edition;
@@ -102,7 +102,7 @@ std::string Roll::latecomers(const Call& call, int peer, bool on_gpu) const {
   std::vector<std::string> late;
   for (int rank = 0; rank < board_.ranks(); ++rank) {
     if (rank == rank_ || (!is_collective(call.kind) && rank != peer)) continue;
-    const Standing standing = board_.standing(rank).value_or(Standing{});
+    const Standing standing = board_.standing(rank);
     const bool silent = standing.roll < due && board_.presence(rank) == Presence::present;
     const bool known = board_.is_local(rank) || (standing.roll > 0 && !silent);
     const Call& reached = on_gpu ? standing.on_gpu : standing.collective;
@@ -127,7 +127,6 @@ bool Roll::tell(const Wait& wait) {
     standing_.stall = wait.stall;
     standing_.awaited = wait.awaited;
     standing_.elsewhere = wait.elsewhere ? 1 : 0;
-    standing_.kept_waiting = {};
     first_told_at_ = now;
   }
   weight_ = weight;
@@ -136,14 +135,15 @@ bool Roll::tell(const Wait& wait) {
   return true;
 }
 
-// Between the two looks the call has been tried again, so it is stalled after all in the circle have stalled.
-void Roll::vouch(const std::vector<Stall>& circle) {
+void Roll::vouch(std::uint64_t circle) {
   const std::lock_guard lock(mutex_);
-  if (std::exchange(circle_, circle) != circle || standing_.stall != circle.front() ||
-      standing_.kept_waiting == circle.back())
-    return;
-  standing_.kept_waiting = circle.back();
-  post();
+  if (std::exchange(standing_.vouched, circle) != circle) post();
+}
+
+void Roll::confirm(std::uint64_t circle) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(to_confirm_, circle) == circle && std::exchange(standing_.confirmed, circle) != circle)
+    post();
 }
 
 }  // namespace tutti

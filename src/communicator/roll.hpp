@@ -4,7 +4,6 @@
 
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include "src/communicator/board.hpp"
 #include "src/communicator/patience.hpp"
@@ -33,9 +32,9 @@ class Roll {
   // For each look at a wait anywhere in the process. A standing has room for one, and false means that it has
   // another.
   bool tell(const Wait& wait);
-  // Says that the circle's first stall, which is this process's, keeps its last waiting. It takes two looks
-  // in a row.
-  void vouch(const std::vector<Stall>& circle);
+  // As deadlock.hpp describes. To confirm takes two looks, since the call is tried again between them.
+  void vouch(std::uint64_t circle);
+  void confirm(std::uint64_t circle);
 
  private:
   using Clock = Patience::Clock;
@@ -57,7 +56,7 @@ class Roll {
   Clock::time_point first_told_at_;
   Clock::time_point last_told_at_;
   int weight_ = 0;
-  std::vector<Stall> circle_;
+  std::uint64_t to_confirm_ = 0;
 };
 
 }  // namespace tutti

@@ -5,25 +5,19 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <string_view>
 
 #include "tutti/call.hpp"
 
 namespace tutti {
 
-// A rank, a call of its own, and the rank that it waits for there.
-struct Party {
-  int rank = -1;
-  int peer = -1;
-  Call call{};
-  bool operator==(const Party&) const = default;
-};
-
 // A wait that has lasted, on any communicator. Its ranks are that communicator's.
 struct Stall {
-  std::uint64_t family = 0;  // the same for all ranks of the communicator; 0 if there is no wait
-  Party party{};
+  std::uint64_t name = 0;    // random, and new whenever the call has moved
+  std::uint64_t family = 0;  // the communicator's; 0 if there is no wait
+  int rank = -1;
+  int peer = -1;  // the rank that it waits for
+  Call call{};
   std::uint64_t serial = 0;  // the mailroom's, for a tagged call
   bool operator==(const Stall&) const = default;
 };
@@ -49,12 +43,13 @@ struct Standing {
   Stall stall{};                // of its process
   int awaited = -1;             // a rank here of the process that it waits for, if there is one
   std::uint32_t elsewhere = 0;  // 1 if it is on another communicator
-  Stall kept_waiting{};         // it needs a call that the process cannot make until `stall` is over
+  std::uint64_t vouched = 0;    // these two name a circle of stalls; see deadlock.hpp
+  std::uint64_t confirmed = 0;
   Ballot ballot{};
 };
 
-// A record in shared memory with no lock, which a process that stops or dies could keep. Zeroed memory is
-// empty.
+// A record in shared memory with no lock, which a process that stops or dies could keep. Zeroed memory
+// reads as a new Record.
 template <typename Record>
 class Notice {
  public:
@@ -65,11 +60,11 @@ class Notice {
     for (std::size_t i = 0; i < words.size(); ++i) words_[i].store(words[i]);
   }
 
-  // Also empty while it is being posted.
-  [[nodiscard]] std::optional<Record> read() const {
+  // It also reads so while it is being posted.
+  [[nodiscard]] Record read() const {
     Words words;
     for (std::size_t i = 0; i < words.size(); ++i) words[i] = words_[i].load();
-    if (words.back() != checksum(words)) return std::nullopt;
+    if (words.back() != checksum(words)) return {};
     Record record;
     std::memcpy(static_cast<void*>(&record), words.data(), sizeof record);
     return record;

@@ -1,10 +1,10 @@
 #include "src/launcher/pmi.hpp"
 
 #include <sodium.h>
-#include <sys/stat.h>
 
 #include <atomic>
 
+#include "src/bootstrap/process.hpp"
 #include "src/communicator/patience.hpp"
 
 namespace tutti::launcher {
@@ -16,11 +16,6 @@ std::string pmi_field(std::string_view reply, std::string_view key) {
   if (at == std::string_view::npos) return "";
   reply.remove_prefix(at + key.size() + 2);
   return std::string(reply.substr(0, reply.find(' ')));
-}
-
-ino_t inode_of(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
 // The launcher ends a job whose process leaves a session open, and allows no second one. So it lasts until
@@ -42,7 +37,7 @@ class PmiSession {
   std::string ask(const std::string& request, const Settings& settings) {
     if (busy_.exchange(true)) give_up("an earlier call gave up waiting for it");
     const std::string line = request + '\n';
-    if (inode_of(fd_) != inode_ || send(fd_, line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line))
+    if (socket_inode(fd_) != inode_ || send(fd_, line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line))
       give_up("it is closed");
     std::string reply = read_line(settings);
     busy_ = false;
@@ -78,7 +73,7 @@ class PmiSession {
 
   const int fd_;
   const int rank_;
-  const ino_t inode_ = inode_of(fd_);
+  const ino_t inode_ = socket_inode(fd_);
   const pid_t owner_ = getpid();
   std::atomic<bool> busy_ = false;  // a reply is due; the thread that exits reads it too
 };

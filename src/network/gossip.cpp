@@ -15,9 +15,8 @@ bool is_sound(const Item& item, int ranks) {
   const Standing& standing = item.standing;
   return item.rank >= 0 && item.rank < ranks && item.presence <= Presence::failed &&
          standing.awaited < ranks &&
-         std::ranges::all_of(std::array{standing.last, standing.collective, standing.on_gpu,
-                                        standing.stall.party.call, standing.kept_waiting.party.call},
-                             is_valid);
+         std::ranges::all_of(
+             std::array{standing.last, standing.collective, standing.on_gpu, standing.stall.call}, is_valid);
 }
 
 }  // namespace
@@ -30,7 +29,7 @@ std::optional<Remark> Hearsay::news(const Board& board) {
   for (int rank = 0; rank < board.ranks(); ++rank) {
     // Read in this order, a departure comes with the rank's last words.
     const Presence presence = board.presence(rank);
-    const Item item{rank, presence, board.standing(rank).value_or(Standing{})};
+    const Item item{rank, presence, board.standing(rank)};
     Known& known = known_[rank];
     if (presence <= known.presence && item.standing.edition <= known.edition) continue;
     if (remark.body.size() == kMostItems * sizeof item) return remark;
@@ -65,7 +64,7 @@ void Gossip::mend() {
 }
 
 void Gossip::keep_posted(int rank, const Standing& standing) const {
-  if (board_.standing(rank).value_or(Standing{}).edition < standing.edition) board_.post(rank, standing);
+  if (board_.standing(rank).edition < standing.edition) board_.post(rank, standing);
 }
 
 }  // namespace tutti

@@ -1,5 +1,8 @@
 // Waits that can never end fail. Those that look the same, but that another thread could end, are only late.
+#include <fstream>
+
 #include "tests/faults/stage.hpp"
+#include "transport/shm/fifo.hpp"
 
 namespace tutti::faults {
 namespace {
@@ -151,6 +154,89 @@ TEST(Deadlocks, AreNotFoundWhereACallCanStillCome) {
   act({{2, leave_one_communicator_to_a_slow_thread},
        {2, send_late_behind_a_request},
        {3, overtake_while_a_third_is_late}});
+}
+
+// In these two, rank 0 runs ahead of rank 1 until their FIFO is full, and rank 1 waits for the call that rank
+// 0 will make next. Room is made when rank 2 starts the last act.
+enum class Act : std::uint8_t { first, second, last };
+
+tuttiResult_t repeat(int times, const std::function<tuttiResult_t()>& call) {
+  tuttiResult_t result = tuttiSuccess;
+  for (; times > 0 && result == tuttiSuccess; --times) result = call();
+  return result;
+}
+
+int run_ahead(int least, const std::atomic<Act>& act, const std::function<tuttiResult_t()>& call) {
+  int calls = 0;
+  while ((calls < least || act != Act::last) && call() == tuttiSuccess) ++calls;
+  return calls;
+}
+
+void stop_and_resume(pid_t pid, std::atomic<Act>& act) {
+  std::this_thread::sleep_for(kLongerThanASearch / 2);
+  kill(pid, SIGSTOP);
+  EXPECT_TRUE(eventually([&] {
+    std::string status;
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), status);
+    return status.find(") T ") != std::string::npos;
+  }));
+  act = Act::second;
+  std::this_thread::sleep_for(kLongerThanASearch / 2);
+  act = Act::last;
+  kill(pid, SIGCONT);
+}
+
+void make_room_after_a_stop(int rank, tuttiComm_t world, std::atomic<Act>& act) {
+  constexpr int kExpected = 2 * shm::kCreditBatch;
+  const std::vector<int> pids = test::all_of_them(world, getpid());
+  const auto receive = [&] { return tuttiRecv(&word, 1, tuttiInt, 0, world, nullptr); };
+  int calls = 0;
+  if (rank == 0) {
+    EXPECT_TRUE(eventually([&] { return act != Act::first; }));
+    calls = run_ahead(kExpected, act, [&] { return tuttiSend(&word, 1, tuttiInt, 1, world, nullptr); });
+    std::this_thread::sleep_for(kLongerThanASearch / 4);
+    EXPECT_OK(tuttiSendTagged(&calls, 1, tuttiInt, 1, 5, world));
+  } else if (rank == 1) {
+    tuttiGroupStart();
+    tuttiRecvTagged(&calls, 1, tuttiInt, 0, 5, nullptr, world);
+    repeat(kExpected, receive);
+    EXPECT_OK(tuttiGroupEnd());
+    EXPECT_OK(repeat(calls - kExpected, receive));
+  } else {
+    stop_and_resume(pids[1], act);
+  }
+}
+
+void make_room_by_forwarding(int rank, tuttiComm_t world, std::atomic<Act>& act) {
+  constexpr int kBegun = shm::kHeaders * 3 / 2;
+  const auto broadcast = [&] { return tuttiBcast(&word, 1, tuttiInt, 0, world, nullptr); };
+  int calls = 0;
+  if (rank == 0) {
+    calls = run_ahead(kBegun, act, broadcast);
+    for (const int peer : {1, 2}) EXPECT_OK(tuttiSendTagged(&calls, 1, tuttiInt, peer, 5, world));
+    return;
+  }
+  if (rank == 2) {
+    std::this_thread::sleep_for(kLongerThanASearch);
+    act = Act::last;
+  }
+  tuttiRequest_t request = test::started([&] { return repeat(kBegun, broadcast); });
+  EXPECT_OK(tuttiRecvTagged(&calls, 1, tuttiInt, 0, 5, nullptr, world));
+  EXPECT_OK(test::ended(request));
+  EXPECT_OK(repeat(calls - kBegun, broadcast));
+}
+
+TEST(Deadlocks, AreNotFoundWhereASenderLacksOnlyRoom) {
+  side_by_side(2, [](int plot) {
+    setenv("TUTTI_ALGO", "ring", 1);
+    const Shared<std::atomic<Act>> act;
+    play("aaa", [&](const Seat& seat) {
+      tuttiComm_t world = test::joined(seat);
+      std::array{make_room_after_a_stop, make_room_by_forwarding}.at(plot)(seat.rank, world, *act);
+      EXPECT_OK(tuttiBarrier(world));
+      EXPECT_OK(tuttiCommDestroy(world));
+    });
+  });
 }
 
 TEST(Deadlocks, ThatCannotBeToldFromLatenessSayWhoWaitsForWhom) {

@@ -32,9 +32,9 @@ void read_board(const Board& board) {
     require(board.who(rank).size() < sizeof card.host + 40, "a host's name ends");
     require(std::strlen(card.terms_text.data()) < sizeof card.terms_text, "the settings' text ends");
     require(card.endpoint.offered().size() <= card.endpoint.addresses.size(), "addresses are bounded");
-    const Standing standing = board.standing(rank).value_or(Standing{});
+    const Standing standing = board.standing(rank);
     require(standing.awaited < kRanks, "a rank waits for one that exists");
-    for (const Call& call : {standing.last, standing.collective, standing.on_gpu, standing.stall.party.call})
+    for (const Call& call : {standing.last, standing.collective, standing.on_gpu, standing.stall.call})
       disagreement(board, 0, {}, rank, call);
   }
 }
