@@ -1,6 +1,4 @@
 // Ending a communicator, or its calls.
-#include <thread>
-
 #include "src/api/handle.hpp"
 
 namespace tutti::api {
@@ -23,10 +21,9 @@ bool revoke(tuttiComm& handle, int flags) {
     communicator.exchange_news();
     return communicator.settings().blocking;
   });
-  for (const Patience patience; handle.inspect([](Communicator& each) { return each.at_work(); });) {
-    if (!blocking || patience.waited() > Seconds(0.8)) return blocking;
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
+  const auto at_work = [&] { return handle.inspect([](Communicator& each) { return each.at_work(); }); };
+  if (!blocking) return !at_work();
+  nap_until([&](Seconds waited) { return !at_work() || waited > Seconds(0.8); });
   return true;
 }
 

@@ -25,17 +25,12 @@ struct Deferred {
 
 class Group {
  public:
-  void add(tuttiComm* handle, const Checked& call) {
-    if (calls_.size() == TUTTI_MAX_GROUP_CALLS)
-      fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
-    calls_.push_back({handle, call});
-  }
-  void add(Errand errand) { errands_.push_back(std::move(errand)); }
-  void add_past_errands(tuttiComm* handle, const Checked& call) { last_calls_.push_back({handle, call}); }
-  std::shared_ptr<Litter> litter() { return litter_ ? litter_ : litter_ = std::make_shared<Litter>(); }
-  void spoil() {
-    if (!refusal_) refusal_ = std::current_exception();
-  }
+  // What has been deferred.
+  std::vector<Deferred> calls;
+  std::vector<Deferred> last_calls;
+  std::vector<Errand> errands;
+  std::exception_ptr refusal;
+  std::shared_ptr<Litter> litter;
 
   struct Outcome {
     std::shared_ptr<Request> request;  // of the host calls, if they are still going on
@@ -45,12 +40,12 @@ class Group {
   Outcome run(std::optional<Seconds> limit) {
     const Clearing clearing{*this};
     run_calls(limit);
-    if (errands_.empty()) return {std::move(request_), true};
-    if (request_) request_->keepsake = std::make_shared<std::vector<Errand>>(errands_);
+    if (errands.empty()) return {std::move(request_), true};
+    if (request_) request_->keepsake = std::make_shared<std::vector<Errand>>(errands);
     uses_.clear();
     const bool errands_done = run_errands();
     std::shared_ptr<Request> request = std::exchange(request_, nullptr);
-    calls_.swap(last_calls_);
+    calls.swap(last_calls);
     run_calls(std::nullopt);
     return {std::move(request), errands_done};
   }
@@ -58,10 +53,10 @@ class Group {
   // Each communicator's calls are taken to follow one another.
   Seconds estimate() {
     const Clearing clearing{*this};
-    if (refusal_) std::rethrow_exception(refusal_);
+    if (refusal) std::rethrow_exception(refusal);
     std::map<tuttiComm*, Seconds> times;
     Seconds longest{0};
-    for (const auto& [handle, call] : calls_) {
+    for (const auto& [handle, call] : calls) {
       if (call.operation.call.count == 0 || call.operation.call.root == TUTTI_ANY_RANK) continue;
       longest = std::max(longest,
                          times[handle] += tuttiComm::Use(handle)->estimate(call.operation.call, call.on_gpu));
@@ -74,23 +69,23 @@ class Group {
   struct Clearing {
     Group& group;
     ~Clearing() {
-      group.calls_.clear();
-      group.last_calls_.clear();
-      group.errands_.clear();
+      group.calls.clear();
+      group.last_calls.clear();
+      group.errands.clear();
       group.uses_.clear();
       group.request_ = nullptr;
-      group.refusal_ = nullptr;
-      group.litter_ = nullptr;
+      group.refusal = nullptr;
+      group.litter = nullptr;
     }
   };
 
   // Nobody else could ever match them.
   void refuse_unmatched_self_transfers() {
     surplus_.clear();
-    for (std::size_t i = 0; i < calls_.size(); ++i) {
-      const Call& call = calls_[i].call.operation.call;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Call& call = calls[i].call.operation.call;
       if (is_collective(call.kind) || call.tagged != 0 || call.root != uses_[i]->rank()) continue;
-      const Surplus none{calls_[i].handle, calls_[i].call.on_gpu, call.root};
+      const Surplus none{calls[i].handle, calls[i].call.on_gpu, call.root};
       auto found = std::ranges::find_if(surplus_, [&](const Surplus& each) {
         return each.handle == none.handle && each.on_gpu == none.on_gpu;
       });
@@ -107,13 +102,13 @@ class Group {
   }
 
   void run_calls(std::optional<Seconds> limit) {
-    if (refusal_) std::rethrow_exception(refusal_);
-    for (const Deferred& each : calls_) uses_.emplace_back(each.handle);
+    if (refusal) std::rethrow_exception(refusal);
+    for (const Deferred& each : calls) uses_.emplace_back(each.handle);
     refuse_unmatched_self_transfers();
     requests_.clear();
-    for (std::size_t i = 0; i < calls_.size(); ++i) {
+    for (std::size_t i = 0; i < calls.size(); ++i) {
       Communicator& communicator = *uses_[i];
-      const Checked& call = calls_[i].call;
+      const Checked& call = calls[i].call;
       communicator.monitor().check();
       if (!limit && !communicator.settings().blocking) limit = Seconds(0);
       if (!call.on_gpu) continue;
@@ -133,9 +128,9 @@ class Group {
 
   void run_on_host(std::optional<Seconds> limit) {
     jobs_.clear();
-    for (std::size_t i = 0; i < calls_.size(); ++i) {
-      if (!calls_[i].call.on_host) continue;
-      const Operation& operation = calls_[i].call.operation;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      if (!calls[i].call.on_host) continue;
+      const Operation& operation = calls[i].call.operation;
       if (uses_[i]->worker().busy()) {
         hand_over(*uses_[i], operation);
       } else {
@@ -179,19 +174,19 @@ class Group {
   bool run_errands() {
     // None starts until all have a thread, since each may wait for the others.
     std::vector<std::future<bool>> others;
-    others.reserve(errands_.size());
+    others.reserve(errands.size());
     std::promise<void> start;
     const std::shared_future<void> started = start.get_future();
-    for (const Errand& errand : std::span(errands_).subspan(1)) {
+    for (const Errand& errand : std::span(errands).subspan(1)) {
       others.push_back(std::async(std::launch::async, [this, started, &errand] {
         started.get();
         return errand(request_);
       }));
     }
     start.set_value();
-    bool done = errands_.front()(request_);
+    bool done = errands.front()(request_);
     for (std::future<bool>& other : others) done &= other.get();
-    if (litter_) litter_->check();
+    if (litter) litter->check();
     return done;
   }
 
@@ -203,11 +198,6 @@ class Group {
     int sends = 0;
   };
 
-  std::vector<Deferred> calls_;
-  std::vector<Deferred> last_calls_;
-  std::vector<Errand> errands_;
-  std::exception_ptr refusal_;
-  std::shared_ptr<Litter> litter_;
   std::vector<tuttiComm::Use> uses_;  // one for each call
   std::vector<Surplus> surplus_;
   std::vector<Job> jobs_;
@@ -231,18 +221,28 @@ void leave_outermost(const char* function, const Check& check) {
     if (!outermost) fail(tuttiInvalidUsage, "{} can end only the outermost group.", function);
     check();
   } catch (const Error&) {
-    group.spoil();
+    spoil_group();
     if (!outermost) throw;
   }
 }
 
 }  // namespace
 
-void defer(tuttiComm* handle, const Checked& call) { group.add(handle, call); }
-void defer(Errand errand) { group.add(std::move(errand)); }
-void defer_past_errands(tuttiComm* handle, const Checked& call) { group.add_past_errands(handle, call); }
-std::shared_ptr<Litter> litter() { return group.litter(); }
-void spoil_group() { group.spoil(); }
+void defer(tuttiComm* handle, const Checked& call) {
+  if (group.calls.size() == TUTTI_MAX_GROUP_CALLS)
+    fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
+  group.calls.push_back({handle, call});
+}
+void defer(Errand errand) { group.errands.push_back(std::move(errand)); }
+void defer_past_errands(tuttiComm* handle, const Checked& call) {
+  group.last_calls.push_back({handle, call});
+}
+std::shared_ptr<Litter> litter() {
+  return group.litter ? group.litter : group.litter = std::make_shared<Litter>();
+}
+void spoil_group() {
+  if (!group.refusal) group.refusal = std::current_exception();
+}
 
 bool end_group() {
   if (!leave_level("tuttiGroupEnd")) return true;

@@ -3,8 +3,6 @@
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 
-#include <thread>
-
 #include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
 
@@ -71,7 +69,7 @@ tuttiComm* tuttiComm::make(const Maker& maker, tutti::Settings settings, tuttiCo
       try {
         handle->fill(maker(settings), std::nullopt);
       } catch (const std::exception& error) {
-        handle->fill(nullptr, tutti::last_words([&] { return tutti::as_error(error); }));
+        handle->fill(nullptr, tutti::error_of(error));
       }
       end();
     }).detach();
@@ -98,13 +96,11 @@ void tuttiComm::close() {
   const std::unique_ptr<tutti::Communicator> communicator(open_.exchange(nullptr));
   lock.unlock();
   // A thread that CUDA holds up for longer cleans up after itself.
-  for (int naps = 0; naps < 700 && being_made_; ++naps)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  tutti::nap_until([&](tutti::Seconds waited) { return !being_made_ || waited > tutti::Seconds(0.7); });
   if (!communicator) return;
   communicator->monitor().abort();
   fence_all_threads();
-  while (users_.load(std::memory_order_acquire) != 0)
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  tutti::nap_until([&](tutti::Seconds) { return users_.load(std::memory_order_acquire) == 0; });
 }
 
 void tuttiComm::refuse() const {

@@ -13,14 +13,7 @@ void check_rank_count(int ranks, std::string_view argument) {
 }
 
 void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
-  defer_making(comm, settings, nullptr, [=](Settings final_settings) {
-    try {
-      return std::make_unique<Communicator>(ticket, rank, ranks, std::move(final_settings));
-    } catch (const std::exception& error) {
-      abandon(ticket, rank, error);
-      throw;
-    }
-  });
+  defer_making(comm, settings, nullptr, std::bind_front(join, ticket, rank, ranks));
 }
 
 void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, const tuttiConfig_t* config) {

@@ -47,6 +47,16 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
   return settings;
 }
 
+std::unique_ptr<Communicator> join(const Ticket& ticket, int rank, int ranks, Settings settings) try {
+  auto communicator = std::make_unique<Communicator>(ticket, rank, ranks, std::move(settings));
+  // The ranks of one host do not wait for a hub that is slow, so it may never hear from them.
+  if (communicator->board().all_local()) discard(ticket);
+  return communicator;
+} catch (const std::exception& error) {
+  abandon(ticket, rank, error);
+  throw;
+}
+
 void Litter::check() {
   const std::lock_guard lock(mutex_);
   if (failure_) throw Error(*failure_);
@@ -61,8 +71,7 @@ void Litter::make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker) t
 } catch (const std::exception& error) {
   const std::lock_guard lock(mutex_);
   // A remote error may be only the echo of another init's.
-  if (!failure_ || failure_->code() == tuttiRemoteError)
-    failure_ = last_words([&] { return as_error(error); });
+  if (!failure_ || failure_->code() == tuttiRemoteError) failure_ = error_of(error);
   if (*comm) std::exchange(*comm, nullptr)->close();
   for (tuttiComm_t* other : std::exchange(made_, {})) std::exchange(*other, nullptr)->close();
 }

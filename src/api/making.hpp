@@ -11,6 +11,9 @@ Settings default_settings();
 Settings configured(Settings settings, const tuttiConfig_t* config);
 std::optional<int> checked_device(int device, std::string_view argument);
 
+// Sees to it that the id's hub ends, if this process has it.
+std::unique_ptr<Communicator> join(const Ticket& ticket, int rank, int ranks, Settings settings);
+
 // Has the communicator made at the group's end, when the group's calls are done.
 void defer_making(tuttiComm_t* comm, const Settings& settings, tuttiComm* parent,
                   const tuttiComm::Maker& maker);

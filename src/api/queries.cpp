@@ -32,14 +32,15 @@ tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank) {
 
 tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank) {
   return answer(__func__, comm, localRank, "localRank", [](const Communicator& each) {
-    const std::vector<int>& host_of = each.host_of();
-    return static_cast<int>(std::count(host_of.begin(), host_of.begin() + each.rank(), host_of[each.rank()]));
+    int before = 0;
+    for (int rank = 0; rank < each.rank(); ++rank) before += each.board().is_local(rank) ? 1 : 0;
+    return before;
   });
 }
 
 tuttiResult_t tuttiCommHostIndex(tuttiComm_t comm, int* host) {
   return answer(__func__, comm, host, "host",
-                [](const Communicator& each) { return each.host_of()[each.rank()]; });
+                [](const Communicator& each) { return each.layout().host_of(each.rank()); });
 }
 
 tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device) {

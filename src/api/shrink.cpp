@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "src/api/making.hpp"
 #include "src/bootstrap/hub.hpp"
@@ -29,9 +28,7 @@ class Shrink {
       ballot_ = communicator.roll().ballot();
       if (ballot_.members != 0)
         fail(tuttiInvalidUsage, "comm is being shrunk already. Shrink it once at a time.");
-      const std::vector<int>& host_of = communicator.host_of();
-      spans_hosts_ =
-          std::ranges::any_of(members, [&](int member) { return host_of[member] != host_of[rank_]; });
+      spans_hosts_ = !communicator.board().all_local(members);
       newest_.resize(communicator.ranks());
     });
     ballot_.members = digest_of(members);
@@ -65,7 +62,7 @@ class Shrink {
     ballot_.attempt = random_word() | 1;
     ballot_.port = listener.endpoint.port;
     const Ticket ticket = make_ticket(ballot_.port);
-    if (spans_hosts_) hub_ = open_hub(std::move(listener.socket), ticket.secret);
+    if (spans_hosts_) open_hub(std::move(listener.socket), ticket.secret, hub_);
     std::unique_ptr<Communicator> communicator = meet(ticket);
     await([&](const Ballot& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
     return communicator;
@@ -168,13 +165,12 @@ class Shrink {
   template <typename Done>
   void poll(const Done& done) {
     Patience patience;
-    while (!look([&](Communicator& parent) {
+    const auto judge = [&](Communicator& parent) {
       if (done(parent)) return true;
       patience.check(settings_, [&] { return waiting_for(parent.board()); });
       return false;
-    })) {
-      std::this_thread::sleep_for(std::clamp(patience.waited() / 4, Seconds(200e-6), Seconds(0.05)));
-    }
+    };
+    nap_until([&](Seconds) { return look(judge); });
   }
 
   // Until it holds of all members.
@@ -257,7 +253,7 @@ class Shrink {
   int rank_ = 0;
   bool spans_hosts_ = false;
   Ballot ballot_;
-  std::stop_source hub_{std::nostopstate};
+  std::stop_source hub_;
   // Ranks of this host may tear a seat, or set it back, for a moment.
   std::vector<Standing> newest_;
   std::vector<int> gone_;         // at the last look

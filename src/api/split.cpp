@@ -24,9 +24,8 @@ class Split {
       : handle_(handle),
         rank_(parent.rank()),
         secret_(parent.secret()),
-        host_of_(parent.host_of()),
         revoked_(parent.monitor().revoked()),
-        listener_(parent.spans_hosts() ? listen_on_tcp(parent.settings().listening) : Listener{}),
+        listener_(parent.board().all_local() ? Listener{} : listen_on_tcp(parent.settings().listening)),
         wishes_(parent.ranks(), wish) {
     wishes_[rank_].hub = listener_.endpoint;
   }
@@ -57,11 +56,11 @@ class Split {
     add_interrupt(settings, [this, members] { look_at_parent(members); });
     const Wish& first = wishes_[members.front()];
     Ticket ticket{secret_.derive(first.salt)};
-    if (std::ranges::any_of(members, [&](int member) { return host_of_[member] != host_of_[rank_]; }))
+    if (!handle_.inspect([&](Communicator& parent) { return parent.board().all_local(members); }))
       ticket.hub = first.hub;
-    std::stop_source hub(std::nostopstate);
+    std::stop_source hub;
     try {
-      if (ticket.hub && members.front() == rank_) hub = open_hub(std::move(listener_.socket), ticket.secret);
+      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.socket), ticket.secret, hub);
       return std::make_unique<Communicator>(ticket, std::ranges::find(members, rank_) - members.begin(),
                                             members.size(), std::move(settings));
     } catch (const std::exception& exception) {
@@ -92,7 +91,6 @@ class Split {
   tuttiComm& handle_;
   const int rank_;
   const Secret secret_;
-  const std::vector<int> host_of_;
   const bool revoked_;
   Listener listener_;
   std::vector<Wish> wishes_;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/un.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -30,14 +31,12 @@ std::vector<Interface> picked_interfaces(std::string_view pattern) {
   return picked;
 }
 
-// False if the port is taken.
-bool try_listen(const Descriptor& socket, const Address& address, std::uint16_t port) {
-  sockaddr_storage storage{};
-  const socklen_t length = address.fill(storage, port);
-  if (bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) == 0 &&
+// False if the place is taken.
+bool try_listen(const Descriptor& socket, const Target& place) {
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&place.address), place.length) == 0 &&
       listen(socket.get(), SOMAXCONN) == 0)
     return true;
-  if (errno != EADDRINUSE) checked(-1, fmt::format("listen on {} port {}", address.text(), port));
+  if (errno != EADDRINUSE) checked(-1, "listen on " + place.name);
   return false;
 }
 
@@ -86,7 +85,7 @@ Listener listen_on_tcp(const ListenOptions& options) {
     set_option(listener.socket, SOL_SOCKET, SO_REUSEADDR, 1);
     // A rank's call then arrives with its knock, so no number of strangers can push it out before that.
     set_option(listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsToKnock);
-    if (!try_listen(listener.socket, bound, port)) continue;
+    if (!try_listen(listener.socket, target_at(bound, port))) continue;
     sockaddr_in6 own{};  // the port lies alike in both families
     socklen_t length = sizeof own;
     checked(getsockname(listener.socket.get(), reinterpret_cast<sockaddr*>(&own), &length),
@@ -114,12 +113,31 @@ std::vector<Target> targets_of(const Endpoint& endpoint) {
   std::ranges::stable_sort(addresses, {}, doubt);
   std::vector<Target> targets;
   for (const Address& address : addresses) {
-    if (address.is_loopback() && !same_reach && !targets.empty()) continue;
-    Target& target = targets.emplace_back();
-    target.length = address.fill(target.address, endpoint.port);
-    target.name = fmt::format("{} port {}", address.text(), endpoint.port);
+    if (!address.is_loopback() || same_reach || targets.empty())
+      targets.push_back(target_at(address, endpoint.port));
   }
   return targets;
+}
+
+Target target_at(const Address& address, std::uint16_t port) {
+  Target target{.name = fmt::format("{} port {}", address.text(), port)};
+  target.length = address.fill(target.address, port);
+  return target;
+}
+
+Target unix_target(const Secret& secret) {
+  Target target{.name = "@" + secret.public_name()};
+  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
+  address.sun_family = AF_UNIX;
+  target.length =
+      offsetof(sockaddr_un, sun_path) + target.name.copy(address.sun_path, sizeof address.sun_path);
+  address.sun_path[0] = '\0';
+  return target;
+}
+
+Descriptor listen_on_unix(const Secret& secret) {
+  Descriptor listener = make_socket(AF_UNIX);
+  return try_listen(listener, unix_target(secret)) ? std::move(listener) : Descriptor();
 }
 
 }  // namespace tutti

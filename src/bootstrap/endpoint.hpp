@@ -1,4 +1,4 @@
-// Where a TCP listener can be reached.
+// Where a listener can be reached.
 #pragma once
 
 #include <array>
@@ -49,5 +49,11 @@ Listener listen_on_tcp(const ListenOptions& options);
 
 // The addresses worth trying from here, the likeliest first.
 std::vector<Target> targets_of(const Endpoint& endpoint);
+Target target_at(const Address& address, std::uint16_t port);
+
+// The abstract Unix socket that a secret names.
+Target unix_target(const Secret& secret);
+// Empty if another listens there.
+Descriptor listen_on_unix(const Secret& secret);
 
 }  // namespace tutti

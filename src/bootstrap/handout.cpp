@@ -1,28 +1,12 @@
 #include "src/bootstrap/handout.hpp"
 
-#include <sys/un.h>
+#include "src/bootstrap/endpoint.hpp"
 
 namespace tutti {
-namespace {
-
-Target abstract_socket(const Secret& secret) {
-  Target target{.name = "@" + secret.public_name()};
-  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
-  address.sun_family = AF_UNIX;
-  target.length = offsetof(sockaddr_un, sun_path) + 1 +
-                  secret.public_name().copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  return target;
-}
-
-}  // namespace
 
 std::optional<Handout> Handout::open(const Secret& secret) {
-  Descriptor listener = make_socket(AF_UNIX);
-  const Target target = abstract_socket(secret);
-  const int bound = bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length);
-  if (bound < 0 && errno == EADDRINUSE) return std::nullopt;
-  checked(bound, "bind a Unix socket");
-  checked(listen(listener.get(), SOMAXCONN), "listen on a Unix socket");
+  Descriptor listener = listen_on_unix(secret);
+  if (!listener) return std::nullopt;
   return Handout(Door(std::move(listener), secret));
 }
 
@@ -43,10 +27,7 @@ int Handout::step(const Descriptor& item, Waits& waits) {
 }
 
 Answer fetch(const Secret& secret, int rank, const std::function<void()>& waiting) {
-  Dial dial({abstract_socket(secret)}, secret, {.rank = rank});
-  for (Waits waits;; waiting(), waits.sleep()) {
-    if (std::optional<Answer> answer = dial.step(waits)) return std::move(*answer);
-  }
+  return Dial({unix_target(secret)}, secret, {.rank = rank}).finish(waiting);
 }
 
 }  // namespace tutti

@@ -228,6 +228,12 @@ std::optional<Answer> Dial::step(Waits& waits) {
   return std::nullopt;
 }
 
+Answer Dial::finish(const std::function<void()>& waiting) {
+  for (Waits waits;; waiting(), waits.sleep()) {
+    if (std::optional<Answer> answer = step(waits)) return std::move(*answer);
+  }
+}
+
 void Dial::start(Attempt& attempt) {
   const Target& target = attempt.target;
   try {

@@ -11,6 +11,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -100,6 +101,8 @@ class Dial {
 
   // Throws Unreachable once all targets have failed. A listener that is merely slow is waited for.
   std::optional<Answer> step(Waits& waits);
+  // For a thread with nothing else to do. `waiting` runs before each sleep, and may throw.
+  Answer finish(const std::function<void()>& waiting);
 
  private:
   enum class Stage : std::uint8_t { idle, connecting, challenged, proved, failed };

@@ -104,19 +104,18 @@ class Hub {
 
 }  // namespace
 
-std::stop_source open_hub(Descriptor listener, const Secret& secret) {
+void open_hub(Descriptor listener, const Secret& secret, std::stop_source stop) {
   listeners_shortage = 0;
   // The thread is up before this returns, so that a fork that follows does not catch it half started.
   std::promise<void> started;
-  std::future<void> up = started.get_future();
-  std::jthread thread = in_background([hub = Hub(std::move(listener), secret),
-                                       started = std::move(started)](const std::stop_token& stop) mutable {
+  const std::future<void> up = started.get_future();
+  in_background([hub = Hub(std::move(listener), secret), stop = std::move(stop),
+                 started = std::move(started)]() mutable {
     started.set_value();
-    hub.run(stop);
-  });
-  thread.detach();
+    hub.run(stop.get_token());
+    stop.request_stop();
+  }).detach();
   up.wait();
-  return thread.get_stop_source();
 }
 
 }  // namespace tutti

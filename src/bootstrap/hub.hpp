@@ -11,7 +11,8 @@ namespace tutti {
 
 inline Secret hub_secret(const Secret& secret) { return secret.derive("hub"); }
 
-// Runs on a thread of its own until its callers have all hung up, or it is asked to stop.
-std::stop_source open_hub(Descriptor listener, const Secret& secret);
+// Runs on a thread of its own until its callers have all hung up, or `stop` is asked to. It asks that itself
+// as it ends.
+void open_hub(Descriptor listener, const Secret& secret, std::stop_source stop);
 
 }  // namespace tutti

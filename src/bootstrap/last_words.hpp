@@ -22,4 +22,8 @@ Error last_words(const Make& make) noexcept try {
   return out_of_memory;
 }
 
+inline Error error_of(const std::exception& exception) noexcept {
+  return last_words([&] { return as_error(exception); });
+}
+
 }  // namespace tutti

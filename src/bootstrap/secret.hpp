@@ -33,6 +33,8 @@ class Secret {
   [[nodiscard]] Token prove(Proof kind, const Challenge& challenge) const;
   [[nodiscard]] bool verify(Proof kind, const Challenge& challenge, const Token& proof) const;
 
+  auto operator<=>(const Secret&) const = default;
+
  private:
   Token key_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/hub.hpp"
@@ -26,14 +27,20 @@ struct IdContents {
 };
 static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
-void tell_own_hub(const Ticket& ticket, const Remark& remark) try {
-  if (!ticket.hub || ticket.hub_process != own_process()) return;
-  Dial dial(targets_of(*ticket.hub), hub_secret(ticket.secret));
-  for (Waits waits;; waits.sleep()) {
-    if (std::optional<Answer> answer = dial.step(waits))
-      return Conversation(std::move(answer->socket)).say(remark);
-  }
-} catch (const Unreachable&) {  // NOLINT(bugprone-empty-catch): it has ended already
+// Of the ids that this process has made.
+using OwnHubs = PerProcess<std::map<Secret, std::stop_source>>;
+
+std::optional<std::stop_source> own_open_hub(const Ticket& ticket) {
+  if (ticket.hub_process != own_process()) return std::nullopt;
+  const OwnHubs hubs;
+  const auto found = hubs->find(ticket.secret);
+  return found == hubs->end() || found->second.stop_requested() ? std::nullopt : std::optional(found->second);
+}
+
+std::stop_source note_hub(const Secret& secret) {
+  const OwnHubs hubs;
+  std::erase_if(*hubs, [](const auto& entry) { return entry.second.stop_requested(); });
+  return (*hubs)[secret];
 }
 
 }  // namespace
@@ -51,16 +58,20 @@ tuttiUniqueId make_unique_id(const ListenOptions& options) {
     std::ranges::copy(std::span(address.bytes).last(length), &room[1]);
     room = room.subspan(1 + length);
   }
-  open_hub(std::move(listener.socket), contents.secret());
+  open_hub(std::move(listener.socket), contents.secret(), note_hub(contents.secret()));
   return std::bit_cast<tuttiUniqueId>(contents);
 }
 
-void discard(const Ticket& ticket) { tell_own_hub(ticket, {Remark::Topic::all_arrived}); }
+void discard(const Ticket& ticket) {
+  if (std::optional<std::stop_source> hub = own_open_hub(ticket)) hub->request_stop();
+}
 
 void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept try {
-  tell_own_hub(ticket, Remark::of(Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank,
-                                                                      as_error(error).what()))));
-} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the hub then runs short too, and hangs up
+  if (!ticket.hub || !own_open_hub(ticket)) return;
+  Conversation(Dial(targets_of(*ticket.hub), hub_secret(ticket.secret)).finish([] {}).socket)
+      .say(Remark::of(
+          Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what()))));
+} catch (...) {  // NOLINT(bugprone-empty-catch): the hub has just ended, or it runs short too and hangs up
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
@@ -80,7 +91,7 @@ Ticket ticket_of(const tuttiUniqueId& id) {
     std::ranges::copy(rest.subspan(1, rest[0]), address.bytes.end() - rest[0]);
     hub.add(address);
   }
-  return {contents.secret(), hub, false, contents.process};
+  return {contents.secret(), hub, contents.process};
 }
 
 }  // namespace tutti

@@ -12,14 +12,13 @@ namespace tutti {
 struct Ticket {
   Secret secret;
   std::optional<Endpoint> hub{};  // not needed if all ranks are known to share a host
-  bool hub_may_be_late = false;   // it opens when some rank starts, so a refusal is no error
   std::uint32_t hub_process = 0;  // its own_process(), if known
 };
 
 // Opens the hub in this process.
 tuttiUniqueId make_unique_id(const ListenOptions& options);
 
-// These two end the id's hub, if this process made it: for an id that will not be used, and for one whose
+// These two end the id's hub, if this process made it: for an id that is needed no more, and for one whose
 // init has failed here, perhaps before the hub heard of it.
 void discard(const Ticket& ticket);
 void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept;

@@ -1,7 +1,5 @@
 #include "src/communicator/assembly.hpp"
 
-#include <map>
-
 #include "cuda/engine.hpp"
 #include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
@@ -63,18 +61,14 @@ host::Pace pace_on(const Board& board, std::uint64_t kernel) {
   return host::pace_for(ranks, CPU_COUNT(&cores));
 }
 
-std::vector<int> number_hosts(const Board& board) {
-  std::map<int, int> by_founder;
-  std::vector<int> host_of(board.ranks());
-  for (int rank = 0; rank < board.ranks(); ++rank)
-    host_of[rank] = by_founder.try_emplace(board.seat(rank).card.founder, by_founder.size()).first->second;
-  return host_of;
-}
-
-std::vector<Locality> localities(const Board& board) {
-  std::vector<Locality> all(board.ranks());
-  for (int rank = 0; rank < board.ranks(); ++rank) all[rank] = board.seat(rank).card.locality;
-  return all;
+Layout layout_on(const Board& board) {
+  std::vector<int> founders;
+  std::vector<Locality> localities;
+  for (int rank = 0; rank < board.ranks(); ++rank) {
+    founders.push_back(board.seat(rank).card.founder);
+    localities.push_back(board.seat(rank).card.locality);
+  }
+  return Layout(founders, localities);
 }
 
 }  // namespace
@@ -90,11 +84,10 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
     // The founder may be another process, so a race detector needs each seat acquired here too.
     if (board_->admitted() && board_->all_seated()) break;
     if (failed) give_up();
-    check_arrivals("");
+    check_arrivals();
   }
   compare_cards();
-  host_of_ = number_hosts(*board_);
-  layout_ = Layout(host_of_, localities(*board_));
+  layout_ = layout_on(*board_);
   pace_ = pace_on(*board_, board_->seat(rank).card.kernel);
 }
 
@@ -154,7 +147,7 @@ void Assembly::take_seat(int ranks) {
 
 void Assembly::found(Handout& handout, const Ticket& ticket) {
   Envoy envoy(ticket, *board_);
-  auto last_healthy = std::chrono::steady_clock::now();
+  Grace ended;
   for (Waits waits;; waits.sleep()) {
     try {
       handout.step(segment_->descriptor(), waits);
@@ -162,15 +155,12 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
       const bool hosts_know = envoy.step(waits);
       if (!board_->failed() && board_->all_seated() && (hosts_know || board_->all_local())) board_->admit();
       if (board_->admitted() && hosts_know) return;
-      if (!board_->failed()) check_arrivals(envoy.trouble());
+      if (!board_->failed()) check_arrivals();
     } catch (const std::exception& error) {
       if (board_->admitted()) return;
-      monitor_->fail_all(last_words([&] { return as_error(error); }));
+      monitor_->fail_all(error_of(error));
     }
-    const auto now = std::chrono::steady_clock::now();
-    // A hub in this process is sure to answer, and would stay for ever if it were not told.
-    if (board_->admitted() ? ticket.hub_process == own_process() : !board_->failed()) last_healthy = now;
-    if (now - last_healthy > kFounderLinger) return;
+    if (ended.outlasted(board_->failed() || board_->admitted(), kFounderLinger)) return;
   }
 }
 
@@ -191,14 +181,11 @@ void Assembly::miss_founder() {
        lost_founder_);
 }
 
-void Assembly::check_arrivals(std::string_view trouble) {
-  try {
-    patience_.check(settings_, [&] {
-      return fmt::format("init: rank {} is waiting for {}{}", rank_, absentees(*board_), trouble);
-    });
-  } catch (const Error& error) {
-    throw monitor_->fail_all(error);
-  }
+void Assembly::check_arrivals() try {
+  patience_.check(settings_,
+                  [&] { return fmt::format("init: rank {} is waiting for {}", rank_, absentees(*board_)); });
+} catch (const Error& error) {
+  throw monitor_->fail_all(error);
 }
 
 // Every rank makes the same comparisons, so all fail alike.

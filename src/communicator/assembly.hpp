@@ -22,8 +22,6 @@ class Assembly {
   [[nodiscard]] const shm::Segment& segment() const { return *segment_; }
   [[nodiscard]] const Board& board() const { return *board_; }
   Monitor& monitor() { return *monitor_; }
-  // For each rank; hosts are numbered in the order of their lowest ranks.
-  [[nodiscard]] const std::vector<int>& host_of() const { return host_of_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
   // This host's RDMA devices, the nearest to this rank first.
   [[nodiscard]] std::vector<std::string> nearest_devices() const;
@@ -37,7 +35,7 @@ class Assembly {
   void found(Handout& handout, const Ticket& ticket);
   void look_for_early_deaths(Handout& handout);
   void miss_founder();
-  void check_arrivals(std::string_view trouble);
+  void check_arrivals();
   void give_up();
   void compare_cards() const;
 
@@ -50,7 +48,6 @@ class Assembly {
   std::optional<shm::Segment> segment_;
   std::optional<Board> board_;
   std::optional<Monitor> monitor_;
-  std::vector<int> host_of_;
   Layout layout_;
   host::Pace pace_ = host::Pace::roomy;
   Grace founder_lost_;

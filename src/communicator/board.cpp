@@ -122,6 +122,10 @@ bool Board::all_local() const {
   return std::ranges::all_of(seats_, [&](const Seat& seat) { return seat.card.founder == founder(); });
 }
 
+bool Board::all_local(std::span<const int> ranks) const {
+  return std::ranges::all_of(ranks, [&](int rank) { return is_local(rank); });
+}
+
 bool Board::all_have_gpus() const {
   return std::ranges::all_of(seats_, [](const Seat& seat) { return seat.card.has_gpu != 0; });
 }

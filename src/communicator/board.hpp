@@ -114,6 +114,7 @@ class Board {
   void claim(int rank, int ranks, const Card& card) const;
   [[nodiscard]] bool all_seated() const;
   [[nodiscard]] bool all_local() const;
+  [[nodiscard]] bool all_local(std::span<const int> ranks) const;
   [[nodiscard]] bool all_have_gpus() const;
   // Ends every rank's wait in init.
   void admit() const;

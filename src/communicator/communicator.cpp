@@ -1,7 +1,5 @@
 #include "src/communicator/communicator.hpp"
 
-#include <thread>
-
 #include "algorithms/cost.hpp"
 #include "src/communicator/setup.hpp"
 #include "src/host/fabric.hpp"
@@ -27,7 +25,7 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       settings_(std::move(settings)),
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
-      executor_(router_, rank, assembly_.layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
+      executor_(router_, rank, layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
                 settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
       pairs_(ranks) {
   start_trace();
@@ -59,7 +57,7 @@ void Communicator::connect_gpus() {
   try {
     Setup colleagues(*this);
     engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
-                                             assembly_.layout(), terms.allows_cuda_ipc});
+                                             layout(), terms.allows_cuda_ipc});
   } catch (const Error& error) {
     throw fail(error);
   }
@@ -164,12 +162,11 @@ bool Communicator::has_matched(int peer, const Call& theirs) const {
 }
 
 Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
-  const Layout& layout = assembly_.layout();
   const Fabric fabric = on_gpu ? engine_->fabric() : executor_.plans().within();
   const Fabric between = executor_.plans().between();
   Cost cost = kPairCost;
   if (is_collective(call.kind)) {
-    cost = cost_of(Planner(layout, fabric, settings_.terms.preferences, between).choose(call), layout);
+    cost = cost_of(Planner(layout(), fabric, settings_.terms.preferences, between).choose(call), layout());
   } else if (!board().is_local(call.root)) {
     cost = kPairCostAcross;
   }
@@ -177,10 +174,7 @@ Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
 }
 
 void Communicator::settle() {
-  while (at_work()) {
-    monitor().check();
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
+  nap_until([&](Seconds) { return !at_work() || monitor().failure(); });
   exchange_news();
   if (const std::optional<Error> failure = monitor().failure()) throw Error(*failure);
 }

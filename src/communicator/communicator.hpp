@@ -42,8 +42,7 @@ class Communicator {
   Roll& roll() { return monitor().roll(); }
   [[nodiscard]] const Board& board() const { return assembly_.board(); }
   [[nodiscard]] host::Pace pace() const { return assembly_.pace(); }
-  [[nodiscard]] const std::vector<int>& host_of() const { return assembly_.host_of(); }
-  [[nodiscard]] bool spans_hosts() const { return std::ranges::max(host_of()) > 0; }
+  [[nodiscard]] const Layout& layout() const { return assembly_.layout(); }
   Router& router() { return router_; }
   host::Executor& executor() { return executor_; }
   Worker& worker() { return worker_; }

@@ -51,15 +51,21 @@ Error disagreement(const Board& board, int rank, const Call& mine, int peer, con
                                          describe(theirs), rank, describe(mine), advice)};
 }
 
-std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number) {
-  const Call latest = board.is_local(peer) ? Call{} : board.standing(peer).collective;
-  for (std::uint32_t earlier = number - Seat::kHistory + 1; earlier != number + 1; ++earlier) {
-    const std::optional<Call> mine = board.seat(rank).past(earlier);
-    if (!mine) continue;
-    const std::optional<Call> theirs = latest.number == earlier ? latest : board.seat(peer).past(earlier);
-    if (theirs && *mine != *theirs) return disagreement(board, rank, *mine, peer, *theirs);
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number,
+                                       std::span<const Call> history) {
+  std::optional<Error> earliest;
+  for (const Call& theirs : history) {
+    const std::optional<Call> mine = board.seat(rank).past(theirs.number);
+    if (!mine || *mine == theirs || precedes(number, theirs.number) || !is_valid(theirs)) continue;
+    earliest = disagreement(board, rank, *mine, peer, theirs);
+    number = theirs.number;
   }
-  return std::nullopt;
+  return earliest;
+}
+
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number) {
+  if (board.is_local(peer)) return past_disagreement(board, rank, peer, number, board.seat(peer).recent());
+  return past_disagreement(board, rank, peer, number, std::array{board.standing(peer).collective});
 }
 
 Error death(const Board& board, int rank, std::string_view doubt) {

@@ -154,13 +154,6 @@ void Monitor::watch(cuda::Engine* engine) {
   if (engine_ && failure_) engine_->stop();
 }
 
-void Monitor::compare_histories(std::uint32_t number) const {
-  for (int peer = 0; peer < board_.ranks(); ++peer) {
-    if (const std::optional<Error> error = past_disagreement(board_, rank_, peer, number))
-      throw Error(*error);
-  }
-}
-
 Error Monitor::desertion(const Call& call, int peer, std::string_view loss) {
   const std::lock_guard lock(mutex_);
   return desertion_held(call, peer, loss);

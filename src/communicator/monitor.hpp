@@ -44,8 +44,6 @@ class Monitor {
   // The engine's kernels are watched, and stopped at a failure, until this is called with null.
   void watch(cuda::Engine* engine);
 
-  // Throws if ranks differ over that host collective, or one before it.
-  void compare_histories(std::uint32_t number) const;
   // Whether nothing more will come from it. A link over a network reports a departure itself, after its data.
   [[nodiscard]] bool has_quit(int peer, bool by_shared_memory) const {
     return board_.presence(peer) == Presence::revoked ||

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include "src/communicator/settings.hpp"
 #include "tutti/error.hpp"
@@ -50,6 +52,13 @@ class Patience {
   Clock::time_point start_ = Clock::now();
   bool complained_ = false;
 };
+
+// For what rings no bell. `done` gets the time waited so far, to which the naps add at most an eighth.
+template <typename Done>
+void nap_until(const Done& done) {
+  for (const Patience patience; !done(patience.waited());)
+    std::this_thread::sleep_for(std::clamp(patience.waited() / 8, Seconds(100e-6), Seconds(0.02)));
+}
 
 // Something that counts only once it has lasted, since news that would explain it may be on its way.
 class Grace {

@@ -13,12 +13,6 @@ namespace {
 
 using Clock = Patience::Clock;
 
-template <typename Enough>
-void await_news(Communicator& communicator, const Enough& enough) {
-  for (const Patience patience; !communicator.monitor().failure() && !enough(patience.waited());)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-}
-
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
 Error explain(const Job& job, const host::Mismatch& mismatch) {
   const Board& board = job.communicator->board();
@@ -26,7 +20,7 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
   const Call& call = job.task.call;
   if (!is_collective(call.kind)) return disagreement(board, rank, call, mismatch.peer, mismatch.theirs);
   if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer))
-    await_news(*job.communicator, [](Seconds waited) { return waited > kNewsDelay; });
+    nap_until([&](Seconds waited) { return job.communicator->monitor().failure() || waited > kNewsDelay; });
   // A message left over from an earlier call is set against that call.
   const std::optional<Call> then = board.seat(rank).past(mismatch.theirs.number);
   return past_disagreement(board, rank, mismatch.peer, call.number)
@@ -36,8 +30,9 @@ Error explain(const Job& job, const host::Mismatch& mismatch) {
 
 Error explain(const Job& job, const LinkLost& loss) {
   const Inquest inquest(job.communicator->board(), loss.peer);
-  await_news(*job.communicator, [&](Seconds) { return inquest.is_over(job.communicator->settings()); });
-  return job.communicator->monitor().desertion(job.task.call, loss.peer, loss.why);
+  Monitor& monitor = job.communicator->monitor();
+  nap_until([&](Seconds) { return monitor.failure() || inquest.is_over(job.communicator->settings()); });
+  return monitor.desertion(job.task.call, loss.peer, loss.why);
 }
 
 void finish_reading() {
@@ -84,20 +79,24 @@ bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
   if (first == job.task.cursors.end()) return false;
   if (!job.wait) job.wait.emplace();
   Communicator& communicator = *job.communicator;
-  Monitor& monitor = communicator.monitor();
   const Call& call = job.task.call;
   Seat& seat = communicator.board().seat(communicator.rank());
   // Calls that are queued behind it may have pushed it out of the history.
   if (is_collective(call.kind) && !seat.past(call.number))
     seat.history[call.number % Seat::kHistory].post(call);
-  monitor.compare_histories(is_collective(call.kind) ? call.number : seat.collectives.load());
+  const std::uint32_t latest = is_collective(call.kind) ? call.number : seat.collectives.load();
+  for (int peer = 0; peer < communicator.ranks(); ++peer) {
+    if (const std::optional<Error> error =
+            past_disagreement(communicator.board(), communicator.rank(), peer, latest))
+      throw Error(*error);
+  }
   for (const host::Task::Cursor& cursor : job.task.cursors) {
     if (waits(cursor) && look_for_desertion(job, cursor)) return true;
   }
   if (!waits(*first)) return false;
   if (job.wait->patience.waited() > Seconds(1)) communicator.flush_trace();
   look_for_deadlock(job, *first, jobs, shift);
-  monitor.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
+  communicator.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
   return false;
 }
 

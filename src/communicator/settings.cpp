@@ -68,6 +68,10 @@ int to_integer(Value value, std::string_view text, int least, int most, std::str
   return number;
 }
 
+int within(Value value, int least, int most) {
+  return to_integer(value, value.text, least, most, fmt::format("from {} to {}", least, most));
+}
+
 void allow_ports(ListenOptions& options, Value value) {
   constexpr std::string_view kExpected = "a range of ports, such as 50000-50999";
   const std::size_t dash = value.text.find_first_of("-:");
@@ -175,27 +179,15 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
     {"TUTTI_SOCKETS",
-     [](Settings& to, Value value) {
-       constexpr int kMost = NetworkOptions::kMostSockets;
-       to.network.sockets = to_integer(value, value.text, 1, kMost, fmt::format("from 1 to {}", kMost));
-     }},
+     [](Settings& to, Value value) { to.network.sockets = within(value, 1, NetworkOptions::kMostSockets); }},
     {"TUTTI_RDMA_DEVICE", [](Settings& to, Value value) { allow_rdma_devices(to.network, value); }},
-    {"TUTTI_RDMA_GID",
-     [](Settings& to, Value value) {
-       to.network.rdma_gid = to_integer(value, value.text, 0, 255, "an index from 0 to 255");
-     }},
+    {"TUTTI_RDMA_GID", [](Settings& to, Value value) { to.network.rdma_gid = within(value, 0, 255); }},
     {"TUTTI_RDMA_TC",
-     [](Settings& to, Value value) {
-       to.network.rdma_traffic_class = to_integer(value, value.text, 0, 255, "from 0 to 255");
-     }},
+     [](Settings& to, Value value) { to.network.rdma_traffic_class = within(value, 0, 255); }},
     {"TUTTI_RDMA_SL",
-     [](Settings& to, Value value) {
-       to.network.rdma_service_level = to_integer(value, value.text, 0, 15, "from 0 to 15");
-     }},
+     [](Settings& to, Value value) { to.network.rdma_service_level = within(value, 0, 15); }},
     {"TUTTI_RDMA_PKEY",
-     [](Settings& to, Value value) {
-       to.network.rdma_partition = to_integer(value, value.text, 0, UINT16_MAX, "an index from 0 to 65535");
-     }},
+     [](Settings& to, Value value) { to.network.rdma_partition = within(value, 0, UINT16_MAX); }},
     {"TUTTI_ID_FILE",
      [](Settings& to, Value value) { to.meeting.id_file = without_scheme(value.text, "file://"); }},
     {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.meeting, value); }},

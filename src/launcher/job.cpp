@@ -40,7 +40,8 @@ Job numbered(const char* launcher, const char* rank, const char* ranks, const ch
 
 // Hosts of one job may spell MASTER_ADDR differently, and count restarts differently.
 Job of_torchrun() {
-  Job job = numbered("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+  const char* launcher = is_set("TORCHELASTIC_RUN_ID") ? "torchrun" : "RANK and WORLD_SIZE";
+  Job job = numbered(launcher, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
   job.name = fmt::format("torchrun {} {}", text_of("TORCHELASTIC_RUN_ID"), text_of("MASTER_PORT"));
   job.first_host = text_of("MASTER_ADDR");
   // Whoever sets the variables by hand seldom sets the local ones.

@@ -1,7 +1,6 @@
 #include "src/launcher/meeting.hpp"
 
 #include <netdb.h>
-#include <sys/un.h>
 
 #include <bit>
 
@@ -30,30 +29,25 @@ std::vector<Target> resolve(const std::string& host, std::uint16_t port) {
     throw NotYet{fmt::format("its host \"{}\" is not found: {}", host, gai_strerror(error))};
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<Target> targets;
-  for (const addrinfo* each = first; each; each = each->ai_next) {
-    const Address address = Address::of(*each->ai_addr);
-    Target& target = targets.emplace_back();
-    target.length = address.fill(target.address, port);
-    target.name = fmt::format("{} port {}", address.text(), port);
-  }
+  for (const addrinfo* each = first; each; each = each->ai_next)
+    targets.push_back(target_at(Address::of(*each->ai_addr), port));
   return targets;
-}
-
-Target unix_socket_for(const Token& key) {
-  const std::string name = Secret(key).public_name();
-  Target target{.name = "@" + name};
-  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
-  address.sun_family = AF_UNIX;
-  target.length =
-      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  return target;
 }
 
 }  // namespace
 
 Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(entrant), settings_(settings) {
-  const Job& job = entrant.job;
-  const MeetingOptions& given = settings.meeting;
+  try {
+    meet();
+  } catch (const std::exception&) {
+    if (is_genuine(id_)) discard(ticket_of(id_));
+    throw;
+  }
+}
+
+void Meeting::meet() {
+  const Job& job = entrant_.job;
+  const MeetingOptions& given = settings_.meeting;
   const bool knows_root = !given.root_host.empty() || (!job.first_host.empty() && !job.name_on_only_host);
   if (!given.id_file.empty()) {
     by_file();
@@ -64,12 +58,12 @@ Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(en
   } else if (job.pmi) {
     by_pmi();
   } else {
-    fail(tuttiInvalidUsage,
-         "init: the {} ranks of this {} job may span hosts, and have no private way to share an id. Give "
-         "every "
-         "rank either TUTTI_ID_FILE, naming a new file in a folder that all hosts share, or the same "
-         "TUTTI_SECRET, such as `openssl rand -hex 16` prints{}.",
-         job.ranks, job.launcher, knows_root ? "" : ", with rank 0's host in TUTTI_ROOT");
+    fail(
+        tuttiInvalidUsage,
+        "init: the {} ranks started by {} may span hosts, and have no private way to share an id. Give every "
+        "rank either TUTTI_ID_FILE, naming a new file in a folder that all hosts share, or the same "
+        "TUTTI_SECRET, such as `openssl rand -hex 16` prints{}.",
+        job.ranks, job.launcher, knows_root ? "" : ", with rank 0's host in TUTTI_ROOT");
   }
 }
 
@@ -88,12 +82,7 @@ void Meeting::by_file() {
   const Token key = random_token();
   // A stale file may name this very port, so the desk must answer before the file is looked at.
   open_desk(std::move(listener.socket), key);
-  try {
-    file_.emplace(path, key, listener.endpoint);
-  } catch (const Error&) {
-    discard(ticket_of(id_));
-    throw;
-  }
+  file_.emplace(path, key, listener.endpoint);
 }
 
 void Meeting::by_secret() {
@@ -123,32 +112,23 @@ void Meeting::by_secret() {
 // Anyone can work out this key. What keeps others out is that the kernel names the user at each end.
 void Meeting::on_one_host() {
   const Token key = hash_of(fmt::format("user {} {}", geteuid(), *entrant_.job.name_on_only_host));
-  const Target target = unix_socket_for(key);
   if (entrant_.job.rank != 0) {
-    id_ = fetch_id({[&] { return Directions{key, {target}}; }}, entrant_, settings_);
+    id_ = fetch_id({[&] { return Directions{key, {unix_target(Secret(key))}}; }}, entrant_, settings_);
     return;
   }
-  Descriptor listener = make_socket(AF_UNIX);
-  const int bound = bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length);
-  if (bound < 0 && errno == EADDRINUSE) {
+  Descriptor listener = listen_on_unix(Secret(key));
+  if (!listener) {
     fail(tuttiInvalidUsage,
          "init: another process on this host is also rank 0 of the job \"{}\". End it, or give each job a "
          "TUTTI_ID_FILE of its own.",
          *entrant_.job.name_on_only_host);
   }
-  checked(bound, "bind a Unix socket");
-  checked(listen(listener.get(), SOMAXCONN), "listen on a Unix socket");
   open_desk(std::move(listener), key);
 }
 
 void Meeting::by_pmi() {
   if (entrant_.job.rank == 0) id_ = make_unique_id(settings_.listening);
-  try {
-    id_ = share_by_pmi(id_, entrant_, settings_);
-  } catch (const Error&) {
-    if (is_genuine(id_)) discard(ticket_of(id_));
-    throw;
-  }
+  id_ = share_by_pmi(id_, entrant_, settings_);
 }
 
 }  // namespace tutti::launcher

@@ -16,6 +16,7 @@ class Meeting {
   [[nodiscard]] const tuttiUniqueId& id() const { return id_; }
 
  private:
+  void meet();
   void by_file();
   void by_secret();
   void on_one_host();

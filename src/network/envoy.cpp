@@ -57,24 +57,13 @@ void Envoy::lose_hub(std::string_view why) const {
        board_.founder(), why);
 }
 
-std::string Envoy::trouble() const {
-  return hub_ || tried_.empty() ? "" : fmt::format(" (the meeting point does not answer at {})", tried_);
-}
-
-void Envoy::call(Waits& waits) {
-  const auto now = std::chrono::steady_clock::now();
-  if (!dial_ && now < next_dial_) return;
+void Envoy::call(Waits& waits) try {
   if (!dial_)
     dial_.emplace(targets_of(*ticket_.hub), hub_secret(ticket_.secret), Greeting{.rank = board_.founder()});
-  try {
-    if (std::optional<Answer> answer = dial_->step(waits)) hub_.emplace(std::move(answer->socket));
-  } catch (const Unreachable& unreachable) {
-    dial_.reset();
-    tried_ = unreachable.tried;
-    next_dial_ = now + std::chrono::milliseconds(50);
-    finished_ = !ticket_.hub_may_be_late || board_.all_seated();
-    if (finished_ && !board_.all_seated()) lose_hub("tried " + tried_);
-  }
+  if (std::optional<Answer> answer = dial_->step(waits)) hub_.emplace(std::move(answer->socket));
+} catch (const Unreachable& unreachable) {
+  finished_ = true;
+  if (!board_.all_seated()) lose_hub("tried " + unreachable.tried);
 }
 
 void Envoy::listen(const Waits& waits) {

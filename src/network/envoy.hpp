@@ -2,9 +2,7 @@
 // board.
 #pragma once
 
-#include <chrono>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "src/bootstrap/conversation.hpp"
@@ -19,8 +17,6 @@ class Envoy {
 
   // True once every host knows all the ranks, or the hub is of no use. Throws if this host cannot go on.
   bool step(Waits& waits);
-  // Why the hub has not been reached, as a clause to append; empty if it has.
-  [[nodiscard]] std::string trouble() const;
 
  private:
   void call(Waits& waits);
@@ -31,8 +27,6 @@ class Envoy {
   const Ticket& ticket_;
   const Board& board_;
   std::optional<Dial> dial_;
-  std::chrono::steady_clock::time_point next_dial_;
-  std::string tried_;
   std::optional<Conversation> hub_;
   std::vector<bool> announced_;
   bool said_last_word_ = false;

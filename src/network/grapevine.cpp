@@ -145,16 +145,10 @@ void Grapevine::mourn(const Neighbour& neighbour) {
 }
 
 void Grapevine::compare(int peer, const Remark& history) const {
-  std::optional<Error> earliest;
-  std::uint32_t earliest_number = 0;
-  for (const Call& theirs : history.as<Seat::History>()) {
-    const std::optional<Call> mine = board_.seat(rank_).past(theirs.number);
-    if (!mine || *mine == theirs || !is_valid(theirs) || (earliest && earliest_number < theirs.number))
-      continue;
-    earliest = disagreement(board_, rank_, *mine, peer, theirs);
-    earliest_number = theirs.number;
-  }
-  if (earliest) board_.post(*earliest);
+  const std::uint32_t latest = board_.seat(rank_).collectives.load();
+  if (const std::optional<Error> error =
+          past_disagreement(board_, rank_, peer, latest, history.as<Seat::History>()))
+    board_.post(*error);
 }
 
 // Ranks that disagree may all wait, with no message to show it.

@@ -7,6 +7,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
+#include "tests/faults/tripwire.hpp"
 #include "tutti/descriptor.hpp"
 
 // A sanitizer has an allocator of its own, and needs memory and descriptors itself.
@@ -106,6 +107,38 @@ TEST(AnInitThatFailsBeforeAnyContact, InTheProcessThatMadeTheIdFailsTheOthers) {
     EXPECT_EQ(result, rank == 0 ? tuttiInvalidArgument : tuttiRemoteError);
     if (rank == 1) *heard = true;
     EXPECT_TRUE(eventually([&] { return heard->load(); })) << "while that process lives";
+  });
+}
+
+TEST(ARankThatCannotAnswerItsPort, FailsItsInitAndSoItsNeighbours) {
+  const Shared<std::atomic<bool>> heard;
+  play("ab", [&](const Seat& seat) {
+    tuttiComm_t comm = nullptr;
+    if (seat.rank == 0) accept_nothing(EMFILE);
+    const tuttiResult_t result = tuttiCommInitRank(&comm, 2, seat.id, seat.rank);
+    if (seat.rank == 0) {
+      expect_error(result, tuttiRemoteError, "Too many open files");
+    } else {
+      EXPECT_EQ(result == tuttiSuccess ? tuttiBarrier(comm) : result, tuttiRemoteError);
+      *heard = true;
+    }
+    EXPECT_TRUE(eventually([&] { return heard->load(); })) << "while that process lives";
+  });
+}
+
+TEST(AnIdWhoseThreadIsStarved, LeavesNothingBehindWhicheverRankComesFirst) {
+  side_by_side(2, [](int first) {
+    const SharedId id;
+    side_by_side(2, [&](int rank) {
+      const Holdings before = Holdings::now();
+      accept_nothing(EAGAIN);
+      if (rank == 0) id.make();
+      if (rank != first) std::this_thread::sleep_for(200ms);
+      tuttiComm_t comm = nullptr;
+      EXPECT_OK(tuttiCommInitRank(&comm, 2, id.get(), rank));
+      EXPECT_OK(tuttiCommDestroy(comm));
+      EXPECT_EQ(before.leaks(), "");
+    });
   });
 }
 

@@ -61,10 +61,15 @@ TEST_F(Meeting, JobsSideBySideKeepApart) {
 TEST_F(Meeting, SeveralHostsNeedASecretOrAFileAndAreToldSo) {
   for (const int rank : {0, 1}) {
     EXPECT_THAT(refusal(rank, kSlurmOnThreeHosts),
-                AllOf(HasSubstr("3 ranks of this Slurm job"), HasSubstr("TUTTI_ID_FILE"),
+                AllOf(HasSubstr("3 ranks started by Slurm"), HasSubstr("TUTTI_ID_FILE"),
                       HasSubstr("TUTTI_SECRET"), Not(HasSubstr("TUTTI_ROOT"))));
     EXPECT_THAT(refusal(rank, kOpenMpiOnThreeHosts + kSecret), HasSubstr("rank 0's host in TUTTI_ROOT"));
   }
+}
+
+TEST_F(Meeting, RanksAreCalledTorchrunsOnlyIfItStartedThem) {
+  EXPECT_THAT(refusal(0, "RANK=0 WORLD_SIZE=2"), HasSubstr("started by RANK and WORLD_SIZE"));
+  EXPECT_THAT(refusal(0, "RANK=0 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none"), HasSubstr("started by torchrun"));
 }
 
 TEST_F(Meeting, ASecretJoinsHosts) { expect_job_to_meet(3, kBySecret); }

@@ -13,13 +13,7 @@ namespace tutti::test {
 namespace {
 
 Target founder_of(const tuttiUniqueId& id, const std::string& host) {
-  const std::string name = ticket_of(id).secret.derive("host " + host).public_name();
-  Target target{.length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size()),
-                .name = name};
-  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
-  address.sun_family = AF_UNIX;
-  name.copy(&address.sun_path[1], name.size());
-  return target;
+  return unix_target(ticket_of(id).secret.derive("host " + host));
 }
 
 // The descriptors of this process that listen.
