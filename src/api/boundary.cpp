@@ -43,6 +43,13 @@ void set_last_error(std::string_view text) {
   last_error.at(text.copy(last_error.data(), last_error.size() - 1)) = '\0';
 }
 
+int in_range(int value, std::string_view argument, int least, int most) {
+  if (value >= least && value <= most) return value;
+  if (most == INT_MAX)
+    fail(tuttiInvalidArgument, "{} is {}, but must be at least {}.", argument, value, least);
+  fail(tuttiInvalidArgument, "{} is {}, but must be from {} to {}.", argument, value, least, most);
+}
+
 tuttiResult_t absorb_exception(const char* function) noexcept {
   try {
     throw;

@@ -1,6 +1,7 @@
 // The C boundary: where exceptions become result codes.
 #pragma once
 
+#include <climits>
 #include <string_view>
 
 #include "tutti.h"
@@ -31,6 +32,9 @@ tuttiResult_t guarded(const char* function, const Body& body) noexcept {
     return absorb_exception(function);
   }
 }
+
+// Throws, naming the argument, unless the value is in that range.
+int in_range(int value, std::string_view argument, int least, int most = INT_MAX);
 
 template <typename Target>
 Target& required(Target* pointer, const char* argument) {

@@ -7,20 +7,14 @@
 namespace tutti::api {
 namespace {
 
-void check_rank_count(int ranks, std::string_view argument) {
-  if (ranks < 1 || ranks > TUTTI_MAX_RANKS)
-    fail(tuttiInvalidArgument, "{} is {}, but must be from 1 to {}.", argument, ranks, TUTTI_MAX_RANKS);
-}
-
 void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
   defer_making(comm, settings, nullptr, std::bind_front(join, ticket, rank, ranks));
 }
 
 void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, const tuttiConfig_t* config) {
   required(comm, "comm") = nullptr;
-  check_rank_count(ranks, "nranks");
-  if (rank < 0 || rank >= ranks)
-    fail(tuttiInvalidArgument, "rank is {}, but must be from 0 to {}.", rank, ranks - 1);
+  in_range(ranks, "nranks", 1, TUTTI_MAX_RANKS);
+  in_range(rank, "rank", 0, ranks - 1);
   const Settings settings = configured(default_settings(), config);
   // A lone rank has nobody to meet, and PyTorch gives it an id that was never filled in.
   const Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())} : ticket_of(id);
@@ -31,7 +25,7 @@ void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, 
 void init_scalable(tuttiComm_t* comm, int ranks, int rank, int id_count, const tuttiUniqueId* ids,
                    const tuttiConfig_t* config) {
   required(comm, "newcomm") = nullptr;
-  if (id_count < 1) fail(tuttiInvalidArgument, "nId is {}, but must be at least 1.", id_count);
+  in_range(id_count, "nId", 1);
   init_rank(comm, ranks, required(ids, "commIds"), rank, config);
   for (const tuttiUniqueId& id : std::span(ids, id_count).subspan(1)) {
     if (std::memcmp(&id, ids, sizeof id) != 0) discard(ticket_of(id));
@@ -40,7 +34,7 @@ void init_scalable(tuttiComm_t* comm, int ranks, int rank, int id_count, const t
 
 void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
   required(comms, "comms");
-  check_rank_count(ranks, "ndev");
+  in_range(ranks, "ndev", 1, TUTTI_MAX_RANKS);
   std::fill_n(comms, ranks, nullptr);
   Settings settings = default_settings();
   const Ticket ticket{Secret(random_token())};

@@ -25,18 +25,14 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
   if (config->magic != TUTTI_CONFIG_MAGIC || config->size < sizeof *config) {
     fail(tuttiInvalidArgument, "config did not start from TUTTI_CONFIG_INITIALIZER.");
   }
-  const auto defined = [](int field, std::string_view name, int least, int most = INT_MAX) {
-    if (field == TUTTI_CONFIG_UNDEF_INT) return false;
-    if (field >= least && field <= most) return true;
-    fail(tuttiInvalidArgument, "config.{} is {}, but must be {}.", name, field,
-         most == INT_MAX ? fmt::format("at least {}", least) : fmt::format("{} or {}", least, most));
-  };
-  if (defined(config->blocking, "blocking", 0, 1)) settings.blocking = config->blocking == 1;
-  if (defined(config->maxCTAs, "maxCTAs", 1)) settings.max_blocks = config->maxCTAs;
-  if (defined(config->timeoutMs, "timeoutMs", 0))
-    settings.timeout = config->timeoutMs > 0 ? std::optional(Seconds(config->timeoutMs / 1e3)) : std::nullopt;
-  if (config->device != TUTTI_CONFIG_UNDEF_INT)
-    settings.device = checked_device(config->device, "config.device");
+  const auto defined = [](int field) { return field != TUTTI_CONFIG_UNDEF_INT; };
+  if (defined(config->blocking)) settings.blocking = in_range(config->blocking, "config.blocking", 0, 1) == 1;
+  if (defined(config->maxCTAs)) settings.max_blocks = in_range(config->maxCTAs, "config.maxCTAs", 1);
+  if (defined(config->timeoutMs)) {
+    const Seconds timeout(in_range(config->timeoutMs, "config.timeoutMs", 0) / 1e3);
+    settings.timeout = config->timeoutMs > 0 ? std::optional(timeout) : std::nullopt;
+  }
+  if (defined(config->device)) settings.device = checked_device(config->device, "config.device");
   if (config->commName) settings.name = config->commName;
   if (config->algorithm) {
     settings.terms.preferences =

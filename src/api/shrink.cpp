@@ -272,9 +272,7 @@ void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tut
     if (flags != TUTTI_SHRINK_DEFAULT && flags != TUTTI_SHRINK_ABORT)
       fail(tuttiInvalidArgument, "shrinkFlags is {}, but must be TUTTI_SHRINK_DEFAULT or TUTTI_SHRINK_ABORT.",
            flags);
-    if (excluded_count < 0)
-      fail(tuttiInvalidArgument, "excludeRanksCount is {}, but must be at least 0.", excluded_count);
-    if (excluded_count > 0) required(excluded, "excludeRanksList");
+    if (in_range(excluded_count, "excludeRanksCount", 0) > 0) required(excluded, "excludeRanksList");
     for (const int rank : std::span(excluded, excluded_count)) {
       if (rank < 0 || rank >= parent.ranks() || rank == parent.rank()) {
         fail(tuttiInvalidArgument,

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <set>
 
-#include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti {
 namespace {
@@ -59,11 +59,11 @@ std::uint64_t own_reach() {
 }
 
 bool picks(std::string_view pattern, std::string_view interface) {
-  const auto take = [&](char mark) { return pattern.starts_with(mark) && (pattern.remove_prefix(1), true); };
   if (pattern.empty()) return true;
-  const bool inverse = take('^');
-  const bool exact = take('=');
-  return inverse != std::ranges::any_of(list_items(pattern), [&](std::string_view item) {
+  const bool inverse = take_inversion(pattern);
+  const bool exact = pattern.starts_with('=');
+  return inverse !=
+         std::ranges::any_of(list_items(pattern.substr(exact ? 1 : 0)), [&](std::string_view item) {
            const std::string_view name = trimmed(item);
            return exact ? interface == name : interface.starts_with(name);
          });

@@ -32,23 +32,6 @@ std::uint64_t digest_of(const Terms& terms) {
   return std::hash<std::string>()(text);
 }
 
-Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
-  Card card{.pid = getpid(),
-            .process = own_process(),
-            .founder = board.founder(),
-            .has_gpu = settings.device ? 1U : 0U,
-            .kernel = own_kernel(),
-            .terms = digest_of(settings.terms),
-            .endpoint = endpoint};
-  if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
-    gethostname(card.host.data(), card.host.size() - 1);
-  std::string terms;
-  for (const auto& [name, value] : settings.terms_as_given)
-    terms += fmt::format("{}{}={}", terms.empty() ? "" : " ", name, value);
-  (terms.empty() ? "the defaults" : terms).copy(card.terms_text.data(), card.terms_text.size() - 1);
-  return card;
-}
-
 host::Pace pace_on(const Board& board, std::uint64_t kernel) {
   cpu_set_t cores{};
   int ranks = 0;
@@ -131,13 +114,29 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
   }
 }
 
+Card Assembly::own_card() const {
+  Card card{.pid = getpid(),
+            .process = own_process(),
+            .founder = board_->founder(),
+            .has_gpu = settings_.device ? 1U : 0U,
+            .kernel = own_kernel(),
+            .terms = digest_of(settings_.terms),
+            .cores = whereabouts_.cores,
+            .locality = locality_,
+            .endpoint = listener_.endpoint};
+  if (settings_.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
+    gethostname(card.host.data(), card.host.size() - 1);
+  std::string terms;
+  for (const auto& [name, value] : settings_.terms_as_given)
+    terms += fmt::format("{}{}={}", terms.empty() ? "" : " ", name, value);
+  (terms.empty() ? "the defaults" : terms).copy(card.terms_text.data(), card.terms_text.size() - 1);
+  return card;
+}
+
 void Assembly::take_seat(int ranks) {
   board_.emplace(*segment_, rank_);
   try {
-    Card card = own_card(settings_, *board_, listener_.endpoint);
-    card.cores = whereabouts_.cores;
-    card.locality = locality_;
-    board_->claim(rank_, ranks, card);
+    board_->claim(rank_, ranks, own_card());
     monitor_.emplace(*board_, rank_, settings_);
   } catch (const Error& error) {
     board_->post(error);

@@ -31,6 +31,7 @@ class Assembly {
 
  private:
   void enter(const Ticket& ticket, int ranks);
+  [[nodiscard]] Card own_card() const;
   void take_seat(int ranks);
   void found(Handout& handout, const Ticket& ticket);
   void look_for_early_deaths(Handout& handout);

@@ -1,6 +1,7 @@
 #include "src/communicator/communicator.hpp"
 
 #include "algorithms/cost.hpp"
+#include "src/communicator/deadlock.hpp"
 #include "src/communicator/setup.hpp"
 #include "src/host/fabric.hpp"
 
@@ -28,20 +29,19 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       executor_(router_, rank, layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
                 settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
       pairs_(ranks) {
-  start_trace();
-  connect_gpus();
-  if (trace_) executor_.trace_to(&*trace_);
-  settings_.interrupt = nullptr;
-  monitor().watch(engine_.get());
-  if (settings_.debug) {
-    say(settings_,
-        fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank), ranks,
-                    router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
-                    pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
+  try {
+    set_up();
+    enrol(*this);  // last, as only the destructor undoes it
+  } catch (const std::exception& error) {
+    throw fail(as_error(error));
   }
+  monitor().watch(engine_.get());
 }
 
-Communicator::~Communicator() { monitor().watch(nullptr); }
+Communicator::~Communicator() {
+  withdraw(*this);
+  monitor().watch(nullptr);
+}
 
 void Communicator::leave() {
   if (engine_) engine_->deliver(std::chrono::seconds(2));
@@ -51,25 +51,24 @@ void Communicator::leave() {
     switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
-void Communicator::connect_gpus() {
+void Communicator::set_up() {
+  if (!settings_.trace.empty()) {
+    trace_.emplace(settings_.trace, static_cast<int>(family_ / 2 % 100'000) * 10'000 + rank_, ranks_,
+                   named(settings_, board().who(rank_)));
+  }
   const Terms& terms = settings_.terms;
-  if (!board().all_have_gpus() || (!terms.allows_cuda_ipc && terms.networks == 0)) return;
-  try {
+  if (board().all_have_gpus() && (terms.allows_cuda_ipc || terms.networks != 0)) {
     Setup colleagues(*this);
     engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
                                              layout(), terms.allows_cuda_ipc});
-  } catch (const Error& error) {
-    throw fail(error);
   }
-}
-
-void Communicator::start_trace() try {
-  if (settings_.trace.empty()) return;
-  trace_.emplace(
-      settings_.trace, static_cast<int>(family_ / 2 % 100'000) * 10'000 + rank_, ranks_,
-      fmt::format("{}{}{}", settings_.name, settings_.name.empty() ? "" : ": ", board().who(rank_)));
-} catch (const Error& error) {
-  throw fail(error);
+  if (trace_) executor_.trace_to(&*trace_);
+  settings_.interrupt = nullptr;
+  if (!settings_.debug) return;
+  say(settings_,
+      fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank_), ranks_,
+                  router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
+                  pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
 }
 
 void Communicator::flush_trace() {

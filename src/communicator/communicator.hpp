@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
-#include "src/communicator/deadlock.hpp"
 #include "src/communicator/router.hpp"
 #include "src/communicator/worker.hpp"
 #include "src/host/executor.hpp"
@@ -87,8 +86,7 @@ class Communicator {
   void run_the_long_way(const Operation& operation, host::Shortcut::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
-  void connect_gpus();
-  void start_trace();
+  void set_up();
 
   const Secret secret_;
   const std::uint64_t family_ = std::hash<std::string>()(secret_.public_name()) | 1;
@@ -108,9 +106,7 @@ class Communicator {
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;
   std::atomic<bool> finalized_ = false;
-  // Last, as the worker's thread uses the rest, and so do those who look for deadlocks.
-  Worker worker_{*this};
-  Enrolment enrolment_{*this};
+  Worker worker_{*this};  // last, as its thread uses the rest
 };
 
 }  // namespace tutti

@@ -158,11 +158,8 @@ struct Search {
 
 }  // namespace
 
-Enrolment::Enrolment(Communicator& communicator) : communicator_(&communicator) {
-  Enrolled()->insert(communicator_);
-}
-
-Enrolment::~Enrolment() { Enrolled()->erase(communicator_); }
+void enrol(Communicator& communicator) { Enrolled()->insert(&communicator); }
+void withdraw(Communicator& communicator) { Enrolled()->erase(&communicator); }
 
 void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<const Job> jobs,
                        const Shift* shift) {

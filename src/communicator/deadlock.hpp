@@ -14,16 +14,9 @@
 
 namespace tutti {
 
-// While it lasts, the process's other communicators know of this one.
-class Enrolment {
- public:
-  explicit Enrolment(Communicator& communicator);
-  Enrolment(const Enrolment&) = delete;
-  ~Enrolment();
-
- private:
-  Communicator* communicator_;
-};
+// Between these two, the process's other communicators know of this one.
+void enrol(Communicator& communicator);
+void withdraw(Communicator& communicator);
 
 // For each look at one of a thread's jobs, which has just been tried and waits at that cursor. Throws if the
 // wait can never end.

@@ -12,10 +12,12 @@
 
 namespace tutti {
 
+inline std::string named(const Settings& settings, std::string_view text) {
+  return fmt::format("{}{}{}", settings.name, settings.name.empty() ? "" : ": ", text);
+}
+
 inline void say(const Settings& settings, std::string_view text) {
-  const std::string line =
-      fmt::format("tutti: {}{}{}\n", settings.name, settings.name.empty() ? "" : ": ", text);
-  std::fputs(line.c_str(), stderr);
+  std::fputs(("tutti: " + named(settings, text) + "\n").c_str(), stderr);
 }
 
 // One wait for a late peer: it is named on stderr after a minute, and is an error only past the timeout.

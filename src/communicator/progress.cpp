@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/communicator/communicator.hpp"
+#include "src/communicator/deadlock.hpp"
 #include "src/communicator/diagnosis.hpp"
 #include "src/communicator/inquest.hpp"
 #include "src/host/backoff.hpp"

@@ -22,8 +22,6 @@ struct Terms {
   bool allows_shm = true;
   bool allows_cuda_ipc = true;
   Profile profile{};
-
-  bool operator==(const Terms&) const = default;
 };
 
 // How tuttiCommInitFromEnv may find the job's other ranks.

@@ -56,31 +56,25 @@ bool is_another_user(const Descriptor& socket) {
          (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid());
 }
 
-class Clerk {
- public:
-  Clerk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id)
-      : door_(std::move(listener), door_secret(key)), own_(greeting_of(owner)), id_(seal(id, key)) {}
-
-  void step(Waits& waits) try {
-    for (Visitor& visitor : door_.step(waits)) {
-      const auto [rank, call, job] = visitor.greeting;
-      // A rank that comes again is in the job's next program.
-      const bool welcome = !is_another_user(visitor.socket) && call == own_.channel && job == own_.strand &&
-                           rank > 0 && !served_.contains(rank);
-      if (!visitor.answer(welcome) || !welcome) continue;
-      served_.insert(rank);
-      Conversation(std::move(visitor.socket)).say(Remark::of(Remark::Topic::hello, id_));
+void serve(Door& door, const Greeting& own, const SealedId& id, int bell, const std::stop_token& stop) {
+  const std::stop_callback ring(stop, [bell] { eventfd_write(bell, 1); });
+  std::set<int> served;
+  for (Waits waits; !stop.stop_requested(); waits.sleep()) {
+    try {
+      waits.add(bell, POLLIN);
+      for (Visitor& visitor : door.step(waits)) {
+        const auto [rank, call, job] = visitor.greeting;
+        // A rank that comes again is in the job's next program.
+        const bool welcome = !is_another_user(visitor.socket) && call == own.channel && job == own.strand &&
+                             rank > 0 && !served.contains(rank);
+        if (!visitor.answer(welcome) || !welcome) continue;
+        Conversation(std::move(visitor.socket)).say(Remark::of(Remark::Topic::hello, id));
+        served.insert(rank);
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a shortage; callers try again
     }
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): out of descriptors; callers wait for the next step
   }
-
- private:
-  Door door_;
-  Greeting own_;
-  SealedId id_;
-  std::set<int> served_;
-};
+}
 
 // One visit to a desk, from the first ring to the id.
 class Visit {
@@ -122,13 +116,10 @@ Token hash_of(std::string_view text) {
 
 Desk::Desk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id)
     : bell_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")),
-      thread_(in_background([bell = bell_.get(), clerk = Clerk(std::move(listener), key, owner, id)](
-                                const std::stop_token& stop) mutable {
-        const std::stop_callback ring(stop, [bell] { eventfd_write(bell, 1); });
-        for (Waits waits; !stop.stop_requested(); waits.sleep()) {
-          clerk.step(waits);
-          waits.add(bell, POLLIN);
-        }
+      thread_(in_background([bell = bell_.get(), door = Door(std::move(listener), door_secret(key)),
+                             own = greeting_of(owner),
+                             sealed = seal(id, key)](const std::stop_token& stop) mutable {
+        serve(door, own, sealed, bell, stop);
       })) {}
 
 tuttiUniqueId fetch_id(const Search& search, const Entrant& entrant, const Settings& settings) {

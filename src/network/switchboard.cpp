@@ -14,13 +14,13 @@ class Switchboard::PeerWire final : public Wire {
  public:
   PeerWire(Switchboard& owner, const Key& key, std::stop_token stop)
       : owner_(owner), key_(key), stop_(std::move(stop)) {
-    peer = std::get<0>(key);
+    peer = key.peer;
     slot_bytes = owner.slot_bytes_;
     socket = owner.obtain(key, stop_);
   }
 
   Descriptor another() override {
-    ++std::get<2>(key_);
+    ++key_.strand;
     return owner_.obtain(key_, stop_);
   }
 
@@ -71,7 +71,7 @@ void Switchboard::join_grapevine(const Settings& settings) {
 void Switchboard::recall_buffers() {
   const std::lock_guard lock(mutex_);
   for (auto& [key, line] : lines_) {
-    if (line.link && std::get<1>(key) < host::kHostChannels) line.link->recall_buffers();
+    if (line.link && key.channel < host::kHostChannels) line.link->recall_buffers();
   }
 }
 
@@ -136,14 +136,13 @@ void Switchboard::receive(Visitor& visitor) {
   if (!visitor.answer(welcome) || !welcome) return;
   line.settled = true;
   line.answered = std::move(visitor.socket);
-
   if (strand == 0) start_connector(key);
 }
 
 Link* Switchboard::link(int peer, int channel) {
   const std::lock_guard lock(mutex_);
   if (left_) throw LinkLost{peer, "this rank is ending"};
-  const Key key{peer, channel, 0};
+  const Key key{peer, channel};
   const Line& line = lines_[key];
   if (line.loss) throw LinkLost(*line.loss);
   start_connector(key);
@@ -154,7 +153,7 @@ std::vector<int> Switchboard::peers_on(int channel) {
   const std::lock_guard lock(mutex_);
   std::vector<int> peers;
   for (const auto& [key, line] : lines_) {
-    if (std::get<1>(key) == channel && std::get<2>(key) == 0) peers.push_back(std::get<0>(key));
+    if (key.channel == channel && key.strand == 0) peers.push_back(key.peer);
   }
   return peers;
 }
@@ -174,7 +173,7 @@ void Switchboard::start_connector(const Key& key) {
       // The trouble is this rank's, so the peer must not be blamed, nor left waiting.
       board_.post(last_words([&] {
         return Error(tuttiSystemError, fmt::format("{} cannot make a link to rank {}: {}", board_.who(rank_),
-                                                   std::get<0>(key), as_error(error).what()));
+                                                   key.peer, as_error(error).what()));
       }));
     }
     const std::lock_guard lock(mutex_);

@@ -34,7 +34,12 @@ class Switchboard {
 
  private:
   class PeerWire;
-  using Key = std::tuple<int, int, int>;  // peer, channel, strand
+  struct Key {
+    int peer;
+    int channel;
+    int strand = 0;
+    auto operator<=>(const Key&) const = default;
+  };
 
   // One connection, which either end may have dialled. If both do at once, the lower rank's call stands.
   struct Line {

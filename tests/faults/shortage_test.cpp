@@ -17,12 +17,13 @@ namespace {
 std::atomic<long> allocations_made{0};
 std::atomic<long> first_refused{LONG_MAX};
 std::atomic<long> last_refused{0};
+thread_local bool spared = false;
 }  // namespace
 
 // NOLINTNEXTLINE(misc-new-delete-overloads): the usual delete calls free
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   const long number = ++allocations_made;
-  void* memory = number >= first_refused && number <= last_refused
+  void* memory = !spared && number >= first_refused && number <= last_refused
                      ? nullptr
                      : std::aligned_alloc(alignof(std::max_align_t), bytes);
   if (!memory) throw std::bad_alloc();
@@ -163,6 +164,20 @@ TEST(Descriptors, ThatRunOutAreReportedWithTheLimitAndTheNeed) {
     tuttiComm_t comm = nullptr;
     expect_error(tuttiCommInitAll(&comm, 1, nullptr), tuttiSystemError,
                  "Too many open files. Raise ulimit -n, which is 3 here: a rank needs about");
+  });
+}
+
+TEST(Memory, ThatRunsOutOnTheLibrarysThreadsFailsAnInitFromTheEnvironment) {
+  side_by_side(1, [](int) {
+    setenv("RANK", "0", 1);
+    setenv("WORLD_SIZE", "2", 1);
+    setenv("MASTER_ADDR", "localhost", 1);
+    setenv("MASTER_PORT", std::to_string(getpid()).c_str(), 1);  // it only names the job
+    spared = true;
+    first_refused = 0;
+    last_refused = LONG_MAX;
+    tuttiComm_t comm = nullptr;
+    expect_error(tuttiCommInitFromEnv(&comm, nullptr), tuttiSystemError, "out of memory");
   });
 }
 
