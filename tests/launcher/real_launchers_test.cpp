@@ -111,7 +111,7 @@ TEST_F(Mpich, AsSlurmLeavesPmiToAProgramsMpi) {
       "unset MPI_LOCALNRANKS; SLURM_PROCID=$PMI_RANK SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NUM_NODES=2 ";
   expect_ranks_met(launch(kTwoHydraHosts, as_slurm + RANK_PATH).finish().out, 3);
   EXPECT_THAT(launch(kTwoHydraHosts, as_slurm + "LD_PRELOAD=libmpich.so.12 " RANK_PATH).finish().err,
-              AllOf(HasSubstr("this Slurm job"), HasSubstr("TUTTI_SECRET")));
+              AllOf(HasSubstr("started by Slurm"), HasSubstr("TUTTI_SECRET")));
 }
 
 class Torchrun : public UnderLauncher {
