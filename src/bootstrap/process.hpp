@@ -35,7 +35,7 @@ class PerProcess {
     State state;
   };
   static Guarded& one() {
-    static Guarded* const guarded = new Guarded;
+    static auto* const guarded = new Guarded;
     [[maybe_unused]] static const int watched =
         pthread_atfork([] { guarded->mutex.lock(); }, [] { guarded->mutex.unlock(); },
                        [] {

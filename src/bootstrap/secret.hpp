@@ -33,7 +33,7 @@ class Secret {
   [[nodiscard]] Token prove(Proof kind, const Challenge& challenge) const;
   [[nodiscard]] bool verify(Proof kind, const Challenge& challenge, const Token& proof) const;
 
-  auto operator<=>(const Secret&) const = default;
+  auto operator<=>(const Secret&) const = default;  // NOLINT(modernize-use-nullptr): misread
 
  private:
   Token key_;

@@ -38,7 +38,7 @@ class Switchboard {
     int peer;
     int channel;
     int strand = 0;
-    auto operator<=>(const Key&) const = default;
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): misread
   };
 
   // One connection, which either end may have dialled. If both do at once, the lower rank's call stands.
