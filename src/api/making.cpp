@@ -25,18 +25,14 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
   if (config->magic != TUTTI_CONFIG_MAGIC || config->size < sizeof *config) {
     fail(tuttiInvalidArgument, "config did not start from TUTTI_CONFIG_INITIALIZER.");
   }
-  const auto defined = [](int field, std::string_view name, int least, int most = INT_MAX) {
-    if (field == TUTTI_CONFIG_UNDEF_INT) return false;
-    if (field >= least && field <= most) return true;
-    fail(tuttiInvalidArgument, "config.{} is {}, but must be {}.", name, field,
-         most == INT_MAX ? fmt::format("at least {}", least) : fmt::format("{} or {}", least, most));
-  };
-  if (defined(config->blocking, "blocking", 0, 1)) settings.blocking = config->blocking == 1;
-  if (defined(config->maxCTAs, "maxCTAs", 1)) settings.max_blocks = config->maxCTAs;
-  if (defined(config->timeoutMs, "timeoutMs", 0))
-    settings.timeout = config->timeoutMs > 0 ? std::optional(Seconds(config->timeoutMs / 1e3)) : std::nullopt;
-  if (config->device != TUTTI_CONFIG_UNDEF_INT)
-    settings.device = checked_device(config->device, "config.device");
+  const auto defined = [](int field) { return field != TUTTI_CONFIG_UNDEF_INT; };
+  if (defined(config->blocking)) settings.blocking = in_range(config->blocking, "config.blocking", 0, 1) == 1;
+  if (defined(config->maxCTAs)) settings.max_blocks = in_range(config->maxCTAs, "config.maxCTAs", 1);
+  if (defined(config->timeoutMs)) {
+    const Seconds timeout(in_range(config->timeoutMs, "config.timeoutMs", 0) / 1e3);
+    settings.timeout = config->timeoutMs > 0 ? std::optional(timeout) : std::nullopt;
+  }
+  if (defined(config->device)) settings.device = checked_device(config->device, "config.device");
   if (config->commName) settings.name = config->commName;
   if (config->algorithm) {
     settings.terms.preferences =
@@ -45,6 +41,16 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
     settings.terms_as_given["config.algorithm"] = config->algorithm;
   }
   return settings;
+}
+
+std::unique_ptr<Communicator> join(const Ticket& ticket, int rank, int ranks, Settings settings) try {
+  auto communicator = std::make_unique<Communicator>(ticket, rank, ranks, std::move(settings));
+  // The ranks of one host do not wait for a hub that is slow, so it may never hear from them.
+  if (communicator->board().all_local()) discard(ticket);
+  return communicator;
+} catch (const std::exception& error) {
+  abandon(ticket, rank, error);
+  throw;
 }
 
 void Litter::check() {
@@ -61,8 +67,7 @@ void Litter::make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker) t
 } catch (const std::exception& error) {
   const std::lock_guard lock(mutex_);
   // A remote error may be only the echo of another init's.
-  if (!failure_ || failure_->code() == tuttiRemoteError)
-    failure_ = last_words([&] { return as_error(error); });
+  if (!failure_ || failure_->code() == tuttiRemoteError) failure_ = error_of(error);
   if (*comm) std::exchange(*comm, nullptr)->close();
   for (tuttiComm_t* other : std::exchange(made_, {})) std::exchange(*other, nullptr)->close();
 }

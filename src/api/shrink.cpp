@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "src/api/making.hpp"
 #include "src/bootstrap/hub.hpp"
@@ -26,12 +25,10 @@ class Shrink {
       : parent_(parent), members_(members), settings_(std::move(settings)) {
     parent.inspect([&](Communicator& communicator) {
       rank_ = communicator.rank();
-      ballot_ = communicator.monitor().roll().ballot();
+      ballot_ = communicator.roll().ballot();
       if (ballot_.members != 0)
         fail(tuttiInvalidUsage, "comm is being shrunk already. Shrink it once at a time.");
-      const std::vector<int>& host_of = communicator.host_of();
-      spans_hosts_ =
-          std::ranges::any_of(members, [&](int member) { return host_of[member] != host_of[rank_]; });
+      spans_hosts_ = !communicator.board().all_local(members);
       newest_.resize(communicator.ranks());
     });
     ballot_.members = digest_of(members);
@@ -65,7 +62,7 @@ class Shrink {
     ballot_.attempt = random_word() | 1;
     ballot_.port = listener.endpoint.port;
     const Ticket ticket = make_ticket(ballot_.port);
-    if (spans_hosts_) hub_ = open_hub(std::move(listener.socket), ticket.secret);
+    if (spans_hosts_) open_hub(std::move(listener.socket), ticket.secret, hub_);
     std::unique_ptr<Communicator> communicator = meet(ticket);
     await([&](const Ballot& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
     return communicator;
@@ -138,7 +135,7 @@ class Shrink {
   }
 
   void vote(Communicator& parent) const {
-    parent.monitor().roll().vote(ballot_);
+    parent.roll().vote(ballot_);
     parent.exchange_news();
   }
   void vote() const {
@@ -158,8 +155,8 @@ class Shrink {
       gone_.clear();
       for (int rank = 0; rank < parent.ranks(); ++rank) {
         if (parent.board().presence(rank) >= Presence::left) gone_.push_back(rank);
-        const std::optional<Standing> standing = parent.board().standing(rank);
-        if (standing && standing->edition > newest_[rank].edition) newest_[rank] = *standing;
+        const Standing standing = parent.board().standing(rank);
+        if (standing.edition > newest_[rank].edition) newest_[rank] = standing;
       }
       return judge(parent);
     });
@@ -168,13 +165,12 @@ class Shrink {
   template <typename Done>
   void poll(const Done& done) {
     Patience patience;
-    while (!look([&](Communicator& parent) {
+    const auto judge = [&](Communicator& parent) {
       if (done(parent)) return true;
       patience.check(settings_, [&] { return waiting_for(parent.board()); });
       return false;
-    })) {
-      std::this_thread::sleep_for(std::clamp(patience.waited() / 4, Seconds(200e-6), Seconds(0.05)));
-    }
+    };
+    nap_until([&](Seconds) { return look(judge); });
   }
 
   // Until it holds of all members.
@@ -257,7 +253,7 @@ class Shrink {
   int rank_ = 0;
   bool spans_hosts_ = false;
   Ballot ballot_;
-  std::stop_source hub_{std::nostopstate};
+  std::stop_source hub_;
   // Ranks of this host may tear a seat, or set it back, for a moment.
   std::vector<Standing> newest_;
   std::vector<int> gone_;         // at the last look
@@ -276,9 +272,7 @@ void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tut
     if (flags != TUTTI_SHRINK_DEFAULT && flags != TUTTI_SHRINK_ABORT)
       fail(tuttiInvalidArgument, "shrinkFlags is {}, but must be TUTTI_SHRINK_DEFAULT or TUTTI_SHRINK_ABORT.",
            flags);
-    if (excluded_count < 0)
-      fail(tuttiInvalidArgument, "excludeRanksCount is {}, but must be at least 0.", excluded_count);
-    if (excluded_count > 0) required(excluded, "excludeRanksList");
+    if (in_range(excluded_count, "excludeRanksCount", 0) > 0) required(excluded, "excludeRanksList");
     for (const int rank : std::span(excluded, excluded_count)) {
       if (rank < 0 || rank >= parent.ranks() || rank == parent.rank()) {
         fail(tuttiInvalidArgument,

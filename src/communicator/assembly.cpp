@@ -1,7 +1,5 @@
 #include "src/communicator/assembly.hpp"
 
-#include <map>
-
 #include "cuda/engine.hpp"
 #include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
@@ -34,23 +32,6 @@ std::uint64_t digest_of(const Terms& terms) {
   return std::hash<std::string>()(text);
 }
 
-Card own_card(const Settings& settings, const Board& board, const Endpoint& endpoint) {
-  Card card{.pid = getpid(),
-            .process = own_process(),
-            .founder = board.founder(),
-            .has_gpu = settings.device ? 1U : 0U,
-            .kernel = own_kernel(),
-            .terms = digest_of(settings.terms),
-            .endpoint = endpoint};
-  if (settings.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
-    gethostname(card.host.data(), card.host.size() - 1);
-  std::string terms;
-  for (const auto& [name, value] : settings.terms_as_given)
-    terms += fmt::format("{}{}={}", terms.empty() ? "" : " ", name, value);
-  (terms.empty() ? "the defaults" : terms).copy(card.terms_text.data(), card.terms_text.size() - 1);
-  return card;
-}
-
 host::Pace pace_on(const Board& board, std::uint64_t kernel) {
   cpu_set_t cores{};
   int ranks = 0;
@@ -63,18 +44,14 @@ host::Pace pace_on(const Board& board, std::uint64_t kernel) {
   return host::pace_for(ranks, CPU_COUNT(&cores));
 }
 
-std::vector<int> number_hosts(const Board& board) {
-  std::map<int, int> by_founder;
-  std::vector<int> host_of(board.ranks());
-  for (int rank = 0; rank < board.ranks(); ++rank)
-    host_of[rank] = by_founder.try_emplace(board.seat(rank).card.founder, by_founder.size()).first->second;
-  return host_of;
-}
-
-std::vector<Locality> localities(const Board& board) {
-  std::vector<Locality> all(board.ranks());
-  for (int rank = 0; rank < board.ranks(); ++rank) all[rank] = board.seat(rank).card.locality;
-  return all;
+Layout layout_on(const Board& board) {
+  std::vector<int> founders;
+  std::vector<Locality> localities;
+  for (int rank = 0; rank < board.ranks(); ++rank) {
+    founders.push_back(board.seat(rank).card.founder);
+    localities.push_back(board.seat(rank).card.locality);
+  }
+  return Layout(founders, localities);
 }
 
 }  // namespace
@@ -90,11 +67,10 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
     // The founder may be another process, so a race detector needs each seat acquired here too.
     if (board_->admitted() && board_->all_seated()) break;
     if (failed) give_up();
-    check_arrivals("");
+    check_arrivals();
   }
   compare_cards();
-  host_of_ = number_hosts(*board_);
-  layout_ = Layout(host_of_, localities(*board_));
+  layout_ = layout_on(*board_);
   pace_ = pace_on(*board_, board_->seat(rank).card.kernel);
 }
 
@@ -138,13 +114,29 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
   }
 }
 
+Card Assembly::own_card() const {
+  Card card{.pid = getpid(),
+            .process = own_process(),
+            .founder = board_->founder(),
+            .has_gpu = settings_.device ? 1U : 0U,
+            .kernel = own_kernel(),
+            .terms = digest_of(settings_.terms),
+            .cores = whereabouts_.cores,
+            .locality = locality_,
+            .endpoint = listener_.endpoint};
+  if (settings_.host_id.copy(card.host.data(), card.host.size() - 1) == 0)
+    gethostname(card.host.data(), card.host.size() - 1);
+  std::string terms;
+  for (const auto& [name, value] : settings_.terms_as_given)
+    terms += fmt::format("{}{}={}", terms.empty() ? "" : " ", name, value);
+  (terms.empty() ? "the defaults" : terms).copy(card.terms_text.data(), card.terms_text.size() - 1);
+  return card;
+}
+
 void Assembly::take_seat(int ranks) {
   board_.emplace(*segment_, rank_);
   try {
-    Card card = own_card(settings_, *board_, listener_.endpoint);
-    card.cores = whereabouts_.cores;
-    card.locality = locality_;
-    board_->claim(rank_, ranks, card);
+    board_->claim(rank_, ranks, own_card());
     monitor_.emplace(*board_, rank_, settings_);
   } catch (const Error& error) {
     board_->post(error);
@@ -154,7 +146,7 @@ void Assembly::take_seat(int ranks) {
 
 void Assembly::found(Handout& handout, const Ticket& ticket) {
   Envoy envoy(ticket, *board_);
-  auto last_healthy = std::chrono::steady_clock::now();
+  Grace ended;
   for (Waits waits;; waits.sleep()) {
     try {
       handout.step(segment_->descriptor(), waits);
@@ -162,15 +154,12 @@ void Assembly::found(Handout& handout, const Ticket& ticket) {
       const bool hosts_know = envoy.step(waits);
       if (!board_->failed() && board_->all_seated() && (hosts_know || board_->all_local())) board_->admit();
       if (board_->admitted() && hosts_know) return;
-      if (!board_->failed()) check_arrivals(envoy.trouble());
+      if (!board_->failed()) check_arrivals();
     } catch (const std::exception& error) {
       if (board_->admitted()) return;
-      monitor_->fail_all(last_words([&] { return as_error(error); }));
+      monitor_->fail_all(error_of(error));
     }
-    const auto now = std::chrono::steady_clock::now();
-    // A hub in this process is sure to answer, and would stay for ever if it were not told.
-    if (board_->admitted() ? ticket.hub_process == own_process() : !board_->failed()) last_healthy = now;
-    if (now - last_healthy > kFounderLinger) return;
+    if (ended.outlasted(board_->failed() || board_->admitted(), kFounderLinger)) return;
   }
 }
 
@@ -191,14 +180,11 @@ void Assembly::miss_founder() {
        lost_founder_);
 }
 
-void Assembly::check_arrivals(std::string_view trouble) {
-  try {
-    patience_.check(settings_, [&] {
-      return fmt::format("init: rank {} is waiting for {}{}", rank_, absentees(*board_), trouble);
-    });
-  } catch (const Error& error) {
-    throw monitor_->fail_all(error);
-  }
+void Assembly::check_arrivals() try {
+  patience_.check(settings_,
+                  [&] { return fmt::format("init: rank {} is waiting for {}", rank_, absentees(*board_)); });
+} catch (const Error& error) {
+  throw monitor_->fail_all(error);
 }
 
 // Every rank makes the same comparisons, so all fail alike.

@@ -101,13 +101,13 @@ void Board::mark(int rank, Presence presence) const {
   ring_all();
 }
 
-std::optional<Standing> Board::standing(int rank) const {
+Standing Board::standing(int rank) const {
   const Seat& its = seat(rank);
-  std::optional<Standing> standing = its.standing.read();
-  if (!standing || !is_local(rank)) return standing;
-  standing->collective = its.past(its.collectives.load()).value_or(standing->collective);
-  standing->last = its.transfer.read().value_or(standing->collective);
-  standing->on_gpu = its.on_gpu.read().value_or(standing->on_gpu);
+  Standing standing = its.standing.read();
+  if (standing.edition == 0 || !is_local(rank)) return standing;
+  standing.collective = its.past(its.collectives.load()).value_or(standing.collective);
+  standing.last = its.transfer.read().value_or(standing.collective);
+  standing.on_gpu = its.on_gpu.read().value_or(standing.on_gpu);
   return standing;
 }
 
@@ -120,6 +120,10 @@ void Board::call_roll(std::uint32_t roll) const { raise_to(head_->roll, roll); }
 
 bool Board::all_local() const {
   return std::ranges::all_of(seats_, [&](const Seat& seat) { return seat.card.founder == founder(); });
+}
+
+bool Board::all_local(std::span<const int> ranks) const {
+  return std::ranges::all_of(ranks, [&](int rank) { return is_local(rank); });
 }
 
 bool Board::all_have_gpus() const {

@@ -1,8 +1,7 @@
 #include "src/communicator/communicator.hpp"
 
-#include <thread>
-
 #include "algorithms/cost.hpp"
+#include "src/communicator/deadlock.hpp"
 #include "src/communicator/setup.hpp"
 #include "src/host/fabric.hpp"
 
@@ -27,23 +26,22 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       settings_(std::move(settings)),
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
-      executor_(router_, rank, assembly_.layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
+      executor_(router_, rank, layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
                 settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
       pairs_(ranks) {
-  start_trace();
-  connect_gpus();
-  if (trace_) executor_.trace_to(&*trace_);
-  settings_.interrupt = nullptr;
-  monitor().watch(engine_.get());
-  if (settings_.debug) {
-    say(settings_,
-        fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank), ranks,
-                    router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
-                    pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
+  try {
+    set_up();
+    enrol(*this);  // last, as only the destructor undoes it
+  } catch (const std::exception& error) {
+    throw fail(as_error(error));
   }
+  monitor().watch(engine_.get());
 }
 
-Communicator::~Communicator() { monitor().watch(nullptr); }
+Communicator::~Communicator() {
+  withdraw(*this);
+  monitor().watch(nullptr);
+}
 
 void Communicator::leave() {
   if (engine_) engine_->deliver(std::chrono::seconds(2));
@@ -53,26 +51,24 @@ void Communicator::leave() {
     switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
-void Communicator::connect_gpus() {
+void Communicator::set_up() {
+  if (!settings_.trace.empty()) {
+    trace_.emplace(settings_.trace, static_cast<int>(family_ / 2 % 100'000) * 10'000 + rank_, ranks_,
+                   named(settings_, board().who(rank_)));
+  }
   const Terms& terms = settings_.terms;
-  if (!board().all_have_gpus() || (!terms.allows_cuda_ipc && terms.networks == 0)) return;
-  try {
+  if (board().all_have_gpus() && (terms.allows_cuda_ipc || terms.networks != 0)) {
     Setup colleagues(*this);
     engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
-                                             assembly_.layout(), terms.allows_cuda_ipc});
-  } catch (const Error& error) {
-    throw fail(error);
+                                             layout(), terms.allows_cuda_ipc});
   }
-}
-
-void Communicator::start_trace() try {
-  if (settings_.trace.empty()) return;
-  const auto family = static_cast<int>(std::hash<std::string>()(secret_.public_name()) % 100'000);
-  trace_.emplace(
-      settings_.trace, family * 10'000 + rank_, ranks_,
-      fmt::format("{}{}{}", settings_.name, settings_.name.empty() ? "" : ": ", board().who(rank_)));
-} catch (const Error& error) {
-  throw fail(error);
+  if (trace_) executor_.trace_to(&*trace_);
+  settings_.interrupt = nullptr;
+  if (!settings_.debug) return;
+  say(settings_,
+      fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank_), ranks_,
+                  router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
+                  pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
 }
 
 void Communicator::flush_trace() {
@@ -158,20 +154,18 @@ void Communicator::note_gpu_call(const Call& call) {
   if (trace_) trace_->enqueued(call);
 }
 
-bool Communicator::has_matched(const Party& party) const {
-  const PairNumbers& pair = pairs_[party.rank];
-  std::uint32_t begun = party.call.kind == Kind::send ? pair.receives : pair.sends;
-  if (is_collective(party.call.kind)) begun = board().seat(rank_).collectives.load();
-  return !precedes(begun, party.call.number);
+bool Communicator::has_matched(int peer, const Call& theirs) const {
+  std::uint32_t begun = theirs.kind == Kind::send ? pairs_[peer].receives : pairs_[peer].sends;
+  if (is_collective(theirs.kind)) begun = board().seat(rank_).collectives.load();
+  return !precedes(begun, theirs.number);
 }
 
 Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
-  const Layout& layout = assembly_.layout();
   const Fabric fabric = on_gpu ? engine_->fabric() : executor_.plans().within();
   const Fabric between = executor_.plans().between();
   Cost cost = kPairCost;
   if (is_collective(call.kind)) {
-    cost = cost_of(Planner(layout, fabric, settings_.terms.preferences, between).choose(call), layout);
+    cost = cost_of(Planner(layout(), fabric, settings_.terms.preferences, between).choose(call), layout());
   } else if (!board().is_local(call.root)) {
     cost = kPairCostAcross;
   }
@@ -179,10 +173,7 @@ Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
 }
 
 void Communicator::settle() {
-  while (at_work()) {
-    monitor().check();
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  }
+  nap_until([&](Seconds) { return !at_work() || monitor().failure(); });
   exchange_news();
   if (const std::optional<Error> failure = monitor().failure()) throw Error(*failure);
 }

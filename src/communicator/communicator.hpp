@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
-#include "src/communicator/deadlock.hpp"
 #include "src/communicator/router.hpp"
 #include "src/communicator/worker.hpp"
 #include "src/host/executor.hpp"
@@ -36,11 +35,13 @@ class Communicator {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Secret& secret() const { return secret_; }
   [[nodiscard]] Route last_route() const;
+  // The same for all ranks of the communicator, and never 0.
+  [[nodiscard]] std::uint64_t family() const { return family_; }
   Monitor& monitor() { return assembly_.monitor(); }
+  Roll& roll() { return monitor().roll(); }
   [[nodiscard]] const Board& board() const { return assembly_.board(); }
   [[nodiscard]] host::Pace pace() const { return assembly_.pace(); }
-  [[nodiscard]] const std::vector<int>& host_of() const { return assembly_.host_of(); }
-  [[nodiscard]] bool spans_hosts() const { return std::ranges::max(host_of()) > 0; }
+  [[nodiscard]] const Layout& layout() const { return assembly_.layout(); }
   Router& router() { return router_; }
   host::Executor& executor() { return executor_; }
   Worker& worker() { return worker_; }
@@ -57,7 +58,7 @@ class Communicator {
   void note_gpu_call(const Call& call);
 
   // Whether this rank has begun its side of another rank's host call.
-  [[nodiscard]] bool has_matched(const Party& party) const;
+  [[nodiscard]] bool has_matched(int peer, const Call& theirs) const;
   // The cost model's time for a call.
   [[nodiscard]] Seconds estimate(const Call& call, bool on_gpu) const;
 
@@ -85,10 +86,10 @@ class Communicator {
   void run_the_long_way(const Operation& operation, host::Shortcut::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
-  void connect_gpus();
-  void start_trace();
+  void set_up();
 
   const Secret secret_;
+  const std::uint64_t family_ = std::hash<std::string>()(secret_.public_name()) | 1;
   const int rank_;
   const int ranks_;
   Settings settings_;
@@ -105,9 +106,7 @@ class Communicator {
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;
   std::atomic<bool> finalized_ = false;
-  // Last, as the worker's thread uses the rest, and so do those who look for deadlocks.
-  Worker worker_{*this};
-  Enrolment enrolment_{*this};
+  Worker worker_{*this};  // last, as its thread uses the rest
 };
 
 }  // namespace tutti

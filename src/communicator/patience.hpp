@@ -1,19 +1,23 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include "src/communicator/settings.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti {
 
+inline std::string named(const Settings& settings, std::string_view text) {
+  return fmt::format("{}{}{}", settings.name, settings.name.empty() ? "" : ": ", text);
+}
+
 inline void say(const Settings& settings, std::string_view text) {
-  const std::string line =
-      fmt::format("tutti: {}{}{}\n", settings.name, settings.name.empty() ? "" : ": ", text);
-  std::fputs(line.c_str(), stderr);
+  std::fputs(("tutti: " + named(settings, text) + "\n").c_str(), stderr);
 }
 
 // One wait for a late peer: it is named on stderr after a minute, and is an error only past the timeout.
@@ -50,6 +54,13 @@ class Patience {
   Clock::time_point start_ = Clock::now();
   bool complained_ = false;
 };
+
+// For what rings no bell. `done` gets the time waited so far, to which the naps add at most an eighth.
+template <typename Done>
+void nap_until(const Done& done) {
+  for (const Patience patience; !done(patience.waited());)
+    std::this_thread::sleep_for(std::clamp(patience.waited() / 8, Seconds(100e-6), Seconds(0.02)));
+}
 
 // Something that counts only once it has lasted, since news that would explain it may be on its way.
 class Grace {

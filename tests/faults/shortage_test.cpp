@@ -7,6 +7,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
+#include "tests/faults/tripwire.hpp"
 #include "tutti/descriptor.hpp"
 
 // A sanitizer has an allocator of its own, and needs memory and descriptors itself.
@@ -16,12 +17,13 @@ namespace {
 std::atomic<long> allocations_made{0};
 std::atomic<long> first_refused{LONG_MAX};
 std::atomic<long> last_refused{0};
+thread_local bool spared = false;
 }  // namespace
 
 // NOLINTNEXTLINE(misc-new-delete-overloads): the usual delete calls free
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
   const long number = ++allocations_made;
-  void* memory = number >= first_refused && number <= last_refused
+  void* memory = !spared && number >= first_refused && number <= last_refused
                      ? nullptr
                      : std::aligned_alloc(alignof(std::max_align_t), bytes);
   if (!memory) throw std::bad_alloc();
@@ -109,6 +111,38 @@ TEST(AnInitThatFailsBeforeAnyContact, InTheProcessThatMadeTheIdFailsTheOthers) {
   });
 }
 
+TEST(ARankThatCannotAnswerItsPort, FailsItsInitAndSoItsNeighbours) {
+  const Shared<std::atomic<bool>> heard;
+  play("ab", [&](const Seat& seat) {
+    tuttiComm_t comm = nullptr;
+    if (seat.rank == 0) accept_nothing(EMFILE);
+    const tuttiResult_t result = tuttiCommInitRank(&comm, 2, seat.id, seat.rank);
+    if (seat.rank == 0) {
+      expect_error(result, tuttiRemoteError, "Too many open files");
+    } else {
+      EXPECT_EQ(result == tuttiSuccess ? tuttiBarrier(comm) : result, tuttiRemoteError);
+      *heard = true;
+    }
+    EXPECT_TRUE(eventually([&] { return heard->load(); })) << "while that process lives";
+  });
+}
+
+TEST(AnIdWhoseThreadIsStarved, LeavesNothingBehindWhicheverRankComesFirst) {
+  side_by_side(2, [](int first) {
+    const SharedId id;
+    side_by_side(2, [&](int rank) {
+      const Holdings before = Holdings::now();
+      accept_nothing(EAGAIN);
+      if (rank == 0) id.make();
+      if (rank != first) std::this_thread::sleep_for(200ms);
+      tuttiComm_t comm = nullptr;
+      EXPECT_OK(tuttiCommInitRank(&comm, 2, id.get(), rank));
+      EXPECT_OK(tuttiCommDestroy(comm));
+      EXPECT_EQ(before.leaks(), "");
+    });
+  });
+}
+
 #ifdef SHORTAGES_CAN_BE_MADE
 
 TEST(Descriptors, AreFewerThanThePeersOfARankThatTalksToFew) {
@@ -130,6 +164,20 @@ TEST(Descriptors, ThatRunOutAreReportedWithTheLimitAndTheNeed) {
     tuttiComm_t comm = nullptr;
     expect_error(tuttiCommInitAll(&comm, 1, nullptr), tuttiSystemError,
                  "Too many open files. Raise ulimit -n, which is 3 here: a rank needs about");
+  });
+}
+
+TEST(Memory, ThatRunsOutOnTheLibrarysThreadsFailsAnInitFromTheEnvironment) {
+  side_by_side(1, [](int) {
+    setenv("RANK", "0", 1);
+    setenv("WORLD_SIZE", "2", 1);
+    setenv("MASTER_ADDR", "localhost", 1);
+    setenv("MASTER_PORT", std::to_string(getpid()).c_str(), 1);  // it only names the job
+    spared = true;
+    first_refused = 0;
+    last_refused = LONG_MAX;
+    tuttiComm_t comm = nullptr;
+    expect_error(tuttiCommInitFromEnv(&comm, nullptr), tuttiSystemError, "out of memory");
   });
 }
 
