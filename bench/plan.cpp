@@ -145,7 +145,7 @@ void place_own_ranks(Plan& plan, const Request& request, const Machine& machine,
 void place_launched_rank(Plan& plan, const Request& request, std::span<const int> gpus) {
   const launcher::Job& job = *request.job;
   if (request.one_process.value_or(false) || request.ranks_in_process > 1)
-    fail(tuttiInvalidArgument, "{} cannot go with {}, which starts a process for each rank",
+    fail(tuttiInvalidArgument, "{} cannot go with {}, as each rank has a process of its own",
          request.one_process ? "--one-process" : "-g above 1", job.launcher);
   plan.ranks = job.ranks;
   plan.launcher = job.launcher;

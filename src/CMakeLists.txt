@@ -5,7 +5,7 @@ add_subdirectory(host)
 add_subdirectory(topology)
 
 find_package(nlohmann_json REQUIRED)
-add_library(tutti_profile STATIC communicator/profile.cpp)
+add_library(tutti_profile STATIC settings/profile.cpp)
 target_link_libraries(tutti_profile PUBLIC tutti_vocabulary PRIVATE nlohmann_json::nlohmann_json)
 
 # Everything but the GPU path, which the tests also link in another form.
@@ -15,9 +15,9 @@ add_library(tutti_core OBJECT
   api/split.cpp api/uneven.cpp
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
   bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
-  communicator/assembly.cpp communicator/board.cpp communicator/communicator.cpp communicator/diagnosis.cpp
-  communicator/deadlock.cpp communicator/monitor.cpp communicator/progress.cpp communicator/roll.cpp communicator/router.cpp
-  communicator/settings.cpp communicator/setup.cpp communicator/worker.cpp
+  communicator/assembly.cpp board/board.cpp communicator/communicator.cpp board/diagnosis.cpp
+  communicator/deadlock.cpp communicator/monitor.cpp communicator/progress.cpp board/roll.cpp communicator/router.cpp
+  settings/settings.cpp communicator/setup.cpp communicator/worker.cpp
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
   host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
 target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)

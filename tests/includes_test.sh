@@ -26,6 +26,11 @@ violations() {
     'algorithms use no I/O, threads or CUDA'
   refuse src/nccl '(algorithms|transport|cuda|src(?!/nccl))/' 'the drop-in uses only the C API'
   refuse "$(find src -mindepth 1 -maxdepth 1 ! -name nccl)" 'src/nccl/' 'the drop-in is above the library'
+  local above=launcher folder
+  for folder in api communicator network board settings bootstrap; do
+    refuse "src/$folder" "src/($above)/" 'that folder is above this one'
+    above+="|$folder"
+  done
   refuse examples '(algorithms|transport|cuda|src|bench|tutti)/' 'examples use only the C API'
 }
 
@@ -35,7 +40,7 @@ found=$(violations)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-mkdir -p include/tutti algorithms transport cuda src/{api,nccl} bench examples
+mkdir -p include/tutti algorithms transport cuda src/{api,nccl,communicator,network,board,settings,bootstrap} bench examples
 while read -r file header; do
   echo "#include $header" >"$file"
   [[ $(violations) == "$file:1:"* ]] || { echo "missed: $header in $file" && exit 1; }
@@ -53,6 +58,7 @@ algorithms/a.cpp <unistd.h>
 algorithms/a.cpp <cuda_runtime_api.h>
 algorithms/a.cpp "tutti/descriptor.hpp"
 include/tutti/call.hpp <fstream>
+src/network/a.cpp "src/communicator/router.hpp"
 src/nccl/a.cpp "src/api/handle.hpp"
 src/api/a.cpp "src/nccl/errors.hpp"
 examples/a.c "tutti/error.hpp"

@@ -4,7 +4,7 @@
 
 #include "bench/learn/units.hpp"
 #include "bench/parse.hpp"
-#include "src/communicator/profile.hpp"
+#include "src/settings/profile.hpp"
 #include "tutti/error.hpp"
 #include "tutti/typed.hpp"
 

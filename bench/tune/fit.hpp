@@ -5,7 +5,7 @@
 #include <string>
 
 #include "bench/cell.hpp"
-#include "src/communicator/profile.hpp"
+#include "src/settings/profile.hpp"
 
 namespace tutti::bench {
 

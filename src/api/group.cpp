@@ -6,7 +6,7 @@
 #include <future>
 #include <map>
 
-#include "src/communicator/diagnosis.hpp"
+#include "src/board/diagnosis.hpp"
 
 struct tuttiRequest {
   std::shared_ptr<tutti::Request> request;

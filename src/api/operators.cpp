@@ -23,7 +23,7 @@ Factor factor_from(const void* scalar, DataType type, tuttiScalarResidence_t res
     fail(tuttiInvalidArgument, "residence is {}, but must be tuttiScalarDevice or tuttiScalarHostImmediate.",
          static_cast<int>(residence));
   }
-  if (cuda::driver_installed() && cuda::memory_of(scalar) == cuda::Memory::device) {
+  if (cuda::memory_of(scalar) == cuda::Memory::device) {
     fail(tuttiInvalidArgument, "scalar is GPU memory, so residence must be tuttiScalarDevice.");
   }
   return host::factor_of(type, scalar);

@@ -24,8 +24,7 @@ tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void*
     tutti::Switchboard* switchboard = communicator.router().switchboard();
     if (*handle || !switchboard) return;
     // With a GPU, pinned and managed memory go through the kernel too.
-    const tutti::cuda::Memory kind =
-        tutti::cuda::driver_installed() ? tutti::cuda::memory_of(buff) : tutti::cuda::Memory::host;
+    const tutti::cuda::Memory kind = tutti::cuda::memory_of(buff);
     const bool on_gpu =
         kind == tutti::cuda::Memory::device || (kind == tutti::cuda::Memory::shared && communicator.engine());
     *handle = switchboard->networks().register_buffer({{&start, size}, on_gpu});

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "src/api/making.hpp"
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/hub.hpp"
-#include "src/communicator/diagnosis.hpp"
 
 namespace tutti::api {
 namespace {

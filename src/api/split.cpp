@@ -4,8 +4,8 @@
 
 #include "src/api/making.hpp"
 #include "src/api/shrink.hpp"
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/hub.hpp"
-#include "src/communicator/diagnosis.hpp"
 #include "src/communicator/setup.hpp"
 
 namespace tutti::api {

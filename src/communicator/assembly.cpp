@@ -1,9 +1,9 @@
 #include "src/communicator/assembly.hpp"
 
 #include "cuda/engine.hpp"
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
-#include "src/communicator/diagnosis.hpp"
 #include "src/host/backoff.hpp"
 #include "src/host/task.hpp"
 #include "src/network/envoy.hpp"
@@ -28,7 +28,7 @@ std::uint64_t digest_of(const Terms& terms) {
   const auto& [within_host, between_hosts] = profile;
   std::string text = fmt::format("{} {} {} {}", excluded, networks, allows_shm, allows_cuda_ipc);
   for (const std::optional<Fabric>& fabric : {within_host, between_hosts})
-    text += fabric ? std::string(reinterpret_cast<const char*>(&*fabric), sizeof *fabric) : " none";
+    text += fabric ? fmt::format(" {} {} {}", fabric->hop_ns, fabric->message_ns, fabric->byte_ns) : " none";
   return std::hash<std::string>()(text);
 }
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "src/board/board.hpp"
 #include "src/bootstrap/handout.hpp"
 #include "src/bootstrap/unique_id.hpp"
-#include "src/communicator/board.hpp"
 #include "src/communicator/monitor.hpp"
 #include "src/host/pace.hpp"
 #include "src/topology/machine.hpp"

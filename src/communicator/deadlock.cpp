@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
-#include "src/communicator/diagnosis.hpp"
 
 namespace tutti {
 namespace {

@@ -1,7 +1,7 @@
 #include "src/communicator/monitor.hpp"
 
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/last_words.hpp"
-#include "src/communicator/diagnosis.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti {

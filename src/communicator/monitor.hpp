@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "cuda/engine.hpp"
-#include "src/communicator/board.hpp"
-#include "src/communicator/inquest.hpp"
-#include "src/communicator/roll.hpp"
+#include "src/board/board.hpp"
+#include "src/board/inquest.hpp"
+#include "src/board/roll.hpp"
 
 namespace tutti {
 

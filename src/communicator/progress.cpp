@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "src/board/diagnosis.hpp"
+#include "src/board/inquest.hpp"
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/deadlock.hpp"
-#include "src/communicator/diagnosis.hpp"
-#include "src/communicator/inquest.hpp"
 #include "src/host/backoff.hpp"
 #include "transport/shm/heap.hpp"
 

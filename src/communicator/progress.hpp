@@ -6,9 +6,9 @@
 #include <optional>
 #include <span>
 
-#include "src/communicator/patience.hpp"
-#include "src/communicator/standing.hpp"
+#include "src/board/standing.hpp"
 #include "src/host/task.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti {
 

@@ -123,13 +123,9 @@ class Shortcut {
       sources[0] = destinations[0];
     }
     std::byte* shared_copy = nullptr;
-    for (std::size_t i = 0; i < to.size(); ++i) {
-      if (kEach != 1 && move.to_several && to[i].link && i >= folded_into) {
-        to[i].link->commit_among_others(call, sources[0], false, shared_copy);
-      } else {
-        deliver(to[i], call, destinations[i], sources[0], i < folded_into ? 0 : move.bytes);
-      }
-    }
+    std::byte** const sharing = kEach != 1 && move.to_several ? &shared_copy : nullptr;
+    for (std::size_t i = 0; i < to.size(); ++i)
+      deliver(to[i], call, destinations[i], sources[0], i < folded_into ? 0 : move.bytes, sharing);
     for (const End& end : from) {
       if (end.link) end.link->release();
     }
@@ -137,7 +133,12 @@ class Shortcut {
   }
 
   [[gnu::always_inline]] static void deliver(const End& end, const Call& call, std::byte* to,
-                                             const std::byte* from, std::size_t bytes) {
+                                             const std::byte* from, std::size_t bytes,
+                                             std::byte** shared_copy) {
+    if (shared_copy && end.link && bytes > 0) {
+      end.link->commit_among_others(call, from, false, *shared_copy);
+      return;
+    }
     if (to != from && bytes > 0)
       end.link ? copy_out(to, from, bytes) : static_cast<void>(std::memcpy(to, from, bytes));
     if (end.link) end.link->commit(call);

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "src/bootstrap/conversation.hpp"
-#include "src/communicator/patience.hpp"
+#include "src/settings/patience.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti::launcher {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "src/bootstrap/handshake.hpp"
-#include "src/communicator/settings.hpp"
 #include "src/launcher/job.hpp"
+#include "src/settings/settings.hpp"
 
 namespace tutti::launcher {
 

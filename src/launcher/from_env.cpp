@@ -4,8 +4,8 @@
 
 #include "src/api/making.hpp"
 #include "src/bootstrap/unique_id.hpp"
-#include "src/communicator/patience.hpp"
 #include "src/launcher/meeting.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti::launcher {
 namespace {

@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "src/bootstrap/process.hpp"
-#include "src/communicator/patience.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti::launcher {
 namespace {

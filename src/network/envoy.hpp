@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "src/board/board.hpp"
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/unique_id.hpp"
-#include "src/communicator/board.hpp"
 
 namespace tutti {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "src/board/board.hpp"
 #include "src/bootstrap/conversation.hpp"
-#include "src/communicator/board.hpp"
 
 namespace tutti {
 

@@ -1,6 +1,6 @@
 #include "src/network/grapevine.hpp"
 
-#include "src/communicator/diagnosis.hpp"
+#include "src/board/diagnosis.hpp"
 
 namespace tutti {
 namespace {

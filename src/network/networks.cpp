@@ -1,6 +1,6 @@
 #include "src/network/networks.hpp"
 
-#include "src/communicator/patience.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "src/communicator/settings.hpp"
+#include "src/settings/settings.hpp"
 #include "transport/network.hpp"
 
 namespace tutti {

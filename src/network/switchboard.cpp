@@ -2,10 +2,10 @@
 
 #include <sys/eventfd.h>
 
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/last_words.hpp"
-#include "src/communicator/diagnosis.hpp"
-#include "src/communicator/patience.hpp"
 #include "src/host/task.hpp"
+#include "src/settings/patience.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti {

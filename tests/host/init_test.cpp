@@ -1,11 +1,11 @@
 // Ranks get in only if they agree, and settings are checked.
 #include <fstream>
 
+#include "src/board/board.hpp"
 #include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handout.hpp"
 #include "src/bootstrap/hub.hpp"
 #include "src/bootstrap/unique_id.hpp"
-#include "src/communicator/board.hpp"
 #include "tests/host/support.hpp"
 
 namespace tutti::test {

@@ -6,7 +6,7 @@
 #include <latch>
 #include <thread>
 
-#include "src/communicator/patience.hpp"
+#include "src/settings/patience.hpp"
 #include "tests/host/support.hpp"
 
 namespace tutti::test {

@@ -1,6 +1,6 @@
 // The input is what the hub or a neighbour says on a proved connection. No address in it is ever called.
+#include "src/board/diagnosis.hpp"
 #include "src/bootstrap/hub.hpp"
-#include "src/communicator/diagnosis.hpp"
 #include "src/network/envoy.hpp"
 #include "src/network/grapevine.hpp"
 #include "tests/strangers/fuzz/targets.hpp"

@@ -1,5 +1,5 @@
 // The input is the environment, a variable a line. words.dict has the names.
-#include "src/communicator/settings.hpp"
+#include "src/settings/settings.hpp"
 
 #include <sstream>
 

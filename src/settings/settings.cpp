@@ -1,4 +1,4 @@
-#include "src/communicator/settings.hpp"
+#include "src/settings/settings.hpp"
 
 #include <fmt/format.h>
 #include <strings.h>
@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "src/communicator/patience.hpp"
+#include "src/settings/patience.hpp"
 #include "tutti/error.hpp"
 #include "tutti/typed.hpp"
 

@@ -1,4 +1,4 @@
-#include "src/communicator/profile.hpp"
+#include "src/settings/profile.hpp"
 
 #include "tutti/document.hpp"
 

@@ -1,4 +1,4 @@
-#include "src/communicator/board.hpp"
+#include "src/board/board.hpp"
 
 #include <algorithm>
 

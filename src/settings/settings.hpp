@@ -8,7 +8,7 @@
 
 #include "algorithms/planner.hpp"
 #include "src/bootstrap/endpoint.hpp"
-#include "src/communicator/profile.hpp"
+#include "src/settings/profile.hpp"
 #include "transport/network.hpp"
 
 namespace tutti {

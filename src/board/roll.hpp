@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
-#include "src/communicator/board.hpp"
-#include "src/communicator/patience.hpp"
+#include "src/board/board.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti {
 

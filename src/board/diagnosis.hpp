@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "src/communicator/board.hpp"
+#include "src/board/board.hpp"
 
 namespace tutti {
 

@@ -1,4 +1,4 @@
-#include "src/communicator/diagnosis.hpp"
+#include "src/board/diagnosis.hpp"
 
 #include "src/bootstrap/last_words.hpp"
 #include "tutti/names.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "src/communicator/board.hpp"
-#include "src/communicator/patience.hpp"
+#include "src/board/board.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti {
 

@@ -1,10 +1,10 @@
-#include "src/communicator/roll.hpp"
+#include "src/board/roll.hpp"
 
 #include <fmt/ranges.h>
 
 #include <vector>
 
-#include "src/communicator/diagnosis.hpp"
+#include "src/board/diagnosis.hpp"
 
 namespace tutti {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "src/communicator/settings.hpp"
+#include "src/settings/settings.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti {

@@ -14,8 +14,8 @@
 #include <span>
 #include <string>
 
-#include "src/communicator/settings.hpp"
-#include "src/communicator/standing.hpp"
+#include "src/board/standing.hpp"
+#include "src/settings/settings.hpp"
 #include "transport/doorbell.hpp"
 #include "transport/shm/segment.hpp"
 #include "tutti/call.hpp"
