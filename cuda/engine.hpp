@@ -70,6 +70,7 @@ class Engine {
   virtual std::shared_ptr<void> deregister_buffer(void* handle) = 0;
 
   [[nodiscard]] virtual Fabric fabric() const = 0;
+  [[nodiscard]] virtual std::size_t gpu_bytes() const = 0;
   // Of the last collective; the strings are static.
   [[nodiscard]] virtual const char* last_algorithm() const = 0;
   [[nodiscard]] virtual const char* transport() const = 0;

@@ -35,6 +35,9 @@ class Rank final : public Engine {
   void* register_buffer(std::span<std::byte> buffer) override;
   std::shared_ptr<void> deregister_buffer(void* handle) override { return registered_.split_off(handle); }
   [[nodiscard]] Fabric fabric() const override { return fabric_; }
+  [[nodiscard]] std::size_t gpu_bytes() const override {
+    return held_->memory_bytes + held_->links.gpu_bytes();
+  }
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 

@@ -26,6 +26,7 @@ struct Holdings {
   std::optional<PinnedMemory> pinned;   // the stop flag and the notes
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
+  std::size_t memory_bytes = 0;
   Links links;
   Ledger ledger{links};
   std::atomic<bool> retired{false};  // follows the rank's last use of all this

@@ -97,6 +97,7 @@ Schedule loan_schedule(int ranks) {
 
 template <typename T>
 T* reserve(Holdings& held, std::size_t count) {
+  held.memory_bytes += count * sizeof(T);
   return reinterpret_cast<T*>(held.memory.emplace_back(device_memory(count * sizeof(T))).get());
 }
 

@@ -208,6 +208,9 @@ tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank);
 tuttiResult_t tuttiCommHostIndex(tuttiComm_t comm, int* host);
 /* The rank's GPU, or TUTTI_NO_DEVICE. */
 tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
+/* The GPU memory that this rank's side of the communicator has asked for. Init fixes it, and no call adds
+ * any. */
+tuttiResult_t tuttiCommGpuBytes(tuttiComm_t comm, size_t* bytes);
 /* Names the algorithm of this rank's last collective, such as "ring", and the transports that its memory has
  * taken so far, such as "shm+tcp"; "none" before the first.
  * The strings are never freed. Call it from the thread that issues the calls. */

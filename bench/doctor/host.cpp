@@ -7,7 +7,7 @@
 #include <set>
 
 #include "bench/report.hpp"
-#include "src/topology/describe.hpp"
+#include "src/topology/machine.hpp"
 #include "transport/interfaces.hpp"
 #include "transport/network.hpp"
 #include "tutti/typed.hpp"
@@ -79,7 +79,8 @@ class Examination {
 
  private:
   void describe_hardware() {
-    found_.report += "\nTopology\n" + indented(machine_.processor + '\n' + topology::describe_this_host());
+    const auto& hardware = topology::Machine::here(topology::Machine::Detail::devices);
+    found_.report += "\nTopology\n" + indented(machine_.processor + '\n' + hardware.describe());
     for (std::size_t gpu = 0; gpu < machine_.gpus.size(); ++gpu) {
       found_.report += fmt::format("  CUDA device {}: {}, {} MiB\n", gpu, machine_.gpus[gpu].name,
                                    machine_.gpus[gpu].bytes >> 20);

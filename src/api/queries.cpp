@@ -48,6 +48,11 @@ tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device) {
                 [](const Communicator& each) { return each.settings().device.value_or(TUTTI_NO_DEVICE); });
 }
 
+tuttiResult_t tuttiCommGpuBytes(tuttiComm_t comm, size_t* bytes) {
+  return answer(__func__, comm, bytes, "bytes",
+                [](const Communicator& each) { return each.engine() ? each.engine()->gpu_bytes() : 0; });
+}
+
 tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError) {
   return guarded(__func__, [&] {
     tuttiComm& handle = required(comm, "comm");

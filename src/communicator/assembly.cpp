@@ -69,6 +69,7 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
     if (failed) give_up();
     check_arrivals();
   }
+  meeting_time_ = patience_.waited();
   compare_cards();
   layout_ = layout_on(*board_);
   pace_ = pace_on(*board_, board_->seat(rank).card.kernel);

@@ -26,6 +26,11 @@ class Assembly {
   // This host's RDMA devices, the nearest to this rank first.
   [[nodiscard]] std::vector<std::string> nearest_devices() const;
   [[nodiscard]] host::Pace pace() const { return pace_; }
+  // How long init has taken so far, and how much of that went on hwloc and on waiting for the other ranks.
+  struct Times {
+    Seconds all, topology, meeting;
+  };
+  [[nodiscard]] Times times() const { return {age_.waited(), topology_time_, meeting_time_}; }
   // The socket at which the other ranks were told to call this one.
   Descriptor take_listener() { return std::move(listener_.socket); }
 
@@ -42,8 +47,11 @@ class Assembly {
 
   const int rank_;
   const Settings& settings_;
+  const Patience age_;
   const topology::Whereabouts whereabouts_;
   const Locality locality_ = topology::locality_here(whereabouts_);
+  const Seconds topology_time_ = age_.waited();
+  Seconds meeting_time_{};
   Patience patience_;
   Listener listener_;
   std::optional<shm::Segment> segment_;

@@ -65,10 +65,15 @@ void Communicator::set_up() {
   if (trace_) executor_.trace_to(&*trace_);
   settings_.interrupt = nullptr;
   if (!settings_.debug) return;
+  const auto [all, topology, meeting] = assembly_.times();
   say(settings_,
-      fmt::format("{} of {} is ready: host memory by {}, GPU memory by {}{}", board().who(rank_), ranks_,
-                  router_.switchboard() ? "the network" : "shm", engine_ ? engine_->transport() : "nothing",
-                  pace() != host::Pace::roomy ? "; ranks outnumber cores" : ""));
+      fmt::format(
+          "{} of {} is ready: host memory by {}, GPU memory by {}{}. Init took {:.3f} s for the topology, "
+          "{:.3f} s to meet the other ranks, and {:.3f} s for links and the GPU.",
+          board().who(rank_), ranks_, router_.switchboard() ? "the network" : "shm",
+          engine_ ? engine_->transport() : "nothing",
+          pace() != host::Pace::roomy ? "; ranks outnumber cores" : "", topology.count(), meeting.count(),
+          (all - topology - meeting).count()));
 }
 
 void Communicator::flush_trace() {

@@ -69,8 +69,7 @@ struct Circle {
 bool needs_its_peer(const Job& job, const host::Task::Cursor& cursor, Seconds waited) {
   if (cursor.awaited == TUTTI_ANY_RANK) return false;
   if (cursor.receiving || job.communicator->router().by_shared_memory(cursor.awaited)) return true;
-  const bool connected = cursor.link || (!job.task.letter && job.task.lanes_left == 0);
-  return connected && waited > Seconds(0.8);
+  return cursor.link && waited > Seconds(0.8) && !cursor.link->in_transit();
 }
 
 struct Search {

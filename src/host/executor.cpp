@@ -101,7 +101,8 @@ bool Executor::advance_plainly(Task& task) {
     ++task.queue->finished;
   } else {
     task.cursors[0].awaited = unflushed.front().peer;
-    task.cursors[0].link = nullptr;
+    task.cursors[0].receiving = false;
+    task.cursors[0].link = unflushed.front().link;
   }
   return moved;
 }

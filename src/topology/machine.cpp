@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <map>
 
-#include "src/topology/describe.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::topology {
@@ -188,7 +187,5 @@ std::vector<std::string> nearest_devices_here(const Whereabouts& rank, int turn)
   if (access("/sys/class/infiniband", F_OK) != 0) return {};
   return Machine::here(Machine::Detail::devices).nearest_devices(rank, turn);
 }
-
-std::string describe_this_host() { return Machine::here(Machine::Detail::devices).describe(); }
 
 }  // namespace tutti::topology

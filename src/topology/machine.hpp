@@ -35,6 +35,7 @@ class Machine {
   [[nodiscard]] Locality locality(const Whereabouts& rank) const;
   // All verbs devices, the nearest first. Ranks with different turns begin at different ones of equals.
   [[nodiscard]] std::vector<std::string> nearest_devices(const Whereabouts& rank, int turn) const;
+  // In lines of text: packages, NUMA nodes, caches and cores, and the network cards nearest to each GPU.
   [[nodiscard]] std::string describe() const;
 
  private:

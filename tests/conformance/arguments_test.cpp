@@ -164,6 +164,7 @@ TEST(Refuses, QueriesWithNullPointers) {
     EXPECT_REFUSED(tuttiCommCount(good.comm, nullptr), "count");
     EXPECT_REFUSED(tuttiCommUserRank(good.comm, nullptr), "rank");
     EXPECT_REFUSED(tuttiCommCuDevice(good.comm, nullptr), "device");
+    EXPECT_REFUSED(tuttiCommGpuBytes(good.comm, nullptr), "bytes");
     EXPECT_REFUSED(tuttiCommGetAsyncError(good.comm, nullptr), "asyncError");
     EXPECT_REFUSED(tuttiCommLastRoute(good.comm, nullptr, &text), "algorithm");
     EXPECT_REFUSED(tuttiCommLastRoute(good.comm, &text, nullptr), "transport");

@@ -26,6 +26,9 @@ void expect_identity(tuttiComm_t comm, int rank, int ranks, int device) {
   EXPECT_OK(tuttiCommCount(comm, &found[1]));
   EXPECT_OK(tuttiCommCuDevice(comm, &found[2]));
   EXPECT_EQ(found, (std::array{rank, ranks, device}));
+  std::size_t gpu_bytes = 1;
+  EXPECT_OK(tuttiCommGpuBytes(comm, &gpu_bytes));
+  EXPECT_EQ(gpu_bytes == 0, device == TUTTI_NO_DEVICE);
 }
 
 std::string last_algorithm(tuttiComm_t comm) {

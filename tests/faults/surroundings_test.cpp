@@ -90,7 +90,8 @@ TEST_F(Containers, HaveTheirCpuQuotaHeeded) {
       testing::internal::CaptureStderr();
       tuttiComm_t alone = nullptr;
       EXPECT_OK(tuttiCommInitAll(&alone, 1, nullptr));
-      EXPECT_EQ(testing::internal::GetCapturedStderr().ends_with("ranks outnumber cores\n"), limited != 0);
+      const std::string said = testing::internal::GetCapturedStderr();
+      EXPECT_EQ(said.find("ranks outnumber cores") != std::string::npos, limited != 0) << said;
       EXPECT_OK(tuttiCommDestroy(alone));
     });
   });

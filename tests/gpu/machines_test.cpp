@@ -286,6 +286,10 @@ std::size_t gpu_memory_of_a_rank(int ranks) {
   const std::size_t before = free_bytes();
   EXPECT_OK(tuttiCommInitAll(comms.data(), ranks, devices.data()));
   const std::size_t used = before - free_bytes();
+  std::size_t told = 0;
+  EXPECT_OK(tuttiCommGpuBytes(comms[0], &told));
+  EXPECT_THAT(told, AllOf(testing::Le(used), testing::Gt(used - std::min(used, kMiB / 16))))
+      << "but for rounding";
   for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
   return used;
 }

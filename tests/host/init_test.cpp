@@ -160,11 +160,14 @@ TEST(Settings, HostBuffersNeedAHostTransport) {
   EXPECT_OK(tuttiCommDestroy(comm));
 }
 
-TEST(Settings, DebugSaysWhatEachRankUses) {
+TEST(Settings, DebugSaysWhatEachRankUsesAndHowLongEachPhaseTook) {
   const Setting debug("TUTTI_DEBUG", "1");
   testing::internal::CaptureStderr();
   EXPECT_OK(tuttiCommDestroy(joined({0, 1, new_id()})));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("host memory by shm"));
+  EXPECT_THAT(
+      testing::internal::GetCapturedStderr(),
+      testing::ContainsRegex("host memory by shm.* took [0-9.]+ s for the topology, [0-9.]+ s to meet "
+                             "the other ranks, and [0-9.]+ s for links"));
 }
 
 }  // namespace

@@ -148,6 +148,21 @@ TEST_F(TwoHosts, ARankThatLeavesBehindASlowLinkIsNotTakenForDead) {
   }
 }
 
+TEST_F(TwoHosts, SendsThatWaitOnlyForASlowLinkAreNoDeadlock) {
+  plug_ipv4();
+  for (const PretendHost* host : {&*a, &*b}) {
+    host->run("echo 4096 8192 8192 >/proc/sys/net/ipv4/tcp_wmem");
+    host->run("echo 4096 1048576 1048576 >/proc/sys/net/ipv4/tcp_rmem");
+    host->run("tc qdisc add dev eth0 root tbf rate 400kbit burst 3kb latency 50ms");
+  }
+  on_hosts("ab", [](int rank, tuttiComm_t comm) {
+    std::vector<char> data(150'000, static_cast<char>(rank));
+    EXPECT_OK(tuttiSend(data.data(), data.size(), tuttiChar, 1 - rank, comm, nullptr));
+    EXPECT_OK(tuttiRecv(data.data(), data.size(), tuttiChar, 1 - rank, comm, nullptr));
+    EXPECT_THAT(data, testing::Each(1 - rank));
+  });
+}
+
 TEST_F(TwoHosts, AFailureListsWhatWasTried) {
   const Setting ports("TUTTI_PORT_RANGE", "5000");
   a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.9.0.2/24");

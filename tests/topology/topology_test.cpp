@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include "src/topology/describe.hpp"
 #include "src/topology/machine.hpp"
 #include "tests/topology/server.hpp"
 #include "transport/interfaces.hpp"
@@ -97,7 +96,8 @@ TEST(ThisHost, IsDescribedWithoutMovingTheThread) {
   cpu_set_t before{};
   cpu_set_t after{};
   ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
-  EXPECT_THAT(describe_this_host(), HasSubstr(fmt::format(", {} thread", sysconf(_SC_NPROCESSORS_ONLN))));
+  EXPECT_THAT(Machine::here(Machine::Detail::devices).describe(),
+              HasSubstr(fmt::format(", {} thread", sysconf(_SC_NPROCESSORS_ONLN))));
   ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
   EXPECT_TRUE(CPU_EQUAL(&before, &after));
 }

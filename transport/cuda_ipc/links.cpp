@@ -86,6 +86,7 @@ class Links::Attempt {
     for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
     colleagues_.barrier();  // after which nobody maps a slab that serves no link
     if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = linked;
+    if (linked.any() && sharing != Sharing::pinned) owner_.gpu_bytes_ += owner_.slabs_.back().offer.bytes;
     if (linked.none()) owner_.slabs_.pop_back();
     return linked;
   }

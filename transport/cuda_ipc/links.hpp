@@ -44,6 +44,7 @@ class Links {
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
   [[nodiscard]] std::vector<std::string_view> names() const;  // of the kinds in use, the best first
+  [[nodiscard]] std::size_t gpu_bytes() const { return gpu_bytes_; }
 
   // Whether a peer in another process has neither called release() nor died.
   [[nodiscard]] bool holds_on(int peer) const;
@@ -56,6 +57,7 @@ class Links {
   void exchange_lifelines(Colleagues& colleagues, bool needed);
 
   std::vector<Slab> slabs_;
+  std::size_t gpu_bytes_ = 0;  // of those
   std::vector<Link> links_;
   RankSet borrowers_;  // those that may have a slab open by legacy handle, which must outlast that
   Descriptor lifeline_;

@@ -120,7 +120,8 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
       create_virtual(slab);
       break;
     case Sharing::legacy_ipc:
-      slab.memory = device_memory(whole_units(bytes, kLegacyGranularity));
+      slab.offer.bytes = whole_units(bytes, kLegacyGranularity);
+      slab.memory = device_memory(slab.offer.bytes);
       check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
       break;
     case Sharing::pinned:

@@ -1,7 +1,10 @@
 #include "transport/tcp/link.hpp"
 
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
@@ -33,6 +36,15 @@ class Sockets {
   [[nodiscard]] const Descriptor& first() const { return sockets_.front(); }
   [[nodiscard]] const Descriptor& for_payload(std::size_t bytes, std::size_t& turn) const {
     return is_small(bytes) ? first() : sockets_[turn++ % sockets_.size()];
+  }
+
+  [[nodiscard]] bool in_transit() const {
+    return std::ranges::any_of(sockets_, [](const Descriptor& socket) {
+      tcp_info info{};
+      socklen_t size = sizeof info;
+      getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+      return info.tcpi_unacked > 0 && info.tcpi_snd_wnd > 0;
+    });
   }
 
   // The bytes that a call moved; 0 if it would have had to wait.
@@ -226,6 +238,7 @@ class TcpLink final : public Link {
     return outbox_.commit(call, source, steady);
   }
   bool flush() override { return outbox_.flush(); }
+  [[nodiscard]] bool in_transit() const override { return sockets_.in_transit(); }
   Message peek(const Landing& landing) override { return inbox_.peek(landing); }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
