@@ -157,9 +157,13 @@ class ReceivingEnd final : End {
   ReceivingEnd(End end, std::shared_ptr<std::byte> peers_pool)
       : End(std::move(end)), pool_(std::move(peers_pool)) {}
 
-  [[nodiscard]] const Call* stamp() const {
-    return header().sequence.load(std::memory_order_acquire) == done_.messages + 1 ? &header().call : nullptr;
+  [[nodiscard]] const Call* stamp() {
+    if (header().sequence.load(std::memory_order_acquire) == done_.messages + 1) return &header().call;
+    keeps_up();
+    return nullptr;
   }
+  // It has had to wait, or has answered.
+  void keeps_up() { kept_up_at_ = done_.messages; }
 
   // Of a message that has its stamp.
   [[gnu::always_inline]] const std::byte* payload() {
@@ -170,6 +174,8 @@ class ReceivingEnd final : End {
 
   void release() {
     done_ = next_;
+    // Only a receiver that lags may fetch ahead: any other would take lines that the sender has yet to write.
+    if (done_.messages - kept_up_at_ > kLagging) __builtin_prefetch(&header(1));
     if (!std::exchange(borrowing_, false) && done_.messages - credited_.messages < kCreditBatch &&
         done_.bytes - credited_.bytes < ring_bytes_ / 8)
       return;
@@ -179,6 +185,8 @@ class ReceivingEnd final : End {
   }
 
  private:
+  static constexpr std::uint32_t kLagging = 16;  // messages since it last kept up
+
   const std::byte* find_large(const Header& line) {
     peer_heap_.consider(heap_offer());
     if (line.bytes < kPooled) return place(line.bytes);
@@ -196,6 +204,7 @@ class ReceivingEnd final : End {
 
   std::shared_ptr<std::byte> pool_;
   Progress credited_;
+  std::uint32_t kept_up_at_ = 0;
   bool borrowing_ = false;
   PeerHeap peer_heap_;
 };

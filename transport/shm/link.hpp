@@ -16,6 +16,7 @@ class SharedLink final : public Link {
   std::byte* reserve(std::size_t bytes) override { return sending_.reserve(bytes); }
   bool commit(const Call& call) override {
     sending_.commit(call);
+    receiving_.keeps_up();
     return flush();
   }
   bool commit_from(const Call& call, const std::byte* source, bool steady) override {
@@ -36,7 +37,7 @@ class SharedLink final : public Link {
   bool flush() override { return !sending_.has_loans(); }
   Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
   // The two halves of peek().
-  [[nodiscard]] const Call* stamp() const { return receiving_.stamp(); }
+  [[nodiscard]] const Call* stamp() { return receiving_.stamp(); }
   const std::byte* payload() { return receiving_.payload(); }
   void release() override { receiving_.release(); }
   void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
