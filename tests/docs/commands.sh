@@ -16,11 +16,18 @@ furnish() {
   if grep -q after.json "$page"; then tutti bench all_reduce --json after.json >/dev/null; fi
 }
 
+# Whether a link counts as slow depends on what else the machine is doing.
+doctor_but_for_timings() {
+  "$build/bin/tutti" "$@" | tee "$scratch/doctor" ||
+    { grep -q '^Problem: .* is slow' "$scratch/doctor" && ! grep -qP '^Problem: (?!.* is slow)' "$scratch/doctor"; }
+}
+
 # The real command, with its measurements cut short. Of two values for an option it takes the last.
 tutti() {
   case ${1:-} in
     bench) set -- "$@" -b 1K -e 1K --seconds 0.001 ;;
     tune) set -- "$@" --seconds 0.001 ;;
+    doctor) doctor_but_for_timings "$@"; return ;;
   esac
   "$build/bin/tutti" "$@"
 }
