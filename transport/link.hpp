@@ -58,7 +58,7 @@ class Link {
   // Pushes on. True when all that was committed will arrive with no more help from this rank.
   virtual bool flush() = 0;
   // Whether a network still carries bytes that the peer has room for, so that room may come without its help.
-  [[nodiscard]] virtual bool in_transit() const { return false; }
+  [[nodiscard]] virtual bool in_transit() { return false; }
 
   // The oldest message, which stays in place until it is released.
   virtual Message peek(const Landing& landing) = 0;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -36,6 +37,8 @@ class Colleagues {
   [[nodiscard]] virtual bool shares_host(int peer) const = 0;
   // Only if some ranks do not share a host, or must not use that.
   virtual std::unique_ptr<Trunks> trunks() = 0;
+  // A line on stderr, from this rank alone. A routine one needs TUTTI_DEBUG.
+  virtual void remark(std::string_view text, bool routine) = 0;
   // Returns the descriptors of this host's other ranks, by rank. A rank may offer an empty one.
   virtual std::vector<Descriptor> share(const Descriptor& mine) = 0;
   virtual void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) = 0;

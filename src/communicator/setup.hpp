@@ -16,6 +16,9 @@ class Setup final : public Colleagues {
   [[nodiscard]] int ranks() const override { return communicator_.ranks(); }
   [[nodiscard]] bool shares_host(int peer) const override { return communicator_.board().is_local(peer); }
   std::unique_ptr<Trunks> trunks() override;
+  void remark(std::string_view text, bool routine) override {
+    if (!routine || communicator_.settings().debug) say(communicator_.settings(), text);
+  }
   std::vector<Descriptor> share(const Descriptor& mine) override;
   void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) override;
 

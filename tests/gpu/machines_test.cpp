@@ -53,6 +53,20 @@ TEST_F(Machines, PeerAccessThatFailsOneWaySendsJustThatPairThroughTheHost) {
   }
 }
 
+TEST_F(Machines, ALinkThroughTheHostIsExplained) {
+  const auto said = [](const standin::Machine& machine) {
+    testing::internal::CaptureStderr();
+    transports_within_a_process(machine, {0, 1, 2});
+    return testing::internal::GetCapturedStderr();
+  };
+  EXPECT_THAT(
+      said({.links = {{{2, 0}, Link::corrupts_writes}}}),
+      HasSubstr("rank 0 reaches the GPU of rank 2 through host memory, which is slower: test data did not"));
+  EXPECT_EQ(said({.peers = Link::absent, .links = {}}), "");
+  const Setting debug("TUTTI_DEBUG", "1");
+  EXPECT_THAT(said({.peers = Link::absent, .links = {}}), HasSubstr("no peer access"));
+}
+
 void expect_between_processes(const char* machine, const char* transport, const char* tried) {
   const Setting setting("CUDA_STANDIN", machine);
   on_processes(2, [&](const Seat& seat) {
@@ -62,6 +76,10 @@ void expect_between_processes(const char* machine, const char* transport, const 
       for (const std::size_t count : {kSmall, kLarge}) node.expect_all_reduce_works(2, count);
       EXPECT_EQ(node.transport(), transport) << machine;
       EXPECT_GT(standin::calls(tried), 0) << machine;
+      std::size_t bytes = 0;
+      EXPECT_OK(tuttiCommGpuBytes(node.comm, &bytes));
+      // Scratch alone takes under 4 MiB.
+      EXPECT_EQ(bytes >= 4 * kMiB, node.transport() == "cuda_ipc") << machine << ": " << bytes;
       EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
     }
     EXPECT_TRUE(all_freed()) << machine;

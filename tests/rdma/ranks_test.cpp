@@ -299,21 +299,38 @@ TEST_F(Verbs, TcpTakesOverIfTheFabricCarriesNothing) {
   });
 }
 
+TEST_F(Verbs, SendsThatEachWaitForTheOthersReceiveAreADeadlock) {
+  const Setting only("TUTTI_TRANSPORT", "rdma");
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    const std::vector<char> data(4 << 20);
+    expect_error(tuttiSend(data.data(), data.size(), tuttiChar, 1 - seat.rank, comm, nullptr),
+                 tuttiInvalidUsage, "deadlock: ");
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+}
+
 // Last, since it leaves the cable out.
 TEST_F(Verbs, ALinkTakenDownFailsTheSenderAndTheRankThatWaitsForIt) {
   const Setting only("TUTTI_TRANSPORT", "rdma");
   on_processes(2, [](const Seat& seat) {
     tuttiComm_t comm = joined_across_the_cable(seat);
+    tuttiComm_t copy = nullptr;
+    ASSERT_OK(tuttiCommSplit(comm, 0, 0, &copy, nullptr));
     int value = 0;
-    const auto transfer = [&] {
-      return seat.rank == 0 ? tuttiSend(&value, 1, tuttiInt, 1, comm, nullptr)
-                            : tuttiRecv(&value, 1, tuttiInt, 0, comm, nullptr);
+    const auto transfer = [&](tuttiComm_t on) {
+      return seat.rank == 0 ? tuttiSend(&value, 1, tuttiInt, 1, on, nullptr)
+                            : tuttiRecv(&value, 1, tuttiInt, 0, on, nullptr);
     };
-    ASSERT_OK(transfer());
+    ASSERT_OK(transfer(copy));
+    ASSERT_OK(transfer(comm));
     if (seat.rank == 0) {
       ASSERT_EQ(std::system("/sbin/ip link set veth1 down"), 0);
     }
-    expect_error(transfer(), tuttiRemoteError, "rank 1", "RDMA: transport retry counter exceeded");
+    expect_error(transfer(comm), tuttiRemoteError, "rank 1", "RDMA: transport retry counter exceeded");
+    // Two sends that wait only for the cable are no deadlock.
+    expect_error(tuttiSend(&value, 1, tuttiInt, 1 - seat.rank, copy, nullptr), tuttiRemoteError, "RDMA: ");
+    EXPECT_OK(tuttiCommAbort(copy));
     EXPECT_OK(tuttiCommAbort(comm));
   });
 }

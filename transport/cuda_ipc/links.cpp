@@ -74,7 +74,8 @@ class Links::Attempt {
         options_(options),
         me_(colleagues.rank()),
         area_((options.bytes + kLargestPage - 1) / kLargestPage * kLargestPage),
-        page_(kProofBytes) {}
+        page_(kProofBytes),
+        failures_(colleagues.ranks()) {}
 
   // Returns the peers that it linked.
   RankSet run(Sharing sharing, RankSet candidates) {
@@ -83,6 +84,10 @@ class Links::Attempt {
     if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = candidates;
     const RankSet mapped = map_slabs(sharing, wishes);
     const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
+    for_each(mutual(wishes, me_) & ~linked, [&](int peer) {
+      if (failures_[peer].empty())
+        failures_[peer] = "test data did not arrive intact, or that rank could not map it";
+    });
     for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
     colleagues_.barrier();  // after which nobody maps a slab that serves no link
     if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = linked;
@@ -91,7 +96,8 @@ class Links::Attempt {
     return linked;
   }
 
-  [[nodiscard]] const std::string& last_failure() const { return failure_; }
+  // Empty if no way that was tried has failed.
+  [[nodiscard]] const std::string& failure(int peer) const { return failures_[peer]; }
 
  private:
   template <typename Visit>
@@ -102,13 +108,11 @@ class Links::Attempt {
   }
 
   template <typename Work>
-  bool works(Work work) {
+  void try_for(const RankSet& peers, Work work) {
     try {
       work();
-      return true;
     } catch (const Error& error) {
-      failure_ = error.what();
-      return false;
+      for_each(peers, [&](int peer) { failures_[peer] = error.what(); });
     }
   }
 
@@ -121,13 +125,14 @@ class Links::Attempt {
     const RankSet partners = mutual(wishes, me_);
     Slab& slab = owner_.slabs_.emplace_back();
     if (partners.any())
-      works([&] { slab = make_slab(sharing, options_.device, partners.count() * area_, options_.stream); });
+      try_for(partners,
+              [&] { slab = make_slab(sharing, options_.device, partners.count() * area_, options_.stream); });
     const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
     const std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
     RankSet mapped;
     for_each(slab.memory ? partners : RankSet(), [&](int peer) {
       if (offers[peer].bytes == 0) return;
-      works([&] {
+      try_for(RankSet().set(peer), [&] {
         View outbox = map_slab(sharing, options_.device, offers[peer], descriptors[peer],
                                area_of(me_, mutual(wishes, peer)), area_);
         owner_.links_[peer] = {slab.memory.get() + area_of(peer, partners), std::move(outbox), sharing};
@@ -170,7 +175,7 @@ class Links::Attempt {
   int me_;
   std::size_t area_;
   PinnedMemory page_;
-  std::string failure_ = "test data did not arrive";
+  std::vector<std::string> failures_;  // by peer
 };
 
 // A socket, because shutting one down ends the copies that forked children hold too.
@@ -199,13 +204,22 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
   unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
   unlinked &= ~attempt.run(Sharing::legacy_ipc, unlinked & reachable & ~here);
+  for (int peer = 0; peer < colleagues.ranks(); ++peer) {
+    if (!unlinked[peer]) continue;
+    const std::string& why = attempt.failure(peer);
+    colleagues.remark(
+        fmt::format("rank {} reaches the GPU of rank {} through host memory, which is slower: {}", me, peer,
+                    why.empty() ? "CUDA offers no peer access between them" : why),
+        why.empty());
+    if (!why.empty()) break;  // one fault usually breaks many links
+  }
   unlinked &= ~attempt.run(Sharing::pinned, unlinked);
   for (int peer = 0; peer < colleagues.ranks(); ++peer) {
     if (unlinked[peer])
       fail(tuttiSystemError,
            "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the "
            "free memory of the GPUs and the host.",
-           me, peer, attempt.last_failure());
+           me, peer, attempt.failure(peer));
   }
 }
 

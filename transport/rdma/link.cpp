@@ -125,9 +125,8 @@ class Outbox {
     ends_[sent_++ % kWindow] = head_ = start_ + frame_bytes(bytes_);
   }
 
-  bool delivered(const Lifeline& lifeline) {
-    return unfetched_ == 0 && (lifeline.confirms(sent_) || rings_.pair.done(last_));
-  }
+  bool arrived(const Lifeline& lifeline) { return lifeline.confirms(sent_) || rings_.pair.done(last_); }
+  bool delivered(const Lifeline& lifeline) { return unfetched_ == 0 && arrived(lifeline); }
 
   void credit(std::uint32_t frames) {
     if (frames == 0 || frames > sent_ - released_) throw Garbled();
@@ -250,6 +249,7 @@ class RdmaLink final : public Link {
   bool flush() override {
     return attempt([&](bool) { return outbox_.delivered(lifeline_); });
   }
+  [[nodiscard]] bool in_transit() override { return !outbox_.arrived(lifeline_); }
   Message peek(const Landing& landing) override {
     Message message;
     attempt([&](bool peer_gone) { return (message = inbox_.peek(landing, peer_gone)).call; });

@@ -162,7 +162,7 @@ class ReceivingEnd final : End {
     keeps_up();
     return nullptr;
   }
-  // It has had to wait, or has answered.
+  // It has had to wait, or has answered with a small message.
   void keeps_up() { kept_up_at_ = done_.messages; }
 
   // Of a message that has its stamp.

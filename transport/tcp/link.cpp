@@ -43,7 +43,9 @@ class Sockets {
       tcp_info info{};
       socklen_t size = sizeof info;
       getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
-      return info.tcpi_unacked > 0 && info.tcpi_snd_wnd > 0;
+      // The kernel sends nothing into a window that is smaller than a segment.
+      const bool has_room = info.tcpi_snd_wnd >= info.tcpi_snd_mss;
+      return info.tcpi_unacked > 0 ? info.tcpi_snd_wnd > 0 : info.tcpi_notsent_bytes > 0 && has_room;
     });
   }
 
@@ -238,7 +240,7 @@ class TcpLink final : public Link {
     return outbox_.commit(call, source, steady);
   }
   bool flush() override { return outbox_.flush(); }
-  [[nodiscard]] bool in_transit() const override { return sockets_.in_transit(); }
+  [[nodiscard]] bool in_transit() override { return sockets_.in_transit(); }
   Message peek(const Landing& landing) override { return inbox_.peek(landing); }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
