@@ -81,7 +81,7 @@ TEST_P(Disagreement, FailsEveryRankByItsNextCall) {
 INSTANTIATE_TEST_SUITE_P(Algorithms, Disagreement, testing::Values("auto", "ring", "tree", "direct"));
 
 // A send over RDMA lasts until its peer has the data.
-testing::Matcher<tuttiResult_t> succeeds_or_learns_early() {
+auto succeeds_or_learns_early() {
   return testing::AnyOf(tuttiSuccess, std::getenv("SOFT_ROCE_GUEST") ? tuttiInvalidUsage : tuttiSuccess);
 }
 
@@ -111,8 +111,13 @@ TEST(Disagreements, ARankThatOnlySentAndThenDestroysLearnsThere) {
     tuttiComm_t comm = joined(seat);
     std::array<int, 2> data{};
     const tuttiResult_t result = tuttiBcast(data.data(), 1 + seat.rank, tuttiInt, 0, comm, nullptr);
-    EXPECT_THAT(result, seat.rank == 0 ? succeeds_or_learns_early() : tuttiInvalidUsage);
-    seat.rank == 0 ? refused.wait() : refused.count_down();
+    if (seat.rank == 0) {
+      EXPECT_THAT(result, succeeds_or_learns_early());
+      refused.wait();
+    } else {
+      EXPECT_EQ(result, tuttiInvalidUsage);
+      refused.count_down();
+    }
     EXPECT_EQ(tuttiCommDestroy(comm), result == tuttiSuccess ? tuttiInvalidUsage : tuttiSuccess);
   });
 }
