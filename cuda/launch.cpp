@@ -5,6 +5,7 @@
 
 #include "cuda/rank.hpp"
 #include "tutti/names.hpp"
+#include "tutti/per_thread.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -77,7 +78,7 @@ Bundle& bundle_for(const Request& request, std::vector<Bundle>& bundles, std::si
 }
 
 std::span<Bundle> sort_into_bundles(std::span<const Request> requests) {
-  thread_local std::vector<Bundle> bundles;
+  auto& bundles = per_thread<std::vector<Bundle>>();
   std::size_t used = 0;
   Bundle* bundle = nullptr;
   for (const Request& request : requests) {

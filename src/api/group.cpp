@@ -7,6 +7,7 @@
 #include <map>
 
 #include "src/board/diagnosis.hpp"
+#include "tutti/per_thread.hpp"
 
 struct tuttiRequest {
   std::shared_ptr<tutti::Request> request;
@@ -205,7 +206,7 @@ class Group {
   std::shared_ptr<Request> request_;
 };
 
-thread_local Group group;
+Group& group() { return per_thread<Group>(); }
 
 // True if it was the outermost.
 bool leave_level(const char* function) {
@@ -229,24 +230,24 @@ void leave_outermost(const char* function, const Check& check) {
 }  // namespace
 
 void defer(tuttiComm* handle, const Checked& call) {
-  if (group.calls.size() == TUTTI_MAX_GROUP_CALLS)
+  if (group().calls.size() == TUTTI_MAX_GROUP_CALLS)
     fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
-  group.calls.push_back({handle, call});
+  group().calls.push_back({handle, call});
 }
-void defer(Errand errand) { group.errands.push_back(std::move(errand)); }
+void defer(Errand errand) { group().errands.push_back(std::move(errand)); }
 void defer_past_errands(tuttiComm* handle, const Checked& call) {
-  group.last_calls.push_back({handle, call});
+  group().last_calls.push_back({handle, call});
 }
 std::shared_ptr<Litter> litter() {
-  return group.litter ? group.litter : group.litter = std::make_shared<Litter>();
+  return group().litter ? group().litter : group().litter = std::make_shared<Litter>();
 }
 void spoil_group() {
-  if (!group.refusal) group.refusal = std::current_exception();
+  if (!group().refusal) group().refusal = std::current_exception();
 }
 
 bool end_group() {
   if (!leave_level("tuttiGroupEnd")) return true;
-  const Group::Outcome outcome = group.run(std::nullopt);
+  const Group::Outcome outcome = group().run(std::nullopt);
   return !outcome.request && outcome.errands_done;
 }
 
@@ -267,7 +268,7 @@ tuttiResult_t tuttiGroupSimulateEnd(tuttiSimInfo_t* simInfo) {
       if (api::required(simInfo, "simInfo").magic != TUTTI_SIM_INFO_MAGIC || simInfo->size < sizeof *simInfo)
         tutti::fail(tuttiInvalidArgument, "simInfo did not start from TUTTI_SIM_INFO_INITIALIZER.");
     });
-    const std::chrono::duration<float, std::micro> time = api::group.estimate();
+    const std::chrono::duration<float, std::micro> time = api::group().estimate();
     simInfo->estimatedTime = time.count();
   });
 }
@@ -279,7 +280,7 @@ tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds) {
       if (!(seconds >= 0))
         tutti::fail(tuttiInvalidArgument, "seconds is {}, but must be at least 0.", seconds);
     });
-    api::Group::Outcome outcome = api::group.run(std::min(tutti::Seconds(seconds), api::kLongestLimit));
+    api::Group::Outcome outcome = api::group().run(std::min(tutti::Seconds(seconds), api::kLongestLimit));
     if (outcome.request) *request = new tuttiRequest{std::move(outcome.request)};
   });
 }

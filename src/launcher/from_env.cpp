@@ -17,7 +17,7 @@ class Turn {
   Turn() {
     static std::mutex mutex;
     static int calls = 0;
-    static std::shared_future<void> last;
+    static auto& last = *new std::shared_future<void>;
     const std::lock_guard lock(mutex);
     call_ = calls++;
     earlier_ = std::exchange(last, over_.get_future().share());

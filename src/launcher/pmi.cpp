@@ -89,10 +89,10 @@ std::atomic<PmiSession*> open_session = nullptr;  // publishes it to the thread 
 
 tuttiUniqueId share_by_pmi(const tuttiUniqueId& id, const Entrant& entrant, const Settings& settings) {
   static PmiSession& session = *(open_session = new PmiSession(entrant.job));
-  static const std::string store = [&] {
+  static const std::string& store = *new std::string([&] {
     session.ask("cmd=init pmi_version=1 pmi_subversion=1", settings);
     return pmi_field(session.ask("cmd=get_my_kvsname", settings), "kvsname");
-  }();
+  }());
   const std::string place = fmt::format("kvsname={} key=tutti-id-{}", store, entrant.call);
   if (entrant.job.rank == 0) {
     std::array<char, 2 * sizeof id + 1> hex{};

@@ -165,6 +165,9 @@ void abort_while_exiting() {
   static ncclComm_t comm = nullptr;
   std::atexit([] {
     abort_as_pytorch_does(comm, nullptr, nullptr);
+    const Comms late = make_comms(2);
+    expect_sum_over(late, {0, 1});
+    if (testing::Test::HasFailure()) _exit(1);
     std::fprintf(stderr, "%s",
                  ncclCommCount(comm, nullptr) == ncclInvalidArgument ? ncclGetLastError(nullptr) : "");
   });

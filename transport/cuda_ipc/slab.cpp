@@ -19,8 +19,8 @@ struct Directory {
   std::map<Token, std::weak_ptr<void>> objects;
 };
 Directory& directory() {
-  static Directory instance;
-  return instance;
+  static auto* const instance = new Directory;
+  return *instance;
 }
 
 // Takes the handle. Each of the three steps keeps the one before it, so they are undone in reverse.

@@ -17,7 +17,7 @@ Segment::Segment(Descriptor memory) : memory_(std::move(memory)) {
   struct stat file {};
   checked(fstat(memory_.get(), &file), "identify shared memory");
   static std::mutex mutex;
-  static std::map<ino_t, std::weak_ptr<Views>> open;
+  static auto& open = *new std::map<ino_t, std::weak_ptr<Views>>;
   const std::lock_guard lock(mutex);
   std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<Views>& known = open[file.st_ino];

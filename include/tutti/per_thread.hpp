@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <new>
+
+namespace tutti {
+
+// This thread's one T. Where a thread_local would be destroyed it is only emptied, since exit handlers run
+// after that and may call the library.
+template <typename T>
+T& per_thread() {
+  alignas(T) thread_local std::array<std::byte, sizeof(T)> room;
+  struct Keeper {
+    Keeper() { new (room.data()) T; }
+    ~Keeper() {
+      std::destroy_at(std::launder(reinterpret_cast<T*>(room.data())));
+      new (room.data()) T;
+    }
+  };
+  thread_local const Keeper keeper;
+  return *std::launder(reinterpret_cast<T*>(room.data()));
+}
+
+}  // namespace tutti
