@@ -17,6 +17,8 @@
     EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr(words)); \
   } while (false)
 
+#include "tests/tsan.hpp"
+
 namespace tutti::test {
 
 using Floats = std::vector<float>;

@@ -20,10 +20,12 @@ void act(const std::vector<Plot>& plots) {
     side_by_side(2, [&](int apart) {
       const Shared<std::atomic<int>> finished;
       play(hosts_for(plot.ranks, apart != 0), [&](const Seat& seat) {
-        plot.body(seat.rank, test::joined(seat));
+        tuttiComm_t world = test::joined(seat);
+        plot.body(seat.rank, world);
         // A rank that went would give the others another error.
         ++*finished;
         EXPECT_TRUE(eventually([&] { return *finished == plot.ranks; }));
+        EXPECT_OK(tuttiCommAbort(world));
       });
     });
   });
@@ -245,7 +247,7 @@ TEST(Deadlocks, ThatCannotBeToldFromLatenessSayWhoWaitsForWhom) {
     config.timeoutMs = rank == 0 ? 3000 : 0;
     tuttiComm_t copy = nullptr;
     ASSERT_OK(tuttiCommSplit(world, 0, 0, &copy, &config));
-    const std::jthread caller([&] {
+    std::jthread caller([&] {
       if (rank == 1) {
         EXPECT_EQ(tuttiBarrier(world), tuttiRemoteError);
       } else {
@@ -254,6 +256,8 @@ TEST(Deadlocks, ThatCannotBeToldFromLatenessSayWhoWaitsForWhom) {
         EXPECT_OK(tuttiCommAbort(world));
       }
     });
+    caller.join();
+    EXPECT_OK(tuttiCommAbort(copy));
   };
   act({{2, body}});
 }
