@@ -2,8 +2,8 @@
 add_subdirectory(${PROJECT_SOURCE_DIR}/transport/cuda_ipc cuda_ipc)
 add_library(tutti_gpu_sources INTERFACE)
 target_sources(tutti_gpu_sources INTERFACE
-  launch.cpp ledger.cpp lendable.cpp lending.cpp order.cpp proxy.cpp queries.cpp rank.cpp reclaim.cpp relay.cpp
-  setup.cpp)
+  gpu_engine.cpp group.cpp queries.cpp setup.cpp stream_order.cpp
+  memory/allocate.cpp memory/resources.cpp proxy/connection.cpp proxy/proxy.cpp)
 target_link_libraries(tutti_gpu_sources INTERFACE tutti_cuda_links tutti_algorithms)
 
 add_library(tutti_gpu STATIC)
@@ -35,8 +35,8 @@ add_custom_command(
   COMMAND sh -c [["$@" 2> nvcc/report.txt || ! cat nvcc/report.txt]] sh
     ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 --fmad=false ${targets} --threads 0 -Xptxas -v
     -Xcompiler -fPIC,-fvisibility=hidden -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
-    --keep --keep-dir nvcc -MD -MF kernel.d -c ${CMAKE_CURRENT_SOURCE_DIR}/kernel.cu -o kernel.o
-  DEPENDS kernel.cu
+    --keep --keep-dir nvcc -MD -MF kernel.d -c ${CMAKE_CURRENT_SOURCE_DIR}/kernel/kernel.cu -o kernel.o
+  DEPENDS kernel/kernel.cu
   DEPFILE kernel.d
   COMMENT "Compiling the GPU kernel"
   VERBATIM)

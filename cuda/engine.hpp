@@ -9,6 +9,7 @@
 #include <string>
 
 #include "algorithms/planner.hpp"
+#include "cuda/tuning.hpp"
 #include "tutti/colleagues.hpp"
 #include "tutti/operation.hpp"
 
@@ -27,23 +28,22 @@ std::optional<int> current_device();  // only if this thread has made one curren
 int device_count();
 std::string pci_bus_id(int device);  // empty if unknown
 
-// Memory that other processes may open. It is freed when its last owner goes and they have closed it.
 std::shared_ptr<std::byte> allocate(std::size_t bytes, int device);
 
 // What a rank's kernel has to say, read without touching a stream.
-struct Report {
+struct EngineStatus {
   enum class State : std::uint8_t {
     fine,
-    waiting,   // `call` has waited some milliseconds for `peer`
-    disagreed  // a message from `peer` carried `theirs`, so the kernel gave up
+    waiting,  // `call` has waited some milliseconds for `peer`
+    mismatch  // a message from `peer` carried `theirs`, so the kernel gave up
   };
   State state = State::fine;
   int peer = 0;
   Call call;
   Call theirs;
-  std::uint64_t wait = 0;   // differs from one wait to the next
-  std::uint64_t beats = 0;  // grows each time the kernel looks again and must still wait
-  std::string loss{};       // why the link to `peer` will carry nothing more, if that is so
+  std::uint64_t wait = 0;        // differs from one wait to the next
+  std::uint64_t heartbeats = 0;  // grows each time the kernel looks again and must still wait
+  std::string loss{};            // why the link to `peer` will carry nothing more, if that is so
 };
 
 // One rank's GPU side. Its destructor waits a fraction of a second at most.
@@ -52,7 +52,7 @@ class Engine {
   virtual ~Engine() = default;
 
   // Safe from any thread.
-  [[nodiscard]] virtual Report report() const = 0;
+  [[nodiscard]] virtual EngineStatus status() const = 0;
   // The collective that this rank's kernels began last, if that can be read just now. Safe from any thread.
   [[nodiscard]] virtual std::optional<Call> latest() const = 0;
   // Makes this rank's kernels, running and future, return at their next wait. Safe from any thread.
@@ -62,12 +62,6 @@ class Engine {
   // Gives what kernels have sent to other hosts that long to arrive. Makes no CUDA call, so it is safe at
   // exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
-
-  // Lets ranks in other processes open the buffer. Returns a handle, or null if that is of no use. These two
-  // may be called beside the others, by one thread at a time.
-  virtual void* register_buffer(std::span<std::byte> buffer) = 0;
-  // Null if the handle is not this engine's. Dropping the result waits briefly for peers to close the buffer.
-  virtual std::shared_ptr<void> deregister_buffer(void* handle) = 0;
 
   [[nodiscard]] virtual Fabric fabric() const = 0;
   [[nodiscard]] virtual std::size_t gpu_bytes() const = 0;
@@ -82,6 +76,10 @@ struct EngineOptions {
   Preferences preferences;
   Layout layout;           // of all the colleagues
   bool allows_ipc = true;  // if not, even the ranks of one host meet through their proxies
+  Tuning tuning{};
+  // The cost model's constants, where a profile gives them.
+  std::optional<Fabric> within_host{};
+  std::optional<Fabric> between_hosts{};
 };
 
 // Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,

@@ -1,7 +1,7 @@
 // Makes a rank: sizes its FIFOs, loads its schedules and connects it to its peers.
 #include <algorithm>
 
-#include "cuda/rank.hpp"
+#include "cuda/gpu_engine.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -85,27 +85,17 @@ Schedule copy_schedule() {
   return {.steps = {step}, .lanes = {Lane{.step_count = 1}}};
 }
 
-// Every rank's input, in rank order, into every rank's output.
-Schedule loan_schedule(int ranks) {
-  Schedule schedule = copy_schedule();
-  Step& step = schedule.steps.front();
-  step.sources[0].count = ranks;
-  step.destinations[0].count = ranks;
-  step.finishes = true;
-  return schedule;
-}
-
 template <typename T>
-T* reserve(Holdings& held, std::size_t count) {
-  held.memory_bytes += count * sizeof(T);
-  return reinterpret_cast<T*>(held.memory.emplace_back(device_memory(count * sizeof(T))).get());
+T* reserve(DeviceResources& resources, std::size_t count) {
+  resources.memory_bytes += count * sizeof(T);
+  return reinterpret_cast<T*>(resources.memory.emplace_back(device_memory(count * sizeof(T))).get());
 }
 
 // To new memory, unless a place is given.
 template <typename T>
-T* upload(Holdings& held, const std::vector<T>& values, T* to = nullptr) {
-  if (!to) to = reserve<T>(held, values.size());
-  cudaStream_t stream = held.stream.get();
+T* upload(DeviceResources& resources, const std::vector<T>& values, T* to = nullptr) {
+  if (!to) to = reserve<T>(resources, values.size());
+  cudaStream_t stream = resources.stream.get();
   check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, stream),
         "set up the GPU");
   check(cudaStreamSynchronize(stream), "set up the GPU");
@@ -114,20 +104,15 @@ T* upload(Holdings& held, const std::vector<T>& values, T* to = nullptr) {
 
 }  // namespace
 
-Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
+GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
     : rank_(colleagues.rank()),
       ranks_(colleagues.ranks()),
-      held_(make_holdings(options.device)),
+      resources_(make_resources(options.device)),
       grid_(measure_grid(options.device)) {
   std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
   const int share = std::max(1, grid_.resident_blocks / sharers);
   blocks_ = std::clamp(options.max_blocks.value_or(kDefaultBlocks), 1, share);
-  on_one_gpu_ = sharers == ranks_;
-  // Within one GPU a loan is limited by memory alone, and that takes most of the GPU's blocks to reach.
-  const int loan_jobs = on_one_gpu_ && !options.max_blocks && share >= kMaxLoanJobs
-                            ? kMaxLoanJobs
-                            : std::min(blocks_, kMaxLoanJobs);
   RankSet near;
   for (int peer = 0; peer < ranks_; ++peer)
     near[peer] = peer != rank_ && options.allows_ipc && colleagues.shares_host(peer);
@@ -137,21 +122,19 @@ Rank::Rank(Colleagues& colleagues, const EngineOptions& options)
   fabric_ = fabric_for(geometry_, proxied);
   planner_.emplace(options.layout, fabric_, options.preferences);
   load_schedules(options.layout);
-  build_station(std::ranges::min(colleagues.all_gather(loan_jobs)));
+  build_station(stripes);
   if (ranks_ > 1) {
     std::vector<Peer> peers = connect(colleagues, std::move(gpus), near);
     if (proxied) start_proxy(colleagues, peers);
-    agree_on_loans(colleagues, options, peers);
-    layout_.peers = upload(*held_, peers);
-    upload(*held_, {layout_}, station_);
+    layout_.peers = upload(*resources_, peers);
+    upload(*resources_, {layout_}, station_);
   }
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
   colleagues.barrier();
 }
 
-void Rank::load_schedules(const Layout& layout) {
+void GpuEngine::load_schedules(const Layout& layout) {
   std::vector<Schedule> schedules(queue_count(ranks_));
-  schedules[kCollectiveQueue] = loan_schedule(ranks_);
   for (int peer = 0; peer < ranks_; ++peer) {
     for (const Kind kind : {Kind::send, Kind::receive})
       schedules[queue_of({.root = peer, .kind = kind})] =
@@ -166,66 +149,65 @@ void Rank::load_schedules(const Layout& layout) {
   std::vector<Step> steps;
   for (const Schedule& schedule : schedules)
     steps.insert(steps.end(), schedule.steps.begin(), schedule.steps.end());
-  const Step* next_step = upload(*held_, steps);
-  const int* order = upload(*held_, layout.order());
+  const Step* next_step = upload(*resources_, steps);
+  const int* order = upload(*resources_, layout.order());
   std::vector<Program> programs;
   for (const Schedule& schedule : schedules) {
     programs.push_back(program_for(schedule, next_step, order));
     shapes_.push_back({schedule.blocks, schedule.widest});
     next_step += schedule.steps.size();
   }
-  programs_ = upload(*held_, programs);
+  programs_ = upload(*resources_, programs);
 }
 
 // With no peers yet, which is enough for the copies that prove the links.
-void Rank::build_station(int collective_stripes) {
-  Station& station = layout_;
+void GpuEngine::build_station(int collective_stripes) {
+  DeviceComm& station = layout_;
   station = {.rank = rank_,
              .ranks = ranks_,
              .collective_stripes = ranks_ > 1 ? collective_stripes : geometry_.stripes,
-             .geometry = geometry_,
-             .loan_program = programs_ + kCollectiveQueue};
+             .geometry = geometry_};
   const std::size_t jobs = station.first_slot(queue_count(ranks_));
-  const PinnedMemory& pinned = held_->pinned.emplace(kLineBytes + jobs * sizeof(Note));
+  const PinnedMemory& pinned = resources_->pinned.emplace(kLineBytes + jobs * sizeof(KernelStatus));
   stop_ = reinterpret_cast<std::uint32_t*>(pinned.get());
-  notes_ = {reinterpret_cast<Note*>(pinned.get() + kLineBytes), jobs};
+  notes_ = {reinterpret_cast<KernelStatus*>(pinned.get() + kLineBytes), jobs};
 
   station.notes = pinned.on_gpu(notes_.data());
   station.stop = pinned.on_gpu(stop_);
-  cursors_ = upload(*held_, std::vector<Cursor>(jobs));
-  halted_ = upload(*held_, std::vector<std::uint32_t>(1));
+  cursors_ = upload(*resources_, std::vector<Cursor>(jobs));
+  halted_ = upload(*resources_, std::vector<std::uint32_t>(1));
   if (ranks_ > 1) {
-    station.traffic = upload(*held_, std::vector<Traffic>(ranks_ * geometry_.fifos()));
-    station.scratch = reserve<std::byte>(*held_, geometry_.stripes * geometry_.scratch_bytes());
-    table_ = reserve<Task>(*held_, kMaxGroupCalls);
+    station.traffic = upload(*resources_, std::vector<Traffic>(ranks_ * geometry_.fifos()));
+    station.scratch = reserve<std::byte>(*resources_, geometry_.stripes * geometry_.scratch_bytes());
+    table_ = reserve<Task>(*resources_, kMaxGroupCalls);
   }
-  station_ = upload(*held_, std::vector{station});
+  station_ = upload(*resources_, std::vector{station});
 }
 
-std::vector<Peer> Rank::connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near) {
-  cudaStream_t stream = held_->stream.get();
+std::vector<Peer> GpuEngine::connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near) {
+  cudaStream_t stream = resources_->stream.get();
   const auto copy = [&](std::byte* to, const std::byte* from, std::size_t bytes) {
     Task task = task_for_copy(to, from, bytes);
     launch({&task, 1}, nullptr, 1, grid_.threads, stream);
     check(cudaStreamSynchronize(stream), "test a link between GPUs");
   };
-  Links& links = held_->links;
-  const std::size_t bytes = geometry_.inbox_bytes() + layout_.collective_stripes * sizeof(Mailbox);
+  Links& links = resources_->links;
+  const std::size_t bytes = geometry_.inbox_bytes();
   links.connect(colleagues, {device(), bytes, std::move(gpus), near, stream, copy});
   std::vector<Peer> peers(ranks_);
   for (int peer = 0; peer < ranks_; ++peer) {
     const Links::Link& link = links.to(peer);
     const bool proxied = peer != rank_ && !near[peer];
-    peers[peer] = {link.inbox, link.outbox.get(), proxied, !proxied && link.sharing == Sharing::pointer};
+    peers[peer] = {link.inbox, link.outbox.get(), proxied};
   }
   return peers;
 }
 
 // Gives the proxied peers their areas.
-void Rank::start_proxy(Colleagues& colleagues, std::span<Peer> peers) {
+void GpuEngine::start_proxy(Colleagues& colleagues, std::span<Peer> peers) {
   const std::size_t area = geometry_.inbox_bytes();
   const PinnedMemory& staging =
-      held_->staging.emplace(std::ranges::count_if(peers, &Peer::proxied) * 2 * area);
+      resources_->staging.emplace(std::ranges::count_if(peers, &Peer::proxied) * 2 * area);
   std::vector<Peer> on_host(peers.size());
   std::byte* next = staging.get();
   for (int peer = 0; peer < ranks_; ++peer) {
@@ -235,7 +217,7 @@ void Rank::start_proxy(Colleagues& colleagues, std::span<Peer> peers) {
     next += 2 * area;
   }
   proxy_.emplace(colleagues.trunks(), on_host, geometry_,
-                 Proxy::Kernels{[this] { return kernels_may_run(); }, [this] { return kernels_report(); }});
+                 Proxy::Kernels{[this] { return kernels_may_run(); }, [this] { return kernels_status(); }});
 }
 
 std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
@@ -245,7 +227,7 @@ std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions&
          "TUTTI_NO_DEVICE for host memory alone.",
          kMaxRanks, colleagues.ranks());
   const OnDevice scope(options.device);
-  return std::make_unique<Rank>(colleagues, options);
+  return std::make_unique<GpuEngine>(colleagues, options);
 }
 
 }  // namespace tutti::cuda

@@ -1,5 +1,5 @@
 // What the GPU benchmark compares a small call with. nvcc compiles it, or the host compiler for the stand-in.
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 
 namespace tutti::bench {
 

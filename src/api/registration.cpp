@@ -1,4 +1,4 @@
-// Buffers that a network, or another process's GPU, may use in place.
+// Buffers that a network may use in place.
 #include "src/api/handle.hpp"
 
 namespace api = tutti::api;
@@ -20,9 +20,8 @@ tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void*
     std::byte& start = api::required(static_cast<std::byte*>(buff), "buff");
     if (size > UINTPTR_MAX - reinterpret_cast<std::uintptr_t>(buff))
       tutti::fail(tuttiInvalidArgument, "size is {}, which reaches past the end of memory.", size);
-    if (communicator.engine()) *handle = communicator.engine()->register_buffer({&start, size});
     tutti::Switchboard* switchboard = communicator.router().switchboard();
-    if (*handle || !switchboard) return;
+    if (!switchboard) return;
     // With a GPU, pinned and managed memory go through the kernel too.
     const tutti::cuda::Memory kind = tutti::cuda::memory_of(buff);
     const bool on_gpu =
@@ -32,11 +31,9 @@ tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void*
 }
 
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle) {
-  std::shared_ptr<void> lent;  // its end may wait, and must not hold up an abort
   return from_any_thread(__func__, comm, [&](tutti::Communicator& communicator) {
-    if (communicator.engine()) lent = communicator.engine()->deregister_buffer(handle);
     tutti::Switchboard* switchboard = communicator.router().switchboard();
-    if (handle && !lent && !(switchboard && switchboard->networks().deregister_buffer(handle)))
+    if (handle && !(switchboard && switchboard->networks().deregister_buffer(handle)))
       tutti::fail(tuttiInvalidArgument, "handle is not a live registration made on this communicator.");
   });
 }

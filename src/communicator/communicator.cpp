@@ -60,7 +60,8 @@ void Communicator::set_up() {
   if (board().all_have_gpus() && (terms.allows_cuda_ipc || terms.networks != 0)) {
     Setup colleagues(*this);
     engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
-                                             layout(), terms.allows_cuda_ipc});
+                                             layout(), terms.allows_cuda_ipc, terms.gpu_tuning,
+                                             terms.profile.between_gpus, terms.profile.between_hosts});
   }
   if (trace_) executor_.trace_to(&*trace_);
   settings_.interrupt = nullptr;

@@ -62,41 +62,41 @@ void Monitor::look_for_deaths() const {
 
 void Monitor::watch_gpu() {
   if (const std::optional<Call> latest = engine_->latest()) board_.seat(rank_).on_gpu.post(*latest);
-  const cuda::Report report = engine_->report();
-  if (report.state != cuda::Report::State::waiting) return gpu_wait_.reset();
-  if (!gpu_wait_ || gpu_wait_->wait != report.wait) gpu_wait_ = GpuWait{report.wait};
-  for (int peer = 0; peer < board_.ranks() && is_collective(report.call.kind); ++peer) {
+  const cuda::EngineStatus status = engine_->status();
+  if (status.state != cuda::EngineStatus::State::waiting) return gpu_wait_.reset();
+  if (!gpu_wait_ || gpu_wait_->wait != status.wait) gpu_wait_ = GpuWait{status.wait};
+  for (int peer = 0; peer < board_.ranks() && is_collective(status.call.kind); ++peer) {
     const Call theirs = board_.standing(peer).on_gpu;
-    if (theirs.number == report.call.number && theirs.number != 0 && !matches(report.call, theirs))
-      throw disagreement(board_, rank_, report.call, peer, theirs);
+    if (theirs.number == status.call.number && theirs.number != 0 && !matches(status.call, theirs))
+      throw disagreement(board_, rank_, status.call, peer, theirs);
   }
   // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
-  const bool quit = has_quit(report.peer, board_.is_local(report.peer));
-  if (gpu_wait_->departed == report.peer) {
-    if (report.beats > gpu_wait_->beats_at_departure + 1)
-      throw desertion_held(report.call, report.peer, report.loss);
-  } else if (is_to_blame_for_loss(report) ||
-             (board_.presence(report.peer) == Presence::revoked ? gpu_wait_->revocation.outlasted(quit)
+  const bool quit = has_quit(status.peer, board_.is_local(status.peer));
+  if (gpu_wait_->departed == status.peer) {
+    if (status.heartbeats > gpu_wait_->heartbeats_at_departure + 1)
+      throw desertion_held(status.call, status.peer, status.loss);
+  } else if (is_to_blame_for_loss(status) ||
+             (board_.presence(status.peer) == Presence::revoked ? gpu_wait_->revocation.outlasted(quit)
                                                                 : quit)) {
-    const cuda::Report again = engine_->report();
-    if (again.wait == report.wait) gpu_wait_->departed = report.peer;
-    gpu_wait_->beats_at_departure = again.beats;
+    const cuda::EngineStatus again = engine_->status();
+    if (again.wait == status.wait) gpu_wait_->departed = status.peer;
+    gpu_wait_->heartbeats_at_departure = again.heartbeats;
   }
-  roll_.wait(settings_, gpu_wait_->patience, report.call, report.peer, true);
+  roll_.wait(settings_, gpu_wait_->patience, status.call, status.peer, true);
 }
 
-bool Monitor::is_to_blame_for_loss(const cuda::Report& report) {
-  if (report.loss.empty()) return false;
+bool Monitor::is_to_blame_for_loss(const cuda::EngineStatus& status) {
+  if (status.loss.empty()) return false;
   std::optional<Inquest>& inquest = gpu_wait_->inquest;
-  if (!inquest || inquest->peer() != report.peer) inquest.emplace(board_, report.peer);
+  if (!inquest || inquest->peer() != status.peer) inquest.emplace(board_, status.peer);
   return inquest->is_over(settings_);
 }
 
 void Monitor::gather_news() {
   if (failure_) return;
-  if (const cuda::Report report = engine_ ? engine_->report() : cuda::Report{};
-      report.state == cuda::Report::State::disagreed) {
-    board_.post(disagreement(board_, rank_, report.call, report.peer, report.theirs));
+  if (const cuda::EngineStatus status = engine_ ? engine_->status() : cuda::EngineStatus{};
+      status.state == cuda::EngineStatus::State::mismatch) {
+    board_.post(disagreement(board_, rank_, status.call, status.peer, status.theirs));
   }
   if (const std::optional<Error> posted = board_.failure()) record(*posted);
 }

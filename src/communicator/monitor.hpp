@@ -57,7 +57,7 @@ class Monitor {
     std::uint64_t wait = 0;
     Patience patience{};
     int departed = -1;  // a wait for several peers moves from one to the next
-    std::uint64_t beats_at_departure = 0;
+    std::uint64_t heartbeats_at_departure = 0;
     Grace revocation{};
     std::optional<Inquest> inquest{};
   };
@@ -67,7 +67,7 @@ class Monitor {
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
   void watch_gpu();
-  bool is_to_blame_for_loss(const cuda::Report& report);
+  bool is_to_blame_for_loss(const cuda::EngineStatus& status);
   // These need the mutex held.
   Error desertion_held(const Call& call, int peer, std::string_view loss);
   void gather_news();

@@ -12,6 +12,7 @@ namespace tutti {
 struct Profile {
   std::optional<Fabric> within_host;
   std::optional<Fabric> between_hosts;
+  std::optional<Fabric> between_gpus{};  // of one host
 
   bool operator==(const Profile&) const = default;
 };

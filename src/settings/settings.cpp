@@ -126,6 +126,33 @@ void allow_rdma_devices(NetworkOptions& options, Value value) {
   }
 }
 
+void tune_gpu(cuda::Tuning& tuning, Value value) {
+  using cuda::Tuning;
+  struct Parameter {
+    std::string_view name;
+    std::uint32_t Tuning::*field;
+    int unit;
+    int most;
+  };
+  constexpr auto kParameters = std::to_array<Parameter>({{"blocks", &Tuning::blocks, 1, 64},
+                                                         {"threads", &Tuning::threads, 32, 512},
+                                                         {"teams", &Tuning::teams, 1, 4},
+                                                         {"slot", &Tuning::slot_bytes, 1024, 1 << 20},
+                                                         {"ll", &Tuning::ll_bytes, 64, 1 << 16},
+                                                         {"tile", &Tuning::tile_bytes, 64, 1 << 20}});
+  for (const std::string_view item : list_items(value.text)) {
+    const std::size_t equals = item.find('=');
+    const auto* found = std::ranges::find(kParameters, plain(item.substr(0, equals)), &Parameter::name);
+    if (found == kParameters.end())
+      value.refuse("a list such as blocks=16,slot=32768, of blocks, threads, teams, slot, ll and tile");
+    const std::string expected = fmt::format("a list in which {} is from {} to {}, in steps of {}",
+                                             found->name, found->unit, found->most, found->unit);
+    const int number = to_integer(value, item.substr(equals + 1), found->unit, found->most, expected);
+    if (number % found->unit != 0) value.refuse(expected);
+    tuning.*found->field = number;
+  }
+}
+
 // The error must not show the value.
 void take_secret(MeetingOptions& options, Value value) {
   constexpr std::size_t kShortest = 32;
@@ -175,6 +202,7 @@ constexpr auto kVariables = std::to_array<Variable>({
      true},
     {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }, true},
     {"TUTTI_PROFILE", [](Settings& to, Value value) { to.terms.profile = to_profile(value); }, true},
+    {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.terms.gpu_tuning, value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},

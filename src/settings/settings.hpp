@@ -7,6 +7,7 @@
 #include <string>
 
 #include "algorithms/planner.hpp"
+#include "cuda/tuning.hpp"
 #include "src/bootstrap/endpoint.hpp"
 #include "src/settings/profile.hpp"
 #include "transport/network.hpp"
@@ -22,6 +23,7 @@ struct Terms {
   bool allows_shm = true;
   bool allows_cuda_ipc = true;
   Profile profile{};
+  cuda::Tuning gpu_tuning{};
 };
 
 // How tuttiCommInitFromEnv may find the job's other ranks.

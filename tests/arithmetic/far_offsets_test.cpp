@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cuda/records.hpp"
+#include "cuda/kernel/records.hpp"
 #include "tutti/descriptor.hpp"
 
 namespace tutti::cuda {
@@ -39,11 +39,11 @@ void add_blocks(const std::byte* input, std::byte* output) {
                   .destinations = {{.where = Where::output, .index = 1}},
                   .source_count = 2,
                   .destination_count = 1};
-  const Station station{.ranks = 2,
-                        .collective_stripes = kStripes,
-                        .geometry = {kStripes, kTile},
-                        .notes = pinned<Note>(kStripes),
-                        .stop = pinned<std::uint32_t>(1)};
+  const DeviceComm station{.ranks = 2,
+                           .collective_stripes = kStripes,
+                           .geometry = {kStripes, kTile},
+                           .notes = pinned<KernelStatus>(kStripes),
+                           .stop = pinned<std::uint32_t>(1)};
   Arguments arguments;
   arguments.task_count = arguments.jobs = 1;
   Task& task = arguments.tasks[0];

@@ -1,6 +1,6 @@
 // What the manual's C++ definitions take as given.
 #include "algorithms/builder.hpp"
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 
 using namespace tutti;
 using namespace tutti::algorithms;

@@ -6,15 +6,15 @@ target_link_options(tutti_standin PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
 
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
-add_library(gpu_tests OBJECT failures_test.cpp loan_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
+add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_tests PUBLIC test_ranks)
 # Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(failures_test.cpp ledger_test.cpp loan_test.cpp loan_traffic_test.cpp machines_test.cpp proxy_test.cpp
-  relay_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(failures_test.cpp machines_test.cpp proxy_test.cpp
+  proxy_connection_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tutti_test(gpu_standin SOURCES ledger_test.cpp loan_traffic_test.cpp machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
-tutti_test(relay_test SOURCES relay_test.cpp ${PROJECT_SOURCE_DIR}/cuda/relay.cpp)
+tutti_test(gpu_standin SOURCES machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.
 add_test(NAME gpu_standin_on_ab COMMAND gpu_standin --gtest_brief=1
@@ -40,7 +40,7 @@ if(TUTTI_NVCC)
     OUTPUT empty_kernel.o
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -x cu -arch=sm_80 -I${PROJECT_SOURCE_DIR}
       -c ${empty_kernel} -o empty_kernel.o
-    DEPENDS ${empty_kernel} ${PROJECT_SOURCE_DIR}/cuda/device.hpp
+    DEPENDS ${empty_kernel} ${PROJECT_SOURCE_DIR}/cuda/kernel/device.hpp
     COMMENT "Compiling an empty kernel"
     VERBATIM)
   add_executable(gpu_limits ${CMAKE_CURRENT_BINARY_DIR}/empty_kernel.o)

@@ -1,2 +1,2 @@
 // NOLINTNEXTLINE(bugprone-suspicious-include): the product's kernel, for the host compiler
-#include "cuda/kernel.cu"
+#include "cuda/kernel/kernel.cu"

@@ -16,9 +16,15 @@ namespace {
 enum class State : std::uint8_t { runnable, spinning, at_barrier, ended };
 
 struct Barrier {
-  Vote kind;
-  const char* file;
-  int line;
+  Vote kind = Vote::none;
+  const char* file = "";
+  int line = 0;
+  int threads = 0;
+  int arrived = 0;
+  int votes = 0;
+  bool outcome = false;
+  unsigned openings = 0;
+  std::array<std::uint64_t, 2> order{};  // see Block::life_order
 };
 
 struct Thread {
@@ -26,6 +32,7 @@ struct Thread {
   Block* block = nullptr;
   Position position{};
   State state = State::ended;
+  const Barrier* barrier = nullptr;  // the last that it came to
   const void* polled = nullptr;
   int polls = 0;
 };
@@ -44,16 +51,11 @@ struct Block {
   std::vector<Thread*> order;
   int ended = 0;
 
-  Barrier barrier{};
-  int arrived = 0;
-  int votes = 0;
-  bool outcome = false;
+  std::array<Barrier, 16> barriers{};
 
   // Addresses that carry ThreadSanitizer's ordering. Each alternates between two, or a slow thread would
   // pick up what a fast one released one round later.
-  std::array<std::uint64_t, 2> barrier_order{};
   std::array<std::uint64_t, 2> life_order{};
-  unsigned barriers = 0;
   unsigned lives = 0;
 
   struct Variable {
@@ -93,14 +95,21 @@ std::string name_of(const Block& block) {
                      block.threads[0]->position.block);
 }
 
-void open_barrier(Block& block) {
-  if (block.ended > 0)
+// Opens the barrier if no more threads can come to it.
+bool try_to_open(Block& block, Barrier& barrier) {
+  if (barrier.arrived == 0) return false;
+  if (barrier.arrived < barrier.threads) {
+    if (barrier.arrived + block.ended < block.work->threads) return false;
     fault(fmt::format("{}: divergent barrier: {} threads wait at {}:{}, but {} have returned", name_of(block),
-                      block.arrived, block.barrier.file, block.barrier.line, block.ended));
-  block.outcome = block.barrier.kind == Vote::all ? block.votes == block.arrived : block.votes > 0;
-  block.arrived = block.votes = 0;
-  ++block.barriers;
-  for (Thread* thread : block.order) thread->state = State::runnable;
+                      barrier.arrived, barrier.file, barrier.line, block.ended));
+  }
+  barrier.outcome = barrier.kind == Vote::all ? barrier.votes == barrier.arrived : barrier.votes > 0;
+  barrier.arrived = barrier.votes = 0;
+  ++barrier.openings;
+  for (Thread* thread : block.order) {
+    if (thread->state == State::at_barrier && thread->barrier == &barrier) thread->state = State::runnable;
+  }
+  return true;
 }
 
 }  // namespace
@@ -150,10 +159,8 @@ bool take_turn(Block& block, unsigned most_passes) {
       runnable = runnable || thread->state == State::runnable;
     }
     running = nullptr;
-    if (block.arrived > 0 && block.arrived + block.ended == block.work->threads)
-      open_barrier(block);
-    else if (!runnable)
-      break;
+    for (Barrier& barrier : block.barriers) runnable = try_to_open(block, barrier) || runnable;
+    if (!runnable) break;
   }
   return progressed;
 }
@@ -166,9 +173,11 @@ bool retire_if_ended(Block& block) {
 
 std::string describe(const Block& block) {
   std::string text = fmt::format("block {}:", block.threads[0]->position.block);
-  if (block.arrived > 0)
-    text += fmt::format(" {} threads at the barrier at {}:{};", block.arrived, block.barrier.file,
-                        block.barrier.line);
+  for (const Barrier& barrier : block.barriers) {
+    if (barrier.arrived > 0)
+      text +=
+          fmt::format(" {} threads at the barrier at {}:{};", barrier.arrived, barrier.file, barrier.line);
+  }
   int listed = 0;
   for (const Thread* thread : block.threads)
     if (thread->state != State::at_barrier && thread->state != State::ended && ++listed <= 4)
@@ -177,7 +186,7 @@ std::string describe(const Block& block) {
 }
 
 int running_device() {
-  if (!running) fault("the host called a function of cuda/device.hpp");
+  if (!running) fault("the host called a function of cuda/kernel/device.hpp");
   return running->block->work->device;
 }
 
@@ -202,21 +211,30 @@ void kernel_fault(const std::string& message) {
 
 const Position& position() { return running->position; }
 
-bool meet(Vote kind, bool vote, const char* file, int line) {
+bool meet(Vote kind, bool vote, const char* file, int line, device::NamedBarrier at) {
   Block& block = *running->block;
-  const Barrier& first = block.barrier;
-  if (block.arrived++ == 0)
-    block.barrier = {kind, file, line};
-  else if (kind != first.kind || line != first.line ||
-           (file != first.file && std::strcmp(file, first.file) != 0))
+  if (at.number < 0 || at.number >= std::ssize(block.barriers) || at.threads % 32 != 0 ||
+      at.threads > block.work->threads)
+    kernel_fault(fmt::format("there is no barrier {} for {} threads", at.number, at.threads));
+  Barrier& barrier = block.barriers.at(at.number);
+  const int threads = at.threads == 0 ? block.work->threads : at.threads;
+  if (barrier.arrived++ == 0) {
+    barrier.kind = kind;
+    barrier.file = file;
+    barrier.line = line;
+    barrier.threads = threads;
+  } else if (kind != barrier.kind || line != barrier.line || threads != barrier.threads ||
+             barrier.arrived > threads || (file != barrier.file && std::strcmp(file, barrier.file) != 0)) {
     kernel_fault(fmt::format("divergent barrier: at {}:{}, while others wait at {}:{}", file, line,
-                             first.file, first.line));
-  block.votes += vote ? 1 : 0;
-  const void* order = &block.barrier_order[block.barriers % 2];
+                             barrier.file, barrier.line));
+  }
+  barrier.votes += vote ? 1 : 0;
+  running->barrier = &barrier;
+  const void* order = &barrier.order[barrier.openings % 2];
   sanitizers::release(order);
   suspend(State::at_barrier);
   sanitizers::acquire(order);
-  return block.outcome;
+  return barrier.outcome;
 }
 
 void* shared_storage(const void* key, std::size_t bytes) {

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 
 #define CUDA_OK(call) EXPECT_EQ(static_cast<int>(call), 0)
 

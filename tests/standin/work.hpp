@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 #include "tests/standin/runtime.hpp"
 
 namespace tutti::standin {

@@ -148,7 +148,7 @@ class Links::Attempt {
     return std::ranges::equal(proof, std::span(page_.get(), kProofBytes));
   }
 
-  // Returns the peers whose data arrived intact, and whose memory can be read too, as a loan does.
+  // Returns the peers whose data arrived intact, and whose memory can be read too.
   RankSet prove(Sharing sharing, RankSet mapped) {
     std::byte* page = page_.on_gpu(page_.get());
     RankSet proved;

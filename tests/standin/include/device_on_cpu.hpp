@@ -1,4 +1,4 @@
-// cuda/device.hpp for the host compiler. Memory is touched here, inline, so that sanitizers see each
+// cuda/kernel/device.hpp for the host compiler. Memory is touched here, inline, so that sanitizers see each
 // access as the kernel's own.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 
 #pragma GCC visibility push(default)
 namespace tutti::standin {
@@ -25,7 +25,7 @@ struct Position {
 const Position& position();
 
 enum class Vote : std::uint8_t { none, any, all };
-bool meet(Vote kind, bool vote, const char* file, int line);
+bool meet(Vote kind, bool vote, const char* file, int line, device::NamedBarrier at = {});  // or all threads
 void* shared_storage(const void* key, std::size_t bytes);
 
 enum class Access : std::uint8_t {
@@ -73,6 +73,18 @@ inline bool barrier_or(bool vote, const char* file = __builtin_FILE(), int line 
 }
 inline bool barrier_and(bool vote, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   return standin::meet(standin::Vote::all, vote, file, line);
+}
+
+inline void barrier(NamedBarrier at, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  standin::meet(standin::Vote::none, false, file, line, at);
+}
+inline bool barrier_or(NamedBarrier at, bool vote, const char* file = __builtin_FILE(),
+                       int line = __builtin_LINE()) {
+  return standin::meet(standin::Vote::any, vote, file, line, at);
+}
+inline bool barrier_and(NamedBarrier at, bool vote, const char* file = __builtin_FILE(),
+                        int line = __builtin_LINE()) {
+  return standin::meet(standin::Vote::all, vote, file, line, at);
 }
 
 template <class T>
@@ -129,6 +141,17 @@ inline void store_relaxed(std::uint32_t* to, std::uint32_t value) {
 inline void store_relaxed(std::uint64_t* to, std::uint64_t value) {
   on_cpu::store<__ATOMIC_RELAXED>(to, value);
 }
+
+inline void store_after_reads(std::uint64_t* to, std::uint64_t value) { store_release(to, value); }
+
+// ThreadSanitizer ignores fences, so here the addition carries the order.
+inline std::uint32_t fetch_add(std::uint32_t* to, std::uint32_t value) {
+  void* word = standin::resolve(to, sizeof value, sizeof value, standin::Access::signal);
+  const std::uint32_t old = __atomic_fetch_add(static_cast<std::uint32_t*>(word), value, __ATOMIC_ACQ_REL);
+  standin::give_way();
+  return old;
+}
+inline void fence() {}
 
 inline Bytes16 load_pair_relaxed(const void* from) {
   const auto* pair = static_cast<Bytes16*>(standin::resolve(from, 16, 16, standin::Access::poll));

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <vector>
 
-#include "cuda/relay.hpp"
+#include "cuda/proxy/connection.hpp"
 #include "tests/strangers/fuzz/targets.hpp"
 #include "transport/tcp/link.hpp"
 
@@ -59,7 +59,7 @@ void relay(std::string_view input) try {
   const std::unique_ptr<Link> peer = link_over(std::move(far));
   std::vector<std::byte> inbox(kGeometry.inbox_bytes());
   std::vector<std::byte> outbox = inbox;
-  cuda::Relay proxy(1, {inbox.data(), outbox.data(), true}, kGeometry, 200);
+  cuda::ProxyConnection proxy(1, {inbox.data(), outbox.data(), true}, kGeometry, 200);
   while (!input.empty()) {
     const std::string_view piece = take(input, take_byte(input));
     std::byte* room = peer->reserve(piece.size());

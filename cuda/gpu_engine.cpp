@@ -1,4 +1,4 @@
-#include "cuda/rank.hpp"
+#include "cuda/gpu_engine.hpp"
 
 #include <fmt/ranges.h>
 
@@ -16,9 +16,9 @@ Call read_call(Header& header) { return call_in({acquire(header.first), acquire(
 }  // namespace
 
 // A graph that outlives the communicator then ends at its first wait.
-Rank::~Rank() { Rank::stop(); }
+GpuEngine::~GpuEngine() { GpuEngine::stop(); }
 
-void Rank::launched(std::span<const Task> tasks) {
+void GpuEngine::launched(std::span<const Task> tasks) {
   if (!proxy_) return;
   for (const Task& task : tasks) {
     if (task.station == station_ && task.counted && task.last) counted_jobs_ += task.jobs;
@@ -26,16 +26,16 @@ void Rank::launched(std::span<const Task> tasks) {
   proxy_->wake();
 }
 
-bool Rank::kernels_may_run() const {
+bool GpuEngine::kernels_may_run() const {
   if (std::atomic_ref(*stop_).load(std::memory_order_relaxed) != 0) return false;
   std::uint64_t ended = 0;
-  for (Note& note : notes_) ended += acquire(note.ended);
+  for (KernelStatus& note : notes_) ended += acquire(note.ended);
   return ended < counted_jobs_ || order().in_graphs();
 }
 
 // The text is never freed, and there are only so many mixtures.
-const char* Rank::transport() const {
-  std::vector<std::string_view> names = held_->links.names();
+const char* GpuEngine::transport() const {
+  std::vector<std::string_view> names = resources_->links.names();
   if (proxy_) std::ranges::copy(proxy_->transports(), std::back_inserter(names));
   static std::mutex mutex;
   static auto* const texts = new std::set<std::string>;
@@ -44,7 +44,7 @@ const char* Rank::transport() const {
 }
 
 // Tiling and protocol follow from the call alone, so ranks that agree on it agree on them.
-Task Rank::task_of(std::size_t program, const Call& call) const {
+Task GpuEngine::task_of(std::size_t program, const Call& call) const {
   const auto [blocks, widest] = shapes_[program];
   // Tiles shrink until every stripe has one, but not below what can go flagged.
   const std::uint64_t block = tiling_for(call, blocks, widest, geometry_.slot_bytes).block;
@@ -69,12 +69,11 @@ Task Rank::task_of(std::size_t program, const Call& call) const {
   return task;
 }
 
-Task Rank::task_for(const Operation& operation) {
+Task GpuEngine::task_for(const Operation& operation) {
   const Call& call = operation.call;
   Task task;
-  const bool tries_loan = may_lend(call);
   if (is_collective(call.kind)) {
-    const Algorithm& algorithm = (tries_loan ? loan_planner_ : planner_)->choose(call);
+    const Algorithm& algorithm = planner_->choose(call);
     last_algorithm_ = algorithm.name;
     task = task_of(
         first_program_[&algorithm - all_algorithms().data()] + (has_root(call.kind) ? call.root : 0), call);
@@ -86,14 +85,10 @@ Task Rank::task_for(const Operation& operation) {
   }
   task.input = operation.input;
   task.output = operation.output;
-  if (tries_loan) {
-    plan_loan(task);
-    offer_buffers(task);
-  }
   return task;
 }
 
-Task Rank::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
+Task GpuEngine::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const {
   const Call call{.count = bytes, .root = rank_, .kind = Kind::send};
   Task task = task_of(queue_of(call), call);
   task.input = from;
@@ -103,41 +98,43 @@ Task Rank::task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes
 }
 
 // A disagreement comes first; then a collective's wait, which the ranks can compare; then the oldest wait.
-Report Rank::kernels_report() const {
-  Report chosen;
-  const auto precedence = [](const Report& report) {
-    return std::tuple(report.state == Report::State::fine, !is_collective(report.call.kind), report.wait);
+EngineStatus GpuEngine::kernels_status() const {
+  EngineStatus chosen;
+  const auto precedence = [](const EngineStatus& status) {
+    return std::tuple(status.state == EngineStatus::State::fine, !is_collective(status.call.kind),
+                      status.wait);
   };
-  for (Note& note : notes_) {
+  for (KernelStatus& note : notes_) {
     const std::uint64_t state = acquire(note.state);
-    if (state == Note::kFine) continue;
-    Report seen{state == Note::kDisagreed ? Report::State::disagreed : Report::State::waiting,
-                static_cast<int>(acquire(note.peer)),
-                read_call(note.call),
-                read_call(note.theirs),
-                state,
-                acquire(note.beats)};
-    if (state == Note::kDisagreed) return seen;
+    if (state == KernelStatus::kFine) continue;
+    EngineStatus seen{
+        state == KernelStatus::kMismatch ? EngineStatus::State::mismatch : EngineStatus::State::waiting,
+        static_cast<int>(acquire(note.peer)),
+        read_call(note.call),
+        read_call(note.theirs),
+        state,
+        acquire(note.heartbeats)};
+    if (state == KernelStatus::kMismatch) return seen;
     if (acquire(note.state) == state && precedence(seen) < precedence(chosen)) chosen = seen;
   }
   return chosen;
 }
 
-Report Rank::report() const { return proxy_ ? proxy_->amend(kernels_report()) : kernels_report(); }
+EngineStatus GpuEngine::status() const { return proxy_ ? proxy_->amend(kernels_status()) : kernels_status(); }
 
-std::optional<Call> Rank::latest() const {
+std::optional<Call> GpuEngine::latest() const {
   const Header header{acquire(notes_[0].latest.first), acquire(notes_[0].latest.second)};
   const Call call = call_in(header);
   return stamps(header, call.number) ? std::optional(call) : std::nullopt;
 }
 
-void Rank::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }
+void GpuEngine::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }
 
-bool Rank::idle() {
+bool GpuEngine::idle() {
   const OnDevice scope(device());
   return order().idle() && deliver(std::chrono::milliseconds(50));
 }
 
-bool Rank::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
+bool GpuEngine::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
 
 }  // namespace tutti::cuda

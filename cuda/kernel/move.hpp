@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/block.hpp"
-#include "cuda/chunks.hpp"
+#include "cuda/kernel/block.hpp"
+#include "cuda/kernel/chunks.hpp"
 #include "tutti/arithmetic.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code

@@ -1,4 +1,4 @@
-#include "cuda/reclaim.hpp"
+#include "cuda/memory/resources.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -25,25 +25,17 @@ void wait_briefly(Condition condition) {
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
-bool is_idle(const Holdings& holdings) {
-  const OnDevice scope(holdings.device);
-  return holdings.order.idle();
+bool is_idle(const DeviceResources& resources) {
+  const OnDevice scope(resources.device);
+  return resources.order.idle();
 }
 
-bool has_work(const Holdings* holdings) { return holdings->retired || holdings->ledger.has_work(); }
-bool needs_watching(const Holdings* holdings) { return has_work(holdings) || holdings->ledger.borrows(); }
+bool is_retired(const DeviceResources* resources) { return resources->retired; }
 
-// With their GPU current. Returns whether the holdings can be deleted.
-bool do_work(Holdings& holdings) {
-  if (!holdings.retired) {
-    if (holdings.ledger.has_work() && holdings.order.idle()) holdings.ledger.tend();
-    return false;
-  }
-  if (holdings.order.in_graphs() || !holdings.order.idle()) return false;
-  // Both come before either is waited for, as the peers wait for this rank in turn. The links go last, as
-  // they tell the peers that nothing of theirs is open.
-  const bool returned = holdings.ledger.release();
-  return holdings.links.release() && returned;
+// Called with the resources' GPU current.
+bool can_delete(DeviceResources& resources) {
+  return resources.retired && !resources.order.in_graphs() && resources.order.idle() &&
+         resources.links.release();
 }
 
 class Reclaimer {
@@ -55,13 +47,13 @@ class Reclaimer {
   }
 
   // What has ended makes room first.
-  Held add(std::unique_ptr<Holdings> holdings) {
+  DeviceResourcesPtr add(std::unique_ptr<DeviceResources> resources) {
     std::unique_lock lock(mutex_);
-    const bool any_ended = std::ranges::any_of(all_, [](Holdings* other) { return other->retired.load(); });
-    all_.push_back(holdings.get());
+    const bool any_ended = std::ranges::any_of(all_, is_retired);
+    all_.push_back(resources.get());
     lock.unlock();
     if (any_ended) sweep_soon(true);
-    return Held(holdings.release());
+    return DeviceResourcesPtr(resources.release());
   }
 
   // A graph may be launched at any moment, so one that is alive normally stops all freeing. The program's
@@ -94,14 +86,13 @@ class Reclaimer {
 
   void run() {
     std::unique_lock lock(mutex_);
-    const auto is_needed = [&] { return std::ranges::any_of(all_, needs_watching); };
+    const auto is_needed = [&] { return std::ranges::any_of(all_, is_retired); };
     while (is_needed() && !exiting_) {
       const std::uint64_t ticket = asked_;
-      const bool due = std::ranges::any_of(all_, has_work);
       const bool despite_graphs = std::exchange(despite_graphs_, false);
       lock.unlock();
       sweeping_ = true;
-      if (due && !exiting_) sweep(despite_graphs);
+      if (!exiting_) sweep(despite_graphs);
       sweeping_ = false;
       lock.lock();
       answered_ = ticket;
@@ -114,24 +105,24 @@ class Reclaimer {
     changed_.notify_all();
   }
 
-  // Only this thread deletes holdings, so it can use them outside the mutex.
+  // Only this thread deletes resources, so it can use them outside the mutex.
   void sweep(bool despite_graphs) try {
     const std::unique_lock no_launches(launches_);
     std::unique_lock lock(mutex_);
-    const std::vector<Holdings*> all = all_;
+    const std::vector<DeviceResources*> all = all_;
     lock.unlock();
 
-    for (const Holdings* holdings : all) {
-      if (!is_idle(*holdings) || (!despite_graphs && !holdings->retired && holdings->order.in_graphs()))
+    for (const DeviceResources* resources : all) {
+      if (!is_idle(*resources) || (!despite_graphs && !resources->retired && resources->order.in_graphs()))
         return;
     }
-    for (Holdings* holdings : all) {
-      const OnDevice scope(holdings->device);
-      if (!do_work(*holdings)) continue;
+    for (DeviceResources* resources : all) {
+      const OnDevice scope(resources->device);
+      if (!can_delete(*resources)) continue;
       lock.lock();
-      std::erase(all_, holdings);
+      std::erase(all_, resources);
       lock.unlock();
-      delete holdings;
+      delete resources;
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next sweep tries again
   }
@@ -139,7 +130,7 @@ class Reclaimer {
   std::shared_mutex launches_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Holdings*> all_;
+  std::vector<DeviceResources*> all_;
   std::uint64_t asked_ = 0;
   std::uint64_t answered_ = 0;
   bool despite_graphs_ = false;
@@ -151,29 +142,15 @@ class Reclaimer {
 
 }  // namespace
 
-void Retire::operator()(Holdings* holdings) const {
-  holdings->retired = true;
+void DeferredFree::operator()(DeviceResources* resources) const {
+  resources->retired = true;
   Reclaimer::instance().sweep_soon(false);
 }
 
-Held make_holdings(int device) {
-  auto holdings = std::make_unique<Holdings>(device);  // starts CUDA, whose exit handlers must come first
-  return Reclaimer::instance().add(std::move(holdings));
-}
-
-void tend_ledgers() { Reclaimer::instance().sweep_soon(true); }
-
-// A run of waits for a peer that is stuck shares one patience, since PyTorch deregisters every buffer before
-// it aborts.
-void tend_ledgers_until(const std::function<bool()>& done) {
-  using Clock = std::chrono::steady_clock;
-  static std::atomic<Clock::time_point> gave_up;  // orders nothing
-  const bool impatient = Clock::now() - gave_up.load() < kPatience;
-  wait_briefly([&] {
-    if (!done()) tend_ledgers();
-    return impatient || done();
-  });
-  if (!done()) gave_up = Clock::now();
+DeviceResourcesPtr make_resources(int device) {
+  auto resources =
+      std::make_unique<DeviceResources>(device);  // starts CUDA, whose exit handlers must come first
+  return Reclaimer::instance().add(std::move(resources));
 }
 
 std::shared_lock<std::shared_mutex> hold_off_frees() { return Reclaimer::instance().hold_off(); }

@@ -2,8 +2,9 @@
 // credits alike, appears in the peer's inbox. Credits thus run from kernel to kernel, so whatever arrives has
 // a free slot, the link is always drained, and no FIFO can hold up another.
 //
-// The link carries letters, each a list of entries. A small message follows its entry within the letter. A
-// large one ends the letter and follows as a parcel, in as many pieces as the link needs, from slot to slot.
+// The link carries batches, each a list of entries. A small message follows its entry within the batch. A
+// large one ends the batch and follows as a large payload, in as many pieces as the link needs, from slot to
+// slot.
 #pragma once
 
 #include <cstddef>
@@ -12,16 +13,16 @@
 #include <span>
 #include <vector>
 
-#include "cuda/records.hpp"
+#include "cuda/kernel/records.hpp"
 #include "transport/link.hpp"
 
 namespace tutti::cuda {
 
 // One thread uses it.
-class Relay {
+class ProxyConnection {
  public:
   // The areas are zeroed. `link_bytes` is the link's largest message.
-  Relay(int rank, Peer areas, Geometry geometry, std::size_t link_bytes);
+  ProxyConnection(int rank, Peer areas, Geometry geometry, std::size_t link_bytes);
 
   // Moves what can be moved without waiting, and says whether anything did. Throws LinkLost.
   bool step(Link& link);
@@ -30,7 +31,7 @@ class Relay {
   // The call of a message that is still in the outbox, as that call's maker knows it.
   [[nodiscard]] std::optional<Call> unsent() const;
   // Closing a link may drop what it has not delivered, so the peer is asked to confirm that.
-  void ask_for_receipt() { wants_receipt_ = receipted_ != sent_; }
+  void ask_for_ack() { wants_ack_ = acked_ != sent_; }
   [[nodiscard]] std::optional<Call> unconfirmed() const;
 
   // Ranks that disagree may all wait, with no message to show it. So they tell whom they wait for.
@@ -38,12 +39,12 @@ class Relay {
   [[nodiscard]] const std::optional<Call>& their_wait() const { return their_wait_; }
 
  private:
-  enum class Topic : std::uint16_t { message, parcel, credit, query, receipt, wait };
+  enum class Type : std::uint16_t { message, payload, credit, query, ack, wait };
   struct Entry {
-    Topic topic = Topic::message;
+    Type type = Type::message;
     std::uint16_t fifo = 0;
-    std::uint32_t bytes = 0;   // of a message or parcel
-    std::uint64_t number = 0;  // of a credit or receipt
+    std::uint32_t bytes = 0;   // of a message or large payload
+    std::uint64_t number = 0;  // of a credit or ack
     Header header{};
   };
   struct Fifo {
@@ -57,7 +58,7 @@ class Relay {
   void write(const Entry& entry);
   void compose();
   bool send(Link& link);
-  void read(std::span<const std::byte> letter);
+  void read(std::span<const std::byte> batch);
   std::span<std::byte> room_for(const Entry& entry);
   void deliver(const Entry& entry);
   bool receive(Link& link);
@@ -67,23 +68,23 @@ class Relay {
   Peer areas_;
   Geometry geometry_;
   std::size_t link_bytes_;
-  std::size_t letter_bytes_;
+  std::size_t batch_bytes_;
   std::vector<Fifo> fifos_;
 
-  std::vector<std::byte> letter_;       // composed, but not yet taken by the link
-  std::span<const std::byte> leaving_;  // the rest of the parcel that follows it
+  std::vector<std::byte> batch_;        // composed, but not yet taken by the link
+  std::span<const std::byte> leaving_;  // the rest of the large payload that follows it
   bool blocked_ = false;
   int next_fifo_ = 0;
-  Entry parcel_;
+  Entry payload_;
   std::span<std::byte> arriving_;  // the rest of its room
 
   // These count the messages of all FIFOs.
   std::uint64_t sent_ = 0;
   std::uint64_t queried_ = 0;
-  std::uint64_t receipted_ = 0;
+  std::uint64_t acked_ = 0;
   std::uint64_t received_ = 0;
-  bool wants_receipt_ = false;
-  bool owes_receipt_ = false;
+  bool wants_ack_ = false;
+  bool owes_ack_ = false;
   Header last_sent_{};
 
   std::optional<Call> own_wait_;

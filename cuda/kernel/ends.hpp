@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/block.hpp"
+#include "cuda/kernel/block.hpp"
 
 namespace tutti::cuda {
 

@@ -1,4 +1,4 @@
-#include "cuda/relay.hpp"
+#include "cuda/proxy/connection.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -8,8 +8,8 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr std::size_t kLargestLetter = 8000;  // beyond which a copy costs more than a message of its own
-constexpr int kBurst = 16;                    // link messages each way, before other peers get their turn
+constexpr std::size_t kLargestBatch = 8000;  // beyond which a copy costs more than a message of its own
+constexpr int kBurst = 16;                   // link messages each way, before other peers get their turn
 
 // Every word has one writer, the kernel or this thread. A header publishes its slot's data and length; a
 // credit orders the reading of a slot before its next use.
@@ -22,34 +22,34 @@ Call stamp_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send};
 
 }  // namespace
 
-Relay::Relay(int rank, Peer areas, Geometry geometry, std::size_t link_bytes)
+ProxyConnection::ProxyConnection(int rank, Peer areas, Geometry geometry, std::size_t link_bytes)
     : rank_(rank),
       areas_(areas),
       geometry_(geometry),
       link_bytes_(link_bytes),
-      letter_bytes_(std::min(link_bytes, kLargestLetter)),
+      batch_bytes_(std::min(link_bytes, kLargestBatch)),
       fifos_(geometry.fifos()) {
-  letter_.reserve(letter_bytes_);
+  batch_.reserve(batch_bytes_);
 }
 
-std::byte* Relay::slot_of(std::byte* area, int fifo, std::uint64_t message) const {
+std::byte* ProxyConnection::slot_of(std::byte* area, int fifo, std::uint64_t message) const {
   return area + fifo * geometry_.fifo_bytes() + geometry_.slot_offset(message % kFifoDepth);
 }
 
 // Receives first, so that a peer that has gone loses nothing by a failure to send.
-bool Relay::step(Link& link) {
+bool ProxyConnection::step(Link& link) {
   const bool received = receive(link);
   return send(link) || received;
 }
 
-void Relay::add_waits(Link& link, Waits& waits) const {
+void ProxyConnection::add_waits(Link& link, Waits& waits) const {
   link.add_waits(waits, true);
   if (blocked_) link.add_waits(waits, false);
 }
 
 // ---- Sending ----
 
-std::optional<Relay::Entry> Relay::posted(int fifo) const {
+std::optional<ProxyConnection::Entry> ProxyConnection::posted(int fifo) const {
   const std::uint64_t message = fifos_[fifo].sent;
   std::byte* slot = slot_of(areas_.outbox, fifo, message);
   const Header header{word(slot).load(std::memory_order_acquire),
@@ -60,7 +60,7 @@ std::optional<Relay::Entry> Relay::posted(int fifo) const {
                .header = header};
 }
 
-std::optional<Call> Relay::unsent() const {
+std::optional<Call> ProxyConnection::unsent() const {
   if (!leaving_.empty()) return call_in(last_sent_);
   for (int fifo = 0; fifo < geometry_.fifos(); ++fifo) {
     if (const std::optional<Entry> entry = posted(fifo)) return call_in(entry->header);
@@ -68,28 +68,28 @@ std::optional<Call> Relay::unsent() const {
   return std::nullopt;
 }
 
-std::optional<Call> Relay::unconfirmed() const {
-  return receipted_ == sent_ ? std::nullopt : std::optional(call_in(last_sent_));
+std::optional<Call> ProxyConnection::unconfirmed() const {
+  return acked_ == sent_ ? std::nullopt : std::optional(call_in(last_sent_));
 }
 
-void Relay::tell_of_wait(const Call& call) { wait_is_news_ |= std::exchange(own_wait_, call) != call; }
+void ProxyConnection::tell_of_wait(const Call& call) {
+  wait_is_news_ |= std::exchange(own_wait_, call) != call;
+}
 
-void Relay::write(const Entry& entry) {
+void ProxyConnection::write(const Entry& entry) {
   const auto bytes = std::as_bytes(std::span(&entry, 1));
-  letter_.insert(letter_.end(), bytes.begin(), bytes.end());
+  batch_.insert(batch_.end(), bytes.begin(), bytes.end());
 }
 
-void Relay::compose() {
-  const auto fits = [&](std::size_t bytes) {
-    return letter_.size() + sizeof(Entry) + bytes <= letter_bytes_;
-  };
-  if (std::exchange(wants_receipt_, false) && std::exchange(queried_, sent_) != sent_) write({Topic::query});
-  if (std::exchange(owes_receipt_, false)) write({.topic = Topic::receipt, .number = received_});
-  if (std::exchange(wait_is_news_, false)) write({.topic = Topic::wait, .header = header_for(*own_wait_, 0)});
+void ProxyConnection::compose() {
+  const auto fits = [&](std::size_t bytes) { return batch_.size() + sizeof(Entry) + bytes <= batch_bytes_; };
+  if (std::exchange(wants_ack_, false) && std::exchange(queried_, sent_) != sent_) write({Type::query});
+  if (std::exchange(owes_ack_, false)) write({.type = Type::ack, .number = received_});
+  if (std::exchange(wait_is_news_, false)) write({.type = Type::wait, .header = header_for(*own_wait_, 0)});
   for (int fifo = 0; fifo < geometry_.fifos() && fits(0); ++fifo) {
     const auto credit = word(areas_.outbox + fifo * geometry_.fifo_bytes()).load(std::memory_order_acquire);
     if (std::exchange(fifos_[fifo].credit_sent, credit) != credit)
-      write({.topic = Topic::credit, .fifo = static_cast<std::uint16_t>(fifo), .number = credit});
+      write({.type = Type::credit, .fifo = static_cast<std::uint16_t>(fifo), .number = credit});
   }
   for (int turn = 0; turn < geometry_.fifos() && leaving_.empty() && fits(0); ++turn) {
     const int fifo = std::exchange(next_fifo_, (next_fifo_ + 1) % geometry_.fifos());
@@ -101,78 +101,78 @@ void Relay::compose() {
     last_sent_ = entry->header;
     if (fits(data.size())) {
       write(*entry);
-      letter_.insert(letter_.end(), data.begin(), data.end());
+      batch_.insert(batch_.end(), data.begin(), data.end());
     } else {
-      entry->topic = Topic::parcel;
+      entry->type = Type::payload;
       write(*entry);
       leaving_ = data;
     }
   }
 }
 
-// A parcel is steady: the kernel leaves its slot alone until the peer's kernel has read the copy.
-bool Relay::send(Link& link) {
+// A large payload is steady: the kernel leaves its slot alone until the peer's kernel has read the copy.
+bool ProxyConnection::send(Link& link) {
   int pieces = 0;
   for (; pieces < kBurst; ++pieces) {
-    if (letter_.empty() && leaving_.empty()) compose();
-    const bool is_parcel = letter_.empty();
+    if (batch_.empty() && leaving_.empty()) compose();
+    const bool is_payload = batch_.empty();
     const std::span<const std::byte> piece =
-        is_parcel ? leaving_.first(std::min(leaving_.size(), link_bytes_)) : letter_;
+        is_payload ? leaving_.first(std::min(leaving_.size(), link_bytes_)) : batch_;
     if (piece.empty() || !link.reserve(piece.size())) break;
-    link.commit_from(stamp_for(piece.size()), piece.data(), is_parcel);
-    if (is_parcel) leaving_ = leaving_.subspan(piece.size());
-    letter_.clear();
+    link.commit_from(stamp_for(piece.size()), piece.data(), is_payload);
+    if (is_payload) leaving_ = leaving_.subspan(piece.size());
+    batch_.clear();
   }
-  blocked_ = !link.flush() || !letter_.empty() || !leaving_.empty();
+  blocked_ = !link.flush() || !batch_.empty() || !leaving_.empty();
   return pieces > 0;
 }
 
 // ---- Receiving ----
 
-void Relay::refuse() const { throw LinkLost{rank_, "it sent a garbled message for the GPU"}; }
+void ProxyConnection::refuse() const { throw LinkLost{rank_, "it sent a garbled message for the GPU"}; }
 
-std::span<std::byte> Relay::room_for(const Entry& entry) {
+std::span<std::byte> ProxyConnection::room_for(const Entry& entry) {
   return {slot_of(areas_.inbox, entry.fifo, fifos_[entry.fifo].received) + geometry_.data_offset(false),
           entry.bytes};
 }
 
-void Relay::deliver(const Entry& entry) {
+void ProxyConnection::deliver(const Entry& entry) {
   std::byte* slot = slot_of(areas_.inbox, entry.fifo, fifos_[entry.fifo].received++);
   word(slot, 1).store(entry.header.second, std::memory_order_relaxed);
   word(slot).store(entry.header.first, std::memory_order_release);
   ++received_;
 }
 
-void Relay::read(std::span<const std::byte> letter) {
+void ProxyConnection::read(std::span<const std::byte> batch) {
   const auto take = [&](std::span<std::byte> into) {
-    if (into.size() > letter.size()) refuse();
-    std::memcpy(into.data(), letter.data(), into.size());
-    letter = letter.subspan(into.size());
+    if (into.size() > batch.size()) refuse();
+    std::memcpy(into.data(), batch.data(), into.size());
+    batch = batch.subspan(into.size());
   };
-  for (Entry entry; !letter.empty();) {
+  for (Entry entry; !batch.empty();) {
     take(std::as_writable_bytes(std::span(&entry, 1)));
     if (entry.fifo >= fifos_.size() || entry.bytes > geometry_.slot_bytes || !is_valid(call_in(entry.header)))
       refuse();
-    switch (entry.topic) {
-      case Topic::message:
+    switch (entry.type) {
+      case Type::message:
         take(room_for(entry));
         deliver(entry);
         break;
-      case Topic::parcel:
-        parcel_ = entry;
+      case Type::payload:
+        payload_ = entry;
         arriving_ = room_for(entry);
         break;
-      case Topic::credit:
+      case Type::credit:
         word(areas_.inbox + entry.fifo * geometry_.fifo_bytes())
             .store(entry.number, std::memory_order_release);
         break;
-      case Topic::query:
-        owes_receipt_ = true;
+      case Type::query:
+        owes_ack_ = true;
         break;
-      case Topic::receipt:
-        receipted_ = entry.number;
+      case Type::ack:
+        acked_ = entry.number;
         break;
-      case Topic::wait:
+      case Type::wait:
         their_wait_ = call_in(entry.header);
         break;
       default:
@@ -181,7 +181,7 @@ void Relay::read(std::span<const std::byte> letter) {
   }
 }
 
-bool Relay::receive(Link& link) {
+bool ProxyConnection::receive(Link& link) {
   int pieces = 0;
   for (; pieces < kBurst; ++pieces) {
     const std::span place = arriving_.first(std::min(arriving_.size(), link_bytes_));
@@ -190,13 +190,13 @@ bool Relay::receive(Link& link) {
         link.peek(place.empty() ? Landing{} : Landing{&expected, place.data(), place.size()});
     if (!message.call) break;
     if (place.empty()) {
-      if (message.call->count > letter_bytes_) refuse();
+      if (message.call->count > batch_bytes_) refuse();
       read({message.data, message.call->count});
     } else {
       if (*message.call != expected) refuse();
       if (message.data != place.data()) std::memcpy(place.data(), message.data, place.size());
       arriving_ = arriving_.subspan(place.size());
-      if (arriving_.empty()) deliver(parcel_);
+      if (arriving_.empty()) deliver(payload_);
     }
     link.release();
   }

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/device.hpp"
-#include "cuda/records.hpp"
+#include "cuda/kernel/device.hpp"
+#include "cuda/kernel/records.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
@@ -51,7 +51,7 @@ enum class Round : std::uint8_t { moved, stuck, finished };
 struct Block {
   Turn turn;
   Task task;
-  Station station;
+  DeviceComm station;
   Program program;
   Cursor cursor;
   int stripe;
@@ -73,11 +73,11 @@ TUTTI_DEVICE int rank_at(const Block& block, int position) {
 TUTTI_DEVICE int job_slot(const Block& block) {
   return block.station.first_slot(block.task.queue) + block.stripe;
 }
-TUTTI_DEVICE Note* note_of(const Block& block) { return block.station.notes + job_slot(block); }
+TUTTI_DEVICE KernelStatus* note_of(const Block& block) { return block.station.notes + job_slot(block); }
 
 // By thread 0.
 TUTTI_DEVICE void end_wait(Block& block) {
-  if (block.cursor.noted) device::store_release(&note_of(block)->state, Note::kFine);
+  if (block.cursor.noted) device::store_release(&note_of(block)->state, KernelStatus::kFine);
   block.cursor.noted = false;
   block.cursor.waiting_since = 0;
 }

@@ -1,4 +1,4 @@
-#include "cuda/proxy.hpp"
+#include "cuda/proxy/proxy.hpp"
 
 #include <sys/eventfd.h>
 
@@ -30,7 +30,7 @@ Proxy::Proxy(std::unique_ptr<Trunks> trunks, std::span<const Peer> peers, Geomet
       bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
   for (int peer = 0; peer < std::ssize(peers); ++peer) {
     if (peers[peer].proxied)
-      routes_.push_back({peer, Relay(peer, peers[peer], geometry, trunks_->slot_bytes())});
+      routes_.push_back({peer, ProxyConnection(peer, peers[peer], geometry, trunks_->slot_bytes())});
   }
   for (Route& route : routes_) by_rank_[route.peer] = &route;
   thread_ = in_background([this](const std::stop_token& stop) {
@@ -60,9 +60,10 @@ bool Proxy::flush(std::chrono::milliseconds limit) {
   return flushed_.wait_for(lock, limit, [&] { return flushes_done_ >= flush; });
 }
 
-Report Proxy::amend(Report report) const {
+EngineStatus Proxy::amend(EngineStatus status) const {
   const std::scoped_lock lock(mutex_);
-  if (report.state == Report::State::disagreed || finding_.state == Report::State::fine) return report;
+  if (status.state == EngineStatus::State::mismatch || finding_.state == EngineStatus::State::fine)
+    return status;
   return finding_;
 }
 
@@ -85,9 +86,9 @@ void Proxy::run(const std::stop_token& stop) {
     const bool flushing = flush != flushes_done_;
     if (now >= next_review) {
       next_review = now + kReviewPeriod;
-      Report finding = review(flushing);
+      EngineStatus finding = review(flushing);
       const std::scoped_lock lock(mutex_);
-      if (finding_.state != Report::State::disagreed) finding_ = std::move(finding);
+      if (finding_.state != EngineStatus::State::mismatch) finding_ = std::move(finding);
     }
     if (now >= next_connect || !polling) {
       next_connect = now + kConnectPeriod;
@@ -121,7 +122,7 @@ void Proxy::connect() {
     if (Route* route = by_rank_[peer]) route->wanted = true;
   }
   for (Route& route : routes_) {
-    route.wanted = route.wanted || route.relay.unsent();
+    route.wanted = route.wanted || route.connection.unsent();
     if (!route.dialling()) continue;
     attempt(route, [&] { route.link = trunks_->link(route.peer); });
     const std::scoped_lock lock(mutex_);
@@ -132,19 +133,19 @@ void Proxy::connect() {
 bool Proxy::step() {
   bool moved = false;
   for (Route& route : routes_) {
-    if (route.link) attempt(route, [&] { moved |= route.relay.step(*route.link); });
+    if (route.link) attempt(route, [&] { moved |= route.connection.step(*route.link); });
   }
   return moved;
 }
 
 std::optional<Call> Proxy::Route::owed() const {
-  const std::optional<Call> unsent = relay.unsent();
-  return unsent || !loss.empty() ? unsent : relay.unconfirmed();
+  const std::optional<Call> unsent = connection.unsent();
+  return unsent || !loss.empty() ? unsent : connection.unconfirmed();
 }
 
 // Comes before a step. If the step then moves nothing, it has changed nothing here, and the thread may sleep.
 void Proxy::answer(std::uint64_t flush) {
-  for (Route& route : routes_) route.relay.ask_for_receipt();
+  for (Route& route : routes_) route.connection.ask_for_ack();
   if (std::ranges::any_of(routes_, [](const Route& route) { return route.owed().has_value(); })) return;
   const std::scoped_lock lock(mutex_);
   flushes_done_ = flush;
@@ -152,28 +153,28 @@ void Proxy::answer(std::uint64_t flush) {
 }
 
 // A lost link matters only if there is something for it to carry, since a peer that has finished may leave.
-Report Proxy::review(bool flushing) {
+EngineStatus Proxy::review(bool flushing) {
   ++reviews_;
-  Report kernel = kernels_.report();
-  const bool waiting = kernel.state == Report::State::waiting;
+  EngineStatus kernel = kernels_.status();
+  const bool waiting = kernel.state == EngineStatus::State::waiting;
   if (Route* route = waiting ? by_rank_[kernel.peer] : nullptr) {
     route->wanted = true;
-    if (is_collective(kernel.call.kind)) route->relay.tell_of_wait(kernel.call);
+    if (is_collective(kernel.call.kind)) route->connection.tell_of_wait(kernel.call);
     kernel.loss = route->loss;
   }
   for (const Route& route : routes_) {
-    const std::optional<Call>& theirs = route.relay.their_wait();
+    const std::optional<Call>& theirs = route.connection.their_wait();
     if (waiting && is_collective(kernel.call.kind) && theirs && theirs->number == kernel.call.number &&
         !matches(kernel.call, *theirs))
-      return {Report::State::disagreed, route.peer, kernel.call, *theirs};
+      return {EngineStatus::State::mismatch, route.peer, kernel.call, *theirs};
   }
   if (!kernel.loss.empty()) return kernel;
   // Messages that outlast their kernel are a wait of the proxy's own, which no kernel's has the number of.
-  Report own;
+  EngineStatus own;
   for (const Route& route : routes_) {
-    if (route.loss.empty() && (!flushing || waiting || own.state != Report::State::fine)) continue;
+    if (route.loss.empty() && (!flushing || waiting || own.state != EngineStatus::State::fine)) continue;
     if (const std::optional<Call> call = route.owed())
-      own = {Report::State::waiting, route.peer, *call, {}, 2 * flushes_done_, reviews_, route.loss};
+      own = {EngineStatus::State::waiting, route.peer, *call, {}, 2 * flushes_done_, reviews_, route.loss};
   }
   return own;
 }
@@ -181,7 +182,7 @@ Report Proxy::review(bool flushing) {
 // True if something woke it.
 bool Proxy::sleep(Waits& waits, bool polling, Clock::duration idle) {
   for (Route& route : routes_) {
-    if (route.link) attempt(route, [&] { route.relay.add_waits(*route.link, waits); });
+    if (route.link) attempt(route, [&] { route.connection.add_waits(*route.link, waits); });
     if (route.dialling()) waits.within(kConnectPeriod);
   }
   if (polling) waits.within(nap_after(idle));

@@ -1,4 +1,4 @@
-#include "cuda/order.hpp"
+#include "cuda/stream_order.hpp"
 
 #include <algorithm>
 
@@ -13,14 +13,14 @@ namespace tutti::cuda {
 
 constexpr std::string_view kOrdering = "order a call on its stream";
 
-Order::Graph* Order::find(const Capture& capture) {
+StreamOrder::Graph* StreamOrder::find(const Capture& capture) {
   const auto found = std::ranges::find_if(
       graphs_, [&](const Graph& graph) { return graph.alive && graph.capture == capture.id; });
   return found == graphs_.end() ? nullptr : &*found;
 }
 
 // CUDA says when the graph, and every executable made from it, is gone.
-void Order::enter(const Capture& capture) {
+void StreamOrder::enter(const Capture& capture) {
   const auto unused = std::ranges::find_if(graphs_, [](const Graph& graph) { return !graph.alive; });
   Graph& graph = unused != graphs_.end() ? *unused : graphs_.emplace_back(*this);
   const cudaHostFn_t release = [](void* released) {
@@ -41,7 +41,7 @@ void Order::enter(const Capture& capture) {
 
 // Only nodes can order a replay against the rank's other work, since the library never sees it launched. A
 // graph gets two, however many calls it holds: a wait before the first, and a record after the last.
-void Order::before_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
+void StreamOrder::before_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
   if (!capture) return check(cudaStreamWaitEvent(stream, latest_.get(), 0), kOrdering);
   if (const Graph* graph = find(*capture))
     return check(cudaStreamWaitEvent(stream, graph->latest.get(), 0), kOrdering);
@@ -49,7 +49,7 @@ void Order::before_launch(cudaStream_t stream, const std::optional<Capture>& cap
   check(cudaStreamWaitEvent(stream, latest_.get(), cudaEventWaitExternal), kOrdering);
 }
 
-void Order::after_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
+void StreamOrder::after_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
   if (!capture) return check(cudaEventRecord(latest_.get(), stream), kOrdering);
   Graph& graph = *find(*capture);
   check(cudaEventRecord(graph.latest.get(), stream), kOrdering);
@@ -71,13 +71,13 @@ void Order::after_launch(cudaStream_t stream, const std::optional<Capture>& capt
         kOrdering);
 }
 
-void Order::join(cudaStream_t leader, cudaStream_t follower) {
+void StreamOrder::join(cudaStream_t leader, cudaStream_t follower) {
   check(cudaEventRecord(joint_.get(), leader), kOrdering);
   check(cudaStreamWaitEvent(follower, joint_.get(), 0), kOrdering);
 }
 
 // Any other error means that the context is lost, and its kernels with it.
-bool Order::idle() const {
+bool StreamOrder::idle() const {
   const cudaError_t state = cudaEventQuery(latest_.get());
   return succeeded(state) || state != cudaErrorNotReady;
 }

@@ -1,5 +1,6 @@
-// Two relays with the test as their kernels, over a link that is narrower than a slot and often full.
-#include "cuda/relay.hpp"
+// Two proxy connections with the test as their kernels, over a link that is narrower than a slot and often
+// full.
+#include "cuda/proxy/connection.hpp"
 
 #include <gtest/gtest.h>
 
@@ -41,12 +42,12 @@ struct Side {
   std::vector<std::byte> inbox = std::vector<std::byte>(kGeometry.inbox_bytes());
   std::vector<std::byte> outbox = inbox;
   NarrowLink link;
-  Relay relay{1, {inbox.data(), outbox.data(), true}, kGeometry, kLinkBytes};
+  ProxyConnection connection{1, {inbox.data(), outbox.data(), true}, kGeometry, kLinkBytes};
 };
 
-class Relays : public testing::Test {
+class ProxyConnections : public testing::Test {
  protected:
-  Relays() {
+  ProxyConnections() {
     here.link.other = &there.link;
     there.link.other = &here.link;
   }
@@ -61,7 +62,7 @@ class Relays : public testing::Test {
   }
 
   void settle() {
-    while (here.relay.step(here.link) || there.relay.step(there.link)) {
+    while (here.connection.step(here.link) || there.connection.step(there.link)) {
     }
   }
 
@@ -69,38 +70,38 @@ class Relays : public testing::Test {
   Side there;
 };
 
-TEST_F(Relays, MirrorCreditsAndMessagesOfEverySize) {
+TEST_F(ProxyConnections, MirrorCreditsAndMessagesOfEverySize) {
   constexpr std::array kSizes{0, 16, 960, 976, 1000, 1008, 2000, 4096, 16, 4096, 4080, 0};
   for (int i = 0; i < std::ssize(kSizes); ++i) post(i / kFifoDepth, i % kFifoDepth, kSizes.at(i));
   here.outbox[3 * kGeometry.fifo_bytes()] = std::byte{7};
   settle();
-  for (int i = 0; i < std::ssize(kSizes); ++i) {  // the length is for the relay alone
+  for (int i = 0; i < std::ssize(kSizes); ++i) {  // the length is for the connection alone
     const std::size_t slot = i / kFifoDepth * kGeometry.fifo_bytes() + kGeometry.slot_offset(i % kFifoDepth);
     std::fill_n(&here.outbox[slot + kLengthWord * sizeof(std::uint64_t)], sizeof(std::uint64_t), std::byte{});
   }
   EXPECT_TRUE(there.inbox == here.outbox);
 }
 
-TEST_F(Relays, OweAMessageUntilThePeerHasConfirmedIt) {
+TEST_F(ProxyConnections, OweAMessageUntilThePeerHasConfirmedIt) {
   post(0, 0, 4096);
-  EXPECT_TRUE(here.relay.unsent());
+  EXPECT_TRUE(here.connection.unsent());
   settle();
-  EXPECT_FALSE(here.relay.unsent());
-  EXPECT_TRUE(here.relay.unconfirmed());
-  here.relay.ask_for_receipt();
+  EXPECT_FALSE(here.connection.unsent());
+  EXPECT_TRUE(here.connection.unconfirmed());
+  here.connection.ask_for_ack();
   settle();
-  EXPECT_FALSE(here.relay.unconfirmed());
+  EXPECT_FALSE(here.connection.unconfirmed());
 }
 
-TEST_F(Relays, RefuseALetterThatIsCutShortOrGarbled) {
+TEST_F(ProxyConnections, RefuseABatchThatIsCutShortOrGarbled) {
   post(0, 0, 16);
-  here.relay.step(here.link);
-  auto& [stamp, letter] = there.link.arrived.front();
+  here.connection.step(here.link);
+  auto& [stamp, batch] = there.link.arrived.front();
   --stamp.count;
-  EXPECT_THROW(there.relay.step(there.link), LinkLost);
+  EXPECT_THROW(there.connection.step(there.link), LinkLost);
   ++stamp.count;
-  std::ranges::fill(letter, std::byte{0xff});
-  EXPECT_THROW(there.relay.step(there.link), LinkLost);
+  std::ranges::fill(batch, std::byte{0xff});
+  EXPECT_THROW(there.connection.step(there.link), LinkLost);
   EXPECT_EQ(std::ranges::count(there.inbox, std::byte{}), std::ssize(there.inbox));
 }
 

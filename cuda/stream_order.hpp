@@ -17,7 +17,7 @@ struct Capture {
 };
 
 // Every function is called with the rank's GPU current.
-class Order {
+class StreamOrder {
  public:
   // A launch on `stream` goes between these two.
   void before_launch(cudaStream_t stream, const std::optional<Capture>& capture);
@@ -32,9 +32,9 @@ class Order {
 
  private:
   struct Graph {
-    explicit Graph(Order& order) : owner(order) {}
+    explicit Graph(StreamOrder& order) : owner(order) {}
 
-    Order& owner;
+    StreamOrder& owner;
     unsigned long long capture = 0;
     Event latest = make_event();       // of this rank's launches within the capture
     cudaGraphNode_t kernel = nullptr;  // the last of them

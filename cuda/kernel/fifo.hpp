@@ -54,18 +54,6 @@ struct Header {
   std::uint64_t second = 0;
 };
 
-// What one job tells the same job of a peer about a loan (see loan.hpp). These follow an inbox's FIFOs.
-struct alignas(kLineBytes) Mailbox {
-  Header call;
-  std::uint64_t epoch;
-  std::uint64_t greeted;  // a ticket; publishes the words above, and the input's contents
-  std::uint64_t input;    // both as the peer addresses them
-  std::uint64_t output;
-  std::uint64_t answer;  // publishes those two
-  std::uint64_t recall;
-  std::uint64_t closed;  // a ticket; follows the job's last use of the peer's buffers
-};
-
 // Differs from the tag of the slot's previous message, and from zeroed memory for the first ones.
 TUTTI_PORTABLE std::uint64_t tag_of(std::uint64_t message) { return (message + 1) & 0xff; }
 

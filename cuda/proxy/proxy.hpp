@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
-#include "cuda/relay.hpp"
+#include "cuda/proxy/connection.hpp"
 
 namespace tutti::cuda {
 
@@ -23,7 +23,7 @@ class Proxy {
   // What the proxy's thread asks about the rank's kernels.
   struct Kernels {
     std::function<bool()> may_run;  // if false, all that they have posted is visible
-    std::function<Report()> report;
+    std::function<EngineStatus()> status;
   };
 
   // Serves those of `peers`, by rank, that are proxied. Their areas must outlive it.
@@ -35,8 +35,8 @@ class Proxy {
   // Waits for the peers to confirm all that kernels have posted so far. False if that takes too long.
   bool flush(std::chrono::milliseconds limit);
 
-  // The kernels' report, or what the proxy has found that matters more.
-  [[nodiscard]] Report amend(Report report) const;
+  // The kernels' status, or what the proxy has found that matters more.
+  [[nodiscard]] EngineStatus amend(EngineStatus status) const;
   // Of the links made so far, or "network" if there is none.
   [[nodiscard]] std::set<std::string_view> transports() const;
 
@@ -44,7 +44,7 @@ class Proxy {
   using Clock = std::chrono::steady_clock;
   struct Route {
     int peer;
-    Relay relay;
+    ProxyConnection connection;
     bool wanted = false;  // links are made on first use
     Link* link = nullptr;
     std::string loss{};
@@ -60,7 +60,7 @@ class Proxy {
   void connect();
   bool step();
   void answer(std::uint64_t flush);
-  Report review(bool flushing);
+  EngineStatus review(bool flushing);
   bool sleep(Waits& waits, bool polling, Clock::duration idle);
 
   const std::unique_ptr<Trunks> trunks_;
@@ -77,7 +77,7 @@ class Proxy {
   mutable std::mutex mutex_;
   std::condition_variable flushed_;
   std::uint64_t flushes_done_ = 0;  // only the thread writes these three
-  Report finding_;
+  EngineStatus finding_;
   std::set<std::string_view> transports_;
   std::jthread thread_;
 };

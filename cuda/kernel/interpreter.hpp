@@ -6,23 +6,21 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/block.hpp"
-#include "cuda/ends.hpp"
-#include "cuda/loan.hpp"
-#include "cuda/move.hpp"
+#include "cuda/kernel/block.hpp"
+#include "cuda/kernel/ends.hpp"
+#include "cuda/kernel/move.hpp"
 
 namespace tutti::cuda {
 
 // ---- One step ----
 
-TUTTI_DEVICE End block_end(const Block& block, Place place, int position, std::uint64_t tile) {
+TUTTI_DEVICE End block_end(const Block& block, Place place, std::uint64_t tile) {
   End end{};
   end.place = place;
   if (place.where == Where::scratch) {
     end.data = block.station.scratch + block.stripe * block.station.geometry.scratch_bytes();
   } else {
     auto* buffer = place.where == Where::input ? const_cast<std::byte*>(block.task.input) : block.task.output;
-    if (is_working(block) && position != block.station.rank) buffer = borrowed(block, position, place.where);
     end.data = buffer + block.task.tiling.offset(0, tile);
   }
   return end;
@@ -50,7 +48,7 @@ TUTTI_DEVICE void prepare(Block& block, int lane) {
       block.ends[first_end + count + k] =
           place.where == Where::peer
               ? peer_end(block, place, rank_at(block, position), spec.channel, is_source)
-              : block_end(block, place, position, at.tile);
+              : block_end(block, place, at.tile);
     }
     count += place.count;
     if (is_source) sources = count;
@@ -106,7 +104,6 @@ TUTTI_DEVICE void publish(const Block& block, const Move& move) {
 // The FIFOs are left in the middle of a call, so no job of this rank may use them again.
 TUTTI_DEVICE void halt(Block& block) {
   end_wait(block);
-  withdraw(block);
   device::store_relaxed(block.task.halted, 1U);
   block.cursor.done = true;
 }
@@ -118,17 +115,17 @@ TUTTI_DEVICE void store_header(Header* to, Header header) {
 
 TUTTI_DEVICE void note_disagreement(Block& block, const End& end) {
   end_wait(block);
-  Note* note = note_of(block);
+  KernelStatus* note = note_of(block);
   device::store_release(&note->peer, static_cast<std::uint64_t>(end.peer));
   store_header(&note->call, header_for(block.task.call, 0));
   store_header(&note->theirs, load_header(end));
-  device::store_release(&note->state, Note::kDisagreed);
+  device::store_release(&note->state, KernelStatus::kMismatch);
 }
 
 TUTTI_DEVICE void note_wait(Block& block, int peer) {
-  Note* note = note_of(block);
+  KernelStatus* note = note_of(block);
   device::store_release(&note->peer, static_cast<std::uint64_t>(peer));
-  device::store_release(&note->beats, device::load_relaxed(&note->beats) + 1);
+  device::store_release(&note->heartbeats, device::load_relaxed(&note->heartbeats) + 1);
   if (block.cursor.noted) return;
   store_header(&note->call, header_for(block.task.call, 0));
   device::store_release(&note->state, block.cursor.waiting_since);
@@ -152,10 +149,7 @@ TUTTI_DEVICE void review_wait(Block& block, unsigned stuck) {
   const std::uint64_t now = device::nanoseconds() | 1;
   if (cursor.waiting_since == 0) cursor.waiting_since = now;
   if (!look_is_due(cursor, now)) return;
-  if (must_stop(block)) {
-    if (!cursor.loan.bound || has_recalled_in_vain(block, now)) halt(block);
-    return;
-  }
+  if (must_stop(block)) return halt(block);
   if (now - cursor.waiting_since >= kLookNanoseconds) note_wait(block, late_peer);
 }
 
@@ -163,7 +157,7 @@ TUTTI_DEVICE void pass_step(Block& block, int lane) {
   end_wait(block);
   LaneCursor& at = block.cursor.lanes[lane];
   if (!pass_repeat(at, block.moves[lane].step, block.program.lanes[lane])) return;
-  at.tile = is_working(block) ? next_lent_tile(block) : at.tile + block.station.geometry.stripes;
+  at.tile = at.tile + block.station.geometry.stripes;
 }
 
 TUTTI_DEVICE void load_task(Block& block, const Task* tasks) {
@@ -191,14 +185,10 @@ TUTTI_DEVICE void start_task(Block& block, const Task* tasks, int task) {
         block.program.lanes[lane].step_count == 0 || block.stripe >= block.station.geometry.stripes;
     block.cursor.lanes[lane] = {empty ? block.task.tiling.tiles : block.stripe, 0, 0};
   }
-  if (block.stripe >= block.task.loan_jobs) return;
-  ++block.cursor.loan.ticket;
-  enter(block.cursor.loan, Loan::Stage::greeting);
 }
 
 TUTTI_DEVICE void finish_task(Block& block) {
   const Task* tasks = block.turn.tasks;
-  if (is_working(block)) return enter(block.cursor.loan, Loan::Stage::closing);
   if (!block.task.last) {
     block.program = *device::global(tasks[block.cursor.task + 1].program);
     return start_task(block, tasks, block.cursor.task + 1);
@@ -225,7 +215,7 @@ TUTTI_DEVICE void open_job(Block& block, int task_count) {
   // The task holds all these addresses, so no load waits for another.
   const Cursor* cursor = device::global(tasks[first].cursors + block.stripe);
   const bool halted = device::load_relaxed(tasks[first].halted) != 0;
-  const Station station = *device::global(tasks[first].station);
+  const DeviceComm station = *device::global(tasks[first].station);
   const Program program = *device::global(tasks[fresh ? first : cursor->task].program);
   block.cursor = *cursor;
   block.station = station;
@@ -237,7 +227,7 @@ TUTTI_DEVICE void open_job(Block& block, int task_count) {
   } else {
     load_task(block, tasks);
   }
-  if (halted && !block.cursor.loan.bound) halt(block);
+  if (halted) halt(block);
 }
 
 // ---- The block ----
@@ -283,11 +273,10 @@ TUTTI_DEVICE Round run_round(Block& block, unsigned& prepared) {
 TUTTI_DEVICE void run_job(Block& block, const Arguments& arguments) {
   unsigned prepared = 0;
   while (!block.cursor.done) {
-    const Round round = is_negotiating(block) ? negotiate() : run_round(block, prepared);
+    const Round round = run_round(block, prepared);
     if (round == Round::moved) continue;
     device::barrier();
-    if (leads())
-      round == Round::stuck ? review_wait(block, is_negotiating(block) ? 1U : prepared) : finish_task(block);
+    if (leads()) round == Round::stuck ? review_wait(block, prepared) : finish_task(block);
     device::barrier();
     if (round == Round::finished) continue;
     if (device::block_index() + device::block_count() < arguments.jobs) return;

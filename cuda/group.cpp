@@ -3,14 +3,14 @@
 #include <array>
 #include <vector>
 
-#include "cuda/rank.hpp"
+#include "cuda/gpu_engine.hpp"
 #include "tutti/names.hpp"
 #include "tutti/per_thread.hpp"
 
 namespace tutti::cuda {
 namespace {
 
-Rank& rank_of(const Request& request) { return static_cast<Rank&>(*request.engine); }
+GpuEngine& engine_of(const Request& request) { return static_cast<GpuEngine&>(*request.engine); }
 
 template <typename T>
 void add_once(std::vector<T>& set, T item) {
@@ -18,10 +18,10 @@ void add_once(std::vector<T>& set, T item) {
 }
 
 // The calls that share a GPU, and a graph if they are being captured.
-struct Bundle {
+struct LaunchPlan {
   int device = 0;
   std::optional<Capture> capture;
-  std::vector<Rank*> ranks{};
+  std::vector<GpuEngine*> ranks{};
   std::vector<cudaStream_t> streams{};
   std::vector<const Request*> requests{};
   std::vector<Task> tasks{};
@@ -29,7 +29,7 @@ struct Bundle {
 };
 
 std::optional<Capture> capture_of(const Request& request) {
-  const Rank& rank = rank_of(request);
+  const GpuEngine& rank = engine_of(request);
   const OnDevice scope(rank.device());
   Capture capture;
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -50,16 +50,16 @@ std::optional<Capture> capture_of(const Request& request) {
   return std::nullopt;
 }
 
-// The first `used` of the bundles are this group's. The others are kept so that a steady call allocates
+// The first `used` of the plans are this group's. The others are kept so that a steady call allocates
 // nothing.
-Bundle& bundle_for(const Request& request, std::vector<Bundle>& bundles, std::size_t& used) {
-  Rank& rank = rank_of(request);
+LaunchPlan& plan_for(const Request& request, std::vector<LaunchPlan>& plans, std::size_t& used) {
+  GpuEngine& rank = engine_of(request);
   const std::optional<Capture> capture = capture_of(request);
-  Bundle* found = nullptr;
-  for (Bundle& bundle : std::span(bundles).first(used)) {
-    if (bundle.device == rank.device() && bundle.capture == capture) {
-      found = &bundle;
-    } else if (std::ranges::count(bundle.ranks, &rank) != 0) {
+  LaunchPlan* found = nullptr;
+  for (LaunchPlan& plan : std::span(plans).first(used)) {
+    if (plan.device == rank.device() && plan.capture == capture) {
+      found = &plan;
+    } else if (std::ranges::count(plan.ranks, &rank) != 0) {
       fail(tuttiInvalidUsage,
            "rank {} passed streams that are not captured alike in one group. Capture all of them into one "
            "graph, or none.",
@@ -67,9 +67,9 @@ Bundle& bundle_for(const Request& request, std::vector<Bundle>& bundles, std::si
     }
   }
   if (!found) {
-    const Bundle fresh{.device = rank.device(), .capture = capture};
-    if (used == bundles.size()) bundles.emplace_back();
-    found = &(bundles[used++] = fresh);  // a copy leaves the vectors their room
+    const LaunchPlan fresh{.device = rank.device(), .capture = capture};
+    if (used == plans.size()) plans.emplace_back();
+    found = &(plans[used++] = fresh);  // a copy leaves the vectors their room
   }
   add_once(found->ranks, &rank);
   add_once(found->streams, request.operation.stream);
@@ -77,23 +77,23 @@ Bundle& bundle_for(const Request& request, std::vector<Bundle>& bundles, std::si
   return *found;
 }
 
-std::span<Bundle> sort_into_bundles(std::span<const Request> requests) {
-  auto& bundles = per_thread<std::vector<Bundle>>();
+std::span<LaunchPlan> sort_into_plans(std::span<const Request> requests) {
+  auto& plans = per_thread<std::vector<LaunchPlan>>();
   std::size_t used = 0;
-  Bundle* bundle = nullptr;
+  LaunchPlan* plan = nullptr;
   for (const Request& request : requests) {
-    const Request* previous = bundle ? bundle->requests.back() : nullptr;
+    const Request* previous = plan ? plan->requests.back() : nullptr;
     if (!previous || previous->engine != request.engine ||
         previous->operation.stream != request.operation.stream)
-      bundle = &bundle_for(request, bundles, used);
-    bundle->requests.push_back(&request);
+      plan = &plan_for(request, plans, used);
+    plan->requests.push_back(&request);
   }
-  return std::span(bundles).first(used);
+  return std::span(plans).first(used);
 }
 
 // Pinned memory can have another address on the GPU than on the host. Called with the rank's GPU current.
 template <typename T>
-void address_from_gpu(T*& pointer, const Rank& rank, const Call& call) {
+void address_from_gpu(T*& pointer, const GpuEngine& rank, const Call& call) {
   unsigned int type = 0;
   int owner = 0;
   T* on_gpu = nullptr;
@@ -112,14 +112,14 @@ void address_from_gpu(T*& pointer, const Rank& rank, const Call& call) {
 
 Operation as_seen_from_gpu(const Request& request) {
   Operation operation = request.operation;
-  address_from_gpu(operation.input, rank_of(request), operation.call);
-  address_from_gpu(operation.output, rank_of(request), operation.call);
-  address_from_gpu(operation.premultiplier.resident, rank_of(request), operation.call);
+  address_from_gpu(operation.input, engine_of(request), operation.call);
+  address_from_gpu(operation.output, engine_of(request), operation.call);
+  address_from_gpu(operation.premultiplier.resident, engine_of(request), operation.call);
   return operation;
 }
 
 // A rank's sends to itself lie just before its receives from itself, and each pair becomes one copy.
-void add_own_transfers(std::vector<Task>& tasks, Rank& rank, std::span<const Request* const> requests) {
+void add_own_transfers(std::vector<Task>& tasks, GpuEngine& rank, std::span<const Request* const> requests) {
   const std::size_t pairs = requests.size() / 2;
   for (std::size_t i = 0; i < (requests.size() + 1) / 2; ++i) {
     const Operation send = as_seen_from_gpu(*requests[i]);
@@ -134,30 +134,30 @@ void add_own_transfers(std::vector<Task>& tasks, Rank& rank, std::span<const Req
   }
 }
 
-void make_tasks(Bundle& bundle) {
-  if (bundle.table && bundle.requests.size() > kMaxGroupCalls)
+void make_tasks(LaunchPlan& plan) {
+  if (plan.table && plan.requests.size() > kMaxGroupCalls)
     fail(tuttiInvalidUsage,
          "a group can hold {} calls for one GPU, and this one has {} for GPU {}. Split it.", kMaxGroupCalls,
-         bundle.requests.size(), bundle.device);
-  const OnDevice scope(bundle.device);
-  std::ranges::sort(bundle.requests, {}, [](const Request* request) {
+         plan.requests.size(), plan.device);
+  const OnDevice scope(plan.device);
+  std::ranges::sort(plan.requests, {}, [](const Request* request) {
     return std::tuple(request->engine, queue_of(request->operation.call), request);
   });
-  for (auto next = bundle.requests.begin(); next != bundle.requests.end();) {
-    Rank& rank = rank_of(**next);
-    const auto past_own = std::find_if_not(next, bundle.requests.end(), [&](const Request* request) {
+  for (auto next = plan.requests.begin(); next != plan.requests.end();) {
+    GpuEngine& rank = engine_of(**next);
+    const auto past_own = std::find_if_not(next, plan.requests.end(), [&](const Request* request) {
       const Call& call = request->operation.call;
       return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
     });
     if (past_own == next) {
-      bundle.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++)));
+      plan.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++)));
     } else {
-      add_own_transfers(bundle.tasks, rank, {next, past_own});
+      add_own_transfers(plan.tasks, rank, {next, past_own});
       next = past_own;
     }
   }
   // Replays cannot be counted, so a proxy stays awake for as long as their graph exists.
-  for (Task& task : bundle.tasks) task.counted = task.counted && !bundle.capture;
+  for (Task& task : plan.tasks) task.counted = task.counted && !plan.capture;
 }
 
 // Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
@@ -189,22 +189,22 @@ void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t s
 }
 
 // The launch goes on the first stream, after what all the streams hold and before what they get next.
-void launch_bundle(Bundle& bundle) {
-  const OnDevice scope(bundle.device);
-  const Rank& first = *bundle.ranks.front();
-  cudaStream_t stream = bundle.streams.front();
-  const auto others = std::span(bundle.streams).subspan(1);
+void launch_plan(LaunchPlan& plan) {
+  const OnDevice scope(plan.device);
+  const GpuEngine& first = *plan.ranks.front();
+  cudaStream_t stream = plan.streams.front();
+  const auto others = std::span(plan.streams).subspan(1);
   int blocks = 0;
   for (cudaStream_t other : others) first.order().join(other, stream);
-  for (const Rank* rank : bundle.ranks) {
-    rank->order().before_launch(stream, bundle.capture);
-    blocks += rank->blocks(bundle.ranks);
+  for (const GpuEngine* rank : plan.ranks) {
+    rank->order().before_launch(stream, plan.capture);
+    blocks += rank->blocks();
   }
-  launch(bundle.tasks, bundle.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
+  launch(plan.tasks, plan.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
          stream);
-  for (Rank* rank : bundle.ranks) {
-    rank->order().after_launch(stream, bundle.capture);
-    rank->launched(bundle.tasks);
+  for (GpuEngine* rank : plan.ranks) {
+    rank->order().after_launch(stream, plan.capture);
+    rank->launched(plan.tasks);
   }
   for (cudaStream_t other : others) first.order().join(stream, other);
 }
@@ -233,10 +233,10 @@ void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cud
 
 // Everything that can be refused is refused before the first launch.
 void enqueue(std::span<const Request> requests) {
-  const std::span<Bundle> bundles = sort_into_bundles(requests);
-  for (Bundle& bundle : bundles) make_tasks(bundle);
+  const std::span<LaunchPlan> plans = sort_into_plans(requests);
+  for (LaunchPlan& plan : plans) make_tasks(plan);
   const auto no_frees = hold_off_frees();
-  for (Bundle& bundle : bundles) launch_bundle(bundle);
+  for (LaunchPlan& plan : plans) launch_plan(plan);
 }
 
 }  // namespace tutti::cuda

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/device.hpp"
+#include "cuda/kernel/device.hpp"
 
 #ifdef __CUDACC__
 #define TUTTI_UNROLL _Pragma("unroll")

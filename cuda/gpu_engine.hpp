@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
-#include "cuda/proxy.hpp"
-#include "cuda/reclaim.hpp"
-#include "cuda/records.hpp"
+#include "cuda/kernel/records.hpp"
+#include "cuda/memory/resources.hpp"
+#include "cuda/proxy/proxy.hpp"
 
 namespace tutti::cuda {
 
@@ -21,22 +21,20 @@ struct Grid {
   int resident_blocks = 0;
 };
 
-class Rank final : public Engine {
+class GpuEngine final : public Engine {
  public:
   // Called with the GPU current.
-  Rank(Colleagues& colleagues, const EngineOptions& options);
-  ~Rank() override;
+  GpuEngine(Colleagues& colleagues, const EngineOptions& options);
+  ~GpuEngine() override;
 
-  [[nodiscard]] Report report() const override;
+  [[nodiscard]] EngineStatus status() const override;
   [[nodiscard]] std::optional<Call> latest() const override;
   void stop() override;
   bool idle() override;
   bool deliver(std::chrono::milliseconds limit) override;
-  void* register_buffer(std::span<std::byte> buffer) override;
-  std::shared_ptr<void> deregister_buffer(void* handle) override { return registered_.split_off(handle); }
   [[nodiscard]] Fabric fabric() const override { return fabric_; }
   [[nodiscard]] std::size_t gpu_bytes() const override {
-    return held_->memory_bytes + held_->links.gpu_bytes();
+    return resources_->memory_bytes + resources_->links.gpu_bytes();
   }
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
@@ -48,10 +46,10 @@ class Rank final : public Engine {
   void launched(std::span<const Task> tasks);
 
   [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int device() const { return held_->device; }
-  [[nodiscard]] Order& order() const { return held_->order; }
+  [[nodiscard]] int device() const { return resources_->device; }
+  [[nodiscard]] StreamOrder& order() const { return resources_->order; }
   [[nodiscard]] Grid grid() const { return grid_; }
-  [[nodiscard]] int blocks(std::span<Rank* const> launched_together) const;  // its share of the GPU
+  [[nodiscard]] int blocks() const { return blocks_; }  // its share of the GPU
   [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
 
  private:
@@ -65,38 +63,30 @@ class Rank final : public Engine {
   std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
   void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
   [[nodiscard]] bool kernels_may_run() const;
-  [[nodiscard]] Report kernels_report() const;
+  [[nodiscard]] EngineStatus kernels_status() const;
   [[nodiscard]] Task task_of(std::size_t program, const Call& call) const;
-  void agree_on_loans(Colleagues& colleagues, const EngineOptions& options, std::span<const Peer> peers);
-  [[nodiscard]] bool may_lend(const Call& call) const;
-  void plan_loan(Task& task) const;
-  void offer_buffers(Task& task) const;
 
   int rank_;
   int ranks_;
-  Held held_;
-  Lendables registered_;
+  DeviceResourcesPtr resources_;
   Grid grid_;
   int blocks_ = 1;
-  bool on_one_gpu_ = false;  // all ranks are
-  Token family_{};           // the same for all of them
   Geometry geometry_;
   Fabric fabric_;
   std::optional<Planner> planner_;
-  std::optional<Planner> loan_planner_;  // if all ranks' GPUs reach each other
 
-  // By queue, where the collectives' place has the loan and this rank's own have plain copies. Then by row
+  // By queue, where this rank's own have plain copies. Then by row
   // of all_algorithms(), and root.
   const Program* programs_ = nullptr;
   std::vector<Shape> shapes_;               // of each
   std::vector<std::size_t> first_program_;  // of each row
-  Station layout_;                          // the host's copy of `station_`
-  Station* station_ = nullptr;
+  DeviceComm layout_;                       // the host's copy of `station_`
+  DeviceComm* station_ = nullptr;
   Cursor* cursors_ = nullptr;
   std::uint32_t* halted_ = nullptr;
   Task* table_ = nullptr;
   std::uint32_t* stop_ = nullptr;
-  std::span<Note> notes_;
+  std::span<KernelStatus> notes_;
 
   const char* last_algorithm_ = "none";
 

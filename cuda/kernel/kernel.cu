@@ -1,4 +1,4 @@
-#include "cuda/interpreter.hpp"
+#include "cuda/kernel/interpreter.hpp"
 
 namespace tutti::cuda {
 

@@ -12,6 +12,13 @@ struct alignas(16) Bytes16 {
   std::uint64_t high;
 };
 
+// One of a block's 16 hardware barriers, and how many threads meet at it: whole warps. Number 0 is the one
+// that the whole block uses.
+struct NamedBarrier {
+  int number;
+  int threads;
+};
+
 }  // namespace tutti::device
 
 #ifndef __CUDACC__
@@ -37,6 +44,24 @@ TUTTI_DEVICE int thread_count() { return static_cast<int>(blockDim.x); }
 TUTTI_DEVICE void barrier() { __syncthreads(); }
 TUTTI_DEVICE bool barrier_or(bool vote) { return __syncthreads_or(vote) != 0; }
 TUTTI_DEVICE bool barrier_and(bool vote) { return __syncthreads_and(vote) != 0; }
+
+// The same among some of the block's warps.
+TUTTI_DEVICE void barrier(NamedBarrier at) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(at.number), "r"(at.threads) : "memory");
+}
+#define TUTTI_VOTE(name)                                                             \
+  TUTTI_DEVICE bool barrier_##name(NamedBarrier at, bool vote) {                     \
+    int outcome;                                                                     \
+    asm volatile("{\n.reg .pred vote;\nsetp.ne.s32 vote, %3, 0;\nbarrier.red." #name \
+                 ".pred vote, %1, %2, vote;\nselp.s32 %0, 1, 0, vote;\n}"            \
+                 : "=r"(outcome)                                                     \
+                 : "r"(at.number), "r"(at.threads), "r"(static_cast<int>(vote))      \
+                 : "memory");                                                        \
+    return outcome != 0;                                                             \
+  }
+TUTTI_VOTE(or)
+TUTTI_VOTE(and)
+#undef TUTTI_VOTE
 
 // The block's one T, uninitialised.
 template <class T>
@@ -88,6 +113,21 @@ TUTTI_STORE(relaxed, 32, "r")
 TUTTI_STORE(relaxed, 64, "l")
 #undef TUTTI_LOAD
 #undef TUTTI_STORE
+
+// Tells another GPU that memory may be overwritten, after a barrier that follows the last reads of it. Those
+// reads have delivered their values by then, so the store needs no fence.
+TUTTI_DEVICE void store_after_reads(std::uint64_t* to, std::uint64_t value) { store_relaxed(to, value); }
+
+// Adds to a word of this GPU's own memory, and returns its old value. Only a fence beside it orders anything.
+TUTTI_DEVICE std::uint32_t fetch_add(std::uint32_t* to, std::uint32_t value) {
+  std::uint32_t old;
+  asm volatile("atom.relaxed.sys.global.add.u32 %0, [%1], %2;"
+               : "=r"(old)
+               : "l"(__cvta_generic_to_global(to)), "r"(value)
+               : "memory");
+  return old;
+}
+TUTTI_DEVICE void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 // Two relaxed 8-byte accesses in one instruction. Each half is atomic; the halves may arrive apart, so
 // each needs a flag of its own.

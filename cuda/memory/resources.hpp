@@ -1,0 +1,41 @@
+// Frees what ended communicators held. A free waits for running kernels and may hold up launches, so between
+// two ranks' launches it would deadlock. One thread therefore frees, and only while no kernel of this library
+// is running. That thread exists only while something is left to free.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <shared_mutex>
+#include <vector>
+
+#include "cuda/stream_order.hpp"
+#include "transport/cuda_ipc/links.hpp"
+
+namespace tutti::cuda {
+
+// All that a rank's kernels use. Made and destroyed with its GPU current.
+struct DeviceResources {
+  explicit DeviceResources(int gpu) : device(gpu) {}
+
+  int device;
+  StreamOrder order;
+  Stream stream = make_stream();        // for setting up
+  std::optional<PinnedMemory> pinned;   // the stop flag and the notes
+  std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
+  std::vector<DeviceMemory> memory;
+  std::size_t memory_bytes = 0;
+  Links links;
+  std::atomic<bool> retired{false};  // follows the rank's last use of all this
+};
+
+struct DeferredFree {
+  void operator()(DeviceResources* resources) const;  // waits a fraction of a second at most
+};
+using DeviceResourcesPtr = std::unique_ptr<DeviceResources, DeferredFree>;
+DeviceResourcesPtr make_resources(int device);
+
+// Keeps frees from starting while it is resources.
+std::shared_lock<std::shared_mutex> hold_off_frees();
+
+}  // namespace tutti::cuda
