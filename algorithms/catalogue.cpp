@@ -71,7 +71,7 @@ constexpr auto kAlgorithms = std::to_array<Algorithm>({
     {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric},
     {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric},
 });
-static_assert(kAlgorithms.size() <= 64, "Preferences has one bit for each row");
+static_assert(kAlgorithms.size() <= kMostAlgorithms);
 
 Schedule one_copy(Position at, int channel, Place source, Place destination) {
   Builder plan(at);

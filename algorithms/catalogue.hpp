@@ -31,6 +31,7 @@ struct Algorithm {
   [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }
 };
 
+inline constexpr int kMostAlgorithms = 64;  // Preferences has one bit for each
 std::span<const Algorithm> all_algorithms();
 
 // For any number of ranks. One schedule serves calls in place and out of place.

@@ -47,6 +47,9 @@ class Rehearsal {
     }
   }
 
+  // From now on a step with independent repeats starts only when the peers of all of them are ready.
+  void join_independent_repeats() { joins_repeats_ = true; }
+
   // Calls act(cursor, step, received, sent) for each step, with messages in the order of its places.
   // Returns the lanes that can never finish.
   template <typename Act>
@@ -76,8 +79,9 @@ class Rehearsal {
   bool take_step(Cursor& cursor, Act& act) {
     const Lane& lane = schedules_[cursor.rank].lanes[cursor.lane];
     const Step& step = schedules_[cursor.rank].steps[lane.first_step + cursor.step];
+    if (!may_start_tile(cursor, lane) || !may_start_repeats(cursor, lane, step)) return false;
     used_.clear();
-    if (!may_start_tile(cursor, lane) || !claim(cursor, lane, sources_of(step), false)) return false;
+    if (!claim(cursor, lane, sources_of(step), false)) return false;
     const std::size_t received = used_.size();
     if (!claim(cursor, lane, destinations_of(step), true)) return false;
 
@@ -103,6 +107,15 @@ class Rehearsal {
     return false;
   }
 
+  bool may_start_repeats(Cursor cursor, const Lane& lane, const Step& step) {
+    if (!joins_repeats_ || cursor.repeat > 0 || !has_independent_repeats(step)) return true;
+    for (; cursor.repeat < step.repeats; ++cursor.repeat) {
+      if (!claim(cursor, lane, sources_of(step), false) || !claim(cursor, lane, destinations_of(step), true))
+        return false;
+    }
+    return true;
+  }
+
   // Notes the FIFOs that one side of a step uses, unless one has no message, or no room.
   bool claim(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
     bool ready = true;
@@ -126,6 +139,7 @@ class Rehearsal {
   int ranks_;
   int tiles_;
   int calls_;
+  bool joins_repeats_ = false;
   std::vector<std::vector<Cursor>> cursors_;
   std::unordered_map<std::int64_t, Fifo> fifos_;
   std::vector<Wait> waits_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,31 @@ void for_peers(std::span<const Place> places, int repeat, int ranks, Visit visit
   for (const Place& place : places) {
     for (int k = 0; place.where == Where::peer && k < place.count; ++k) visit(place.at(repeat, k, ranks));
   }
+}
+
+// True if no member or repeat of a step writes a block that another reads, even where the input is the
+// output.
+inline bool keeps_blocks_apart(const Step& step) {
+  for (const Place& from : sources_of(step)) {
+    for (const Place& to : destinations_of(step)) {
+      const bool may_overlap = from.where != Where::peer && to.where != Where::peer &&
+                               (from.where == Where::scratch) == (to.where == Where::scratch);
+      if (may_overlap && (from.index != to.index || from.stride != to.stride)) return false;
+    }
+  }
+  return true;
+}
+
+// True if a step only sends or only receives, and each repeat has blocks and a peer of its own. An executor
+// may then wait for all those peers first, and run the repeats together; the verifier proves that this ends.
+inline bool has_independent_repeats(const Step& step) {
+  const auto changes = [](const Place& place) { return place.stride != 0 && place.count == 1; };
+  const auto peers_in = [](std::span<const Place> places) {
+    return std::ranges::count(places, Where::peer, &Place::where);
+  };
+  return step.repeats > 1 && step.width == 1 && std::ranges::all_of(sources_of(step), changes) &&
+         std::ranges::all_of(destinations_of(step), changes) &&
+         peers_in(sources_of(step)) + peers_in(destinations_of(step)) <= 1 && keeps_blocks_apart(step);
 }
 
 // One rank's part in one collective, whatever the count and type.

@@ -1,4 +1,4 @@
-// The records that a schedule is made of. Plain data, so that the GPU kernel reads them as they are.
+// The records that a schedule is made of. Plain data, which the GPU kernel can use too.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ inline constexpr int kScratchSlots = 4;  // a schedule's scratch fits in this ma
 
 enum class Where : std::uint8_t { input, output, scratch, peer };
 
-// Whether either buffer has.
+// True if the input or the output holds one block per rank.
 TUTTI_PORTABLE constexpr bool has_block_per_rank(Kind kind) {
   return input_per_rank(kind) || output_per_rank(kind);
 }
@@ -41,6 +41,11 @@ struct Place {
   }
 };
 
+// See Step::offset_of.
+TUTTI_PORTABLE int member_offset(int member, int run) {
+  return run == 0 ? member : member + member / run * run;
+}
+
 // Reads one tile of every source, folds them in the listed order, and writes the result to every
 // destination. It starts when each source peer's message has arrived and each destination peer has a free
 // slot. Every element is read from all sources before it is written, so a destination may be a source.
@@ -56,9 +61,7 @@ struct Step {
   std::int32_t run = 0;  // if set, members are taken `run` blocks at a time, skipping as many in between
 
   // How far the member's block lies past the one that a place names.
-  [[nodiscard]] TUTTI_PORTABLE int offset_of(int member) const {
-    return run == 0 ? member : member + member / run * run;
-  }
+  [[nodiscard]] TUTTI_PORTABLE int offset_of(int member) const { return member_offset(member, run); }
 };
 
 // Steps that run in order, once for each tile. The lanes of a schedule advance independently.

@@ -10,6 +10,7 @@
 #include "cuda/kernel/records.hpp"
 #include "cuda/memory/resources.hpp"
 #include "cuda/proxy/proxy.hpp"
+#include "cuda/tasks.hpp"
 
 namespace tutti::cuda {
 
@@ -46,6 +47,7 @@ class GpuEngine final : public Engine {
   void launched(std::span<const Task> tasks);
 
   [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int queue_for(const Call& call) const { return queue_of(call, rank_, ranks_); }
   [[nodiscard]] int device() const { return resources_->device; }
   [[nodiscard]] StreamOrder& order() const { return resources_->order; }
   [[nodiscard]] Grid grid() const { return grid_; }
@@ -53,18 +55,11 @@ class GpuEngine final : public Engine {
   [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
 
  private:
-  struct Shape {
-    int blocks;
-    int widest;
-  };
-
-  void load_schedules(const Layout& layout);
-  void build_station(int collective_stripes);
-  std::vector<Peer> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
-  void start_proxy(Colleagues& colleagues, std::span<Peer> peers);
+  TaskMaker::Addresses load(Colleagues& colleagues, const EngineOptions& options);
+  std::vector<PeerAreas> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
+  void start_proxy(Colleagues& colleagues, std::span<PeerAreas> peers);
   [[nodiscard]] bool kernels_may_run() const;
   [[nodiscard]] EngineStatus kernels_status() const;
-  [[nodiscard]] Task task_of(std::size_t program, const Call& call) const;
 
   int rank_;
   int ranks_;
@@ -74,27 +69,21 @@ class GpuEngine final : public Engine {
   Geometry geometry_;
   Fabric fabric_;
   std::optional<Planner> planner_;
+  std::optional<TaskMaker> tasks_;
 
-  // By queue, where this rank's own have plain copies. Then by row
-  // of all_algorithms(), and root.
-  const Program* programs_ = nullptr;
-  std::vector<Shape> shapes_;               // of each
-  std::vector<std::size_t> first_program_;  // of each row
-  DeviceComm layout_;                       // the host's copy of `station_`
-  DeviceComm* station_ = nullptr;
-  Cursor* cursors_ = nullptr;
-  std::uint32_t* halted_ = nullptr;
+  const DeviceComm* comm_ = nullptr;
   Task* table_ = nullptr;
   std::uint32_t* stop_ = nullptr;
-  std::span<KernelStatus> notes_;
+  std::span<KernelStatus> statuses_;
 
   const char* last_algorithm_ = "none";
 
-  std::atomic<std::uint64_t> counted_jobs_{0};  // launched; ordered before the proxy is woken
-  std::optional<Proxy> proxy_;                  // last, as its thread reads the rest
+  std::atomic<std::uint32_t> counted_launches_{0};  // of all queues; ordered before the proxy is woken
+  std::optional<Proxy> proxy_;                      // last, as its thread reads the rest
 };
 
 // Launches tasks, sorted by rank and queue, on the current GPU.
 void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cudaStream_t stream);
+void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream);
 
 }  // namespace tutti::cuda

@@ -141,7 +141,7 @@ void make_tasks(LaunchPlan& plan) {
          plan.requests.size(), plan.device);
   const OnDevice scope(plan.device);
   std::ranges::sort(plan.requests, {}, [](const Request* request) {
-    return std::tuple(request->engine, queue_of(request->operation.call), request);
+    return std::tuple(request->engine, engine_of(*request).queue_for(request->operation.call), request);
   });
   for (auto next = plan.requests.begin(); next != plan.requests.end();) {
     GpuEngine& rank = engine_of(**next);
@@ -158,34 +158,6 @@ void make_tasks(LaunchPlan& plan) {
   }
   // Replays cannot be counted, so a proxy stays awake for as long as their graph exists.
   for (Task& task : plan.tasks) task.counted = task.counted && !plan.capture;
-}
-
-// Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
-int assign_jobs(std::span<Task> tasks) {
-  int jobs = 0;
-  for (auto first = tasks.begin(); first != tasks.end();) {
-    const std::span queue(first, std::find_if(first, tasks.end(), [&](const Task& task) {
-                            return task.station != first->station || task.queue != first->queue;
-                          }));
-    const std::uint8_t widest = std::ranges::max_element(queue, {}, &Task::jobs)->jobs;
-    for (Task& task : queue) {
-      task.first_job = jobs;
-      task.jobs = widest;
-    }
-    queue.back().last = true;
-    jobs += widest;
-    first += std::ssize(queue);
-  }
-  return jobs;
-}
-
-void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream) {
-  std::array<void*, 1> parameters = {&arguments};
-  const cudaError_t result =
-      cudaLaunchKernel(kernel(), dim3(blocks), dim3(threads), parameters.data(), 0, stream);
-  check(result, result == cudaErrorInvalidResourceHandle
-                    ? "launch the kernel (the stream must belong to the communicator's GPU)"
-                    : "launch the kernel");
 }
 
 // The launch goes on the first stream, after what all the streams hold and before what they get next.
@@ -211,24 +183,13 @@ void launch_plan(LaunchPlan& plan) {
 
 }  // namespace
 
-void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cudaStream_t stream) {
-  Arguments arguments;
-  arguments.fills_table = table != nullptr && tasks.size() > kInlineTasks;
-  const int all_jobs = arguments.fills_table ? assign_jobs(tasks) : 0;
-  // Only lone ranks have no table. They never wait, so their tasks can run a few at a time.
-  for (std::size_t done = 0; done < tasks.size(); done += kInlineTasks) {
-    const auto part = tasks.subspan(done, std::min<std::size_t>(kInlineTasks, tasks.size() - done));
-    arguments.jobs = arguments.fills_table ? 1 : assign_jobs(part);
-    arguments.table = arguments.fills_table ? table + done : nullptr;
-    arguments.task_count = static_cast<int>(part.size());
-    std::ranges::copy(part, arguments.tasks);
-    launch_kernel(arguments, std::min(arguments.jobs, max_blocks), threads, stream);
-  }
-  if (!std::exchange(arguments.fills_table, false)) return;
-  arguments.table = table;
-  arguments.task_count = static_cast<int>(tasks.size());
-  arguments.jobs = all_jobs;
-  launch_kernel(arguments, std::min(all_jobs, max_blocks), threads, stream);
+void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream) {
+  std::array<void*, 1> parameters = {&arguments};
+  const cudaError_t result =
+      cudaLaunchKernel(kernel(), dim3(blocks), dim3(threads), parameters.data(), 0, stream);
+  check(result, result == cudaErrorInvalidResourceHandle
+                    ? "launch the kernel (the stream must belong to the communicator's GPU)"
+                    : "launch the kernel");
 }
 
 // Everything that can be refused is refused before the first launch.

@@ -65,6 +65,7 @@ class Proof {
 
   void run() {
     Rehearsal<Message> rehearsal(claim_.schedules, ranks_, kTiles, kCalls);
+    rehearsal.join_independent_repeats();
     const auto stuck = rehearsal.run([&](const Cursor& at, const Step& step, Messages in, Messages out) {
       try {
         take_step(at, step, in, out);

@@ -26,6 +26,7 @@ TUTTI_DEVICE std::uint32_t skew_of(const std::byte* address, std::uint32_t unit)
 TUTTI_DEVICE std::uint64_t join(std::uint32_t low, std::uint32_t high) {
   return low | std::uint64_t{high} << 32;
 }
+TUTTI_DEVICE std::uint32_t upper_half(std::uint64_t word) { return static_cast<std::uint32_t>(word >> 32); }
 // The word that starts `bytes` bytes, at most 4, into a pair of words.
 TUTTI_DEVICE std::uint32_t window(std::uint32_t low, std::uint32_t high, std::uint32_t bytes) {
   return static_cast<std::uint32_t>(join(low, high) >> 8 * bytes);

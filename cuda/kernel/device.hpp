@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 namespace tutti::device {
 
@@ -74,16 +76,38 @@ TUTTI_DEVICE T& shared() {
 // dereferenced. Passing twice is harmless, and the loads and stores below do it themselves.
 template <class T>
 TUTTI_DEVICE T* global(T* pointer, std::size_t /*count*/ = 1) {
+  __builtin_assume(__isGlobal(pointer));  // which spares each access the test of its address space
   return pointer;
+}
+
+// These copy a record in the widest words that its alignment allows, and not field by field. They access it
+// as another type, so only a barrier orders them with accesses to its fields.
+template <class Record>
+struct WordsOf {
+  using Word = std::conditional_t<alignof(Record) == 16, ulonglong2, unsigned long long>;
+  Word at[sizeof(Record) / sizeof(Word)];
+};
+template <class Record>
+TUTTI_DEVICE Record load_record(const Record& from) {
+  const WordsOf<Record> words = reinterpret_cast<const WordsOf<Record>&>(from);
+  Record record;
+  memcpy(&record, &words, sizeof record);
+  return record;
+}
+template <class Record>
+TUTTI_DEVICE void store_record(Record& to, Record record) {
+  WordsOf<Record> words;
+  memcpy(&words, &record, sizeof record);
+  reinterpret_cast<WordsOf<Record>&>(to) = words;
 }
 
 // Plain accesses of 16 aligned bytes. A built-in vector type keeps each in one instruction.
 TUTTI_DEVICE Bytes16 load16(const void* from) {
-  const ulonglong2 value = *static_cast<const ulonglong2*>(from);
+  const ulonglong2 value = *global(static_cast<const ulonglong2*>(from));
   return {value.x, value.y};
 }
 TUTTI_DEVICE void store16(void* to, Bytes16 value) {
-  *static_cast<ulonglong2*>(to) = make_ulonglong2(value.low, value.high);
+  *global(static_cast<ulonglong2*>(to)) = make_ulonglong2(value.low, value.high);
 }
 
 // load_acquire, load_relaxed, store_release and store_relaxed, of std::uint32_t and std::uint64_t. They

@@ -1,52 +1,63 @@
-// The layout of an inbox, and the header that stamps each message.
+// The layout of a FIFO between two GPUs, and the header that stamps each message.
 //
-// An inbox holds one FIFO for each channel and stripe:
+//   FIFO:  credit | slot | slot ...     the credit counts what the peer has taken from the opposite FIFO
+//   slot:  header | LL area | Simple area
 //
-//   FIFO:  credit | slot | slot         the credit counts what the peer has taken from the opposite FIFO
-//   slot:  header | flagged | bulk
+// The two protocols have NCCL's names. A Simple message is plain data, and its header follows a fence. In an
+// LL (low latency) message every 8-byte word holds 4 bytes of data and a flag, so its sender needs no fence.
+// Both have the same header in the same place, so ranks whose calls differ find out whichever they chose.
 //
-// A large message goes in the bulk area, and its header is stored with release order. A small one goes in
-// the flagged area, where every 8-byte word holds 4 bytes of data and a flag, so that its sender needs no
-// fence. The receiver clears those words as it reads them, so no flag is ever stale. Both kinds have the
-// same header in the same place, so ranks that disagree find out whichever kind they chose.
-//
-// A proxy must have a whole message before it can pass it on, so flags would only double what it carries.
-// To and from a proxied peer every message is therefore bulk, and has its length after its header.
+// A proxy must have a whole message before it can pass it on, so flags would only double what it carries. To
+// and from a proxied peer every message is therefore Simple, and has its length after its header.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "algorithms/step.hpp"
 #include "tutti/call.hpp"
 
 namespace tutti::cuda {
 
-inline constexpr int kFifoDepth = kMinFifoDepth;
-inline constexpr std::size_t kLineBytes = 128;
+inline constexpr std::uint32_t kLineBytes = 128;
 inline constexpr int kLengthWord = 2;  // of a slot
-inline constexpr std::uint64_t kFlag = std::uint64_t{1} << 32;
 
-// The same on all ranks.
-struct Geometry {
-  int stripes = 1;
-  std::uint32_t slot_bytes = 0;  // the largest message
+struct FifoShape {
+  std::uint32_t depth = 0;       // a power of two
+  std::uint32_t ll_bytes = 0;    // the largest LL message, which takes twice that room
+  std::uint32_t slot_bytes = 0;  // the largest Simple message
 
-  // The largest flagged message, which takes twice that room.
-  [[nodiscard]] TUTTI_PORTABLE std::size_t flagged_bytes() const { return slot_bytes / 8; }
-  [[nodiscard]] TUTTI_PORTABLE std::size_t data_offset(bool flagged) const {
-    return kLineBytes + (flagged ? 0 : 2 * flagged_bytes());
+  [[nodiscard]] TUTTI_PORTABLE constexpr std::uint32_t data_offset(bool ll) const {
+    return kLineBytes + (ll ? 0 : 2 * ll_bytes);
   }
-  [[nodiscard]] TUTTI_PORTABLE std::size_t slot_offset(std::uint64_t slot) const {
-    return kLineBytes + slot * (data_offset(false) + slot_bytes);
+  [[nodiscard]] TUTTI_PORTABLE constexpr std::uint32_t slot_stride() const {
+    return data_offset(false) + slot_bytes;
   }
-  [[nodiscard]] TUTTI_PORTABLE std::size_t fifo_bytes() const { return slot_offset(kFifoDepth); }
-  [[nodiscard]] TUTTI_PORTABLE int fifos() const { return kChannels * stripes; }
-  [[nodiscard]] TUTTI_PORTABLE std::size_t inbox_bytes() const { return fifos() * fifo_bytes(); }
-  [[nodiscard]] TUTTI_PORTABLE std::size_t scratch_bytes() const {
-    return std::size_t{kScratchSlots} * slot_bytes;
+  [[nodiscard]] TUTTI_PORTABLE constexpr std::uint32_t slot_offset(std::uint32_t message) const {
+    return kLineBytes + (message & (depth - 1)) * slot_stride();
+  }
+  [[nodiscard]] constexpr std::size_t bytes() const {
+    return kLineBytes + std::size_t{depth} * slot_stride();
   }
 };
+
+// One rank's end of a FIFO, in its GPU's memory.
+struct alignas(16) FifoEnd {
+  std::byte* fifo = nullptr;
+  std::uint64_t* credit = nullptr;  // in the opposite FIFO
+  std::uint32_t messages = 0;       // sent or received so far; wraps round
+  std::uint32_t ll_bytes = 0;
+  std::uint32_t slot_bytes = 0;
+  std::uint16_t peer = 0;
+  std::uint8_t depth = 0;
+  bool proxied = false;  // the FIFO is in this rank's pinned memory, which its proxy mirrors
+
+  [[nodiscard]] TUTTI_PORTABLE FifoShape shape() const { return {depth, ll_bytes, slot_bytes}; }
+};
+
+// LL flags repeat after this many messages. The receiver clears each slot's LL area after its last use in a
+// period, so that no word left by an earlier message can pass for a new one.
+inline constexpr std::uint32_t kFlagPeriod = 4096;
+TUTTI_PORTABLE std::uint32_t flag_of(std::uint32_t message) { return message % kFlagPeriod + 1; }
 
 // A Call in two words. Only a word is atomic, so the low byte of each says which message it belongs to.
 struct Header {
@@ -54,18 +65,26 @@ struct Header {
   std::uint64_t second = 0;
 };
 
-// Differs from the tag of the slot's previous message, and from zeroed memory for the first ones.
+// A message's tag differs from that of the slot's previous message, and at first from zeroed memory.
 TUTTI_PORTABLE std::uint64_t tag_of(std::uint64_t message) { return (message + 1) & 0xff; }
 
 TUTTI_PORTABLE bool stamps(Header header, std::uint64_t message) {
   return (header.first & 0xff) == tag_of(message) && (header.second & 0xff) == tag_of(message);
 }
 
-TUTTI_PORTABLE Header header_for(const Call& call, std::uint64_t message) {
+// The header of a call, with no tag yet.
+TUTTI_PORTABLE Header header_of(const Call& call) {
   const std::uint64_t what = static_cast<std::uint64_t>(call.root) << 12 |
                              static_cast<std::uint64_t>(call.kind) << 8 |
                              static_cast<std::uint64_t>(call.type) << 4 | static_cast<std::uint64_t>(call.op);
-  return {call.count << 8 | tag_of(message), std::uint64_t{call.number} << 32 | what << 8 | tag_of(message)};
+  return {call.count << 8, std::uint64_t{call.number} << 32 | what << 8};
+}
+// Gives a number to the header of a call whose number is 0.
+TUTTI_PORTABLE Header numbered(Header header, std::uint32_t number) {
+  return {header.first, header.second | std::uint64_t{number} << 32};
+}
+TUTTI_PORTABLE Header tagged(Header header, std::uint64_t message) {
+  return {header.first | tag_of(message), header.second | tag_of(message)};
 }
 
 TUTTI_PORTABLE Call call_in(Header header) {

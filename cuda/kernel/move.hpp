@@ -1,236 +1,185 @@
-// Device code that moves a step's data: it reads the sources, folds them and writes the destinations.
+// Device code that runs a stage's moves. Each offset of a move is read and written by one thread, so a
+// destination may be a source, and a stage needs no barrier inside it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/kernel/block.hpp"
-#include "cuda/kernel/chunks.hpp"
-#include "tutti/arithmetic.hpp"
+#include "cuda/kernel/batch.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-// One member of a move. Its threads form teams, and each team takes neighbouring chunks at once.
-struct Member {
-  int lane;
-  int index;
-  std::uint32_t length;
-  std::uint32_t team;
-};
+// ---- Copies ----
 
-// The chunks that one thread has in flight, a team's width apart.
-inline constexpr int kMaxBatch = 4;
-template <int size>
-struct Batch {
-  Chunk chunks[size];
-};
+inline constexpr int kLlCopyRows = 4;
 
-// Where a member lies at one end.
-struct Extent {
-  std::byte* start;
-  std::uint32_t size;
-  bool flagged;
-};
-
-TUTTI_DEVICE bool is_buffer(Where where) { return where == Where::input || where == Where::output; }
-
-TUTTI_DEVICE Extent extent_of(Member member, int end_index) {
-  const Block& block = this_block();
-  const Move& move = block.moves[member.lane];
-  const End& end = block.ends[move.first_end + end_index];
-  const Tiling& tiling = block.task.tiling;
-  const auto padded = static_cast<std::uint32_t>(round_up(member.length, kChunkBytes));
-  if (end.place.where == Where::peer) {
-    // The two ends of a message may see different lengths, so a flagged one always fills its pitch.
-    const auto pitch = static_cast<std::uint32_t>(tiling.pitch(move.tile));
-    if (is_flagged(block, end)) return {end.data + 2 * member.index * pitch, pitch, true};
-    return {end.data + member.index * pitch, padded, false};
+TUTTI_DEVICE void copy_ll(int source, int destinations, Rows rows) {
+  const Batch batch = read_ll<1, kLlCopyRows>(source, 1, rows);
+  TUTTI_UNROLL
+  for (int row = 0; row < kLlCopyRows; ++row) {
+    if (rows.at(row) >= rows.end) break;
+    write_to_all(source + 1, destinations, true, rows.at(row), batch.at[row]);
   }
-  const int index = end.place.at(move.repeat, move.step.offset_of(member.index), block.station.ranks);
-  if (end.place.where == Where::scratch) return {end.data + index * tiling.tile, padded, false};
-  const int lies_at =
-      has_block_per_rank(block.task.call.kind, end.place.where) ? rank_at(block, index) : index;
-  return {end.data + lies_at * tiling.block, member.length, false};
 }
 
-// The header left after these words, so they are on their way unless their sender has died.
-TUTTI_DEVICE_OUTLINED Chunk take_flagged(std::byte* from) {
-  Block& block = this_block();
-  bool& gave_up = block.gave_up[device::thread_index()];
-  for (std::uint32_t spins = 1; !gave_up; ++spins) {
-    const Chunk low = device::load_pair_relaxed(from);
-    const Chunk high = device::load_pair_relaxed(from + kChunkBytes);
-    if ((low.low & low.high & high.low & high.high & kFlag) != 0) {
-      device::store_pair_relaxed(from, {0, 0});
-      device::store_pair_relaxed(from + kChunkBytes, {0, 0});
-      return {join(low.low, low.high), join(high.low, high.high)};
-    }
-    gave_up = spins % 256 == 0 && must_stop(block);
-    device::pause();
-  }
-  return {0, 0};
-}
-
-TUTTI_DEVICE void put_flagged(std::byte* to, Chunk chunk) {
-  device::store_pair_relaxed(to, {chunk.low % kFlag | kFlag, chunk.low / kFlag | kFlag});
-  device::store_pair_relaxed(to + kChunkBytes, {chunk.high % kFlag | kFlag, chunk.high / kFlag | kFlag});
-}
-
-template <DataType type, int size = 1>
-struct Elements {
-  static constexpr int kCount = size * kChunkBytes / sizeof(ElementOf<type>);
-  ElementOf<type> at[kCount];
-};
-
-TUTTI_DEVICE_OUTLINED Chunk scale(Chunk chunk) {
-  const Task& task = this_block().task;
-  return with_type(task.call.type, [&](auto known) {
-    constexpr DataType kType = decltype(known)::value;
-    const auto multiplier = multiplier_of<kType>(task.reduction.factor);
-    auto elements = same_bits<Elements<kType>>(chunk);
-    TUTTI_UNROLL
-    for (auto& element : elements.at) element = scaled<kType>(element, multiplier);
-    return same_bits<Chunk>(elements);
-  });
-}
-
-template <int size>
-TUTTI_DEVICE bool holds_whole(Extent extent, std::uint32_t at, std::uint32_t stride) {
-  return !extent.flagged && at + (size - 1) * stride + kChunkBytes <= extent.size;
-}
-
-template <int size>
-TUTTI_DEVICE_OUTLINED Batch<size> read(Member member, int end, std::uint32_t at) {
-  const Extent from = extent_of(member, end);
-  const std::uint32_t stride = member.team * kChunkBytes;
-  Batch<size> batch{};
-  if (!holds_whole<size>(from, at, stride)) {
-    TUTTI_UNROLL
-    for (int i = 0; i < size; ++i) {
-      const std::uint32_t offset = at + i * stride;
-      if (offset >= from.size) continue;
-      batch.chunks[i] = from.flagged ? take_flagged(from.start + 2 * offset)
-                                     : load_up_to(from.start + offset, from.size - offset);
-    }
-  } else if (skew_of(from.start, kChunkBytes) == 0) {
-    TUTTI_UNROLL
-    for (int i = 0; i < size; ++i) batch.chunks[i] = device::load16(from.start + at + i * stride);
-  } else {
-    TUTTI_UNROLL
-    for (int i = 0; i < size; ++i) batch.chunks[i] = load_skewed(from.start + at + i * stride);
-  }
-  const Block& block = this_block();
-  if (block.task.reduction.scales_input &&
-      block.ends[block.moves[member.lane].first_end + end].place.where == Where::input) {
-    TUTTI_UNROLL
-    for (Chunk& chunk : batch.chunks) chunk = scale(chunk);
+// Rows past the end of the source read the first again, so that no load is behind a branch.
+TUTTI_DEVICE Batch read_misaligned(int source, Rows rows) {
+  const Extent from = extent_of(source);
+  Batch batch;
+  TUTTI_UNROLL
+  for (int row = 0; row < kBatchChunks; ++row)
+    batch.at[row] = load_skewed(from.data + rows.at(holds(from, rows.at(row), kChunkBytes, 1) ? row : 0));
+  TUTTI_UNROLL
+  for (int row = 0; row < kBatchChunks; ++row) {
+    const bool is_loaded = holds(from, rows.at(row), kChunkBytes, 1);
+    if (rows.at(row) < rows.end && (!is_loaded || from.is_scaled))
+      batch.at[row] = finish_read(source, rows.at(row), kChunkBytes, batch.at[row], is_loaded);
   }
   return batch;
 }
 
-template <int size>
-TUTTI_DEVICE void write_one(Extent to, std::uint32_t at, std::uint32_t stride, const Batch<size>& batch) {
-  if (holds_whole<size>(to, at, stride) && skew_of(to.start, kChunkBytes) == 0) {
-    TUTTI_UNROLL
-    for (int i = 0; i < size; ++i) device::store16(to.start + at + i * stride, batch.chunks[i]);
-    return;
+TUTTI_DEVICE void copy_simple(int source, int destinations, Rows rows) {
+  // Misaligned stores cost far more than misaligned loads, so the rows follow a lone destination's alignment.
+  const std::uint32_t skew = destinations == 1 ? skew_of(extent_of(source + 1).data, kChunkBytes) : 0;
+  if (skew != 0) {
+    const std::uint32_t head = kChunkBytes - skew;
+    if (rows.first == 0) write_edge(source + 1, 0, head, finish_read(source, 0, head, {}, false));
+    rows.first += head;
   }
-  TUTTI_UNROLL
-  for (int i = 0; i < size; ++i) {
-    const std::uint32_t offset = at + i * stride;
-    if (offset >= to.size) continue;
-    if (to.flagged) {
-      put_flagged(to.start + 2 * offset, batch.chunks[i]);
-    } else {
-      store_up_to(to.start + offset, to.size - offset, batch.chunks[i]);
+  const Extent from = extent_of(source);
+  const bool is_misaligned =
+      skew_of(from.data + rows.first, kChunkBytes) != 0 && holds(from, rows.first, kChunkBytes, 1);
+  const Batch batch = is_misaligned ? read_misaligned(source, rows) : read_simple<1>(source, 1, rows);
+  TUTTI_NO_UNROLL
+  for (int operand = source + 1; operand <= source + destinations; ++operand) {
+    const Extent to = extent_of(operand);
+    if (holds(to, rows.at(kBatchChunks - 1), kChunkBytes, kChunkBytes)) {
+      TUTTI_UNROLL
+      for (int row = 0; row < kBatchChunks; ++row) device::store16(to.data + rows.at(row), batch.at[row]);
+      continue;
+    }
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks; ++row) {
+      if (rows.at(row) >= to.bytes) break;
+      write_simple(operand, to, rows.at(row), batch.at[row]);
     }
   }
 }
 
-template <int size>
-TUTTI_DEVICE_OUTLINED void write(Member member, std::uint32_t at, Batch<size> batch) {
-  const Move& move = this_block().moves[member.lane];
-  TUTTI_NO_UNROLL
-  for (int end = move.sources; end < move.end_count; ++end)
-    write_one(extent_of(member, end), at, member.team * kChunkBytes, batch);
-}
-
-template <DataType type, Fold fold, int size>
-TUTTI_DEVICE_OUTLINED Batch<size> fold_sources(Member member, std::uint32_t at) {
-  using Pack = Elements<type, size>;
-  const Block& block = this_block();
-  const Move& move = block.moves[member.lane];
-  Accumulator<type, fold> accumulators[Pack::kCount];
-  auto pack = same_bits<Pack>(read<size>(member, 0, at));
-  TUTTI_UNROLL
-  for (int i = 0; i < Pack::kCount; ++i) accumulators[i].start(pack.at[i]);
-  TUTTI_NO_UNROLL
-  for (int source = 1; source < move.sources; ++source) {
-    pack = same_bits<Pack>(read<size>(member, source, at));
-    TUTTI_UNROLL
-    for (int i = 0; i < Pack::kCount; ++i) accumulators[i].add(pack.at[i]);
+// The whole team shares a lone move. Several moves are dealt to its warps a batch at a time, so that all
+// peers are served at once.
+template <bool ll>
+TUTTI_DEVICE_OUTLINED void copy_all(int thread, int threads, int first, int moves, int destinations,
+                                    std::uint32_t pitch) {
+  constexpr std::uint32_t kUnit = ll ? kLlUnitBytes : kChunkBytes;
+  constexpr int kRows = ll ? kLlCopyRows : kBatchChunks;
+  const bool is_lone = moves == 1;
+  const int together = is_lone ? threads : kWarpThreads;
+  Rows rows{(thread & (together - 1)) * kUnit, together * kUnit, pitch};
+  for (int move = is_lone ? 0 : thread / kWarpThreads;; move += is_lone ? 1 : threads / kWarpThreads) {
+    TUTTI_NO_UNROLL
+    for (; move >= moves; move -= moves) rows.first = rows.at(kRows);
+    if (rows.first >= pitch) return;
+    const int source = first + move * (1 + destinations);
+    ll ? copy_ll(source, destinations, rows) : copy_simple(source, destinations, rows);
   }
-  const auto divisor = static_cast<WideOf<type>>(move.step.finishes ? block.task.reduction.last_divisor : 1);
-  TUTTI_UNROLL
-  for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = accumulators[i].result(divisor);
-  return same_bits<Batch<size>>(pack);
 }
 
-// A thread takes the same offsets of every member and every end, so a move needs no barrier inside it.
-template <int size, typename Produce>
-TUTTI_DEVICE void sweep(Member member, std::uint32_t span, Produce produce) {
-  const std::uint32_t thread = device::thread_index();
-  const std::uint32_t seat = thread % member.team;
-  const std::uint32_t round = device::thread_count() * size * kChunkBytes;
+// ---- Reductions ----
+
+// With few sources a batch holds several rows.
+TUTTI_DEVICE int batch_width(int sources, bool ll) {
+  return ll || sources > 4 ? kBatchChunks : sources > 2 ? 4 : 2;
+}
+
+TUTTI_DEVICE_OUTLINED Batch read_sources(int first, int sources, int width, bool ll, Rows rows) {
+  if (ll) return read_ll<kBatchChunks, kBatchChunks>(first, sources, rows);
+  if (width == kBatchChunks) return read_simple<kBatchChunks>(first, sources, rows);
+  return width == 4 ? read_simple<4>(first, sources, rows) : read_simple<2>(first, sources, rows);
+}
+
+// Registers cannot be indexed at run time, so the next row is moved to the front.
+TUTTI_DEVICE void drop_row(Batch& batch, int width) {
   TUTTI_NO_UNROLL
-  for (std::uint32_t at = ((thread - seat) * size + seat) * kChunkBytes; at < span; at += round)
-    write<size>(member, at, produce(at));
+  for (int dropped = 0; dropped < width; dropped += 2) {
+    TUTTI_UNROLL
+    for (int k = 0; k + 2 < kBatchChunks; ++k) batch.at[k] = batch.at[k + 2];
+  }
 }
 
-TUTTI_DEVICE void fold_member(Member member, std::uint32_t span) {
-  const Task& task = this_block().task;
-  const auto fold_as = [&](auto type, auto fold) {
-    // At most 16 accumulators, which leaves the kernel within its registers.
-    constexpr int kWidth = sizeof(ElementOf<decltype(type)::value>);
-    constexpr int kSize = kWidth < kMaxBatch ? kWidth : kMaxBatch;
-    sweep<kSize>(member, span, [&](std::uint32_t at) {
-      return fold_sources<decltype(type)::value, decltype(fold)::value, kSize>(member, at);
-    });
+struct Move {
+  int first;  // operand
+  int sources;
+  int destinations;
+  bool ll;
+};
+
+// Only this is compiled for each type and operator.
+template <DataType type, Fold fold>
+TUTTI_DEVICE_OUTLINED void reduce(Move move, Rows rows, double last_divisor) {
+  using Pack = Elements<type>;
+  const auto divisor = static_cast<WideOf<type>>(last_divisor);
+  const int width = batch_width(move.sources, move.ll);
+  Batch batch{};
+  TUTTI_NO_UNROLL
+  for (int used = kBatchChunks; rows.first < rows.end; rows.first += rows.stride, used += width) {
+    if (used == kBatchChunks) {
+      batch = read_sources(move.first, move.sources, width, move.ll, rows);
+      used = 0;
+    } else {
+      drop_row(batch, width);
+    }
+    Accumulator<type, fold> accumulators[Pack::kCount];
+    auto pack = same_bits<Pack>(batch.at[0]);
+    TUTTI_UNROLL
+    for (int i = 0; i < Pack::kCount; ++i) accumulators[i].start(pack.at[i]);
+    // A further batch starts with the source that was added last, so every batch adds all but its first.
+    TUTTI_NO_UNROLL
+    for (int left = move.sources;;) {
+      TUTTI_UNROLL
+      for (int k = 1; k < kBatchChunks; ++k) {
+        if (k >= left) break;
+        pack = same_bits<Pack>(batch.at[k]);
+        TUTTI_UNROLL
+        for (int i = 0; i < Pack::kCount; ++i) accumulators[i].add(pack.at[i]);
+      }
+      left -= kBatchChunks - 1;
+      if (left <= 1) break;
+      batch = read_sources(move.first + move.sources - left, left, width, move.ll, rows);
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = accumulators[i].result(divisor);
+    write_to_all(move.first + move.sources, move.destinations, move.ll, rows.first, same_bits<Chunk>(pack));
+  }
+}
+
+TUTTI_DEVICE void reduce_as_asked(const Task& task, Move move, Rows rows, double divisor) {
+  const auto reduce_as = [&](auto type, auto fold) {
+    reduce<decltype(type)::value, decltype(fold)::value>(move, rows, divisor);
   };
-  const auto fold_bits = [&](auto fold) { fold_as(Known<DataType::uint32>{}, fold); };
-  if (task.reduction.fold > Fold::mean)
-    return with_known<Fold::bit_and, Fold::bit_xor>(task.reduction.fold, fold_bits);
-  with_type(task.call.type,
-            [&](auto type) { with_fold(task.reduction.fold, [&](auto fold) { fold_as(type, fold); }); });
+  const auto reduce_bits = [&](auto fold) { reduce_as(Known<DataType::uint32>{}, fold); };
+  const Fold asked = task.reduction.fold;
+  if (asked > Fold::mean) return with_known<Fold::bit_and, Fold::bit_xor>(asked, reduce_bits);
+  with_type(task.type, [&](auto type) { with_fold(asked, [&](auto fold) { reduce_as(type, fold); }); });
 }
 
-TUTTI_DEVICE std::uint32_t length_of(const Block& block, const Move& move, int member) {
-  const Step& step = move.step;
-  TUTTI_NO_UNROLL
-  for (int i = 0; i < step.source_count + step.destination_count; ++i) {
-    const Place& place = i < step.source_count ? step.sources[i] : step.destinations[i - step.source_count];
-    if (!is_buffer(place.where)) continue;
-    const int index = place.at(move.repeat, step.offset_of(member), block.station.ranks);
-    return block.task.tiling.length(index, move.tile);
+TUTTI_DEVICE void move_data(const Team& team, int first, const ActiveStage& active) {
+  const Task& task = team.task();
+  const Stage& stage = active.stage;
+  if (stage.sources == 1) {
+    if (task.ll)
+      return copy_all<true>(team.thread, team.threads, first, stage.moves, stage.destinations, active.pitch);
+    return copy_all<false>(team.thread, team.threads, first, stage.moves, stage.destinations, active.pitch);
   }
-  return block.task.tiling.longest(move.tile);
-}
-
-TUTTI_DEVICE void move_data(int lane) {
-  const Block& block = this_block();
-  const Move& move = block.moves[lane];
-  const bool flagged = block.task.flagged;
-  // A small message is spread over all threads; a large one keeps each warp's accesses together.
-  const std::uint32_t team = flagged ? device::thread_count() : kWarpThreads;
-  for (int index = 0; index < move.step.width; ++index) {
-    const Member member{lane, index, length_of(block, move, index), team};
-    const std::uint32_t span = flagged ? block.task.tiling.pitch(move.tile) : member.length;
-    if (move.sources == 1) {
-      sweep<kMaxBatch>(member, span, [&](std::uint32_t at) { return read<kMaxBatch>(member, 0, at); });
-    } else {
-      fold_member(member, span);
-    }
+  const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
+  TUTTI_NO_UNROLL
+  for (int move = 0; move < stage.moves; ++move) {
+    reduce_as_asked(
+        task,
+        {first + move * (stage.sources + stage.destinations), stage.sources, stage.destinations, task.ll},
+        {team.thread * unit, team.threads * unit, active.pitch},
+        stage.finishes ? task.reduction.last_divisor : 1);
   }
 }
 

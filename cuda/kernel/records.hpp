@@ -1,8 +1,9 @@
 // What the host hands to the kernel, and what the kernel keeps between launches. Plain data.
 //
 // A rank's calls form queues: one of collectives, and one for each direction of each pair. Tile t of every
-// call belongs to stripe t % stripes, which has FIFOs, counters and scratch of its own and meets only the
-// same stripe of its peers. A job is one stripe of one queue.
+// call belongs to stripe t % stripes, which has FIFOs and scratch of its own and meets only the same stripe
+// of its peers. NCCL calls a stripe a channel; here a channel is one of a stripe's FIFOs to a peer. A job is
+// one stripe of one queue, and a team is the part of a block that runs it.
 #pragma once
 
 #include <cstddef>
@@ -17,105 +18,133 @@
 namespace tutti::cuda {
 
 inline constexpr int kMaxRanks = 384;
-// The sources and destinations of the steps that all lanes are at: two-shot all-reduce has every rank on both
-// sides. They fill most of a block's shared memory.
-inline constexpr int kMaxEnds = 2 * kMaxRanks;
+// The operands that a block's teams hold at once; an all-reduce may have every rank on both sides of a stage.
+// They fill most of the block's shared memory.
+inline constexpr int kMaxOperands = 2 * kMaxRanks + 32;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kWarpThreads = 32;
+inline constexpr int kMaxTeams = 8;
 inline constexpr int kInlineTasks = 16;
 
-inline constexpr int kCollectiveQueue = 0;
-constexpr int queue_of(const Call& call) {
-  return is_collective(call.kind) ? kCollectiveQueue : 1 + 2 * call.root + (call.kind == Kind::send ? 0 : 1);
+// ---- Programs ----
+
+// A program is a schedule compiled into 8-byte words. Each lane is a list of stages, and each stage is a
+// Stage followed by its OperandSpecs. A stage is one or more moves that start together, when all their peers
+// are ready. A move reads its sources, reduces them if they are several, and writes its destinations.
+struct alignas(8) Stage {
+  std::uint16_t words = 0;  // from this stage to the next
+  std::uint16_t moves = 1;
+  std::uint16_t sources = 0;  // of each move
+  std::uint16_t destinations = 0;
+  std::uint16_t repeats = 1;  // which run one after another
+  std::uint16_t run = 0;      // as in Step
+  std::uint16_t finishes = 0;
+  std::uint16_t is_wide = 0;  // the moves are the members of one message, and only the first has specs
+
+  [[nodiscard]] TUTTI_PORTABLE int operands() const { return moves * (sources + destinations); }
+};
+
+struct alignas(8) OperandSpec {
+  std::uint16_t index = 0;  // of a block, or of a FifoEnd within the stripe's
+  std::int8_t stride = 0;   // what each repeat adds to the index of a block
+  Where where = Where::input;
+  bool is_source = false;
+  bool is_reordered = false;   // the block lies where DeviceComm::order says
+  std::uint8_t ordinal = 0;    // among the stage's messages on this FIFO
+  std::uint8_t completes = 1;  // how many those are if this is the last of them, or else 0
+};
+
+// Where a lane's stages lie in its program, and its share of the team's operands.
+struct alignas(8) LaneSpec {
+  std::uint16_t first_word = 0;
+  std::uint16_t words = 0;
+  std::uint16_t first_operand = 0;
+  std::uint16_t operands : 12 = 0;
+  std::int16_t after : 4 = -1;  // as in Lane
+};
+
+TUTTI_PORTABLE constexpr int fifo_ends_per_stripe(int ranks) { return kChannels * ranks * 2; }
+constexpr int fifo_end_index(int channel, int peer, bool receives, int ranks) {
+  return (channel * ranks + peer) * 2 + (receives ? 1 : 0);
 }
-constexpr int queue_count(int ranks) { return 1 + 2 * ranks; }
 
-// A schedule in device memory.
-struct Program {
-  const Step* steps = nullptr;
-  const int* order = nullptr;  // as in Schedule; null if that is empty
-  int lane_count = 0;
-  Lane lanes[kMaxLanes];
-  int first_end[kMaxLanes] = {};  // where each lane's share of the ends starts
-};
+// ---- State ----
 
-struct Peer {
-  std::byte* inbox = nullptr;   // written by the peer
-  std::byte* outbox = nullptr;  // the peer's inbox for this rank
-  bool proxied = false;         // both are this rank's pinned memory, which its proxy mirrors
-};
-
-// Messages so far between this rank and one peer, on one channel and stripe.
-struct Traffic {
-  std::uint64_t sent = 0;
-  std::uint64_t received = 0;
-};
-
-struct LaneCursor {
+struct alignas(16) LaneCursor {
   std::uint64_t tile = 0;
-  int step = 0;
+  int word = 0;  // of its stage, within the lane
   int repeat = 0;
 };
 
-// Where a job stands. Only the first three outlive a launch.
+// Where a job stands. It is kept in GPU memory only while its team runs another job.
 struct Cursor {
-  std::uint32_t number = 0;  // of the queue's latest call
-  std::uint64_t ended = 0;   // counted jobs so far
-  int task = 0;
   LaneCursor lanes[kMaxLanes];
   std::uint64_t waiting_since = 0;  // nanoseconds; 0 while the job moves
   std::uint64_t next_look = 0;      // when to read the stop flag again
-  bool noted = false;               // the job's note describes this wait
+  int task = 0;
+  bool reported = false;  // the job's KernelStatus describes a wait
   bool done = false;
 };
 
-// A job's part of the status, in pinned memory. The job stores each word with release order and the host
-// loads it with acquire order, so words read between two equal readings of `state` belong together.
+// The last job of a launch to leave a queue updates it.
+struct alignas(8) Queue {
+  std::uint32_t number = 0;  // of the latest call
+  std::uint32_t failed = 0;  // the FIFOs were left in the middle of a call, so they are never used again
+  std::uint32_t left = 0;    // jobs of this launch that have left; orders their work before the last one's
+  std::uint32_t counted_launches = 0;
+};
+
+// What a job tells the host, in pinned memory. The job stores each word with release order and the host loads
+// it with acquire order, so words read between two equal readings of `state` belong together.
 struct KernelStatus {
   static constexpr std::uint64_t kFine = 0;
   static constexpr std::uint64_t kMismatch = ~std::uint64_t{0};
-  std::uint64_t state = kFine;  // or the time at which the wait began
+  std::uint64_t state = kFine;  // or a number for the wait, usually the time at which it began
   std::uint64_t peer = 0;
   std::uint64_t heartbeats = 0;
   Header call;
   Header theirs;
-  Header latest;            // the call last begun; only the first stripe of collectives writes it
-  std::uint64_t ended = 0;  // the cursor's; publishes all that those jobs have sent
+  // Only a queue's first stripe has these two.
+  Header latest;                       // the collective last begun
+  std::uint32_t counted_launches = 0;  // the queue's; publishes all that they have sent
 };
 
-// All that belongs to one rank.
+// What a rank's calls share, and seldom need.
 struct DeviceComm {
-  int rank = 0;
-  int ranks = 1;
-  int collective_stripes = 1;
-  Geometry geometry;
-  const Peer* peers = nullptr;
-  Traffic* traffic = nullptr;           // by peer, then FIFO
-  KernelStatus* notes = nullptr;        // by slot
-  std::byte* scratch = nullptr;         // by stripe
   const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
-
-  // Each job has a slot, by queue and then stripe.
-  [[nodiscard]] TUTTI_PORTABLE int first_slot(int queue) const {
-    return queue == kCollectiveQueue ? 0 : collective_stripes + (queue - 1) * geometry.stripes;
-  }
+  KernelStatus* statuses = nullptr;     // by job slot
+  Cursor* cursors = nullptr;            // by job slot
+  const int* order = nullptr;           // as in Schedule
+  std::byte* scratch = nullptr;         // by stripe
+  std::size_t scratch_bytes = 0;        // of one stripe
 };
 
-// One call. The tasks of a queue lie side by side, in order.
-struct Task {
-  const DeviceComm* station = nullptr;
-  const Program* program = nullptr;
-  Cursor* cursors = nullptr;        // of its queue, by stripe
-  std::uint32_t* halted = nullptr;  // set by the rank's first job to give up, for all others; orders nothing
+// ---- Launches ----
+
+// One call. It holds all the addresses that a small call starts with, so that no load waits for another. The
+// tasks of a queue lie side by side, in order.
+struct alignas(16) Task {
+  Tiling tiling;
+  LaneSpec lanes[kMaxLanes];
+  Header header;  // of its messages, with no number
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
-  Call call;
+  const std::uint64_t* program = nullptr;
+  FifoEnd* fifo_ends = nullptr;  // by stripe
+  Queue* queue = nullptr;
+  const DeviceComm* comm = nullptr;
   Reduction reduction;
-  Tiling tiling;
-  std::int32_t first_job = 0;  // the queue's jobs within the launch
-  std::uint16_t queue = 0;
-  std::uint8_t jobs = 0;
-  bool flagged = false;  // its messages carry flags beside the data
+  std::int32_t first_slot = 0;  // of the queue's jobs
+  std::int32_t first_job = 0;   // of the queue's jobs, within the launch
+  std::uint16_t jobs = 0;
+  std::uint16_t stripes = 0;
+  std::uint16_t position = 0;  // among the queue's tasks in this launch
+  std::uint16_t ranks = 0;
+  std::uint16_t operands = 0;  // that its lanes hold at once
+  std::uint8_t lane_count = 0;
+  Kind kind = Kind::send;
+  DataType type = DataType::int8;
+  bool ll = false;       // its messages take the LL protocol, but to and from proxied peers
   bool last = false;     // of its queue
   bool counted = false;  // a proxy stays awake until its jobs have ended
 };
@@ -126,12 +155,15 @@ struct Arguments {
   bool fills_table = false;
   int task_count = 0;
   int jobs = 0;
+  int teams = 1;          // in each block
+  int team_shift = 0;     // a team has 2^team_shift threads
+  int team_operands = 0;  // each team's share of kMaxOperands
   Task tasks[kInlineTasks];
 };
 
 static_assert(sizeof(Arguments) <= 4096);
 
-// The kernel, for cudaLaunchKernel. It takes one Arguments.
+// The kernel, for a launch. It takes one Arguments.
 const void* kernel();
 
 }  // namespace tutti::cuda

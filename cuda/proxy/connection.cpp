@@ -22,7 +22,7 @@ Call stamp_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send};
 
 }  // namespace
 
-ProxyConnection::ProxyConnection(int rank, Peer areas, Geometry geometry, std::size_t link_bytes)
+ProxyConnection::ProxyConnection(int rank, PeerAreas areas, Geometry geometry, std::size_t link_bytes)
     : rank_(rank),
       areas_(areas),
       geometry_(geometry),
@@ -33,7 +33,7 @@ ProxyConnection::ProxyConnection(int rank, Peer areas, Geometry geometry, std::s
 }
 
 std::byte* ProxyConnection::slot_of(std::byte* area, int fifo, std::uint64_t message) const {
-  return area + fifo * geometry_.fifo_bytes() + geometry_.slot_offset(message % kFifoDepth);
+  return area + geometry_.offset_of(fifo) + geometry_.shape_of(fifo).slot_offset(message);
 }
 
 // Receives first, so that a peer that has gone loses nothing by a failure to send.
@@ -85,9 +85,9 @@ void ProxyConnection::compose() {
   const auto fits = [&](std::size_t bytes) { return batch_.size() + sizeof(Entry) + bytes <= batch_bytes_; };
   if (std::exchange(wants_ack_, false) && std::exchange(queried_, sent_) != sent_) write({Type::query});
   if (std::exchange(owes_ack_, false)) write({.type = Type::ack, .number = received_});
-  if (std::exchange(wait_is_news_, false)) write({.type = Type::wait, .header = header_for(*own_wait_, 0)});
+  if (std::exchange(wait_is_news_, false)) write({.type = Type::wait, .header = header_of(*own_wait_)});
   for (int fifo = 0; fifo < geometry_.fifos() && fits(0); ++fifo) {
-    const auto credit = word(areas_.outbox + fifo * geometry_.fifo_bytes()).load(std::memory_order_acquire);
+    const auto credit = word(areas_.outbox + geometry_.offset_of(fifo)).load(std::memory_order_acquire);
     if (std::exchange(fifos_[fifo].credit_sent, credit) != credit)
       write({.type = Type::credit, .fifo = static_cast<std::uint16_t>(fifo), .number = credit});
   }
@@ -95,8 +95,9 @@ void ProxyConnection::compose() {
     const int fifo = std::exchange(next_fifo_, (next_fifo_ + 1) % geometry_.fifos());
     std::optional<Entry> entry = posted(fifo);
     if (!entry) continue;
-    const std::span data(slot_of(areas_.outbox, fifo, fifos_[fifo].sent++) + geometry_.data_offset(false),
-                         entry->bytes);
+    const std::span data(
+        slot_of(areas_.outbox, fifo, fifos_[fifo].sent++) + geometry_.shape_of(fifo).data_offset(false),
+        entry->bytes);
     ++sent_;
     last_sent_ = entry->header;
     if (fits(data.size())) {
@@ -132,7 +133,8 @@ bool ProxyConnection::send(Link& link) {
 void ProxyConnection::refuse() const { throw LinkLost{rank_, "it sent a garbled message for the GPU"}; }
 
 std::span<std::byte> ProxyConnection::room_for(const Entry& entry) {
-  return {slot_of(areas_.inbox, entry.fifo, fifos_[entry.fifo].received) + geometry_.data_offset(false),
+  return {slot_of(areas_.inbox, entry.fifo, fifos_[entry.fifo].received) +
+              geometry_.shape_of(entry.fifo).data_offset(false),
           entry.bytes};
 }
 
@@ -151,7 +153,8 @@ void ProxyConnection::read(std::span<const std::byte> batch) {
   };
   for (Entry entry; !batch.empty();) {
     take(std::as_writable_bytes(std::span(&entry, 1)));
-    if (entry.fifo >= fifos_.size() || entry.bytes > geometry_.slot_bytes || !is_valid(call_in(entry.header)))
+    if (entry.fifo >= fifos_.size() || entry.bytes > geometry_.shape_of(entry.fifo).slot_bytes ||
+        !is_valid(call_in(entry.header)))
       refuse();
     switch (entry.type) {
       case Type::message:
@@ -163,8 +166,7 @@ void ProxyConnection::read(std::span<const std::byte> batch) {
         arriving_ = room_for(entry);
         break;
       case Type::credit:
-        word(areas_.inbox + entry.fifo * geometry_.fifo_bytes())
-            .store(entry.number, std::memory_order_release);
+        word(areas_.inbox + geometry_.offset_of(entry.fifo)).store(entry.number, std::memory_order_release);
         break;
       case Type::query:
         owes_ack_ = true;

@@ -13,7 +13,7 @@
 #include <span>
 #include <vector>
 
-#include "cuda/kernel/records.hpp"
+#include "cuda/memory/geometry.hpp"
 #include "transport/link.hpp"
 
 namespace tutti::cuda {
@@ -22,7 +22,7 @@ namespace tutti::cuda {
 class ProxyConnection {
  public:
   // The areas are zeroed. `link_bytes` is the link's largest message.
-  ProxyConnection(int rank, Peer areas, Geometry geometry, std::size_t link_bytes);
+  ProxyConnection(int rank, PeerAreas areas, Geometry geometry, std::size_t link_bytes);
 
   // Moves what can be moved without waiting, and says whether anything did. Throws LinkLost.
   bool step(Link& link);
@@ -65,7 +65,7 @@ class ProxyConnection {
   [[noreturn]] void refuse() const;
 
   int rank_;  // the peer's
-  Peer areas_;
+  PeerAreas areas_;
   Geometry geometry_;
   std::size_t link_bytes_;
   std::size_t batch_bytes_;

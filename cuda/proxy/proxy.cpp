@@ -23,7 +23,8 @@ std::chrono::nanoseconds nap_after(std::chrono::nanoseconds idle) {
 
 }  // namespace
 
-Proxy::Proxy(std::unique_ptr<Trunks> trunks, std::span<const Peer> peers, Geometry geometry, Kernels kernels)
+Proxy::Proxy(std::unique_ptr<Trunks> trunks, std::span<const PeerAreas> peers, Geometry geometry,
+             Kernels kernels)
     : trunks_(std::move(trunks)),
       kernels_(std::move(kernels)),
       by_rank_(peers.size()),

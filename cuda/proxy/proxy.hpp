@@ -27,7 +27,7 @@ class Proxy {
   };
 
   // Serves those of `peers`, by rank, that are proxied. Their areas must outlive it.
-  Proxy(std::unique_ptr<Trunks> trunks, std::span<const Peer> peers, Geometry geometry, Kernels kernels);
+  Proxy(std::unique_ptr<Trunks> trunks, std::span<const PeerAreas> peers, Geometry geometry, Kernels kernels);
   ~Proxy();
 
   // Follows whatever makes `may_run` true.

@@ -10,12 +10,16 @@
 
 namespace tutti {
 
+#ifdef __CUDA_ARCH__
+inline constexpr bool kGpuConvertsFp8 = __CUDA_ARCH__ >= 890;
+#endif
+
 // std::bit_cast, which device code cannot call.
 template <typename To, typename From>
 TUTTI_PORTABLE To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(&to, &from, sizeof to);
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
   return to;
 }
 
@@ -82,9 +86,16 @@ struct SmallFloatFormat {
 
   TUTTI_PORTABLE static Wide widen(Element element) {
 #ifdef __CUDA_ARCH__
-    if constexpr (has_infinity) {  // e5m2 is the upper half of a float16
+    if constexpr (has_infinity || kGpuConvertsFp8) {
+      auto half =
+          static_cast<std::uint16_t>(element << (15 - kSignBit));  // e5m2 is the upper half of a float16
+      if constexpr (!has_infinity) {
+        std::uint32_t halves;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<std::uint16_t>(element)));
+        half = static_cast<std::uint16_t>(halves);
+      }
       Wide value;
-      asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<std::uint16_t>(element << (15 - kSignBit))));
+      asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
       return value;
     } else
 #endif
@@ -104,6 +115,10 @@ struct SmallFloatFormat {
       Element element;
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element) : "f"(value));
       return element;
+    } else if constexpr (!has_infinity && kGpuConvertsFp8) {  // for e5m2 it would make infinity finite
+      std::uint16_t pair;
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+      return static_cast<Element>(is_nan(value) ? kNanCode : pair);
     } else
 #endif
     {

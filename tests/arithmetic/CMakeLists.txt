@@ -1,7 +1,8 @@
 tutti_test(arithmetic_test SOURCES arithmetic_test.cpp LIBRARIES tutti_reduce)
 
 if(CUDAToolkit_FOUND AND NOT TUTTI_SANITIZE)
-  tutti_test(far_offsets_test SOURCES far_offsets_test.cpp ../gpu/kernel_on_cpu.cpp LIBRARIES cuda_standin)
+  tutti_test(far_offsets_test SOURCES far_offsets_test.cpp ../gpu/kernel_on_cpu.cpp ${PROJECT_SOURCE_DIR}/cuda/program.cpp
+    LIBRARIES cuda_standin)
   target_compile_options(far_offsets_test PRIVATE -O0)
 endif()
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cuda/kernel/records.hpp"
+#include "cuda/program.hpp"
 #include "tutti/descriptor.hpp"
 
 namespace tutti::cuda {
@@ -39,24 +39,28 @@ void add_blocks(const std::byte* input, std::byte* output) {
                   .destinations = {{.where = Where::output, .index = 1}},
                   .source_count = 2,
                   .destination_count = 1};
-  const DeviceComm station{.ranks = 2,
-                           .collective_stripes = kStripes,
-                           .geometry = {kStripes, kTile},
-                           .notes = pinned<KernelStatus>(kStripes),
-                           .stop = pinned<std::uint32_t>(1)};
+  ProgramTable table(2);
+  const Program program = table.add({.steps = {step}, .lanes = {{.step_count = 1}}}, Kind::all_to_all);
+  const std::vector<std::uint64_t> words = table.words();
+  auto* uploaded = pinned<std::uint64_t>(words.size());
+  std::ranges::copy(words, uploaded);
+
   Arguments arguments;
   arguments.task_count = arguments.jobs = 1;
+  arguments.team_shift = 5;
   Task& task = arguments.tasks[0];
-  task.station = pinned_copy(station);
-  task.program =
-      pinned_copy(Program{.steps = pinned_copy(step), .lane_count = 1, .lanes = {{.step_count = 1}}});
-  task.cursors = pinned<Cursor>(kStripes);
-  task.halted = pinned<std::uint32_t>(1);
+  task.tiling = tiling_for({.count = kBlock, .kind = Kind::all_to_all, .type = DataType::uint8}, 2, 1, kTile);
+  task.lanes[0] = program.lanes[0];
   task.input = input;
   task.output = output;
-  task.call = {.count = kBlock, .kind = Kind::all_to_all, .type = DataType::uint8};
-  task.tiling = tiling_for(task.call, 2, 1, kTile);
-  task.jobs = 1;
+  task.program = uploaded;
+  task.queue = pinned<Queue>(1);
+  task.comm = pinned_copy(DeviceComm{.stop = pinned<std::uint32_t>(1), .statuses = pinned<KernelStatus>(1)});
+  task.jobs = task.lane_count = 1;
+  task.stripes = kStripes;
+  task.ranks = 2;
+  task.operands = program.operands;
+  task.type = DataType::uint8;
   task.last = true;
   void* parameter = &arguments;
   ASSERT_EQ(cudaLaunchKernel(kernel(), dim3(1), dim3(kWarpThreads), &parameter, 0, nullptr), cudaSuccess);

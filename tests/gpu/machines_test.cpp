@@ -313,10 +313,10 @@ std::size_t gpu_memory_of_a_rank(int ranks) {
 }
 
 TEST_F(Machines, GpuMemoryStaysWithinItsBoundsOnALargeGpu) {
-  const ScopedMachine machine({.resident_blocks = 132, .links = {}});
+  const ScopedMachine machine({.resident_blocks = 7 * 24, .block_threads = 512, .links = {}});
   EXPECT_THAT(gpu_memory_of_a_rank(1), AllOf(testing::Gt(0), testing::Lt(kMiB / 16)));
-  EXPECT_LT(gpu_memory_of_a_rank(2), 8 * kMiB);
-  EXPECT_LT(gpu_memory_of_a_rank(8), 7 * 8 * kMiB);
+  EXPECT_LT(gpu_memory_of_a_rank(2), 16 * kMiB);
+  EXPECT_LT(gpu_memory_of_a_rank(8), 64 * kMiB);
 }
 
 TEST_F(Machines, MoreRanksThanTheLimitAreRefusedAtInit) {

@@ -12,7 +12,11 @@ namespace tutti::cuda {
 namespace {
 
 constexpr std::size_t kLinkBytes = 1000;
-constexpr Geometry kGeometry{.stripes = 2, .slot_bytes = 4096};
+constexpr Geometry kGeometry{2, 1, {{{2, 512, 4096}, {2, 128, 4096}, {4, 256, 4096}}}};
+
+std::size_t slot_at(int fifo, int message) {
+  return kGeometry.offset_of(fifo) + kGeometry.shape_of(fifo).slot_offset(message);
+}
 
 struct NarrowLink final : Link {
   [[nodiscard]] const char* name() const override { return "narrow"; }
@@ -53,10 +57,11 @@ class ProxyConnections : public testing::Test {
   }
 
   void post(int fifo, int message, std::size_t bytes) {
-    std::byte* slot = &here.outbox[fifo * kGeometry.fifo_bytes() + kGeometry.slot_offset(message)];
+    std::byte* slot = &here.outbox[slot_at(fifo, message)];
     for (std::size_t i = 0; i < bytes; ++i)
-      slot[kGeometry.data_offset(false) + i] = static_cast<std::byte>((i + fifo + message) % 251 + 1);
-    const Header header = header_for({.count = bytes, .kind = Kind::send}, message);
+      slot[kGeometry.shape_of(fifo).data_offset(false) + i] =
+          static_cast<std::byte>((i + fifo + message) % 251 + 1);
+    const Header header = tagged(header_of({.count = bytes, .kind = Kind::send}), message);
     std::ranges::copy(std::array<std::uint64_t, 3>{header.first, header.second, bytes},
                       reinterpret_cast<std::uint64_t*>(slot));
   }
@@ -72,11 +77,13 @@ class ProxyConnections : public testing::Test {
 
 TEST_F(ProxyConnections, MirrorCreditsAndMessagesOfEverySize) {
   constexpr std::array kSizes{0, 16, 960, 976, 1000, 1008, 2000, 4096, 16, 4096, 4080, 0};
-  for (int i = 0; i < std::ssize(kSizes); ++i) post(i / kFifoDepth, i % kFifoDepth, kSizes.at(i));
-  here.outbox[3 * kGeometry.fifo_bytes()] = std::byte{7};
+  // Two messages for each FIFO of collectives, and four for the last.
+  const auto fifo_of = [](int i) { return std::min(i / 2, 4); };
+  for (int i = 0; i < std::ssize(kSizes); ++i) post(fifo_of(i), i - 2 * fifo_of(i), kSizes.at(i));
+  here.outbox[kGeometry.offset_of(3)] = std::byte{7};
   settle();
   for (int i = 0; i < std::ssize(kSizes); ++i) {  // the length is for the connection alone
-    const std::size_t slot = i / kFifoDepth * kGeometry.fifo_bytes() + kGeometry.slot_offset(i % kFifoDepth);
+    const std::size_t slot = slot_at(fifo_of(i), i - 2 * fifo_of(i));
     std::fill_n(&here.outbox[slot + kLengthWord * sizeof(std::uint64_t)], sizeof(std::uint64_t), std::byte{});
   }
   EXPECT_TRUE(there.inbox == here.outbox);

@@ -100,6 +100,15 @@ T* global(T* pointer, std::size_t count = 1) {
   return static_cast<T*>(standin::resolve(pointer, count * sizeof(T), alignof(T), access));
 }
 
+template <class Record>
+Record load_record(const Record& from) {
+  return from;
+}
+template <class Record>
+void store_record(Record& to, Record record) {
+  to = record;
+}
+
 inline Bytes16 load16(const void* from) {
   Bytes16 value;
   std::memcpy(&value, standin::resolve(from, 16, 16, standin::Access::read), 16);
@@ -144,8 +153,9 @@ inline void store_relaxed(std::uint64_t* to, std::uint64_t value) {
 
 inline void store_after_reads(std::uint64_t* to, std::uint64_t value) { store_release(to, value); }
 
-// ThreadSanitizer ignores fences, so here the addition carries the order.
-inline std::uint32_t fetch_add(std::uint32_t* to, std::uint32_t value) {
+// ThreadSanitizer ignores fences, so here the addition carries the order. It is not inlined, because GCC 12
+// then loses `value` in `value + fetch_add(to, value)`.
+[[gnu::noinline]] inline std::uint32_t fetch_add(std::uint32_t* to, std::uint32_t value) {
   void* word = standin::resolve(to, sizeof value, sizeof value, standin::Access::signal);
   const std::uint32_t old = __atomic_fetch_add(static_cast<std::uint32_t*>(word), value, __ATOMIC_ACQ_REL);
   standin::give_way();

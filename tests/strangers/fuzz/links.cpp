@@ -53,7 +53,7 @@ void frames(std::string_view input) try {
 }
 
 void relay(std::string_view input) try {
-  constexpr cuda::Geometry kGeometry{.stripes = 2, .slot_bytes = 512};
+  constexpr cuda::Geometry kGeometry{2, 1, {{{2, 64, 512}, {2, 64, 128}, {8, 64, 256}}}};
   auto [near, far] = socket_pair();
   const std::unique_ptr<Link> link = link_over(std::move(near));
   const std::unique_ptr<Link> peer = link_over(std::move(far));

@@ -1,0 +1,69 @@
+// Divides the tasks of one launch into jobs, and the GPU's threads into teams that run them.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/gpu_engine.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+// Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
+int assign_jobs(std::span<Task> tasks) {
+  int jobs = 0;
+  for (auto first = tasks.begin(); first != tasks.end();) {
+    const std::span queue(first, std::find_if(first, tasks.end(),
+                                              [&](const Task& task) { return task.queue != first->queue; }));
+    const std::uint16_t widest = std::ranges::max_element(queue, {}, &Task::jobs)->jobs;
+    for (Task& task : queue) {
+      task.first_job = jobs;
+      task.jobs = widest;
+      task.position = &task - queue.data();
+    }
+    queue.back().last = true;
+    jobs += widest;
+    first += std::ssize(queue);
+  }
+  return jobs;
+}
+
+// Each job gets a team of its own as far as the blocks allow, since a team with several runs them in turns.
+void launch_jobs(Arguments& arguments, std::span<Task> tasks, int max_blocks, int threads,
+                 cudaStream_t stream) {
+  const int blocks = std::min(arguments.jobs, max_blocks);
+  const int operands = std::ranges::max_element(tasks, {}, &Task::operands)->operands;
+  int teams = 1;
+  while (teams * blocks < arguments.jobs && teams < kMaxTeams && 2 * teams * kWarpThreads <= threads &&
+         2 * teams * operands <= kMaxOperands)
+    teams *= 2;
+  arguments.teams = teams;
+  arguments.team_shift = std::countr_zero<unsigned>(threads / teams);
+  arguments.team_operands = kMaxOperands / teams;
+  launch_kernel(arguments, blocks, threads, stream);
+}
+
+}  // namespace
+
+void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cudaStream_t stream) {
+  Arguments arguments;
+  arguments.fills_table = table != nullptr && tasks.size() > kInlineTasks;
+  if (arguments.fills_table) arguments.jobs = assign_jobs(tasks);
+  // Only lone ranks have no table. They never wait, so their tasks can run a few at a time.
+  for (std::size_t done = 0; done < tasks.size(); done += kInlineTasks) {
+    const auto part = tasks.subspan(done, std::min<std::size_t>(kInlineTasks, tasks.size() - done));
+    if (!arguments.fills_table) arguments.jobs = assign_jobs(part);
+    arguments.task_count = static_cast<int>(part.size());
+    std::ranges::copy(part, arguments.tasks);
+    if (!arguments.fills_table) {
+      launch_jobs(arguments, part, max_blocks, threads, stream);
+      continue;
+    }
+    arguments.table = table + done;
+    launch_kernel(arguments, 1, kWarpThreads, stream);
+  }
+  if (!std::exchange(arguments.fills_table, false)) return;
+  arguments.table = table;
+  arguments.task_count = static_cast<int>(tasks.size());
+  launch_jobs(arguments, tasks, max_blocks, threads, stream);
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,131 @@
+#include "cuda/program.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "tutti/error.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+constexpr int kMostMoves = 128;  // of the repeats that share a stage, which keeps its operands within bounds
+
+bool changes_peers(const Step& step) {
+  const auto changes = [](const Place& place) { return place.where == Where::peer && place.stride != 0; };
+  return std::ranges::any_of(sources_of(step), changes) ||
+         std::ranges::any_of(destinations_of(step), changes);
+}
+
+std::uint16_t operands_in(std::span<const Place> places) {
+  int operands = 0;
+  for (const Place& place : places) operands += place.count;
+  return operands;
+}
+
+}  // namespace
+
+void ProgramTable::start_lane(Program& program, int after) const {
+  if (program.lane_count == 0) program.first_word = words_.size();
+  LaneSpec& lane = program.lanes.at(program.lane_count++);
+  lane.first_word = words_.size() - program.first_word;
+  lane.first_operand = program.operands;
+  lane.after = static_cast<std::int16_t>(after);
+}
+
+void ProgramTable::add_stage(Program& program, Stage stage, const std::vector<OperandSpec>& specs) {
+  using StageWords = std::array<std::uint64_t, sizeof(Stage) / sizeof(std::uint64_t)>;
+  stage.words = StageWords().size() + specs.size();
+  for (const std::uint64_t word : std::bit_cast<StageWords>(stage)) words_.push_back(word);
+  for (const OperandSpec& spec : specs) words_.push_back(std::bit_cast<std::uint64_t>(spec));
+
+  LaneSpec& lane = program.lanes.at(program.lane_count - 1);
+  program.operands = std::max(program.operands, lane.first_operand + stage.operands());
+  if (program.operands > kMaxOperands || words_.size() - program.first_word > UINT16_MAX)
+    fail(tuttiInvalidUsage,
+         "a schedule for {} ranks is too large for a GPU, which holds {} sources and "
+         "destinations at once. Use fewer ranks.",
+         ranks_, kMaxOperands);
+  lane.words += stage.words;
+  lane.operands = program.operands - lane.first_operand;
+}
+
+// Independent repeats become the moves of one stage. Others stay repeats, unless each has its own peers.
+void ProgramTable::add_step(Program& program, const Schedule& schedule, Kind kind, const Step& step,
+                            int channel) {
+  const bool together = has_independent_repeats(step);
+  const int per_stage = together ? kMostMoves : changes_peers(step) ? 1 : step.repeats;
+  for (int first = 0; first < step.repeats; first += per_stage) {
+    const auto repeats = static_cast<std::uint16_t>(std::min(per_stage, step.repeats - first));
+    std::vector<OperandSpec> specs;
+    const auto add_specs = [&](std::span<const Place> places, int repeat, bool is_source) {
+      for (const Place& place : places) {
+        for (int k = 0; k < place.count; ++k) {
+          int index = place.at(repeat, k, ranks_);
+          if (place.where == Where::peer)
+            index = fifo_end_index(channel, schedule.rank_at(index), is_source, ranks_);
+          specs.push_back({static_cast<std::uint16_t>(index), place.stride, place.where, is_source,
+                           !schedule.order.empty() && has_block_per_rank(kind, place.where)});
+        }
+      }
+    };
+    for (int repeat = first; repeat < first + (together ? repeats : 1); ++repeat) {
+      add_specs(sources_of(step), repeat, true);
+      add_specs(destinations_of(step), repeat, false);
+    }
+    add_stage(program,
+              {.moves = together ? repeats : static_cast<std::uint16_t>(step.width),
+               .sources = operands_in(sources_of(step)),
+               .destinations = operands_in(destinations_of(step)),
+               .repeats = together ? std::uint16_t{1} : repeats,
+               .run = static_cast<std::uint16_t>(step.run),
+               .finishes = step.finishes,
+               .is_wide = step.width > 1},
+              specs);
+  }
+}
+
+Program ProgramTable::add(const Schedule& schedule, Kind kind) {
+  Program program{.blocks = schedule.blocks, .widest = schedule.widest};
+  for (const Lane& lane : schedule.lanes) {
+    start_lane(program, lane.after);
+    for (const Step& step : std::span(schedule.steps).subspan(lane.first_step, lane.step_count))
+      add_step(program, schedule, kind, step, lane.channel);
+  }
+  return program;
+}
+
+Program ProgramTable::add_transfer(Kind kind, int peer, int messages) {
+  const bool receives = kind == Kind::receive;
+  std::vector<OperandSpec> specs;
+  for (int message = 0; message < messages; ++message) {
+    const OperandSpec block{.index = static_cast<std::uint16_t>(message),
+                            .where = receives ? Where::output : Where::input};
+    const OperandSpec fifo{
+        .index = static_cast<std::uint16_t>(fifo_end_index(kPairChannel, peer, receives, ranks_)),
+        .where = Where::peer,
+        .is_source = receives,
+        .ordinal = static_cast<std::uint8_t>(message),
+        .completes = static_cast<std::uint8_t>(message + 1 == messages ? messages : 0)};
+    specs.insert(specs.end(), {receives ? fifo : block, receives ? block : fifo});
+  }
+  Program program{.blocks = messages};
+  start_lane(program, -1);
+  add_stage(program, {.moves = static_cast<std::uint16_t>(messages), .sources = 1, .destinations = 1}, specs);
+  return program;
+}
+
+Program ProgramTable::add_copy() {
+  Program program;
+  start_lane(program, -1);
+  add_stage(program, {.sources = 1, .destinations = 1}, {{.where = Where::input}, {.where = Where::output}});
+  return program;
+}
+
+// The kernel loads a spec for each of its threads before it knows how many the stage has.
+std::vector<std::uint64_t> ProgramTable::words() const {
+  std::vector<std::uint64_t> padded = words_;
+  padded.resize(padded.size() + kMaxThreads);
+  return padded;
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,137 @@
+#include "cuda/tasks.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace tutti::cuda {
+namespace {
+
+constexpr std::uint64_t kStripeBytes = 2
+                                       << 10;  // a collective takes a stripe for each such part of its buffer
+constexpr int kTransferPrograms = 3;           // for stages of 1, 2 and 4 messages
+constexpr int kLlTransferStripes = 8;          // beyond which a fence costs less than more blocks
+constexpr std::uint64_t kCopyTileBytes = 256 << 10;
+
+constexpr std::uint64_t parts_in(std::uint64_t whole, std::uint64_t part) {
+  return (whole + part - 1) / part;
+}
+
+}  // namespace
+
+void TaskMaker::raise(Needs& needs, const Schedule& schedule, int ranks) {
+  for (const Lane& lane : schedule.lanes) needs.second_channel = needs.second_channel || lane.channel != 0;
+  for (const Step& step : schedule.steps) {
+    for (const Place& place : destinations_of(step)) {
+      for (int repeat = 0; place.where == Where::scratch && repeat < step.repeats; ++repeat) {
+        const int past = place.at(repeat, 0, ranks) + step.offset_of(step.width - 1) + 1;
+        needs.scratch_blocks = std::max(needs.scratch_blocks, std::min(past, ranks));
+      }
+    }
+  }
+}
+
+TaskMaker::TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometry& geometry,
+                     const Tuning& tuning, ProgramTable& table)
+    : rank_(colleagues.rank()),
+      ranks_(colleagues.ranks()),
+      geometry_(geometry),
+      stripe_bytes_(tuning.tile_bytes != 0 ? tuning.tile_bytes : kStripeBytes),
+      transfers_(queue_count(ranks_) * kTransferPrograms),
+      copy_(table.add_copy()) {
+  std::array<Needs, kMostAlgorithms> needs{};
+  for (const Algorithm& algorithm : all_algorithms()) {
+    Needs& own = needs.at(rows_.size());
+    Row& row = rows_.emplace_back();
+    for (int root = 0; root < (has_root(algorithm.collective) ? ranks_ : 1); ++root) {
+      const Schedule schedule = schedule_for(algorithm, layout, rank_, root);
+      raise(own, schedule, ranks_);
+      row.by_root.push_back(table.add(schedule, algorithm.collective));
+    }
+  }
+  for (const auto& theirs : colleagues.all_gather(needs)) {
+    for (std::size_t row = 0; row < rows_.size(); ++row) {
+      Needs& all = rows_[row].needs;
+      all = {std::max(all.scratch_blocks, theirs.at(row).scratch_blocks),
+             all.second_channel || theirs.at(row).second_channel};
+    }
+  }
+  for (int peer = 0; peer < ranks_; ++peer) {
+    for (const Kind kind : {Kind::send, Kind::receive}) {
+      const int queue = queue_of({.root = peer, .kind = kind}, rank_, ranks_);
+      for (int k = 0; k < kTransferPrograms; ++k)
+        transfers_[queue * kTransferPrograms + k] = table.add_transfer(kind, peer, 1 << k);
+    }
+  }
+}
+
+// Every stripe that takes part gets the same number of tiles, as large as the slots allow.
+Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shape,
+                        std::uint64_t wanted_stripes) const {
+  const int queue = queue_of(call, rank_, ranks_);
+  const int all_stripes = is_collective(call.kind) ? geometry_.stripes : geometry_.pair_stripes;
+  const std::uint64_t stripes = std::clamp<std::uint64_t>(wanted_stripes, 1, all_stripes);
+  const Tiling largest = tiling_for(call, program.blocks, program.widest, shape.slot_bytes);
+  const std::uint64_t tiles = round_up(largest.tiles, stripes);
+  const std::uint64_t tile =
+      std::clamp<std::uint64_t>(round_up(parts_in(largest.block, tiles), kLineBytes), 1, largest.tile);
+
+  Task task;
+  task.tiling =
+      tiling_for(call, program.blocks, program.widest, round_up(tile, kMemberAlignment) * program.widest);
+  std::ranges::copy(program.lanes, task.lanes);
+  Call sent = call;
+  sent.number = 0;
+  if (call.kind == Kind::receive)
+    sent = {.count = call.count, .root = rank_, .kind = Kind::send, .type = call.type};
+  task.header = header_of(sent);
+  task.program = addresses_.programs + program.first_word;
+  task.fifo_ends = addresses_.fifo_ends;
+  task.queue = addresses_.queues + queue;
+  task.comm = addresses_.comm;
+  task.first_slot = first_slot_of(queue, geometry_);
+  task.jobs = std::min<std::uint64_t>(task.tiling.tiles, all_stripes);
+  task.stripes = all_stripes;
+  task.ranks = ranks_;
+  task.operands = program.operands;
+  task.lane_count = program.lane_count;
+  task.kind = call.kind;
+  task.type = call.type;
+  task.ll = ranks_ > 1 && task.tiling.pitch(0) * program.widest <= shape.ll_bytes;
+  return task;
+}
+
+Task TaskMaker::collective(const Call& call, const Algorithm& algorithm) const {
+  const Row& row = rows_[&algorithm - all_algorithms().data()];
+  const Program& program = row.by_root[has_root(call.kind) ? call.root : 0];
+  FifoShape shape = geometry_.shapes.at(row.needs.second_channel ? 1 : 0);
+  if (row.needs.scratch_blocks != 0) {
+    const std::uint64_t room = geometry_.scratch_bytes() / row.needs.scratch_blocks * program.widest;
+    shape.slot_bytes = std::min<std::uint64_t>(shape.slot_bytes, room);
+  }
+  if (ranks_ == 1) shape.slot_bytes = kCopyTileBytes;
+  const std::uint64_t bytes = call.count * size_of(call.type) * (has_block_per_rank(call.kind) ? ranks_ : 1);
+  Task task =
+      task_of(program, call, shape, parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
+  if (call.count == 0) task.tiling.tiles = 0;
+  return task;
+}
+
+// A send takes all its stripes before it takes several slots of each, so that as many sends as possible can
+// end before their receives begin.
+Task TaskMaker::transfer(const Call& call) const {
+  const FifoShape shape = geometry_.shapes[kPairChannel];
+  const std::uint64_t bytes = call.count * size_of(call.type);
+  const std::uint64_t ll_messages = parts_in(bytes, shape.ll_bytes);
+  const std::uint64_t messages = parts_in(bytes, shape.slot_bytes);
+  int k = 0;
+  while (k + 1 < kTransferPrograms && messages > static_cast<std::uint64_t>(geometry_.pair_stripes) << k) ++k;
+  return task_of(transfers_[queue_of(call, rank_, ranks_) * kTransferPrograms + k], call, shape,
+                 ll_messages <= kLlTransferStripes ? ll_messages : messages);
+}
+
+Task TaskMaker::copy(std::size_t bytes) const {
+  return task_of(copy_, {.count = bytes, .root = rank_, .kind = Kind::send}, {.slot_bytes = kCopyTileBytes},
+                 parts_in(bytes, geometry_.scratch_bytes()));
+}
+
+}  // namespace tutti::cuda
