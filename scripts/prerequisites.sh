@@ -80,6 +80,21 @@ wheel_nvcc() {
   realpath -e "$folder"/nvidia/cu[0-9]*/bin/nvcc
 }
 
+# Prints the path of an nvdisasm that is installed, by a CUDA Toolkit or by wheel_nvdisasm.
+installed_nvdisasm() {
+  command -v nvdisasm || compgen -G "${XDG_CACHE_HOME:-$HOME/.cache}/tutti/nvdisasm/nvidia/cu[0-9]*/bin/nvdisasm"
+}
+
+# Downloads NVIDIA's wheel of nvdisasm, and prints the program's path.
+wheel_nvdisasm() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/nvdisasm
+  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip ca-certificates || return 1
+  say "installing NVIDIA's wheel of nvdisasm into $folder"
+  rm -rf "$folder" "$folder.partial"
+  python3 -m pip install --quiet --disable-pip-version-check --only-binary :all: --target "$folder.partial" \
+    'nvidia-cuda-nvdisasm>=13,<14' >&2 && mv -T "$folder.partial" "$folder" && installed_nvdisasm
+}
+
 # Prints the path of a virtual environment with PyPI's newest PyTorch. Makes it the first time.
 torch_environment() {
   local folder=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/torch

@@ -5,6 +5,8 @@ target_link_libraries(tutti_standin PUBLIC cuda_standin PRIVATE tutti_core tutti
 target_link_options(tutti_standin PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
 
+add_subdirectory(model)
+
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
 add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,10 +1,12 @@
 // How tests steer the CUDA stand-in. Needs no CUDA header; safe from any thread.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace tutti::standin {
@@ -61,6 +63,26 @@ std::uint64_t ticks();  // readings of the GPUs' timer under `tick_us`
 void fail_call(std::string_view function, int nth, int error);
 // Drops the injected errors that have not fired, and says how many there were.
 int cancel_failures();
+
+// For a simulator that runs kernels itself. From now on each launch goes to `run`, in its stream's order and
+// on the thread of host functions, and has ended when that returns.
+struct Launch {
+  int device;
+  int blocks;
+  int threads;
+  std::vector<std::byte> arguments;
+};
+void divert_launches(void (*run)(const Launch&));
+
+// The memory that a device's kernels reach at an address.
+struct Allocation {
+  std::uintptr_t begin = 0;
+  std::size_t bytes = 0;  // 0 if they reach none
+  std::byte* data = nullptr;
+  int gpu = -1;  // that holds it, or -1 for the host
+  bool writable = false;
+};
+Allocation allocation_at(int device, std::uintptr_t address);
 
 // In this process. Compare before and after to find a leak.
 struct Live {

@@ -161,4 +161,13 @@ View view_from(int device, std::uintptr_t address) {
           .on_host = backing == nullptr};
 }
 
+Allocation allocation_at(int device, std::uintptr_t address) {
+  const std::lock_guard lock(runtime().mutex);
+  const Mapping* mapping = find_mapping(address);
+  const View view = view_from(device, address);
+  if (!mapping || !view.readable) return {};
+  return {view.begin, view.bytes, view.data, mapping->backing ? mapping->backing->label.gpu : -1,
+          view.writable};
+}
+
 }  // namespace tutti::standin

@@ -21,6 +21,8 @@ using Lock = std::unique_lock<std::mutex>;
 // A copy that nothing waits for lands this late, which exposes a missing synchronisation.
 constexpr auto copy_delay = 2ms;
 
+void (*launch_runner)(const Launch&) = nullptr;
+
 class Executor {
  public:
   OperationPtr submit(Work work, std::uintptr_t stream, const std::vector<OperationPtr>& after) {
@@ -283,7 +285,18 @@ class Executor {
 
 }  // namespace
 
+void divert_launches(void (*run)(const Launch&)) {
+  const std::lock_guard lock(runtime().mutex);
+  launch_runner = run;
+}
+
 OperationPtr submit(Work work, std::uintptr_t stream, const std::vector<OperationPtr>& after) {
+  if (work.kernel && launch_runner) {
+    work.action =
+        std::bind_front(launch_runner, Launch{work.device, work.blocks, work.threads, work.arguments});
+    work.kernel = nullptr;
+    work.callback = true;
+  }
   return immortal<Executor>().submit(std::move(work), stream, after);
 }
 
