@@ -78,15 +78,18 @@ void Warp::suspend(const Path& path) {
   suspended_.push_back(path);
 }
 
+// nvcc may use one convergence barrier at two depths of nesting, so its members also tell meetings apart.
 void Warp::release_converged() {
+  const auto members = [this](const Path& path) {
+    return path.wait == Wait::lanes ? path.detail : registers[path.detail][std::countr_zero(path.lanes)];
+  };
   for (const Path path : suspended_) {
     if (path.wait != Wait::convergence && path.wait != Wait::lanes) continue;
-    const Mask members =
-        path.wait == Wait::lanes ? path.detail : registers[path.detail][std::countr_zero(path.lanes)];
-    const Mask expected = (members | path.lanes) & alive_;
+    const Mask expected = (members(path) | path.lanes) & alive_;
     Mask waiting = 0;
     for (const Path& other : suspended_)
-      if (other.wait == path.wait && other.detail == path.detail) waiting |= other.lanes;
+      if (other.wait == path.wait && other.detail == path.detail && members(other) == members(path))
+        waiting |= other.lanes;
     if ((expected & ~waiting) != 0) continue;
     for (Path& other : suspended_)
       if ((other.lanes & expected) != 0) other.wait = Wait::nothing;
