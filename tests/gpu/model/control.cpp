@@ -56,7 +56,8 @@ void await_convergence(Execution& x) { x.warp.wait_for_convergence(x.lanes, x.op
 
 void break_convergence(Execution& x) {
   const Mask leaving = taking_lanes(x);
-  for (Mask& members : x.warp.registers[x.operand(0).index]) members &= ~leaving;
+  Lanes& members = x.warp.registers[x.operand(0).index];
+  for_each_lane(members[x.first_lane()], [&](int lane) { members[lane] &= ~leaving; });
 }
 
 void move_convergence(Execution& x) {
