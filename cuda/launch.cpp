@@ -38,6 +38,10 @@ void launch_jobs(Arguments& arguments, std::span<Task> tasks, int max_blocks, in
   arguments.teams = teams;
   arguments.team_shift = std::countr_zero<unsigned>(threads / teams);
   arguments.team_operands = kMaxOperands / teams;
+  arguments.is_small = arguments.jobs <= teams * blocks && std::ranges::all_of(tasks, [&](const Task& task) {
+                         return task.small_operands != 0 &&
+                                task.small_operands <= std::min(threads / teams, arguments.team_operands);
+                       });
   launch_kernel(arguments, blocks, threads, stream);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "tutti/error.hpp"
 
@@ -9,6 +10,7 @@ namespace tutti::cuda {
 namespace {
 
 constexpr int kMostMoves = 128;  // of the repeats that share a stage, which keeps its operands within bounds
+constexpr int kMostSmallOperands = kMaxThreads / 2;  // the small-message path has a thread for each
 
 bool changes_peers(const Step& step) {
   const auto changes = [](const Place& place) { return place.where == Where::peer && place.stride != 0; };
@@ -22,6 +24,15 @@ std::uint16_t operands_in(std::span<const Place> places) {
   return operands;
 }
 
+using StageWords = std::array<std::uint64_t, sizeof(Stage) / sizeof(std::uint64_t)>;
+
+template <typename Record>
+void append(std::vector<std::uint64_t>& words, const Record& record) {
+  for (const auto word :
+       std::bit_cast<std::array<std::uint64_t, sizeof record / sizeof(std::uint64_t)>>(record))
+    words.push_back(word);
+}
+
 }  // namespace
 
 void ProgramTable::start_lane(Program& program, int after) const {
@@ -33,10 +44,9 @@ void ProgramTable::start_lane(Program& program, int after) const {
 }
 
 void ProgramTable::add_stage(Program& program, Stage stage, const std::vector<OperandSpec>& specs) {
-  using StageWords = std::array<std::uint64_t, sizeof(Stage) / sizeof(std::uint64_t)>;
   stage.words = StageWords().size() + specs.size();
-  for (const std::uint64_t word : std::bit_cast<StageWords>(stage)) words_.push_back(word);
-  for (const OperandSpec& spec : specs) words_.push_back(std::bit_cast<std::uint64_t>(spec));
+  append(words_, stage);
+  for (const OperandSpec& spec : specs) append(words_, spec);
 
   LaneSpec& lane = program.lanes.at(program.lane_count - 1);
   program.operands = std::max(program.operands, lane.first_operand + stage.operands());
@@ -84,6 +94,37 @@ void ProgramTable::add_step(Program& program, const Schedule& schedule, Kind kin
   }
 }
 
+// Adds the form that the small-message path takes, if the program that was added last is short and plain
+// enough.
+void ProgramTable::add_small_form(Program& program, int depth) {
+  if (program.lane_count != 1) return;
+  std::vector<Stage> stages;
+  std::vector<OperandSpec> specs;
+  for (std::size_t word = program.first_word; word < words_.size(); word += stages.back().words) {
+    const Stage& stage =
+        stages.emplace_back(std::bit_cast<Stage>(StageWords{words_[word], words_[word + 1]}));
+    if (stages.size() > kSmallStages || stage.repeats > 1 || stage.is_wide) return;
+    for (int i = 0; i < stage.operands(); ++i)
+      specs.push_back(std::bit_cast<OperandSpec>(words_[word + StageWords().size() + i]));
+  }
+  if (specs.size() > kMostSmallOperands) return;
+  std::map<int, OperandSpec*> latest;  // by FIFO
+  for (OperandSpec& spec : specs) {
+    if (spec.where == Where::scratch || spec.is_reordered) return;
+    if (spec.where != Where::peer) continue;
+    OperandSpec* earlier = std::exchange(latest[spec.index], &spec);
+    spec.ordinal = earlier ? earlier->ordinal + 1 : 0;
+    spec.completes = spec.ordinal + 1;
+    if (earlier) earlier->completes = 0;
+    if (spec.ordinal >= depth) return;
+  }
+  program.small_first_word = static_cast<int>(words_.size() - program.first_word);
+  program.small_operands = static_cast<int>(specs.size());
+  stages.resize(kSmallStages);
+  for (const Stage& stage : stages) append(words_, stage);
+  for (const OperandSpec& spec : specs) append(words_, spec);
+}
+
 Program ProgramTable::add(const Schedule& schedule, Kind kind) {
   Program program{.blocks = schedule.blocks, .widest = schedule.widest};
   for (const Lane& lane : schedule.lanes) {
@@ -91,6 +132,7 @@ Program ProgramTable::add(const Schedule& schedule, Kind kind) {
     for (const Step& step : std::span(schedule.steps).subspan(lane.first_step, lane.step_count))
       add_step(program, schedule, kind, step, lane.channel);
   }
+  add_small_form(program, kMinFifoDepth);
   return program;
 }
 
@@ -111,6 +153,7 @@ Program ProgramTable::add_transfer(Kind kind, int peer, int messages) {
   Program program{.blocks = messages};
   start_lane(program, -1);
   add_stage(program, {.moves = static_cast<std::uint16_t>(messages), .sources = 1, .destinations = 1}, specs);
+  if (messages == 1) add_small_form(program, 1);
   return program;
 }
 
@@ -118,6 +161,7 @@ Program ProgramTable::add_copy() {
   Program program;
   start_lane(program, -1);
   add_stage(program, {.sources = 1, .destinations = 1}, {{.where = Where::input}, {.where = Where::output}});
+  add_small_form(program, 1);
   return program;
 }
 

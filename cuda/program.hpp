@@ -18,6 +18,8 @@ struct Program {
   int operands = 0;  // that its lanes hold at once
   int blocks = 1;    // as in Schedule
   int widest = 1;
+  int small_first_word = 0;  // as in Task
+  int small_operands = 0;
 };
 
 // One rank's programs, end to end.
@@ -36,6 +38,7 @@ class ProgramTable {
 
  private:
   void add_step(Program& program, const Schedule& schedule, Kind kind, const Step& step, int channel);
+  void add_small_form(Program& program, int depth);
   void start_lane(Program& program, int after) const;
   void add_stage(Program& program, Stage stage, const std::vector<OperandSpec>& specs);
 

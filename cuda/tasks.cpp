@@ -96,7 +96,11 @@ Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shap
   task.lane_count = program.lane_count;
   task.kind = call.kind;
   task.type = call.type;
-  task.ll = ranks_ > 1 && task.tiling.pitch(0) * program.widest <= shape.ll_bytes;
+  task.ll = task.tiling.pitch(0) * program.widest <= shape.ll_bytes;
+  if (task.ll && task.tiling.tiles <= task.stripes) {
+    task.small_first_word = program.small_first_word;
+    task.small_operands = program.small_operands;
+  }
   return task;
 }
 
@@ -130,7 +134,8 @@ Task TaskMaker::transfer(const Call& call) const {
 }
 
 Task TaskMaker::copy(std::size_t bytes) const {
-  return task_of(copy_, {.count = bytes, .root = rank_, .kind = Kind::send}, {.slot_bytes = kCopyTileBytes},
+  return task_of(copy_, {.count = bytes, .root = rank_, .kind = Kind::send},
+                 {.ll_bytes = geometry_.shapes[0].ll_bytes, .slot_bytes = kCopyTileBytes},
                  parts_in(bytes, geometry_.scratch_bytes()));
 }
 

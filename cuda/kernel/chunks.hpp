@@ -21,7 +21,7 @@ using Chunk = device::Bytes16;
 inline constexpr std::uint32_t kChunkBytes = sizeof(Chunk);
 
 TUTTI_DEVICE std::uint32_t skew_of(const std::byte* address, std::uint32_t unit) {
-  return reinterpret_cast<std::uintptr_t>(address) % unit;
+  return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(address)) & (unit - 1);
 }
 TUTTI_DEVICE std::uint64_t join(std::uint32_t low, std::uint32_t high) {
   return low | std::uint64_t{high} << 32;

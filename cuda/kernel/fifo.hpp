@@ -8,7 +8,8 @@
 // Both have the same header in the same place, so ranks whose calls differ find out whichever they chose.
 //
 // A proxy must have a whole message before it can pass it on, so flags would only double what it carries. To
-// and from a proxied peer every message is therefore Simple, and has its length after its header.
+// and from a proxied peer every message is therefore Simple. A Simple message has its length after its
+// header.
 #pragma once
 
 #include <cstddef>

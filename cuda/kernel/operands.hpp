@@ -15,89 +15,94 @@ TUTTI_DEVICE Record load_global(const Record* from) {
   return device::load_record(*device::global(from));
 }
 
-TUTTI_DEVICE FifoEnd* fifo_end_of(const TeamState& state, int index) {
-  return state.task.fifo_ends + (state.stripe * fifo_ends_per_stripe(state.task.ranks) + index);
+TUTTI_DEVICE FifoEnd* fifo_end_of(const Task& task, int stripe, int index) {
+  return task.fifo_ends + (stripe * fifo_ends_per_stripe(task.ranks) + index);
 }
 
 // ---- Preparing ----
 
-// `offset` is how far the member's block lies past the one that the spec names.
-TUTTI_DEVICE void locate_block(const TeamState& state, OperandSpec spec, LaneCursor at, int offset,
-                               Extent& extent) {
+struct Located {
+  Extent extent;
+  Operand operand;
+};
+
+TUTTI_DEVICE Located locate_block(const Task& task, bool is_input, int block, std::uint64_t tile) {
+  std::byte* data =
+      (is_input ? const_cast<std::byte*>(task.input) : task.output) + task.tiling.offset(block, tile);
+  const auto bytes = static_cast<std::uint32_t>(task.tiling.length(block, tile));
+  const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
+  Operand operand{};
+  operand.bytes = bytes;
+  operand.is_scaled = is_input && task.reduction.scales_input;
+  return {{data, skew_of(data, unit) != 0 || operand.is_scaled ? 0 : bytes & ~(unit - 1), 0}, operand};
+}
+
+TUTTI_DEVICE Located locate_slot(const FifoEnd& end, OperandSpec spec, bool ll, std::uint32_t pitch) {
+  const std::uint32_t message = end.messages + spec.ordinal;
+  std::byte* slot = end.fifo + end.shape().slot_offset(message);
+  auto* header = reinterpret_cast<std::uint64_t*>(slot);
+  return {{slot + end.shape().data_offset(ll), pitch, ll ? flag_of(message) : 0},
+          {spec.is_source ? header : end.credit, spec.is_source ? end.credit : header, pitch, message,
+           spec.index, end.depth, spec.completes, spec.is_source, false, 0}};
+}
+
+TUTTI_DEVICE Located locate(const TeamState& state, OperandSpec spec, LaneCursor at, int member, int run,
+                            std::uint32_t pitch) {
   const Task& task = state.task;
-  int index = spec.index;
+  if (spec.where == Where::peer) {
+    const FifoEnd end = load_global(fifo_end_of(task, state.stripe, spec.index));
+    Located slot = locate_slot(end, spec, task.ll && !end.proxied, pitch);
+    if (member == 0) return slot;
+    // Only a message's first member waits and publishes.
+    slot.extent.data += member * pitch * (slot.extent.flag != 0 ? 2 : 1);
+    slot.operand.awaited = slot.operand.published = nullptr;
+    return slot;
+  }
+  const int offset = member == 0 ? 0 : member_offset(member, run);
+  int block = spec.index;
   if ((at.repeat | offset) != 0)
-    index = Place{spec.where, spec.stride, index}.at(at.repeat, offset, task.ranks);
+    block = Place{spec.where, spec.stride, block}.at(at.repeat, offset, task.ranks);
   if (spec.where == Where::scratch) {
     const DeviceComm& comm = *device::global(task.comm);
-    extent.data = comm.scratch + state.stripe * comm.scratch_bytes + index * task.tiling.tile;
-    return;
+    Located scratch{{comm.scratch + state.stripe * comm.scratch_bytes + block * task.tiling.tile, pitch, 0},
+                    {}};
+    scratch.operand.bytes = pitch;
+    return scratch;
   }
-  if (spec.is_reordered) index = *device::global(device::global(task.comm)->order + index);
-  const bool is_input = spec.where == Where::input;
-  extent.data =
-      (is_input ? const_cast<std::byte*>(task.input) : task.output) + task.tiling.offset(index, at.tile);
-  extent.bytes = task.tiling.length(index, at.tile);
-  extent.is_scaled = is_input && task.reduction.scales_input;
+  if (spec.is_reordered) block = *device::global(device::global(task.comm)->order + block);
+  return locate_block(task, spec.where == Where::input, block, at.tile);
 }
 
-// Only a message's first member takes part in the handshake.
-TUTTI_DEVICE void locate_slot(const FifoEnd& end, OperandSpec spec, int member, bool wants_ll, Extent& extent,
-                              Handshake& handshake) {
-  const std::uint32_t message = end.messages + spec.ordinal;
-  const bool ll = wants_ll && !end.proxied;
-  std::byte* slot = end.fifo + end.shape().slot_offset(message);
-  extent.data = slot + (end.shape().data_offset(ll) + member * extent.bytes * (ll ? 2 : 1));
-  extent.flag = ll ? flag_of(message) : 0;
-  auto* header = reinterpret_cast<std::uint64_t*>(slot);
-  handshake = {spec.is_source ? header : end.credit,
-               spec.is_source ? end.credit : header,
-               message,
-               spec.index,
-               end.peer,
-               end.depth,
-               spec.completes,
-               spec.is_source,
-               end.proxied};
-  if (member != 0) handshake.awaited = handshake.published = nullptr;
+// The next barrier publishes the operand.
+TUTTI_DEVICE void share(const Team& team, int index, Located located) {
+  located.operand.team = static_cast<std::uint8_t>(team.index);
+  device::store_record(shared().extents[index], located.extent);
+  device::store_record(shared().operands[index], located.operand);
 }
 
-// Works out the addresses of the lane's next stage. The barrier that follows its first poll publishes them.
+// Works out the addresses of the lane's next stage.
 TUTTI_DEVICE void prepare(const Team& team, int lane, LaneCursor at) {
   TeamState& state = team.state();
-  const Task& task = state.task;
-  const std::uint64_t* words = task.program + (task.lanes[lane].first_word + at.word);
-  const auto* specs = reinterpret_cast<const OperandSpec*>(words + sizeof(Stage) / sizeof *words);
+  const LaneSpec lane_spec = device::load_record(state.task.lanes[lane]);
   int tended = team.first_tended();
-  const int room = task.lanes[lane].operands;
-  if (tended >= room) return;
+  if (tended >= lane_spec.operands) return;
+  const std::uint64_t* words = state.task.program + (lane_spec.first_word + at.word);
+  const auto* specs = reinterpret_cast<const OperandSpec*>(words + sizeof(Stage) / sizeof *words);
   // Programs are padded, so the usual spec can be loaded before the stage says whether it exists.
   OperandSpec spec = load_global(specs + tended);
   const Stage stage = load_global(reinterpret_cast<const Stage*>(words));
-  const auto pitch = static_cast<std::uint32_t>(task.tiling.pitch(at.tile));
+  const auto pitch = static_cast<std::uint32_t>(state.task.tiling.pitch(at.tile));
   if (tended == 0) device::store_record(state.stages[lane], {stage, pitch});
   TUTTI_NO_UNROLL
-  for (; tended < room; tended += team.threads) {
-    const int operand = team.first_operand_of(lane) + tended;
-    if (tended >= stage.operands()) {
-      device::store_record(shared().handshakes[operand], Handshake{});
-      continue;
-    }
-    int member = 0;
-    if (stage.is_wide || tended >= team.threads) {
+  for (; tended < lane_spec.operands; tended += team.threads) {
+    Located located{};
+    if (tended < stage.operands()) {
       const int per_move = stage.sources + stage.destinations;
-      member = stage.is_wide ? tended / per_move : 0;
-      spec = load_global(specs + (tended - member * per_move));
+      const int member = stage.is_wide ? tended / per_move : 0;
+      if (member != 0 || tended >= team.threads) spec = load_global(specs + (tended - member * per_move));
+      located = locate(state, spec, at, member, stage.run, pitch);
     }
-    Extent extent{nullptr, pitch, 0, false, static_cast<std::uint8_t>(team.index)};
-    Handshake handshake{};
-    if (spec.where == Where::peer) {
-      locate_slot(load_global(fifo_end_of(state, spec.index)), spec, member, task.ll, extent, handshake);
-    } else {
-      locate_block(state, spec, at, member == 0 ? 0 : member_offset(member, stage.run), extent);
-    }
-    device::store_record(shared().extents[operand], extent);
-    device::store_record(shared().handshakes[operand], handshake);
+    share(team, team.first_operand + lane_spec.first_operand + tended, located);
   }
 }
 
@@ -105,54 +110,61 @@ TUTTI_DEVICE void prepare(const Team& team, int lane, LaneCursor at) {
 
 // Acquires a Simple message's data, or orders this rank's writes to a slot after the peer's last use of it.
 // The next barrier passes that on to the whole team.
-TUTTI_DEVICE Header load_awaited(const Handshake& handshake) {
-  const std::uint64_t second = device::load_relaxed(handshake.awaited + 1);
-  return {device::load_acquire(handshake.awaited), second};
+TUTTI_DEVICE Header load_awaited(const Operand& operand) {
+  const std::uint64_t second = device::load_relaxed(operand.awaited + 1);
+  return {device::load_acquire(operand.awaited), second};
 }
 
-// The call check: a source is ready only if its header is exactly the one that this rank would write.
-TUTTI_DEVICE bool is_ready(const Handshake& handshake, Header seen, Header call) {
-  const Header expected = tagged(call, handshake.message);
-  return handshake.is_source ? seen.first == expected.first && seen.second == expected.second
-                             : handshake.message - static_cast<std::uint32_t>(seen.first) < handshake.depth;
+// This is the call check: a source is ready only if its header is exactly the one that this rank would write.
+TUTTI_DEVICE bool is_ready(const Operand& operand, Header seen, Header call) {
+  const Header expected = tagged(call, operand.message);
+  const bool has_message = ((seen.first ^ expected.first) | (seen.second ^ expected.second)) == 0;
+  const bool has_room = operand.message - static_cast<std::uint32_t>(seen.first) < operand.depth;
+  return operand.is_source ? has_message : has_room;
 }
 
-// Looks once at those of the stage's peers that this thread tends. True if all of them are ready.
-TUTTI_DEVICE bool poll(const Team& team, int lane, Header call) {
+// Looks once at the operand's peer, if that is still awaited. True if it is ready.
+TUTTI_DEVICE bool poll(int index, const Operand& operand, Header call) {
+  if (!operand.awaited) return true;
+  if (!is_ready(operand, load_awaited(operand), call)) return false;
+  shared().operands[index].awaited = nullptr;
+  return true;
+}
+
+// Polls those of the lane's operands that this thread tends.
+TUTTI_DEVICE bool poll_all(const Team& team, int lane, Header call) {
   const int first = team.first_operand_of(lane);
-  const int operands = team.task().lanes[lane].operands;
   bool ready = true;
   TUTTI_NO_UNROLL
-  for (int tended = team.first_tended(); tended < operands; tended += team.threads) {
-    const Handshake handshake = device::load_record(shared().handshakes[first + tended]);
-    if (!handshake.awaited) continue;
-    if (is_ready(handshake, load_awaited(handshake), call)) {
-      shared().handshakes[first + tended].awaited = nullptr;
-    } else {
-      ready = false;
-    }
-  }
+  for (int index = first + team.first_tended(); index < first + team.task().lanes[lane].operands;
+       index += team.threads)
+    ready = poll(index, device::load_record(shared().operands[index]), call) && ready;
   return ready;
 }
 
 // ---- Publishing ----
 
-// The headers of LL messages leave before their data, so that the receivers are ready when it comes.
-TUTTI_DEVICE void announce(const Team& team, int first, int operands, Header call) {
+// The header of an LL message leaves before its data, so that the receiver is ready when that comes.
+TUTTI_DEVICE void announce(const Operand& operand, Header call) {
+  if (!operand.published || operand.is_source) return;
+  const Header header = tagged(call, operand.message);
+  device::store_pair_relaxed(operand.published, {header.first, header.second});
+}
+
+TUTTI_DEVICE void announce_all(const Team& team, int first, int operands, Header call) {
   TUTTI_NO_UNROLL
-  for (int tended = team.first_tended(); tended < operands; tended += team.threads) {
-    const Handshake handshake = device::load_record(shared().handshakes[first + tended]);
-    if (!handshake.published || handshake.is_source || handshake.is_proxied) continue;
-    const Header header = tagged(call, handshake.message);
-    device::store_pair_relaxed(handshake.published, {header.first, header.second});
+  for (int index = first + team.first_tended(); index < first + operands; index += team.threads) {
+    if (device::load_record(shared().extents[index]).flag != 0)
+      announce(device::load_record(shared().operands[index]), call);
   }
 }
 
-// Clears the LL area of each slot that the stage has used for the last time in a period of flags.
+// Clears the LL area of each of these messages that is the last to use its slot in a period of flags.
 TUTTI_DEVICE_OUTLINED void clear_ll_areas(const FifoEnd* fifo_end, std::uint32_t last_message, int messages) {
   const FifoEnd end = load_global(fifo_end);
+  TUTTI_NO_UNROLL
   for (std::uint32_t message = last_message; messages-- > 0; --message) {
-    if (flag_of(message) + end.depth <= kFlagPeriod) continue;
+    if (flag_of(message) + end.depth <= kFlagPeriod || end.proxied) continue;
     std::byte* area = end.fifo + end.shape().slot_offset(message) + end.shape().data_offset(true);
     TUTTI_NO_UNROLL
     for (std::uint32_t at = 0; at < 2 * end.ll_bytes; at += kChunkBytes)
@@ -160,26 +172,17 @@ TUTTI_DEVICE_OUTLINED void clear_ll_areas(const FifoEnd* fifo_end, std::uint32_t
   }
 }
 
-TUTTI_DEVICE void return_credit(const Handshake& handshake, const FifoEnd* fifo_end) {
-  const std::uint32_t taken = handshake.message + 1;
-  if ((taken + handshake.depth) % kFlagPeriod > 2U * handshake.depth || handshake.is_proxied)
-    return device::store_after_reads(handshake.published, taken);
-  clear_ll_areas(fifo_end, handshake.message, handshake.completes);
-  device::store_release(handshake.published, taken);
-}
-
-TUTTI_DEVICE void publish(const TeamState& state, const Handshake& handshake, std::uint32_t bytes,
-                          Header call) {
-  FifoEnd* fifo_end = fifo_end_of(state, handshake.fifo_end);
-  if (handshake.completes != 0) {
-    *device::global(&fifo_end->messages) = handshake.message + 1;
-    if (handshake.is_source) return_credit(handshake, fifo_end);
-  }
-  if (handshake.is_source || (state.task.ll && !handshake.is_proxied)) return;
-  const Header header = tagged(call, handshake.message);
-  if (handshake.is_proxied) device::store_relaxed(handshake.published + kLengthWord, bytes);
-  device::store_relaxed(handshake.published + 1, header.second);
-  device::store_release(handshake.published, header.first);
+// Counts the operand's messages, and gives a source's slots back. It follows a barrier.
+TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
+  if (operand.completes == 0) return;
+  const std::uint32_t messages = operand.message + 1;
+  *device::global(&fifo_end->messages) = messages;
+  if (!operand.is_source) return;
+  const std::uint32_t flag = flag_of(operand.message);
+  if (flag + operand.depth <= kFlagPeriod && flag >= operand.completes)
+    return device::store_after_reads(operand.published, messages);
+  clear_ll_areas(fifo_end, operand.message, operand.completes);
+  device::store_release(operand.published, messages);
 }
 
 // Ends the stages of the lanes in `moved`. It follows a barrier, so each release covers what the whole team
@@ -189,14 +192,17 @@ TUTTI_DEVICE void publish_all(const Team& team, unsigned moved, Header call) {
   const Task& task = state.task;
   TUTTI_NO_UNROLL
   for (int tended = team.first_tended(); tended < task.operands; tended += team.threads) {
-    int lane = task.lane_count - 1;
-    TUTTI_NO_UNROLL
-    while (lane > 0 && task.lanes[lane].first_operand > tended) --lane;
-    const ActiveStage& active = state.stages[lane];
+    const int lane = team.lane_of(tended);
     if ((moved >> lane & 1) == 0) continue;
-    const Handshake handshake = device::load_record(shared().handshakes[team.first_operand + tended]);
-    const std::uint32_t members = active.stage.is_wide ? active.stage.moves : 1;
-    if (handshake.published) publish(state, handshake, members * active.pitch, call);
+    const Operand operand = device::load_record(shared().operands[team.first_operand + tended]);
+    if (!operand.published) continue;
+    complete(operand, fifo_end_of(task, state.stripe, operand.fifo_end));
+    if (operand.is_source || shared().extents[team.first_operand + tended].flag != 0) continue;
+    const Stage& stage = state.stages[lane].stage;
+    const Header header = tagged(call, operand.message);
+    device::store_relaxed(operand.published + kLengthWord, operand.bytes * (stage.is_wide ? stage.moves : 1));
+    device::store_relaxed(operand.published + 1, header.second);
+    device::store_release(operand.published, header.first);
   }
 }
 

@@ -38,7 +38,8 @@ struct alignas(8) Stage {
   std::uint16_t destinations = 0;
   std::uint16_t repeats = 1;  // which run one after another
   std::uint16_t run = 0;      // as in Step
-  std::uint16_t finishes = 0;
+  bool finishes = false;
+  bool receives = false;      // a source is a peer
   std::uint16_t is_wide = 0;  // the moves are the members of one message, and only the first has specs
 
   [[nodiscard]] TUTTI_PORTABLE int operands() const { return moves * (sources + destinations); }
@@ -50,9 +51,12 @@ struct alignas(8) OperandSpec {
   Where where = Where::input;
   bool is_source = false;
   bool is_reordered = false;   // the block lies where DeviceComm::order says
-  std::uint8_t ordinal = 0;    // among the stage's messages on this FIFO
+  std::uint8_t ordinal = 0;    // among the messages on this FIFO that are prepared together
   std::uint8_t completes = 1;  // how many those are if this is the last of them, or else 0
 };
+
+// The small-message path takes a short program in another form: this many Stages, and then all their specs.
+inline constexpr int kSmallStages = kMaxLanes;
 
 // Where a lane's stages lie in its program, and its share of the team's operands.
 struct alignas(8) LaneSpec {
@@ -140,7 +144,9 @@ struct alignas(16) Task {
   std::uint16_t stripes = 0;
   std::uint16_t position = 0;  // among the queue's tasks in this launch
   std::uint16_t ranks = 0;
-  std::uint16_t operands = 0;  // that its lanes hold at once
+  std::uint16_t operands = 0;          // that its lanes hold at once
+  std::uint16_t small_first_word = 0;  // of the program's form for the small-message path
+  std::uint16_t small_operands = 0;    // in that form; 0 if the task cannot take that path
   std::uint8_t lane_count = 0;
   Kind kind = Kind::send;
   DataType type = DataType::int8;
@@ -153,6 +159,7 @@ struct Arguments {
   // Tasks that are too many for one launch are first put in a table, by launches that do only that.
   Task* table = nullptr;
   bool fills_table = false;
+  bool is_small = false;  // every task takes the small-message path, and every job has a team of its own
   int task_count = 0;
   int jobs = 0;
   int teams = 1;          // in each block

@@ -10,9 +10,15 @@ namespace tutti::cuda {
 
 // The stop flag is a bus away, so a job looks at it only this often.
 inline constexpr std::uint64_t kLookNanoseconds = 2'000'000;
+// Reading the clock slows a poll, so a job that waits does it only this often.
+inline constexpr unsigned kPollsPerReview = 64;
 
-TUTTI_DEVICE KernelStatus* status_of(const TeamState& state, int stripe) {
-  return device::global(state.task.comm)->statuses + (state.task.first_slot + stripe);
+TUTTI_DEVICE KernelStatus* status_of(const Task& task, int stripe) {
+  return device::global(task.comm)->statuses + (task.first_slot + stripe);
+}
+
+TUTTI_DEVICE int peer_of(const TeamState& state, const Operand& operand) {
+  return device::global(fifo_end_of(state.task, state.stripe, operand.fifo_end))->peer;
 }
 
 TUTTI_DEVICE bool must_stop(const TeamState& state) {
@@ -25,8 +31,8 @@ TUTTI_DEVICE void store_header(Header* to, Header header) {
 }
 
 // A receive's messages have the header of the send, so its own call must be made from that.
-TUTTI_DEVICE void report_wait(const TeamState& state, int peer, std::uint64_t wait) {
-  KernelStatus* status = status_of(state, state.stripe);
+TUTTI_DEVICE_OUTLINED void report_wait(const TeamState& state, int peer, std::uint64_t wait) {
+  KernelStatus* status = status_of(state.task, state.stripe);
   Call call = call_in(numbered(state.task.header, state.number));
   call.kind = state.task.kind;
   if (call.kind == Kind::receive) call.root = peer;
@@ -38,9 +44,9 @@ TUTTI_DEVICE void report_wait(const TeamState& state, int peer, std::uint64_t wa
 
 // This has no fence, which would cost a trip over the bus. The tags show the host whether both words have
 // come.
-TUTTI_DEVICE void report_start(const TeamState& state) {
-  const Header header = tagged(numbered(state.task.header, state.number), state.number);
-  Header* latest = &status_of(state, 0)->latest;
+TUTTI_DEVICE void report_start(const Task& task, std::uint32_t number) {
+  const Header header = tagged(numbered(task.header, number), number);
+  Header* latest = &status_of(task, 0)->latest;
   device::store_relaxed(&latest->first, header.first);
   device::store_relaxed(&latest->second, header.second);
 }
@@ -48,7 +54,7 @@ TUTTI_DEVICE void report_start(const TeamState& state) {
 // Called by thread 0.
 TUTTI_DEVICE void end_wait(TeamState& state) {
   if (state.cursor.reported)
-    device::store_release(&status_of(state, state.stripe)->state, KernelStatus::kFine);
+    device::store_release(&status_of(state.task, state.stripe)->state, KernelStatus::kFine);
   state.cursor.reported = false;
   state.cursor.waiting_since = 0;
 }
@@ -61,49 +67,56 @@ TUTTI_DEVICE bool look_is_due(Cursor& cursor, std::uint64_t now) {
 }
 
 // Reports a message of another call if there is one, and otherwise the first peer that is late.
-TUTTI_DEVICE void report_cause(const Team& team, unsigned stuck_lanes) {
+TUTTI_DEVICE void report_cause(const Team& team, int operands, unsigned stuck_lanes) {
   const TeamState& state = team.state();
-  int late_peer = -1;
+  int peer = -1;
+  std::uint64_t wait = state.cursor.waiting_since;
   TUTTI_NO_UNROLL
-  for (int lane = 0; lane < kMaxLanes; ++lane) {
-    TUTTI_NO_UNROLL
-    for (int i = 0; (stuck_lanes >> lane & 1) != 0 && i < state.stages[lane].stage.operands(); ++i) {
-      const Handshake& handshake = shared().handshakes[team.first_operand_of(lane) + i];
-      if (!handshake.awaited) continue;
-      if (late_peer < 0) late_peer = handshake.peer;
-      const Header seen = load_awaited(handshake);
-      if (!handshake.is_source || !stamps(seen, handshake.message) ||
-          is_ready(handshake, seen, numbered(state.task.header, state.number)))
-        continue;
-      store_header(&status_of(state, state.stripe)->theirs, seen);
-      return report_wait(state, handshake.peer, KernelStatus::kMismatch);
+  for (int i = 0; i < operands && wait != KernelStatus::kMismatch; ++i) {
+    const Operand& operand = shared().operands[team.first_operand + i];
+    if ((stuck_lanes >> team.lane_of(i) & 1) == 0 || !operand.awaited) continue;
+    const Header seen = load_awaited(operand);
+    if (operand.is_source && stamps(seen, operand.message) &&
+        !is_ready(operand, seen, numbered(state.task.header, state.number))) {
+      store_header(&status_of(state.task, state.stripe)->theirs, seen);
+      wait = KernelStatus::kMismatch;
     }
+    if (peer < 0 || wait == KernelStatus::kMismatch) peer = peer_of(state, operand);
   }
-  report_wait(state, late_peer, state.cursor.waiting_since);
+  report_wait(state, peer, wait);
 }
 
 // Called by thread 0 when none of the `stuck_lanes` could start. True if the job must give up.
-TUTTI_DEVICE_OUTLINED bool review_wait(Team team, unsigned stuck_lanes) {
+TUTTI_DEVICE_OUTLINED bool review_wait(Team team, int operands, unsigned stuck_lanes) {
   Cursor& cursor = team.state().cursor;
   const std::uint64_t now = device::nanoseconds() | 1;
   if (cursor.waiting_since == 0) cursor.waiting_since = now;
   if (!look_is_due(cursor, now)) return false;
   if (must_stop(team.state())) return true;
   if (now - cursor.waiting_since < kLookNanoseconds) return false;
-  report_cause(team, stuck_lanes);
+  report_cause(team, operands, stuck_lanes);
   cursor.reported = true;
   return false;
 }
 
-// Called by any thread that has waited long for LL data whose header has come, which means that the sender
-// has died or stalled in the midst of a move. True if the thread must give up.
-TUTTI_DEVICE_OUTLINED bool review_stall(int operand) {
-  const TeamState& state = shared().teams[shared().extents[operand].team];
+// Called by a thread that has waited long for LL data whose header has come, which means that the sender has
+// died or stalled in the midst of a move. True if the thread must give up.
+TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
+  const Operand& operand = shared().operands[index];
+  const TeamState& state = shared().teams[operand.team];
   own_stall() = must_stop(state) ? Stall::gave_up : Stall::reported;
   // All the team's threads must give the wait the same number, so that is not a time.
-  const std::uint64_t wait = std::uint64_t{state.number} << 16 | shared().extents[operand].flag;
-  report_wait(state, shared().handshakes[operand].peer, wait);
+  report_wait(state, peer_of(state, operand),
+              std::uint64_t{state.number} << 16 | shared().extents[index].flag);
   return own_stall() == Stall::gave_up;
+}
+
+// Follows a barrier that some thread has reached with a stall. True if one gave up.
+TUTTI_DEVICE_OUTLINED bool has_given_up(Team team) {
+  const Stall stall = own_stall();
+  own_stall() = Stall::none;
+  if (team.leads()) team.state().cursor.reported = true;
+  return device::barrier_or(team.barrier(), stall == Stall::gave_up);
 }
 
 }  // namespace tutti::cuda

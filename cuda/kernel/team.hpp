@@ -5,32 +5,35 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/kernel/device.hpp"
+#include "cuda/kernel/chunks.hpp"
 #include "cuda/kernel/records.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-// Where one source or destination of a move lies.
+// In an LL call a thread takes half a chunk at a time, which with its flags fills one store.
+inline constexpr std::uint32_t kLlUnitBytes = kChunkBytes / 2;
+
+// Where one source or destination of a move lies. The loops that move data read nothing else.
 struct alignas(16) Extent {
   std::byte* data;
-  std::uint32_t bytes;  // reads beyond this give zero, and writes are dropped
-  std::uint16_t flag;   // of an LL message, or 0 for plain data
-  bool is_scaled;       // what is read is multiplied by the reduction's factor
-  std::uint8_t team;
+  std::uint32_t
+      plain_bytes;     // that plain accesses can move: none if it is misaligned or scaled, and no part unit
+  std::uint32_t flag;  // of an LL message, or 0
 };
 
-// How the operand of a FIFO is awaited and published. One thread tends each.
-struct alignas(16) Handshake {
+// The rest of an operand. One thread tends it, and waits for its peer if it has one.
+struct alignas(16) Operand {
   std::uint64_t* awaited;    // the header of a source, or the credit of a destination; null once it is ready
   std::uint64_t* published;  // the other of the two; null if the operand has nothing to publish
+  std::uint32_t bytes;       // reads beyond this give zero, and writes are dropped
   std::uint32_t message;     // its ordinal in the FIFO
   std::uint16_t fifo_end;
-  std::uint16_t peer;
   std::uint8_t depth;
   std::uint8_t completes;  // as in OperandSpec
   bool is_source;
-  bool is_proxied;
+  bool is_scaled;  // what is read is multiplied by the reduction's factor
+  std::uint8_t team;
 };
 
 // The stage that a lane is at.
@@ -46,6 +49,7 @@ struct TeamState {
   ActiveStage stages[kMaxLanes];
   std::uint32_t number;  // of the call
   int stripe;
+  bool queue_has_failed;
 };
 
 // What came of a thread's wait for LL data.
@@ -53,7 +57,7 @@ enum class Stall : std::uint8_t { none, reported, gave_up };
 
 struct SharedMemory {
   Extent extents[kMaxOperands];
-  Handshake handshakes[kMaxOperands];
+  Operand operands[kMaxOperands];
   TeamState teams[kMaxTeams];
   Stall stalls[kMaxThreads];
 };
@@ -74,6 +78,12 @@ struct Team {
   [[nodiscard]] TUTTI_DEVICE bool leads() const { return thread == 0; }
   // The last threads tend the operands, since the first ones move a small message.
   [[nodiscard]] TUTTI_DEVICE int first_tended() const { return threads - 1 - thread; }
+  [[nodiscard]] TUTTI_DEVICE int lane_of(int operand) const {
+    int lane = task().lane_count - 1;
+    TUTTI_NO_UNROLL
+    while (lane > 0 && task().lanes[lane].first_operand > operand) --lane;
+    return lane;
+  }
   [[nodiscard]] TUTTI_DEVICE int first_operand_of(int lane) const {
     return first_operand + task().lanes[lane].first_operand;
   }

@@ -1,0 +1,186 @@
+// Device code for the moves that have one source. They are cut into pieces of one batch for each thread of a
+// warp, which are dealt to the team's warps, so that all peers are served at once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/kernel/access.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
+namespace tutti::cuda {
+
+// Calls visit(item, rows) for this thread's part of each piece of `items` items of `pitch` bytes.
+template <std::uint32_t unit, int rows_per_piece, typename Visit>
+TUTTI_DEVICE void for_pieces(int thread, int threads, int items, std::uint32_t pitch, Visit visit) {
+  Rows rows{(thread & (kWarpThreads - 1)) * unit, kWarpThreads * unit, pitch};
+  const unsigned warps = static_cast<unsigned>(threads) / kWarpThreads;
+  TUTTI_NO_UNROLL
+  for (int item = static_cast<unsigned>(thread) / kWarpThreads;; item += warps) {
+    if (items == 1) {
+      rows.first = rows.at(item * rows_per_piece);
+      item = 0;
+    }
+    TUTTI_NO_UNROLL
+    for (; item >= items && rows.first < pitch; item -= items) rows.first = rows.at(rows_per_piece);
+    if (rows.first >= pitch) return;
+    visit(item, rows);
+  }
+}
+
+// ---- The LL protocol ----
+
+inline constexpr int kLlRows = 4;
+
+TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
+  const Extent from = extent_of(source);
+  const Extent to = extent_of(destination);
+  // Other warps are reading the source for its other destinations, so a copy in place must not write to it.
+  if (to.data == from.data && !shared().operands[source].is_scaled) return;
+  std::uint64_t units[kLlRows] = {};
+  if (from.flag != 0) {
+    // A row past the end polls the first again, so that no load is behind a branch.
+    const auto polled = [&](int row) { return rows.at(row) < rows.end ? rows.at(row) : rows.first; };
+    const auto poll = [&] {
+      Chunk words[kLlRows];
+      TUTTI_UNROLL
+      for (int row = 0; row < kLlRows; ++row) words[row] = load_ll(from, polled(row));
+      std::uint32_t errors = 0;
+      TUTTI_UNROLL
+      for (int row = 0; row < kLlRows; ++row) {
+        errors |= flag_errors(words[row], from.flag);
+        units[row] = data_in(words[row]);
+      }
+      return errors == 0;
+    };
+    while (!arrives(poll)) {
+      if (own_stall() == Stall::gave_up || review_stall(source)) return;
+    }
+  } else {
+    if (own_stall() == Stall::gave_up) return;
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      if (rows.at(row) < from.plain_bytes)
+        units[row] = *device::global(reinterpret_cast<const std::uint64_t*>(from.data + rows.at(row)));
+    }
+    if (from.plain_bytes < rows.end) {
+      TUTTI_UNROLL
+      for (int row = 0; row < kLlRows; ++row) {
+        if (rows.at(row) >= from.plain_bytes && rows.at(row) < rows.end)
+          units[row] = read_edge(source, rows.at(row), kLlUnitBytes).low;
+      }
+    }
+  }
+  if (to.flag != 0) {
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      if (rows.at(row) < rows.end) store_ll(to, rows.at(row), units[row]);
+    }
+    return;
+  }
+  TUTTI_UNROLL
+  for (int row = 0; row < kLlRows; ++row) {
+    if (rows.at(row) < to.plain_bytes)
+      *device::global(reinterpret_cast<std::uint64_t*>(to.data + rows.at(row))) = units[row];
+  }
+  if (to.plain_bytes == rows.end) return;
+  TUTTI_UNROLL
+  for (int row = 0; row < kLlRows; ++row) {
+    if (rows.at(row) >= to.plain_bytes) write_edge(destination, rows.at(row), kLlUnitBytes, {units[row], 0});
+  }
+}
+
+// Each destination of a move has pieces of its own, so no warp writes to one peer after another.
+TUTTI_DEVICE_OUTLINED void copy_ll(int thread, int threads, int first, int moves, int destinations,
+                                   std::uint32_t pitch) {
+  for_pieces<kLlUnitBytes, kLlRows>(thread, threads, moves * destinations, pitch, [&](int item, Rows rows) {
+    int move = moves == 1 ? 0 : item;
+    if (moves > 1 && destinations > 1) move = item / destinations;
+    copy_ll_piece(first + move * (1 + destinations), first + move + 1 + item, rows);
+  });
+}
+
+// ---- The Simple protocol ----
+
+// For a move with an operand that is misaligned, cut short or scaled.
+TUTTI_DEVICE_OUTLINED void copy_irregular_piece(int source, int destinations, Rows rows) {
+  // Misaligned stores cost far more than misaligned loads, so the rows follow a lone destination's alignment.
+  if (const std::uint32_t skew = skew_of(extent_of(source + 1).data, kChunkBytes);
+      destinations == 1 && skew != 0) {
+    const std::uint32_t head = kChunkBytes - skew;
+    if (rows.first == 0) write_edge(source + 1, 0, head, read_edge(source, 0, head));
+    rows.first += head;
+  }
+  const std::byte* from = extent_of(source).data;
+  const auto is_whole = [&](int operand, int row) {
+    return rows.at(row) + kChunkBytes <= shared().operands[operand].bytes;
+  };
+  Batch batch{};
+  if (skew_of(from + rows.first, kChunkBytes) == 0) {
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks; ++row) {
+      if (is_whole(source, row)) batch.at[row] = device::load16(from + rows.at(row));
+    }
+  } else if (is_whole(source, 0)) {
+    // A row past the end reads the first again, so that no load is behind a branch.
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks; ++row)
+      batch.at[row] = load_skewed(from + rows.at(is_whole(source, row) ? row : 0));
+  }
+  TUTTI_UNROLL
+  for (int row = 0; row < kBatchChunks; ++row) {
+    Chunk& chunk = batch.at[row];
+    if (!is_whole(source, row)) {
+      if (rows.at(row) < rows.end) chunk = read_edge(source, rows.at(row), kChunkBytes);
+    } else if (shared().operands[source].is_scaled) {
+      chunk = {scale(source, chunk.low), scale(source, chunk.high)};
+    }
+  }
+  TUTTI_NO_UNROLL
+  for (int operand = source + 1; operand <= source + destinations; ++operand) {
+    std::byte* to = extent_of(operand).data;
+    if (skew_of(to + rows.first, kChunkBytes) == 0 && is_whole(operand, kBatchChunks - 1)) {
+      TUTTI_UNROLL
+      for (int row = 0; row < kBatchChunks; ++row) device::store16(to + rows.at(row), batch.at[row]);
+      continue;
+    }
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks; ++row) {
+      if (rows.at(row) < rows.end) write_edge(operand, rows.at(row), kChunkBytes, batch.at[row]);
+    }
+  }
+}
+
+TUTTI_DEVICE void copy_simple_piece(int source, int destinations, Rows rows) {
+  const Extent from = extent_of(source);
+  std::uint32_t plain_bytes = from.plain_bytes;
+  TUTTI_NO_UNROLL
+  for (int operand = source + 1; operand <= source + destinations; ++operand)
+    plain_bytes = least(plain_bytes, shared().extents[operand].plain_bytes);
+  if (plain_bytes < rows.end) return copy_irregular_piece(source, destinations, rows);
+  const std::byte* row_from = from.data + rows.first;
+  Batch batch{};
+  TUTTI_UNROLL
+  for (int row = 0; row < kBatchChunks; ++row) {
+    if (rows.at(row) < rows.end) batch.at[row] = device::load16(row_from + row * rows.stride);
+  }
+  TUTTI_NO_UNROLL
+  for (int operand = source + 1; operand <= source + destinations; ++operand) {
+    std::byte* row_to = shared().extents[operand].data + rows.first;
+    if (row_to == row_from) continue;
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks; ++row) {
+      if (rows.at(row) < rows.end) device::store16(row_to + row * rows.stride, batch.at[row]);
+    }
+  }
+}
+
+TUTTI_DEVICE_OUTLINED void copy_simple(int thread, int threads, int first, int moves, int destinations,
+                                       std::uint32_t pitch) {
+  for_pieces<kChunkBytes, kBatchChunks>(thread, threads, moves, pitch, [&](int move, Rows rows) {
+    copy_simple_piece(first + move * (1 + destinations), destinations, rows);
+  });
+}
+
+}  // namespace tutti::cuda
+// NOLINTEND(modernize-avoid-c-arrays)
