@@ -124,7 +124,6 @@ void shuffle(Execution& x) {
 }
 
 PerLane<std::uint64_t> special_register(const Execution& x) {
-  constexpr std::uint64_t kTimerAtLaunch = std::uint64_t{1} << 60;
   return each_lane([&](int lane) -> std::uint64_t {
     switch (static_cast<SpecialRegister>(x.operand(1).value)) {
       case SpecialRegister::thread:
@@ -140,7 +139,7 @@ PerLane<std::uint64_t> special_register(const Execution& x) {
       case SpecialRegister::clock:
         return x.now;
       case SpecialRegister::global_timer:
-        return kTimerAtLaunch + static_cast<std::uint64_t>(x.now * 1000 / kCyclesPerMicrosecond);
+        return x.block.timer_origin + nanoseconds_in(x.now);
       case SpecialRegister::zero:
         break;
     }

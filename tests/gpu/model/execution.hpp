@@ -21,6 +21,7 @@ struct Block {
   int index;
   int blocks;
   int threads;
+  std::uint64_t timer_origin;                          // what the global timer reads at cycle 0
   std::vector<std::vector<std::byte>> constant_banks;  // the first has the parameters
   std::vector<std::byte> shared;
   std::vector<std::byte> stacks;

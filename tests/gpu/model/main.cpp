@@ -49,7 +49,7 @@ void declare_options(CLI::App& app, CommandLine& line) {
   app.add_option("--offset", line.offset, "Misaligns the buffers by this many elements")
       ->check(CLI::Range(0, 4096));
   app.add_flag("--in-place", line.in_place, "Collectives use one buffer for input and output");
-  app.add_option("--warmup", line.warmup, "Calls to make and check before the timed one")
+  app.add_option("--warmup", line.warmup, "Calls to make back to back before the timed one")
       ->check(CLI::Range(0, 1000));
   app.add_option("--latencies", line.latencies, "zero, low, central or high");
   app.add_option("--set", line.overrides, "Changes constants, such as " + describe(Timing()))->join(',');
@@ -138,13 +138,15 @@ Outcome run_checked(Job& job, const Case& wanted, const Conditions& conditions) 
 void run_cases(const CommandLine& line) {
   const std::vector<Case> cases = cases_in(line);
   const Conditions conditions{.timing = timing_for(line.latencies, line.overrides),
-                              .traced = traced_warp(line)};
+                              .traced = traced_warp(line),
+                              .follows_at_once = line.warmup > 0};
   const Program program = read_program(line.sass);
   Job job(program, line.ranks, line.algorithm, line.blocks > 0 ? std::optional(line.blocks) : std::nullopt);
   fmt::print("# {} ranks; time inside the kernel, and bus bandwidth; {}\n", line.ranks,
              describe(conditions.timing));
   for (const Case& wanted : cases) {
-    for (int call = 0; call < line.warmup; ++call) run_checked(job, wanted, {conditions.timing});
+    for (int call = 0; call < line.warmup; ++call)
+      run_checked(job, wanted, {.timing = conditions.timing, .follows_at_once = call > 0});
     const Outcome outcome = run_checked(job, wanted, conditions);
     const double bus_bytes =
         static_cast<double>(wanted.cell.bytes()) * bench::bus_factor(wanted.cell.call.kind, line.ranks);

@@ -15,7 +15,7 @@ int warps_in(int threads) { return (threads + kLanes - 1) / kLanes; }
 }  // namespace
 
 Multiprocessor::Multiprocessor(const Program& program, GlobalMemory& memory, const standin::Launch& launch,
-                               int block, Cycle start)
+                               int block, Cycle start, std::uint64_t timer_origin)
     : gpu_(launch.device),
       last_exit_(start),
       last_traced_(start),
@@ -24,6 +24,7 @@ Multiprocessor::Multiprocessor(const Program& program, GlobalMemory& memory, con
              .index = block,
              .blocks = launch.blocks,
              .threads = launch.threads,
+             .timer_origin = timer_origin,
              .constant_banks = program.constant_banks,
              .shared = std::vector(program.shared_bytes, kPoison),
              .stacks = std::vector(program.stack_bytes * launch.threads, kPoison)},

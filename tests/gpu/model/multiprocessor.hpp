@@ -12,7 +12,7 @@ namespace tutti::gpu_model {
 class Multiprocessor {
  public:
   Multiprocessor(const Program& program, GlobalMemory& memory, const standin::Launch& launch, int block,
-                 Cycle start);
+                 Cycle start, std::uint64_t timer_origin);
   Multiprocessor(const Multiprocessor&) = delete;
   Multiprocessor& operator=(const Multiprocessor&) = delete;
 

@@ -12,6 +12,10 @@ namespace {
 // Multiprocessors take turns of this many cycles, so one sees another's store at most this early or late.
 constexpr Cycle kTurnCycles = 128;
 
+// A kernel may remember a reading of the GPUs' timer, so it must not go back between simulations.
+std::uint64_t timer_nanoseconds = std::uint64_t{1} << 60;
+constexpr std::uint64_t kIdleNanoseconds = 1'000'000'000;
+
 struct Gpu {
   std::deque<const standin::Launch*> queue;
   std::deque<Multiprocessor> blocks;  // of the launch that is running
@@ -48,7 +52,7 @@ class Simulation {
     if (launch.blocks > kMultiprocessors)
       fail(tuttiInternalError, "a launch has {} blocks, and a GPU holds {}", launch.blocks, kMultiprocessors);
     for (int block = 0; block < launch.blocks; ++block)
-      gpu.blocks.emplace_back(program_, memory_, launch, block, gpu.end);
+      gpu.blocks.emplace_back(program_, memory_, launch, block, gpu.end, timer_nanoseconds);
     const std::optional<WarpName>& traced = conditions_.traced;
     if (traced && traced->gpu == launch.device && traced->block < launch.blocks)
       gpu.blocks[traced->block].trace(traced->warp);
@@ -91,7 +95,10 @@ class Simulation {
 
 double simulate(const Program& program, std::span<const standin::Launch> launches,
                 const Conditions& conditions) {
-  return static_cast<double>(Simulation(program, launches, conditions).run()) / kCyclesPerMicrosecond;
+  if (!conditions.follows_at_once) timer_nanoseconds += kIdleNanoseconds;
+  const Cycle cycles = Simulation(program, launches, conditions).run();
+  timer_nanoseconds += nanoseconds_in(cycles);
+  return static_cast<double>(cycles) / kCyclesPerMicrosecond;
 }
 
 }  // namespace tutti::gpu_model

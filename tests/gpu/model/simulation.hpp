@@ -21,6 +21,7 @@ struct Conditions {
   Timing timing;
   std::vector<std::uint64_t> uncached{};  // the allocations that are too large for the L2 cache
   std::optional<WarpName> traced{};
+  bool follows_at_once = false;  // the GPUs have not been idle since the simulation before
 };
 
 // All GPUs start at once, and each runs its launches in order. Returns the microseconds until the last warp

@@ -37,6 +37,9 @@ struct Timing {
 constexpr Cycle cycles_in(double microseconds) {
   return static_cast<Cycle>(microseconds * kCyclesPerMicrosecond);
 }
+constexpr std::uint64_t nanoseconds_in(Cycle cycles) {
+  return static_cast<std::uint64_t>(cycles * 1000 / kCyclesPerMicrosecond);
+}
 
 // `latencies` is "zero", "low", "central" or "high", and `overrides` is a list such as "l2=280,fence=0.7".
 Timing timing_for(std::string_view latencies, std::string_view overrides);
