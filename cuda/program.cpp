@@ -45,10 +45,11 @@ void ProgramTable::start_lane(Program& program, int after) const {
 
 void ProgramTable::add_stage(Program& program, Stage stage, const std::vector<OperandSpec>& specs) {
   stage.words = StageWords().size() + specs.size();
+  LaneSpec& lane = program.lanes.at(program.lane_count - 1);
+  stage.first_operand = lane.first_operand;
   append(words_, stage);
   for (const OperandSpec& spec : specs) append(words_, spec);
 
-  LaneSpec& lane = program.lanes.at(program.lane_count - 1);
   program.operands = std::max(program.operands, lane.first_operand + stage.operands());
   if (program.operands > kMaxOperands || words_.size() - program.first_word > UINT16_MAX)
     fail(tuttiInvalidUsage,
@@ -101,9 +102,9 @@ void ProgramTable::add_small_form(Program& program, int depth) {
   std::vector<Stage> stages;
   std::vector<OperandSpec> specs;
   for (std::size_t word = program.first_word; word < words_.size(); word += stages.back().words) {
-    const Stage& stage =
-        stages.emplace_back(std::bit_cast<Stage>(StageWords{words_[word], words_[word + 1]}));
+    Stage& stage = stages.emplace_back(std::bit_cast<Stage>(StageWords{words_[word], words_[word + 1]}));
     if (stages.size() > kSmallStages || stage.repeats > 1 || stage.is_wide) return;
+    stage.first_operand = specs.size();
     for (int i = 0; i < stage.operands(); ++i)
       specs.push_back(std::bit_cast<OperandSpec>(words_[word + StageWords().size() + i]));
   }

@@ -12,10 +12,12 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-inline constexpr int kBatchChunks = 8;
-struct Batch {
-  Chunk at[kBatchChunks];
+template <int size>
+struct Chunks {
+  Chunk at[size];
 };
+inline constexpr int kBatchChunks = 8;
+using Batch = Chunks<kBatchChunks>;
 
 // The offsets that one thread takes in every operand of a move.
 struct Rows {
@@ -39,8 +41,8 @@ TUTTI_DEVICE std::uint32_t least(std::uint32_t a, std::uint32_t b) { return a < 
 // ---- What plain accesses cannot move ----
 
 // It takes half a chunk, so that it needs few registers beside its callers' batches.
-TUTTI_DEVICE_OUTLINED std::uint64_t scale(int operand, std::uint64_t bytes) {
-  const Task& task = shared().teams[shared().operands[operand].team].task;
+TUTTI_DEVICE_OUTLINED std::uint64_t scale(std::uint64_t bytes) {
+  const Task& task = own_team().task();
   Factor factor = task.reduction.factor;
   if (factor.resident)
     factor.resident = device::global(static_cast<const std::byte*>(factor.resident), size_of(task.type));
@@ -59,8 +61,8 @@ TUTTI_DEVICE_OUTLINED Chunk read_edge(int operand, std::uint32_t offset, std::ui
   if (offset >= bytes) return {0, 0};
   Chunk chunk = load_up_to(shared().extents[operand].data + offset, least(bytes - offset, size));
   if (!shared().operands[operand].is_scaled) return chunk;
-  chunk.low = scale(operand, chunk.low);
-  if (size > sizeof chunk.low) chunk.high = scale(operand, chunk.high);
+  chunk.low = scale(chunk.low);
+  if (size > sizeof chunk.low) chunk.high = scale(chunk.high);
   return chunk;
 }
 
@@ -72,28 +74,27 @@ TUTTI_DEVICE_OUTLINED void write_edge(int operand, std::uint32_t offset, std::ui
 
 // ---- The Simple protocol ----
 
-// The batch has `width` chunks for each row, of which the first `sources` are used.
-template <int width>
-TUTTI_DEVICE Batch read_simple(int first, int sources, Rows rows) {
-  Batch batch{};
+// The batch has 2^width_shift chunks for each row, of which the first `sources` are used.
+template <int size>
+TUTTI_DEVICE_OUTLINED Chunks<size> read_simple(int first, int sources, int width_shift, Rows rows) {
+  const auto source_of = [&](int k) { return k & ((1 << width_shift) - 1); };
+  Chunks<size> batch{};
   std::uint32_t plain_bytes = rows.end;
   TUTTI_UNROLL
-  for (int source = 0; source < width; ++source) {
-    if (source >= sources) break;
-    const Extent from = extent_of(first + source);
+  for (int k = 0; k < size; ++k) {
+    const bool is_used = source_of(k) < sources;
+    const Extent from = extent_of(is_used ? first + source_of(k) : first);
+    const std::uint32_t offset = rows.at(k >> width_shift);
     plain_bytes = least(plain_bytes, from.plain_bytes);
-    TUTTI_UNROLL
-    for (int row = 0; row < kBatchChunks / width; ++row) {
-      if (rows.at(row) < from.plain_bytes)
-        batch.at[row * width + source] = device::load16(from.data + rows.at(row));
-    }
+    if (is_used && offset < from.plain_bytes) batch.at[k] = device::load16(from.data + offset);
   }
   if (plain_bytes == rows.end) return batch;
   TUTTI_UNROLL
-  for (int k = 0; k < kBatchChunks; ++k) {
-    const std::uint32_t offset = rows.at(k / width);
-    if (k % width < sources && offset < rows.end && offset >= shared().extents[first + k % width].plain_bytes)
-      batch.at[k] = read_edge(first + k % width, offset, kChunkBytes);
+  for (int k = 0; k < size; ++k) {
+    const std::uint32_t offset = rows.at(k >> width_shift);
+    if (source_of(k) < sources && offset < rows.end &&
+        offset >= shared().extents[first + source_of(k)].plain_bytes)
+      batch.at[k] = read_edge(first + source_of(k), offset, kChunkBytes);
   }
   return batch;
 }
@@ -105,6 +106,11 @@ TUTTI_DEVICE void write_simple(int operand, std::uint32_t offset, Chunk chunk) {
 }
 
 // ---- The LL protocol ----
+
+template <int size>
+struct Units {
+  std::uint64_t at[size];
+};
 
 // A unit is two words, each with the flag in its upper half.
 TUTTI_DEVICE Chunk load_ll(Extent from, std::uint32_t offset) {
@@ -126,7 +132,7 @@ TUTTI_DEVICE std::uint32_t flag_errors(Chunk words, std::uint32_t flag) {
 // Repeats `poll` until it returns true. False if that takes so long that the wait must be reviewed.
 template <typename Poll>
 TUTTI_DEVICE bool arrives(Poll poll) {
-  constexpr int kSpinsPerReview = 2048;
+  constexpr int kSpinsPerReview = 1024;
   TUTTI_NO_UNROLL
   for (int spins = 0; !poll(); ++spins) {
     if (spins == kSpinsPerReview || own_stall() == Stall::gave_up) return false;
@@ -135,57 +141,58 @@ TUTTI_DEVICE bool arrives(Poll poll) {
   return true;
 }
 
-// Reviews the wait for the first of the sources whose unit has not come. True if the thread must give up.
-TUTTI_DEVICE_OUTLINED bool gives_up(int first, int sources, std::uint32_t offset) {
-  if (own_stall() == Stall::gave_up) return true;
-  TUTTI_NO_UNROLL
-  for (int source = first; source < first + sources; ++source) {
-    const Extent from = extent_of(source);
-    if (from.flag != 0 && flag_errors(load_ll(from, offset), from.flag) != 0) return review_stall(source);
+// Reads one unit of any operand, however late it is. It gives 0 if the thread has to give up.
+TUTTI_DEVICE_OUTLINED std::uint64_t read_unit(int operand, std::uint32_t offset) {
+  const Extent from = extent_of(operand);
+  if (from.flag == 0) return read_edge(operand, offset, kLlUnitBytes).low;
+  Chunk words{};
+  const auto poll = [&] {
+    words = load_ll(from, offset);
+    return flag_errors(words, from.flag) == 0;
+  };
+  while (!arrives(poll)) {
+    if (own_stall() == Stall::gave_up || review_stall(operand)) return 0;
   }
-  return false;
+  return data_in(words);
 }
 
-// Polls the units of up to eight sources together. Each chunk of the batch holds its unit twice.
-TUTTI_DEVICE Batch read_ll(int first, int sources, std::uint32_t offset) {
-  Batch batch;
-  std::uint32_t plain_bytes = 0;
-  for (bool done = false; !done;) {
-    const std::byte* words[kBatchChunks];
-    std::uint32_t flags[kBatchChunks];
-    plain_bytes = ~0U;
+// Polls the units of up to `size` sources together.
+template <int size>
+TUTTI_DEVICE_OUTLINED Units<size> read_ll(int first, int sources, std::uint32_t offset) {
+  Chunk words[size];
+  const std::byte* from[size];
+  std::uint32_t flags[size];
+  bool is_plain = true;
+  TUTTI_UNROLL
+  for (int k = 0; k < size; ++k) {
+    // A unit that has no source reads the first again, so that no load is behind a branch.
+    const Extent extent = extent_of(k < sources ? first + k : first);
+    flags[k] = extent.flag;
+    from[k] = extent.data + (extent.flag != 0 ? 2 * offset : offset);
+    is_plain = is_plain && offset < extent.plain_bytes;
+    // Plain data is laid out as LL words with the flag 0, so it passes the same test.
+    words[k] = extent.flag == 0 && offset < extent.plain_bytes ? load_as_words(from[k]) : Chunk{};
+  }
+  const bool has_arrived = arrives([&] {
     TUTTI_UNROLL
-    for (int k = 0; k < kBatchChunks; ++k) {
-      // A chunk that has no source reads the first again, so that no load is behind a branch.
-      const Extent from = extent_of(k < sources ? first + k : first);
-      plain_bytes = least(plain_bytes, from.plain_bytes);
-      flags[k] = from.flag;
-      words[k] = from.data + (from.flag != 0 ? 2 * offset : offset);
-      // Plain data is laid out as LL words with the flag 0, so it passes the same test.
-      batch.at[k] = {0, 0};
-      if (from.flag == 0 && offset < from.plain_bytes) batch.at[k] = load_as_words(words[k]);
+    for (int k = 0; k < size; ++k) {
+      if (flags[k] != 0) words[k] = device::load_pair_relaxed(from[k]);
     }
-    done = arrives([&] {
-      TUTTI_UNROLL
-      for (int k = 0; k < kBatchChunks; ++k) {
-        if (flags[k] != 0) batch.at[k] = device::load_pair_relaxed(words[k]);
-      }
-      std::uint32_t errors = 0;
-      TUTTI_UNROLL
-      for (int k = 0; k < kBatchChunks; ++k) errors |= flag_errors(batch.at[k], flags[k]);
-      return errors == 0;
-    });
-    if (!done && gives_up(first, least(sources, kBatchChunks), offset)) return {};
-  }
+    std::uint32_t errors = 0;
+    TUTTI_UNROLL
+    for (int k = 0; k < size; ++k) errors |= flag_errors(words[k], flags[k]);
+    return errors == 0;
+  });
+  Units<size> units;
   TUTTI_UNROLL
-  for (Chunk& chunk : batch.at) chunk = {data_in(chunk), data_in(chunk)};
-  if (offset < plain_bytes) return batch;
+  for (int k = 0; k < size; ++k) units.at[k] = data_in(words[k]);
+  if (has_arrived && is_plain) return units;
   TUTTI_UNROLL
-  for (int k = 0; k < kBatchChunks; ++k) {
-    if (k < sources && offset >= shared().extents[first + k].plain_bytes)
-      batch.at[k].low = read_edge(first + k, offset, kLlUnitBytes).low;
+  for (int k = 0; k < size; ++k) {
+    if (k < sources && (!has_arrived || offset >= shared().extents[first + k].plain_bytes))
+      units.at[k] = read_unit(first + k, offset);
   }
-  return batch;
+  return units;
 }
 
 TUTTI_DEVICE void write_ll(int operand, Extent to, std::uint32_t offset, std::uint64_t unit) {

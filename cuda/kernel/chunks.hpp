@@ -71,11 +71,9 @@ TUTTI_DEVICE_OUTLINED Chunk load_up_to(const std::byte* from, std::uint32_t size
   if (size >= kChunkBytes) return skew_of(from, kChunkBytes) == 0 ? device::load16(from) : load_skewed(from);
   const auto* bytes = device::global(reinterpret_cast<const std::uint8_t*>(from), size);
   Chunk chunk{0, 0};
-  TUTTI_UNROLL
-  for (std::uint32_t i = 0; i < kChunkBytes; ++i) {
-    const std::uint64_t byte = i < size ? bytes[i] : 0;
-    (i < 8 ? chunk.low : chunk.high) |= byte << 8 * (i % 8);
-  }
+  TUTTI_NO_UNROLL
+  for (std::uint32_t i = size; i-- > 0;)
+    chunk = {chunk.low << 8 | bytes[i], chunk.high << 8 | chunk.low >> 56};
   return chunk;
 }
 
@@ -83,10 +81,9 @@ TUTTI_DEVICE_OUTLINED void store_up_to(std::byte* to, std::uint32_t size, Chunk 
   if (size >= kChunkBytes)
     return skew_of(to, kChunkBytes) == 0 ? device::store16(to, chunk) : store_skewed(to, chunk);
   auto* bytes = device::global(reinterpret_cast<std::uint8_t*>(to), size);
-  TUTTI_UNROLL
-  for (std::uint32_t i = 0; i < kChunkBytes; ++i) {
-    if (i < size) bytes[i] = static_cast<std::uint8_t>((i < 8 ? chunk.low : chunk.high) >> 8 * (i % 8));
-  }
+  TUTTI_NO_UNROLL
+  for (std::uint32_t i = 0; i < size; ++i, chunk = {chunk.low >> 8 | chunk.high << 56, chunk.high >> 8})
+    bytes[i] = static_cast<std::uint8_t>(chunk.low);
 }
 
 }  // namespace tutti::cuda

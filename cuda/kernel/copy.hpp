@@ -12,11 +12,11 @@ namespace tutti::cuda {
 
 // Calls visit(item, rows) for this thread's part of each piece of `items` items of `pitch` bytes.
 template <std::uint32_t unit, int rows_per_piece, typename Visit>
-TUTTI_DEVICE void for_pieces(int thread, int threads, int items, std::uint32_t pitch, Visit visit) {
-  Rows rows{(thread & (kWarpThreads - 1)) * unit, kWarpThreads * unit, pitch};
-  const unsigned warps = static_cast<unsigned>(threads) / kWarpThreads;
+TUTTI_DEVICE void for_pieces(const Team& team, int items, std::uint32_t pitch, Visit visit) {
+  Rows rows{(team.thread & (kWarpThreads - 1)) * unit, kWarpThreads * unit, pitch};
+  const unsigned warps = static_cast<unsigned>(team.threads) / kWarpThreads;
   TUTTI_NO_UNROLL
-  for (int item = static_cast<unsigned>(thread) / kWarpThreads;; item += warps) {
+  for (int item = static_cast<unsigned>(team.thread) / kWarpThreads;; item += warps) {
     if (items == 1) {
       rows.first = rows.at(item * rows_per_piece);
       item = 0;
@@ -38,13 +38,14 @@ TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
   // Other warps are reading the source for its other destinations, so a copy in place must not write to it.
   if (to.data == from.data && !shared().operands[source].is_scaled) return;
   std::uint64_t units[kLlRows] = {};
+  std::uint32_t read_bytes = from.plain_bytes;
   if (from.flag != 0) {
-    // A row past the end polls the first again, so that no load is behind a branch.
-    const auto polled = [&](int row) { return rows.at(row) < rows.end ? rows.at(row) : rows.first; };
-    const auto poll = [&] {
+    const bool has_arrived = arrives([&] {
       Chunk words[kLlRows];
+      // A row past the end polls the first again, so that no load is behind a branch.
       TUTTI_UNROLL
-      for (int row = 0; row < kLlRows; ++row) words[row] = load_ll(from, polled(row));
+      for (int row = 0; row < kLlRows; ++row)
+        words[row] = load_ll(from, rows.at(row) < rows.end ? rows.at(row) : rows.first);
       std::uint32_t errors = 0;
       TUTTI_UNROLL
       for (int row = 0; row < kLlRows; ++row) {
@@ -52,24 +53,21 @@ TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
         units[row] = data_in(words[row]);
       }
       return errors == 0;
-    };
-    while (!arrives(poll)) {
-      if (own_stall() == Stall::gave_up || review_stall(source)) return;
-    }
+    });
+    if (!has_arrived) read_bytes = 0;
   } else {
-    if (own_stall() == Stall::gave_up) return;
     TUTTI_UNROLL
     for (int row = 0; row < kLlRows; ++row) {
-      if (rows.at(row) < from.plain_bytes)
+      if (rows.at(row) < read_bytes)
         units[row] = *device::global(reinterpret_cast<const std::uint64_t*>(from.data + rows.at(row)));
     }
-    if (from.plain_bytes < rows.end) {
-      TUTTI_UNROLL
-      for (int row = 0; row < kLlRows; ++row) {
-        if (rows.at(row) >= from.plain_bytes && rows.at(row) < rows.end)
-          units[row] = read_edge(source, rows.at(row), kLlUnitBytes).low;
-      }
+  }
+  if (read_bytes < rows.end) {
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      if (rows.at(row) >= read_bytes && rows.at(row) < rows.end) units[row] = read_unit(source, rows.at(row));
     }
+    if (own_stall() == Stall::gave_up) return;  // the thread has nothing that it may pass on
   }
   if (to.flag != 0) {
     TUTTI_UNROLL
@@ -91,9 +89,8 @@ TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
 }
 
 // Each destination of a move has pieces of its own, so no warp writes to one peer after another.
-TUTTI_DEVICE_OUTLINED void copy_ll(int thread, int threads, int first, int moves, int destinations,
-                                   std::uint32_t pitch) {
-  for_pieces<kLlUnitBytes, kLlRows>(thread, threads, moves * destinations, pitch, [&](int item, Rows rows) {
+TUTTI_DEVICE void copy_ll(const Team& team, int first, int moves, int destinations, std::uint32_t pitch) {
+  for_pieces<kLlUnitBytes, kLlRows>(team, moves * destinations, pitch, [&](int item, Rows rows) {
     int move = moves == 1 ? 0 : item;
     if (moves > 1 && destinations > 1) move = item / destinations;
     copy_ll_piece(first + move * (1 + destinations), first + move + 1 + item, rows);
@@ -102,8 +99,10 @@ TUTTI_DEVICE_OUTLINED void copy_ll(int thread, int threads, int first, int moves
 
 // ---- The Simple protocol ----
 
+inline constexpr int kIrregularRows = kBatchChunks / 2;  // a misaligned chunk takes more registers
+
 // For a move with an operand that is misaligned, cut short or scaled.
-TUTTI_DEVICE_OUTLINED void copy_irregular_piece(int source, int destinations, Rows rows) {
+TUTTI_DEVICE_OUTLINED void copy_irregular_rows(int source, int destinations, Rows rows) {
   // Misaligned stores cost far more than misaligned loads, so the rows follow a lone destination's alignment.
   if (const std::uint32_t skew = skew_of(extent_of(source + 1).data, kChunkBytes);
       destinations == 1 && skew != 0) {
@@ -115,37 +114,37 @@ TUTTI_DEVICE_OUTLINED void copy_irregular_piece(int source, int destinations, Ro
   const auto is_whole = [&](int operand, int row) {
     return rows.at(row) + kChunkBytes <= shared().operands[operand].bytes;
   };
-  Batch batch{};
+  Chunks<kIrregularRows> batch{};
   if (skew_of(from + rows.first, kChunkBytes) == 0) {
     TUTTI_UNROLL
-    for (int row = 0; row < kBatchChunks; ++row) {
+    for (int row = 0; row < kIrregularRows; ++row) {
       if (is_whole(source, row)) batch.at[row] = device::load16(from + rows.at(row));
     }
   } else if (is_whole(source, 0)) {
     // A row past the end reads the first again, so that no load is behind a branch.
     TUTTI_UNROLL
-    for (int row = 0; row < kBatchChunks; ++row)
+    for (int row = 0; row < kIrregularRows; ++row)
       batch.at[row] = load_skewed(from + rows.at(is_whole(source, row) ? row : 0));
   }
   TUTTI_UNROLL
-  for (int row = 0; row < kBatchChunks; ++row) {
+  for (int row = 0; row < kIrregularRows; ++row) {
     Chunk& chunk = batch.at[row];
     if (!is_whole(source, row)) {
       if (rows.at(row) < rows.end) chunk = read_edge(source, rows.at(row), kChunkBytes);
     } else if (shared().operands[source].is_scaled) {
-      chunk = {scale(source, chunk.low), scale(source, chunk.high)};
+      chunk = {scale(chunk.low), scale(chunk.high)};
     }
   }
   TUTTI_NO_UNROLL
   for (int operand = source + 1; operand <= source + destinations; ++operand) {
     std::byte* to = extent_of(operand).data;
-    if (skew_of(to + rows.first, kChunkBytes) == 0 && is_whole(operand, kBatchChunks - 1)) {
+    if (skew_of(to + rows.first, kChunkBytes) == 0 && is_whole(operand, kIrregularRows - 1)) {
       TUTTI_UNROLL
-      for (int row = 0; row < kBatchChunks; ++row) device::store16(to + rows.at(row), batch.at[row]);
+      for (int row = 0; row < kIrregularRows; ++row) device::store16(to + rows.at(row), batch.at[row]);
       continue;
     }
     TUTTI_UNROLL
-    for (int row = 0; row < kBatchChunks; ++row) {
+    for (int row = 0; row < kIrregularRows; ++row) {
       if (rows.at(row) < rows.end) write_edge(operand, rows.at(row), kChunkBytes, batch.at[row]);
     }
   }
@@ -157,7 +156,12 @@ TUTTI_DEVICE void copy_simple_piece(int source, int destinations, Rows rows) {
   TUTTI_NO_UNROLL
   for (int operand = source + 1; operand <= source + destinations; ++operand)
     plain_bytes = least(plain_bytes, shared().extents[operand].plain_bytes);
-  if (plain_bytes < rows.end) return copy_irregular_piece(source, destinations, rows);
+  if (plain_bytes < rows.end) {
+    TUTTI_NO_UNROLL
+    for (int row = 0; row < kBatchChunks && rows.at(row) < rows.end; row += kIrregularRows)
+      copy_irregular_rows(source, destinations, {rows.at(row), rows.stride, rows.end});
+    return;
+  }
   const std::byte* row_from = from.data + rows.first;
   Batch batch{};
   TUTTI_UNROLL
@@ -175,9 +179,8 @@ TUTTI_DEVICE void copy_simple_piece(int source, int destinations, Rows rows) {
   }
 }
 
-TUTTI_DEVICE_OUTLINED void copy_simple(int thread, int threads, int first, int moves, int destinations,
-                                       std::uint32_t pitch) {
-  for_pieces<kChunkBytes, kBatchChunks>(thread, threads, moves, pitch, [&](int move, Rows rows) {
+TUTTI_DEVICE void copy_simple(const Team& team, int first, int moves, int destinations, std::uint32_t pitch) {
+  for_pieces<kChunkBytes, kBatchChunks>(team, moves, pitch, [&](int move, Rows rows) {
     copy_simple_piece(first + move * (1 + destinations), destinations, rows);
   });
 }

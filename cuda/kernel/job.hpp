@@ -7,6 +7,8 @@
 
 namespace tutti::cuda {
 
+enum class Outcome : std::uint8_t { moved, stuck, finished, failed };
+
 // Reads a task through `read`. The two branches keep the arguments in constant memory, where they are
 // fastest.
 template <typename Read>
@@ -91,9 +93,8 @@ TUTTI_DEVICE void number_call(TeamState& state, const Task& task, Queue queue, b
   if (is_new && state.stripe == 0 && is_collective(task.kind)) report_start(task, state.number);
 }
 
-TUTTI_DEVICE void end_job(const Team& team, const Arguments& arguments, int first_task, bool failed) {
-  if (device::barrier_or(team.barrier(), team.leads() && leave_queue(team.state(), failed)))
-    fill_outputs(team, arguments, first_task);
+TUTTI_DEVICE Cursor* saved_cursor(const Task& task, int stripe) {
+  return device::global(device::global(task.comm)->cursors + (task.first_slot + stripe));
 }
 
 }  // namespace tutti::cuda

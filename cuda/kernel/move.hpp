@@ -6,20 +6,34 @@
 
 namespace tutti::cuda {
 
-TUTTI_DEVICE void move_data(const Team& team, int first, Stage stage, std::uint32_t pitch, bool ll) {
-  if (stage.sources == 1) {
-    if (ll) return copy_ll(team.thread, team.threads, first, stage.moves, stage.destinations, pitch);
-    return copy_simple(team.thread, team.threads, first, stage.moves, stage.destinations, pitch);
-  }
-  const Task& task = team.task();
-  const std::uint32_t unit = ll ? kLlUnitBytes : kChunkBytes;
-  if (team.thread * unit >= pitch) return;
+TUTTI_DEVICE_OUTLINED void copy_stage(int index) {
+  const Team team = own_team();
+  const auto [stage, pitch] = device::load_record(team.state().stages[index]);
+  const int first = team.first_operand + stage.first_operand;
+  if (team.task().ll) return copy_ll(team, first, stage.moves, stage.destinations, pitch);
+  copy_simple(team, first, stage.moves, stage.destinations, pitch);
+}
+
+TUTTI_DEVICE_OUTLINED void reduce_stage(int index) {
   TUTTI_NO_UNROLL
-  for (const int past = first + stage.operands(); first < past; first += stage.sources + stage.destinations) {
-    reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, ll},
+  for (int move = 0;; ++move) {
+    const Team team = own_team();
+    const Task& task = team.task();
+    const auto [stage, pitch] = device::load_record(team.state().stages[index]);
+    const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
+    if (team.thread * unit >= pitch) return;
+    const bool is_last = move + 1 == stage.moves;
+    const int first = team.first_operand + stage.first_operand + move * (stage.sources + stage.destinations);
+    reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll},
               {team.thread * unit, team.threads * unit, pitch},
               stage.finishes ? task.reduction.last_divisor : 1);
+    if (is_last) return;
   }
+}
+
+// `index` is the stage's place in the team's state.
+TUTTI_DEVICE void move_data(const Team& team, int index) {
+  team.state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_stage(index);
 }
 
 }  // namespace tutti::cuda

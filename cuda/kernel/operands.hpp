@@ -19,6 +19,8 @@ TUTTI_DEVICE FifoEnd* fifo_end_of(const Task& task, int stripe, int index) {
   return task.fifo_ends + (stripe * fifo_ends_per_stripe(task.ranks) + index);
 }
 
+TUTTI_DEVICE Header header_in(const TeamState& state) { return numbered(state.task.header, state.number); }
+
 // ---- Preparing ----
 
 struct Located {
@@ -43,7 +45,7 @@ TUTTI_DEVICE Located locate_slot(const FifoEnd& end, OperandSpec spec, bool ll, 
   auto* header = reinterpret_cast<std::uint64_t*>(slot);
   return {{slot + end.shape().data_offset(ll), pitch, ll ? flag_of(message) : 0},
           {spec.is_source ? header : end.credit, spec.is_source ? end.credit : header, pitch, message,
-           spec.index, end.depth, spec.completes, spec.is_source, false, 0}};
+           spec.index, end.depth, spec.completes, spec.is_source, false}};
 }
 
 TUTTI_DEVICE Located locate(const TeamState& state, OperandSpec spec, LaneCursor at, int member, int run,
@@ -74,8 +76,7 @@ TUTTI_DEVICE Located locate(const TeamState& state, OperandSpec spec, LaneCursor
 }
 
 // The next barrier publishes the operand.
-TUTTI_DEVICE void share(const Team& team, int index, Located located) {
-  located.operand.team = static_cast<std::uint8_t>(team.index);
+TUTTI_DEVICE void share(int index, Located located) {
   device::store_record(shared().extents[index], located.extent);
   device::store_record(shared().operands[index], located.operand);
 }
@@ -102,7 +103,7 @@ TUTTI_DEVICE void prepare(const Team& team, int lane, LaneCursor at) {
       if (member != 0 || tended >= team.threads) spec = load_global(specs + (tended - member * per_move));
       located = locate(state, spec, at, member, stage.run, pitch);
     }
-    share(team, team.first_operand + lane_spec.first_operand + tended, located);
+    share(team.first_operand + lane_spec.first_operand + tended, located);
   }
 }
 
@@ -132,13 +133,13 @@ TUTTI_DEVICE bool poll(int index, const Operand& operand, Header call) {
 }
 
 // Polls those of the lane's operands that this thread tends.
-TUTTI_DEVICE bool poll_all(const Team& team, int lane, Header call) {
+TUTTI_DEVICE bool poll_all(const Team& team, int lane) {
   const int first = team.first_operand_of(lane);
   bool ready = true;
   TUTTI_NO_UNROLL
   for (int index = first + team.first_tended(); index < first + team.task().lanes[lane].operands;
        index += team.threads)
-    ready = poll(index, device::load_record(shared().operands[index]), call) && ready;
+    ready = poll(index, device::load_record(shared().operands[index]), header_in(team.state())) && ready;
   return ready;
 }
 
@@ -151,11 +152,13 @@ TUTTI_DEVICE void announce(const Operand& operand, Header call) {
   device::store_pair_relaxed(operand.published, {header.first, header.second});
 }
 
-TUTTI_DEVICE void announce_all(const Team& team, int first, int operands, Header call) {
+TUTTI_DEVICE void announce_all(const Team& team, int lane) {
+  const int first = team.first_operand_of(lane);
   TUTTI_NO_UNROLL
-  for (int index = first + team.first_tended(); index < first + operands; index += team.threads) {
-    if (device::load_record(shared().extents[index]).flag != 0)
-      announce(device::load_record(shared().operands[index]), call);
+  for (int index = first + team.first_tended(); index < first + team.task().lanes[lane].operands;
+       index += team.threads) {
+    if (shared().extents[index].flag != 0)
+      announce(device::load_record(shared().operands[index]), header_in(team.state()));
   }
 }
 
@@ -187,7 +190,7 @@ TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
 
 // Ends the stages of the lanes in `moved`. It follows a barrier, so each release covers what the whole team
 // wrote. A warp's releases are one instruction, and so share one fence, whichever lanes they belong to.
-TUTTI_DEVICE void publish_all(const Team& team, unsigned moved, Header call) {
+TUTTI_DEVICE void publish_all(const Team& team, unsigned moved) {
   const TeamState& state = team.state();
   const Task& task = state.task;
   TUTTI_NO_UNROLL
@@ -199,7 +202,7 @@ TUTTI_DEVICE void publish_all(const Team& team, unsigned moved, Header call) {
     complete(operand, fifo_end_of(task, state.stripe, operand.fifo_end));
     if (operand.is_source || shared().extents[team.first_operand + tended].flag != 0) continue;
     const Stage& stage = state.stages[lane].stage;
-    const Header header = tagged(call, operand.message);
+    const Header header = tagged(header_in(state), operand.message);
     device::store_relaxed(operand.published + kLengthWord, operand.bytes * (stage.is_wide ? stage.moves : 1));
     device::store_relaxed(operand.published + 1, header.second);
     device::store_release(operand.published, header.first);

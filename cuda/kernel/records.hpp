@@ -36,11 +36,11 @@ struct alignas(8) Stage {
   std::uint16_t moves = 1;
   std::uint16_t sources = 0;  // of each move
   std::uint16_t destinations = 0;
-  std::uint16_t repeats = 1;  // which run one after another
-  std::uint16_t run = 0;      // as in Step
+  std::uint16_t repeats = 1;        // which run one after another
+  std::uint16_t run = 0;            // as in Step
+  std::uint16_t first_operand = 0;  // among the team's
   bool finishes = false;
-  bool receives = false;      // a source is a peer
-  std::uint16_t is_wide = 0;  // the moves are the members of one message, and only the first has specs
+  bool is_wide = false;  // the moves are the members of one message, and only the first has specs
 
   [[nodiscard]] TUTTI_PORTABLE int operands() const { return moves * (sources + destinations); }
 };
@@ -55,7 +55,8 @@ struct alignas(8) OperandSpec {
   std::uint8_t completes = 1;  // how many those are if this is the last of them, or else 0
 };
 
-// The small-message path takes a short program in another form: this many Stages, and then all their specs.
+// The small-message path takes a short program in another form: this many Stages, of which those that are
+// left over have no operands, and then all their specs.
 inline constexpr int kSmallStages = kMaxLanes;
 
 // Where a lane's stages lie in its program, and its share of the team's operands.

@@ -10,16 +10,22 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-// With few sources a batch holds several rows.
-TUTTI_DEVICE int batch_width(int sources, bool ll) {
-  return ll || sources > 4 ? kBatchChunks : sources > 2 ? 4 : 2;
+// With few sources a batch holds several rows, each of 2^width_shift chunks.
+TUTTI_DEVICE int width_shift_for(int sources, bool ll) { return ll || sources > 4 ? 3 : sources > 2 ? 2 : 1; }
+
+// An LL unit fills its chunk twice, so that the same code reduces it.
+template <int size>
+TUTTI_DEVICE Chunks<size> read_sources(int first, int sources, int width_shift, bool ll, Rows rows) {
+  if (!ll) return read_simple<size>(first, sources, width_shift, rows);
+  const Units<size> units = read_ll<size>(first, sources, rows.first);
+  Chunks<size> batch;
+  TUTTI_UNROLL
+  for (int k = 0; k < size; ++k) batch.at[k] = {units.at[k], units.at[k]};
+  return batch;
 }
 
-TUTTI_DEVICE_OUTLINED Batch read_sources(int first, int sources, int width, bool ll, Rows rows) {
-  if (ll) return read_ll(first, sources, rows.first);
-  if (width == kBatchChunks) return read_simple<kBatchChunks>(first, sources, rows);
-  return width == 4 ? read_simple<4>(first, sources, rows) : read_simple<2>(first, sources, rows);
-}
+// Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
+inline constexpr int kLaterChunks = 4;
 
 TUTTI_DEVICE_OUTLINED void write_result(int first, int destinations, bool ll, std::uint32_t offset,
                                         Chunk chunk) {
@@ -54,33 +60,35 @@ template <DataType type, Fold fold>
 TUTTI_DEVICE_OUTLINED void reduce(Move move, Rows rows, double last_divisor) {
   using Pack = Elements<type, Chunk>;
   const auto divisor = static_cast<WideOf<type>>(last_divisor);
-  const int width = batch_width(move.sources, move.ll);
+  const int width_shift = width_shift_for(move.sources, move.ll);
   Batch batch{};
   TUTTI_NO_UNROLL
-  for (int used = kBatchChunks; rows.first < rows.end; rows.first += rows.stride, used += width) {
+  for (int used = kBatchChunks; rows.first < rows.end; rows.first += rows.stride, used += 1 << width_shift) {
     if (used == kBatchChunks) {
-      batch = read_sources(move.first, move.sources, width, move.ll, rows);
+      batch = read_sources<kBatchChunks>(move.first, move.sources, width_shift, move.ll, rows);
       used = 0;
     } else {
-      drop_row(batch, width);
+      drop_row(batch, 1 << width_shift);
     }
     Accumulator<type, fold> accumulators[Pack::kCount];
     auto pack = same_bits<Pack>(batch.at[0]);
     TUTTI_UNROLL
     for (int i = 0; i < Pack::kCount; ++i) accumulators[i].start(pack.at[i]);
-    // A further batch starts with the source that was added last, so every batch adds all but its first.
+    // Later sources take the places after the first, so the same code adds them.
     TUTTI_NO_UNROLL
-    for (int left = move.sources;;) {
+    for (int filled = least(move.sources, kBatchChunks), taken = filled;; taken += kLaterChunks) {
       TUTTI_UNROLL
       for (int k = 1; k < kBatchChunks; ++k) {
-        if (k >= left) break;
+        if (k >= filled) break;
         pack = same_bits<Pack>(batch.at[k]);
         TUTTI_UNROLL
         for (int i = 0; i < Pack::kCount; ++i) accumulators[i].add(pack.at[i]);
       }
-      left -= kBatchChunks - 1;
-      if (left <= 1) break;
-      batch = read_sources(move.first + move.sources - left, left, width, move.ll, rows);
+      if (taken >= move.sources) break;
+      filled = 1 + least(move.sources - taken, kLaterChunks);
+      const auto later =
+          read_sources<kLaterChunks>(move.first + taken, filled - 1, width_shift, move.ll, rows);
+      batch = {{{}, later.at[0], later.at[1], later.at[2], later.at[3]}};
     }
     TUTTI_UNROLL
     for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = accumulators[i].result(divisor);
@@ -88,7 +96,7 @@ TUTTI_DEVICE_OUTLINED void reduce(Move move, Rows rows, double last_divisor) {
   }
 }
 
-TUTTI_DEVICE_OUTLINED void reduce_as(DataType type, Fold fold, Move move, Rows rows, double divisor) {
+TUTTI_DEVICE void reduce_as(DataType type, Fold fold, Move move, Rows rows, double divisor) {
   const auto run = [&](auto known_type, auto known_fold) {
     reduce<decltype(known_type)::value, decltype(known_fold)::value>(move, rows, divisor);
   };

@@ -21,12 +21,17 @@ TUTTI_DEVICE bool prepare_small(const Team& team, const Task& task, int stripe) 
   const auto* stages = reinterpret_cast<const Stage*>(task.program + task.small_first_word);
   const auto pitch = static_cast<std::uint32_t>(task.tiling.pitch(stripe));
   const std::uint32_t number = number_of(task, queue);
+  const bool has_tile = static_cast<std::uint64_t>(stripe) < task.tiling.tiles;
   if (team.thread < kSmallStages)
-    device::store_record(state.stages[team.thread], {load_global(stages + team.thread), pitch});
+    device::store_record(state.stages[team.thread],
+                         {has_tile ? load_global(stages + team.thread) : Stage{}, pitch});
   if (team.leads()) number_call(state, task, queue, true);
   const int tended = team.first_tended();
-  if (tended >= task.small_operands || static_cast<std::uint64_t>(stripe) >= task.tiling.tiles)
-    return queue.failed == 0;
+  if (tended >= task.small_operands) return queue.failed == 0;
+  if (!has_tile) {
+    share(team.first_operand + tended, {});
+    return true;
+  }
   const OperandSpec spec = load_global(reinterpret_cast<const OperandSpec*>(stages + kSmallStages) + tended);
   const bool is_first = tended < load_global(stages).operands();
   const bool is_peer = spec.where == Where::peer;
@@ -39,62 +44,50 @@ TUTTI_DEVICE bool prepare_small(const Team& team, const Task& task, int stripe) 
   const bool ready =
       looks && is_ready(located.operand, load_awaited(located.operand), numbered(task.header, number));
   if (ready) located.operand.awaited = nullptr;
-  share(team, team.first_operand + tended, located);
+  share(team.first_operand + tended, located);
   return (ready || !looks) && queue.failed == 0;
 }
 
-// `ready` is the outcome of the first poll. False if the job must give up.
-TUTTI_DEVICE_OUTLINED bool run_small_stages(Team team, bool ready) {
-  TeamState& state = team.state();
-  const int tended = team.first_tended();
-  const auto operand = [&] { return device::load_record(shared().operands[team.first_operand + tended]); };
-  const auto call = [&] { return numbered(state.task.header, state.number); };
-  if (static_cast<std::uint64_t>(state.stripe) >= state.task.tiling.tiles) return !state.queue_has_failed;
-  TUTTI_NO_UNROLL
-  for (int first = 0, index = 0; first < state.task.small_operands; ++index) {
-    const ActiveStage active = device::load_record(state.stages[index]);
-    const int past = first + active.stage.operands();
-    const bool tends = tended >= first && tended < past;
-    for (unsigned polls = 1; !ready; ++polls) {
-      if (state.queue_has_failed) return false;
-      ready =
-          device::barrier_and(team.barrier(), !tends || poll(team.first_operand + tended, operand(), call()));
-      if (ready) break;
-      if (polls % kPollsPerReview == 0 &&
-          device::barrier_or(team.barrier(), team.leads() && review_wait(team, past, 1)))
-        return false;
-      device::pause();
-    }
-    if (tends) announce(operand(), call());
-    move_data(team, team.first_operand + first, active.stage, active.pitch, true);
-    first = past;
-    ready = false;
+// Waits for the peers of a stage, unless they are known to be ready, and announces its messages. False if the
+// job must give up.
+TUTTI_DEVICE bool start_small_stage(const Team& team, Stage stage, bool ready) {
+  const TeamState& state = team.state();
+  const int index = team.first_operand + team.first_tended();
+  const int past = stage.first_operand + stage.operands();
+  Operand operand{};
+  if (team.first_tended() >= stage.first_operand && team.first_tended() < past)
+    operand = device::load_record(shared().operands[index]);
+  const Header call = header_in(state);
+  for (unsigned polls = 1; !ready; ++polls) {
+    if (state.queue_has_failed) return false;
+    if (poll(index, operand, call)) operand.awaited = nullptr;
+    if (device::barrier_and(team.barrier(), !operand.awaited)) break;
+    if (polls % kPollsPerReview == 0 && must_give_up(team, past, 1)) return false;
+    device::pause();
   }
-  if (device::barrier_or(team.barrier(), own_stall() != Stall::none) && has_given_up(team)) return false;
-  if (tended < state.task.small_operands && operand().published)
-    complete(operand(), fifo_end_of(state.task, state.stripe, operand().fifo_end));
-  if (team.leads()) end_wait(state);
+  announce(operand, call);
   return true;
 }
 
-TUTTI_DEVICE void run_small_job(const Team& team, const Arguments& arguments, int job) {
+// `ready` is the outcome of the first poll.
+TUTTI_DEVICE Outcome run_small(bool ready) {
+  TUTTI_NO_UNROLL
+  for (int index = 0; index < kSmallStages; ++index) {
+    const Team team = own_team();
+    const Stage stage = device::load_record(team.state().stages[index].stage);
+    if (stage.sources == 0) break;
+    if (!start_small_stage(team, stage, ready && index == 0)) return Outcome::failed;
+    move_data(team, index);
+  }
+  const Team team = own_team();
   TeamState& state = team.state();
-  const int first_task = first_task_of(arguments, job);
-  const int stripe = job - from_task(arguments, first_task, [](const Task& task) { return task.first_job; });
-  if (team.leads()) {
-    state.cursor = {};
-    state.stripe = stripe;
+  if (!end_moves(team) || state.queue_has_failed) return Outcome::failed;
+  if (team.first_tended() < state.task.small_operands) {
+    const Operand operand = device::load_record(shared().operands[team.first_operand + team.first_tended()]);
+    if (operand.published) complete(operand, fifo_end_of(state.task, state.stripe, operand.fifo_end));
   }
-  bool failed = false;
-  for (int index = first_task;; ++index) {
-    load_task(team, arguments, index);
-    const bool ready =
-        from_task(arguments, index, [&](const Task& task) { return prepare_small(team, task, stripe); });
-    failed = !run_small_stages(team, device::barrier_and(team.barrier(), ready));
-    if (failed || state.task.last) break;
-    device::barrier(team.barrier());
-  }
-  end_job(team, arguments, first_task, failed);
+  if (team.leads()) end_wait(state);
+  return Outcome::finished;
 }
 
 }  // namespace tutti::cuda

@@ -31,9 +31,10 @@ TUTTI_DEVICE void store_header(Header* to, Header header) {
 }
 
 // A receive's messages have the header of the send, so its own call must be made from that.
-TUTTI_DEVICE_OUTLINED void report_wait(const TeamState& state, int peer, std::uint64_t wait) {
+TUTTI_DEVICE_OUTLINED void report_wait(int peer, std::uint64_t wait) {
+  const TeamState& state = own_team().state();
   KernelStatus* status = status_of(state.task, state.stripe);
-  Call call = call_in(numbered(state.task.header, state.number));
+  Call call = call_in(header_in(state));
   call.kind = state.task.kind;
   if (call.kind == Kind::receive) call.root = peer;
   device::store_release(&status->peer, static_cast<std::uint64_t>(peer));
@@ -76,18 +77,18 @@ TUTTI_DEVICE void report_cause(const Team& team, int operands, unsigned stuck_la
     const Operand& operand = shared().operands[team.first_operand + i];
     if ((stuck_lanes >> team.lane_of(i) & 1) == 0 || !operand.awaited) continue;
     const Header seen = load_awaited(operand);
-    if (operand.is_source && stamps(seen, operand.message) &&
-        !is_ready(operand, seen, numbered(state.task.header, state.number))) {
+    if (operand.is_source && stamps(seen, operand.message) && !is_ready(operand, seen, header_in(state))) {
       store_header(&status_of(state.task, state.stripe)->theirs, seen);
       wait = KernelStatus::kMismatch;
     }
     if (peer < 0 || wait == KernelStatus::kMismatch) peer = peer_of(state, operand);
   }
-  report_wait(state, peer, wait);
+  report_wait(peer, wait);
 }
 
 // Called by thread 0 when none of the `stuck_lanes` could start. True if the job must give up.
-TUTTI_DEVICE_OUTLINED bool review_wait(Team team, int operands, unsigned stuck_lanes) {
+TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
+  const Team team = own_team();
   Cursor& cursor = team.state().cursor;
   const std::uint64_t now = device::nanoseconds() | 1;
   if (cursor.waiting_since == 0) cursor.waiting_since = now;
@@ -103,20 +104,30 @@ TUTTI_DEVICE_OUTLINED bool review_wait(Team team, int operands, unsigned stuck_l
 // died or stalled in the midst of a move. True if the thread must give up.
 TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
   const Operand& operand = shared().operands[index];
-  const TeamState& state = shared().teams[operand.team];
+  const TeamState& state = own_team().state();
   own_stall() = must_stop(state) ? Stall::gave_up : Stall::reported;
   // All the team's threads must give the wait the same number, so that is not a time.
-  report_wait(state, peer_of(state, operand),
-              std::uint64_t{state.number} << 16 | shared().extents[index].flag);
+  report_wait(peer_of(state, operand), std::uint64_t{state.number} << 16 | shared().extents[index].flag);
   return own_stall() == Stall::gave_up;
 }
 
 // Follows a barrier that some thread has reached with a stall. True if one gave up.
-TUTTI_DEVICE_OUTLINED bool has_given_up(Team team) {
+TUTTI_DEVICE_OUTLINED bool has_given_up() {
+  const Team team = own_team();
   const Stall stall = own_stall();
   own_stall() = Stall::none;
   if (team.leads()) team.state().cursor.reported = true;
   return device::barrier_or(team.barrier(), stall == Stall::gave_up);
+}
+
+// The barrier that follows the moves. False if a thread gave up.
+TUTTI_DEVICE bool end_moves(const Team& team) {
+  return !device::barrier_or(team.barrier(), own_stall() != Stall::none) || !has_given_up();
+}
+
+// Called by all threads when a poll has failed. True if the job must give up.
+TUTTI_DEVICE bool must_give_up(const Team& team, int operands, unsigned stuck_lanes) {
+  return device::barrier_or(team.barrier(), team.leads() && review_wait(operands, stuck_lanes));
 }
 
 }  // namespace tutti::cuda

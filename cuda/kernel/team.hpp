@@ -33,7 +33,6 @@ struct alignas(16) Operand {
   std::uint8_t completes;  // as in OperandSpec
   bool is_source;
   bool is_scaled;  // what is read is multiplied by the reduction's factor
-  std::uint8_t team;
 };
 
 // The stage that a lane is at.
@@ -55,10 +54,18 @@ struct TeamState {
 // What came of a thread's wait for LL data.
 enum class Stall : std::uint8_t { none, reported, gave_up };
 
+// Which team a thread belongs to.
+struct alignas(4) Membership {
+  std::uint16_t first_operand;
+  std::uint8_t team;
+  std::uint8_t team_shift;
+};
+
 struct SharedMemory {
   Extent extents[kMaxOperands];
   Operand operands[kMaxOperands];
   TeamState teams[kMaxTeams];
+  Membership memberships[kMaxThreads];
   Stall stalls[kMaxThreads];
 };
 
@@ -89,10 +96,20 @@ struct Team {
   }
 };
 
-TUTTI_DEVICE Team own_team(const Arguments& arguments) {
-  const int index = device::thread_index() >> arguments.team_shift;
-  const int threads = 1 << arguments.team_shift;
-  return {index, device::thread_index() & (threads - 1), threads, index * arguments.team_operands};
+// Callers ask again after data has moved, and do not keep the answer. That leaves the registers to the
+// batches.
+TUTTI_DEVICE Team own_team() {
+  const Membership own = shared().memberships[device::thread_index()];
+  const int threads = 1 << own.team_shift;
+  return {own.team, device::thread_index() & (threads - 1), threads, own.first_operand};
+}
+
+TUTTI_DEVICE void join_team(const Arguments& arguments) {
+  const int team = device::thread_index() >> arguments.team_shift;
+  shared().memberships[device::thread_index()] = {static_cast<std::uint16_t>(team * arguments.team_operands),
+                                                  static_cast<std::uint8_t>(team),
+                                                  static_cast<std::uint8_t>(arguments.team_shift)};
+  own_stall() = Stall::none;
 }
 
 }  // namespace tutti::cuda

@@ -70,14 +70,17 @@ Lanes sum_of_two(const Execution& x) {
 void add_two(Execution& x) { x.write(sum_of_two(x)); }
 
 // The last operand is true for the minimum.
-void write_extreme(Execution& x, const Lanes& a, const Lanes& b) {
+Lanes extreme(const Execution& x, const Lanes& a, const Lanes& b) {
   const uint32_t bias = x.has("U32") ? 0 : 1U << 31;
   const Mask less = lanes_where([&](int lane) { return (a[lane] ^ bias) < (b[lane] ^ bias); });
-  x.write(choose(less ^ x.test(x.last_operand()), b, a));
+  return choose(less ^ x.test(x.last_operand()), b, a);
 }
 
-void min_max(Execution& x) { write_extreme(x, x.integers(1), x.integers(2)); }
-void add_min_max(Execution& x) { write_extreme(x, sum_of_two(x), x.integers(3)); }
+void min_max(Execution& x) { x.write(extreme(x, x.integers(1), x.integers(2))); }
+void min_max_of_three(Execution& x) {
+  x.write(extreme(x, extreme(x, x.integers(1), x.integers(2)), x.integers(3)));
+}
+void add_min_max(Execution& x) { x.write(extreme(x, sum_of_two(x), x.integers(3))); }
 
 void absolute_value(Execution& x) {
   x.write_each([&a = x.bits(1)](int lane) { return static_cast<int32_t>(a[lane]) < 0 ? -a[lane] : a[lane]; });
@@ -316,6 +319,7 @@ constexpr auto kIntegerOpcodes = std::to_array<Opcode>({
     {"VIADD", add_two},
     {"VIADDMNMX", add_min_max, "U32"},
     {"VIMNMX", min_max, "U32", Pipe::alu},
+    {"VIMNMX3", min_max_of_three, "U32", Pipe::alu},
 });
 
 }  // namespace
