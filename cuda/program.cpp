@@ -121,6 +121,7 @@ void ProgramTable::add_small_form(Program& program, int depth) {
   }
   program.small_first_word = static_cast<int>(words_.size() - program.first_word);
   program.small_operands = static_cast<int>(specs.size());
+  program.small_first_operands = stages.front().operands();
   stages.resize(kSmallStages);
   for (const Stage& stage : stages) append(words_, stage);
   for (const OperandSpec& spec : specs) append(words_, spec);

@@ -20,6 +20,7 @@ struct Program {
   int widest = 1;
   int small_first_word = 0;  // as in Task
   int small_operands = 0;
+  int small_first_operands = 0;
 };
 
 // One rank's programs, end to end.

@@ -100,6 +100,7 @@ Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shap
   if (task.ll && task.tiling.tiles <= task.stripes) {
     task.small_first_word = program.small_first_word;
     task.small_operands = program.small_operands;
+    task.small_first_operands = program.small_first_operands;
   }
   return task;
 }

@@ -1,5 +1,6 @@
 // The interpreter runs any program. All threads of a team take every branch here together, and nothing waits
-// in one place: a team polls its job's lanes in turn.
+// in one place: a team polls its job's lanes in turn, and its jobs in turn if it has several. So a launch
+// needs only its own blocks to be resident, however few they are.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +10,8 @@
 #include "cuda/kernel/move.hpp"
 
 namespace tutti::cuda {
+
+// ---- One task ----
 
 // Called by thread 0 after a turn in which the lanes in `moved` ran their stages.
 TUTTI_DEVICE void advance(TeamState& state, unsigned moved) {
@@ -50,7 +53,7 @@ TUTTI_DEVICE Outcome take_turn(unsigned& prepared) {
     if (outcome == Outcome::stuck) moved |= kStuck;
     if (outcome != Outcome::moved) continue;
     moved |= 1U << lane;
-    move_data(team, lane);
+    move_data(team.state().stages[lane].stage, lane);
   }
   if (moved % kStuck == 0) return moved == 0 ? Outcome::finished : Outcome::stuck;
   const Team team = own_team();
@@ -63,7 +66,7 @@ TUTTI_DEVICE Outcome take_turn(unsigned& prepared) {
 }
 
 // A job that shares its team returns as soon as it would have to wait.
-TUTTI_DEVICE_OUTLINED Outcome interpret(bool shares_team) {
+TUTTI_DEVICE_OUTLINED Outcome run_task(bool shares_team) {
   if (own_team().state().queue_has_failed) return Outcome::failed;
   unsigned prepared = 0;
   for (unsigned polls = 1;; ++polls) {
@@ -75,6 +78,82 @@ TUTTI_DEVICE_OUTLINED Outcome interpret(bool shares_team) {
       return Outcome::failed;
     if (shares_team) return Outcome::stuck;
     device::pause();
+  }
+}
+
+// ---- A team's jobs ----
+
+TUTTI_DEVICE Cursor* saved_cursor(const Task& task, int stripe) {
+  return device::global(device::global(task.comm)->cursors + (task.first_slot + stripe));
+}
+
+// Called by thread 0.
+TUTTI_DEVICE void start_task(TeamState& state, int index) {
+  state.starts_task = true;
+  state.cursor.task = index;
+  TUTTI_UNROLL
+  for (LaneCursor& lane : state.cursor.lanes) lane = {static_cast<std::uint64_t>(state.stripe), 0, 0};
+}
+
+// Called by thread 0. Takes up the first of the team's jobs from `job` on that has not ended, if there is
+// one.
+TUTTI_DEVICE bool take_job(const Team& team, const Arguments& arguments, int job) {
+  TeamState& state = team.state();
+  for (;; job += arguments.teams * device::block_count()) {
+    if (job >= arguments.jobs) {
+      if (state.all_ended) return false;
+      job = first_job_of(team);
+      state.is_first_pass = false;
+      state.all_ended = true;
+    }
+    const int index = first_task_of(arguments, job);
+    state.job = job;
+    state.stripe = job - from_task(arguments, index, [](const Task& task) { return task.first_job; });
+    if (state.is_first_pass) {
+      state.cursor = {};
+      start_task(state, index);
+      return true;
+    }
+    state.cursor =
+        *from_task(arguments, index, [&](const Task& task) { return saved_cursor(task, state.stripe); });
+    state.starts_task = false;
+    if (!state.cursor.done) return true;
+  }
+}
+
+TUTTI_DEVICE void interpret(const Arguments& arguments) {
+  const int all_teams = arguments.teams * device::block_count();
+  const auto shares_team = [&](const Team& team) { return first_job_of(team) + all_teams < arguments.jobs; };
+  if (const Team team = own_team(); team.leads()) {
+    team.state().is_first_pass = team.state().all_ended = true;
+    take_job(team, arguments, first_job_of(team));
+  }
+  for (bool has_task = true;;) {
+    Team team = own_team();
+    if (!device::barrier_and(team.barrier(), has_task)) return;
+    const int index = team.state().cursor.task;
+    load_task(team, arguments, index);
+    if (team.leads())
+      from_task(arguments, index, [&](const Task& task) {
+        number_call(team.state(), task, load_queue(task), team.state().starts_task);
+      });
+    device::barrier(team.barrier());
+    const Outcome outcome = run_task(shares_team(team));
+
+    team = own_team();
+    TeamState& state = team.state();
+    const bool goes_on = outcome == Outcome::finished && !state.task.last;
+    const bool ends = !goes_on && outcome != Outcome::stuck;
+    if (team.leads() && !goes_on && shares_team(team)) {
+      state.cursor.done = ends;
+      state.all_ended = state.all_ended && ends;
+      *saved_cursor(state.task, state.stripe) = state.cursor;
+    }
+    ends ? end_job(team, arguments, state.cursor.task, outcome == Outcome::failed)
+         : device::barrier(team.barrier());
+    if (team.leads() && goes_on) start_task(state, state.cursor.task + 1);
+    has_task = !team.leads() || goes_on || take_job(team, arguments, state.job + all_teams);
+    if (outcome == Outcome::stuck) device::pause();
   }
 }
 

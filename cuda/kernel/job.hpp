@@ -93,8 +93,15 @@ TUTTI_DEVICE void number_call(TeamState& state, const Task& task, Queue queue, b
   if (is_new && state.stripe == 0 && is_collective(task.kind)) report_start(task, state.number);
 }
 
-TUTTI_DEVICE Cursor* saved_cursor(const Task& task, int stripe) {
-  return device::global(device::global(task.comm)->cursors + (task.first_slot + stripe));
+TUTTI_DEVICE int first_job_of(const Team& team) {
+  return team.index * device::block_count() + device::block_index();
+}
+
+// Called by all threads. The task at `index`, the last that the job has begun, is still in the team's state.
+TUTTI_DEVICE void end_job(const Team& team, const Arguments& arguments, int index, bool failed) {
+  const int first_task = index - team.task().position;
+  if (device::barrier_or(team.barrier(), team.leads() && leave_queue(team.state(), failed)))
+    fill_outputs(team, arguments, first_task);
 }
 
 }  // namespace tutti::cuda

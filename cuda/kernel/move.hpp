@@ -32,8 +32,8 @@ TUTTI_DEVICE_OUTLINED void reduce_stage(int index) {
 }
 
 // `index` is the stage's place in the team's state.
-TUTTI_DEVICE void move_data(const Team& team, int index) {
-  team.state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_stage(index);
+TUTTI_DEVICE void move_data(const Stage& stage, int index) {
+  stage.sources == 1 ? copy_stage(index) : reduce_stage(index);
 }
 
 }  // namespace tutti::cuda

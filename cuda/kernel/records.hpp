@@ -145,9 +145,10 @@ struct alignas(16) Task {
   std::uint16_t stripes = 0;
   std::uint16_t position = 0;  // among the queue's tasks in this launch
   std::uint16_t ranks = 0;
-  std::uint16_t operands = 0;          // that its lanes hold at once
-  std::uint16_t small_first_word = 0;  // of the program's form for the small-message path
-  std::uint16_t small_operands = 0;    // in that form; 0 if the task cannot take that path
+  std::uint16_t operands = 0;              // that its lanes hold at once
+  std::uint16_t small_first_word = 0;      // of the program's form for the small-message path
+  std::uint16_t small_operands = 0;        // in that form; 0 if the task cannot take that path
+  std::uint16_t small_first_operands = 0;  // of its first stage
   std::uint8_t lane_count = 0;
   Kind kind = Kind::send;
   DataType type = DataType::int8;

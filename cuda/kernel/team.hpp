@@ -49,6 +49,11 @@ struct TeamState {
   std::uint32_t number;  // of the call
   int stripe;
   bool queue_has_failed;
+  // Where the interpreter is among the team's jobs.
+  bool starts_task;
+  bool is_first_pass;
+  bool all_ended;  // so far in this pass
+  int job;
 };
 
 // What came of a thread's wait for LL data.
@@ -96,20 +101,21 @@ struct Team {
   }
 };
 
-// Callers ask again after data has moved, and do not keep the answer. That leaves the registers to the
-// batches.
-TUTTI_DEVICE Team own_team() {
-  const Membership own = shared().memberships[device::thread_index()];
+TUTTI_DEVICE Team team_of(Membership own) {
   const int threads = 1 << own.team_shift;
   return {own.team, device::thread_index() & (threads - 1), threads, own.first_operand};
 }
+// Callers ask again after data has moved, and do not keep the answer. That leaves the registers to the
+// batches.
+TUTTI_DEVICE Team own_team() { return team_of(shared().memberships[device::thread_index()]); }
 
-TUTTI_DEVICE void join_team(const Arguments& arguments) {
+TUTTI_DEVICE Team join_team(const Arguments& arguments) {
   const int team = device::thread_index() >> arguments.team_shift;
-  shared().memberships[device::thread_index()] = {static_cast<std::uint16_t>(team * arguments.team_operands),
-                                                  static_cast<std::uint8_t>(team),
-                                                  static_cast<std::uint8_t>(arguments.team_shift)};
+  const Membership own{static_cast<std::uint16_t>(team * arguments.team_operands),
+                       static_cast<std::uint8_t>(team), static_cast<std::uint8_t>(arguments.team_shift)};
+  shared().memberships[device::thread_index()] = own;
   own_stall() = Stall::none;
+  return team_of(own);
 }
 
 }  // namespace tutti::cuda
