@@ -2,7 +2,7 @@
 add_subdirectory(${PROJECT_SOURCE_DIR}/transport/cuda_ipc cuda_ipc)
 add_library(tutti_gpu_sources INTERFACE)
 target_sources(tutti_gpu_sources INTERFACE
-  gpu_engine.cpp group.cpp queries.cpp setup.cpp stream_order.cpp
+  block_account.cpp gpu_engine.cpp group.cpp queries.cpp setup.cpp stream_order.cpp
   memory/allocate.cpp memory/resources.cpp proxy/connection.cpp proxy/proxy.cpp)
 target_link_libraries(tutti_gpu_sources INTERFACE tutti_cuda_links tutti_algorithms)
 

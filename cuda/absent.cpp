@@ -12,7 +12,8 @@ namespace {
 }  // namespace
 
 bool driver_installed() { return false; }
-Memory memory_of(const void* /*pointer*/) { return Memory::host; }
+Location locate(const void* /*pointer*/) { return {}; }
+bool reaches_pageable_memory(int /*device*/) { return false; }
 std::optional<int> current_device() { return std::nullopt; }
 int device_count() { return 0; }
 std::string pci_bus_id(int /*device*/) { return {}; }

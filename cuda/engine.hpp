@@ -16,15 +16,24 @@
 namespace tutti::cuda {
 
 enum class Memory : std::uint8_t {
-  host,
+  host,    // or any other that the driver does not know
   shared,  // pinned or managed: both the host and GPUs can use it
   device
 };
 
+// Where a pointer's memory is.
+struct Location {
+  Memory memory = Memory::host;
+  int device = 0;  // the GPU that has it, if it is device memory
+  int error = 0;   // CUDA's, if the driver could not be asked; then the memory counts as the host's
+};
+
 // None of these creates a CUDA context.
 bool driver_installed();  // when false, all memory is host memory
-Memory memory_of(const void* pointer);
-std::optional<int> current_device();  // only if this thread has made one current
+Location locate(const void* pointer);
+inline Memory memory_of(const void* pointer) { return locate(pointer).memory; }
+bool reaches_pageable_memory(int device);  // as on Grace Hopper, or with HMM
+std::optional<int> current_device();       // only if this thread has made one current
 int device_count();
 std::string pci_bus_id(int device);  // empty if unknown
 
@@ -80,6 +89,10 @@ struct EngineOptions {
   // The cost model's constants, where a profile gives them.
   std::optional<Fabric> within_host{};
   std::optional<Fabric> between_hosts{};
+  // Which links `allows_ipc` may use.
+  bool allows_gpu_links = true;
+  bool allows_pinned_links = true;
+  bool graph_mixing = true;  // whether graphs get the event nodes that order their replays
 };
 
 // Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,
@@ -90,6 +103,7 @@ std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions&
 struct Request {
   Engine* engine = nullptr;
   Operation operation;
+  bool on_own_gpu = false;  // all its buffers are known to be device memory of the engine's GPU
 };
 
 // Enqueues one call, or a group's calls in their order, without waiting for any GPU.

@@ -47,6 +47,7 @@ class GpuEngine final : public Engine {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int device() const { return resources_->device; }
+  [[nodiscard]] DeviceResources& resources() const { return *resources_; }
   [[nodiscard]] StreamOrder& order() const { return resources_->order; }
   [[nodiscard]] Grid grid() const { return grid_; }
   [[nodiscard]] int blocks() const { return blocks_; }  // its share of the GPU

@@ -6,6 +6,7 @@
 #include "cuda/gpu_engine.hpp"
 #include "tutti/names.hpp"
 #include "tutti/per_thread.hpp"
+#include "tutti/readable.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -20,17 +21,19 @@ void add_once(std::vector<T>& set, T item) {
 // The calls that share a GPU, and a graph if they are being captured.
 struct LaunchPlan {
   int device = 0;
+  CUcontext context = nullptr;
   std::optional<Capture> capture;
   std::vector<GpuEngine*> ranks{};
+  std::vector<BlockAccount*> accounts{};  // of those ranks
   std::vector<cudaStream_t> streams{};
   std::vector<const Request*> requests{};
   std::vector<Task> tasks{};
   Task* table = nullptr;
 };
 
+// Called with the rank's GPU current, which the NULL stream then belongs to.
 std::optional<Capture> capture_of(const Request& request) {
   const GpuEngine& rank = engine_of(request);
-  const OnDevice scope(rank.device());
   Capture capture;
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamGetCaptureInfo(request.operation.stream, &status, &capture.id, &capture.graph),
@@ -67,25 +70,28 @@ LaunchPlan& plan_for(const Request& request, std::vector<LaunchPlan>& plans, std
     }
   }
   if (!found) {
-    const LaunchPlan fresh{.device = rank.device(), .capture = capture};
+    const LaunchPlan fresh{.device = rank.device(), .context = rank.resources().context, .capture = capture};
     if (used == plans.size()) plans.emplace_back();
     found = &(plans[used++] = fresh);  // a copy leaves the vectors their room
   }
   add_once(found->ranks, &rank);
+  add_once(found->accounts, &rank.resources().blocks);
   add_once(found->streams, request.operation.stream);
   if (!found->table) found->table = rank.table();
   return *found;
 }
 
-std::span<LaunchPlan> sort_into_plans(std::span<const Request> requests) {
+std::span<LaunchPlan> sort_into_plans(std::span<const Request> requests, ContextScope& scope) {
   auto& plans = per_thread<std::vector<LaunchPlan>>();
   std::size_t used = 0;
   LaunchPlan* plan = nullptr;
   for (const Request& request : requests) {
     const Request* previous = plan ? plan->requests.back() : nullptr;
     if (!previous || previous->engine != request.engine ||
-        previous->operation.stream != request.operation.stream)
+        previous->operation.stream != request.operation.stream) {
+      scope.switch_to(engine_of(request).resources().context);
       plan = &plan_for(request, plans, used);
+    }
     plan->requests.push_back(&request);
   }
   return std::span(plans).first(used);
@@ -93,15 +99,23 @@ std::span<LaunchPlan> sort_into_plans(std::span<const Request> requests) {
 
 // Pinned memory can have another address on the GPU than on the host. Called with the rank's GPU current.
 template <typename T>
-void address_from_gpu(T*& pointer, const GpuEngine& rank, const Call& call) {
+void address_from_gpu(T*& pointer, const GpuEngine& rank, const Call& call, bool captured) {
+  if (!pointer) return;
   unsigned int type = 0;
   int owner = 0;
   T* on_gpu = nullptr;
-  if (!pointer || !read_attributes(pointer,
-                                   {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                    CU_POINTER_ATTRIBUTE_DEVICE_POINTER},
-                                   type, owner, on_gpu))
-    return;
+  const CUresult result =
+      read_attributes(pointer,
+                      {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                       CU_POINTER_ATTRIBUTE_DEVICE_POINTER},
+                      type, owner, on_gpu);
+  // The driver may give this code for memory that has no address on the current GPU.
+  if (result != CUDA_ERROR_INVALID_VALUE) check(result, "find a buffer's address on the GPU");
+  // What a graph allocates is unknown until the graph runs.
+  if (type == 0 && !captured && !(reaches_pageable_memory(rank.device()) && cpu_can_read(pointer)))
+    fail(tuttiInvalidArgument,
+         "{}: rank {} passed a buffer that is neither host memory nor known to CUDA. Has it been freed?",
+         name_of(call.kind), rank.rank());
   if (type == CU_MEMORYTYPE_HOST && on_gpu) pointer = on_gpu;
   if (type == CU_MEMORYTYPE_DEVICE && owner != rank.device() && !on_gpu)
     fail(tuttiInvalidArgument,
@@ -110,26 +124,30 @@ void address_from_gpu(T*& pointer, const GpuEngine& rank, const Call& call) {
          name_of(call.kind), rank.rank(), rank.device(), owner, rank.device());
 }
 
-Operation as_seen_from_gpu(const Request& request) {
+Operation as_seen_from_gpu(const Request& request, const LaunchPlan& plan) {
   Operation operation = request.operation;
-  address_from_gpu(operation.input, engine_of(request), operation.call);
-  address_from_gpu(operation.output, engine_of(request), operation.call);
-  address_from_gpu(operation.premultiplier.resident, engine_of(request), operation.call);
+  if (request.on_own_gpu) return operation;
+  const auto translate = [&](auto*& pointer) {
+    address_from_gpu(pointer, engine_of(request), operation.call, plan.capture.has_value());
+  };
+  translate(operation.input);
+  translate(operation.output);
+  translate(operation.premultiplier.resident);
   return operation;
 }
 
 // A rank's sends to itself lie just before its receives from itself, and each pair becomes one copy.
-void add_own_transfers(std::vector<Task>& tasks, GpuEngine& rank, std::span<const Request* const> requests) {
+void add_own_transfers(LaunchPlan& plan, GpuEngine& rank, std::span<const Request* const> requests) {
   const std::size_t pairs = requests.size() / 2;
   for (std::size_t i = 0; i < (requests.size() + 1) / 2; ++i) {
-    const Operation send = as_seen_from_gpu(*requests[i]);
-    const Operation receive = as_seen_from_gpu(*requests[pairs + i]);
+    const Operation send = as_seen_from_gpu(*requests[i], plan);
+    const Operation receive = as_seen_from_gpu(*requests[pairs + i], plan);
     if (receive.call.kind != Kind::receive || !matches(receive.call, send.call))
       fail(tuttiInvalidUsage,
            "the sends of rank {} to itself differ from its receives. Give each send a receive of the same "
            "count and type, in the same group.",
            rank.rank());
-    tasks.push_back(
+    plan.tasks.push_back(
         rank.task_for_copy(receive.output, send.input, send.call.count * size_of(send.call.type)));
   }
 }
@@ -139,7 +157,6 @@ void make_tasks(LaunchPlan& plan) {
     fail(tuttiInvalidUsage,
          "a group can hold {} calls for one GPU, and this one has {} for GPU {}. Split it.", kMaxGroupCalls,
          plan.requests.size(), plan.device);
-  const OnDevice scope(plan.device);
   std::ranges::sort(plan.requests, {}, [](const Request* request) {
     return std::tuple(request->engine, queue_of(request->operation.call), request);
   });
@@ -150,9 +167,9 @@ void make_tasks(LaunchPlan& plan) {
       return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
     });
     if (past_own == next) {
-      plan.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++)));
+      plan.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++, plan)));
     } else {
-      add_own_transfers(plan.tasks, rank, {next, past_own});
+      add_own_transfers(plan, rank, {next, past_own});
       next = past_own;
     }
   }
@@ -179,29 +196,39 @@ int assign_jobs(std::span<Task> tasks) {
   return jobs;
 }
 
+// From sm_90 on, the remote domain keeps this kernel's system fences from waiting for other kernels' writes,
+// and theirs for its. Older GPUs have one domain, and accept the attribute.
 void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream) {
   std::array<void*, 1> parameters = {&arguments};
-  const cudaError_t result =
-      cudaLaunchKernel(kernel(), dim3(blocks), dim3(threads), parameters.data(), 0, stream);
+  cudaLaunchAttribute domain{};
+  domain.id = cudaLaunchAttributeMemSyncDomain;
+  domain.val.memSyncDomain = cudaLaunchMemSyncDomainRemote;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, stream, &domain, 1};
+  const cudaError_t result = cudaLaunchKernelExC(&config, kernel(), parameters.data());
   check(result, result == cudaErrorInvalidResourceHandle
                     ? "launch the kernel (the stream must belong to the communicator's GPU)"
                     : "launch the kernel");
 }
 
+// No more than the ranks' shares, nor than the tasks have work for.
+int blocks_wanted(const LaunchPlan& plan) {
+  int shares = 0;
+  int jobs = 0;
+  for (const GpuEngine* rank : plan.ranks) shares += rank->blocks();
+  for (const Task& task : plan.tasks) jobs += task.jobs;
+  return std::min(shares, jobs);
+}
+
 // The launch goes on the first stream, after what all the streams hold and before what they get next.
 void launch_plan(LaunchPlan& plan) {
-  const OnDevice scope(plan.device);
   const GpuEngine& first = *plan.ranks.front();
   cudaStream_t stream = plan.streams.front();
   const auto others = std::span(plan.streams).subspan(1);
-  int blocks = 0;
+  const BlockGrant grant(plan.accounts, blocks_wanted(plan), first.grid().resident_blocks,
+                         plan.capture.has_value());
   for (cudaStream_t other : others) first.order().join(other, stream);
-  for (const GpuEngine* rank : plan.ranks) {
-    rank->order().before_launch(stream, plan.capture);
-    blocks += rank->blocks();
-  }
-  launch(plan.tasks, plan.table, std::min(blocks, first.grid().resident_blocks), first.grid().threads,
-         stream);
+  for (const GpuEngine* rank : plan.ranks) rank->order().before_launch(stream, plan.capture);
+  launch(plan.tasks, plan.table, grant.blocks(), first.grid().threads, stream);
   for (GpuEngine* rank : plan.ranks) {
     rank->order().after_launch(stream, plan.capture);
     rank->launched(plan.tasks);
@@ -233,10 +260,17 @@ void launch(std::span<Task> tasks, Task* table, int max_blocks, int threads, cud
 
 // Everything that can be refused is refused before the first launch.
 void enqueue(std::span<const Request> requests) {
-  const std::span<LaunchPlan> plans = sort_into_plans(requests);
-  for (LaunchPlan& plan : plans) make_tasks(plan);
+  ContextScope scope;
+  const std::span<LaunchPlan> plans = sort_into_plans(requests, scope);
+  for (LaunchPlan& plan : plans) {
+    scope.switch_to(plan.context);
+    make_tasks(plan);
+  }
   const auto no_frees = hold_off_frees();
-  for (LaunchPlan& plan : plans) launch_plan(plan);
+  for (LaunchPlan& plan : plans) {
+    scope.switch_to(plan.context);
+    launch_plan(plan);
+  }
 }
 
 }  // namespace tutti::cuda

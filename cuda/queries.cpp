@@ -9,14 +9,23 @@ namespace tutti::cuda {
 
 bool driver_installed() { return has_driver(); }
 
-Memory memory_of(const void* pointer) {
+// These attributes need no current context.
+Location locate(const void* pointer) {
   unsigned int type = 0;
   unsigned int managed = 0;
-  if (!read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED}, type,
-                       managed))
-    return Memory::host;
-  if (managed != 0 || type == CU_MEMORYTYPE_HOST) return Memory::shared;
-  return type == CU_MEMORYTYPE_DEVICE ? Memory::device : Memory::host;
+  int device = 0;
+  const CUresult result = read_attributes(pointer,
+                                          {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
+                                          type, managed, device);
+  if (result != CUDA_SUCCESS) return {.error = result};
+  if (managed != 0 || type == CU_MEMORYTYPE_HOST) return {Memory::shared};
+  return {type == CU_MEMORYTYPE_DEVICE ? Memory::device : Memory::host, device};
+}
+
+bool reaches_pageable_memory(int device) {
+  int reaches = 0;
+  return succeeded(cudaDeviceGetAttribute(&reaches, cudaDevAttrPageableMemoryAccess, device)) && reaches != 0;
 }
 
 std::optional<int> current_device() {

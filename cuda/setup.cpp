@@ -107,7 +107,7 @@ T* upload(DeviceResources& resources, const std::vector<T>& values, T* to = null
 GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
     : rank_(colleagues.rank()),
       ranks_(colleagues.ranks()),
-      resources_(make_resources(options.device)),
+      resources_(make_resources(options)),
       grid_(measure_grid(options.device)) {
   std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));

@@ -20,9 +20,12 @@ StreamOrder::Graph* StreamOrder::find(const Capture& capture) {
 }
 
 // CUDA says when the graph, and every executable made from it, is gone.
-void StreamOrder::enter(const Capture& capture) {
+void StreamOrder::enter(const Capture& capture, cudaStream_t stream) {
+  const RelaxedCapture relaxed;
+  std::unique_lock lock(growing_);
   const auto unused = std::ranges::find_if(graphs_, [](const Graph& graph) { return !graph.alive; });
   Graph& graph = unused != graphs_.end() ? *unused : graphs_.emplace_back(*this);
+  lock.unlock();
   const cudaHostFn_t release = [](void* released) {
     Graph& gone = *static_cast<Graph*>(released);
     gone.alive = false;
@@ -37,6 +40,8 @@ void StreamOrder::enter(const Capture& capture) {
   const cudaError_t retained = cudaGraphRetainUserObject(capture.graph, object, 1, cudaGraphUserObjectMove);
   if (retained != cudaSuccess) cudaUserObjectRelease(object, 1);
   check(retained, "join a graph");
+  check(cudaEventRecord(graph.latest.get(), stream), "join a graph");
+  check(cudaStreamWaitEvent(graph.member.get(), graph.latest.get(), 0), "join a graph");
 }
 
 // Only nodes can order a replay against the rank's other work, since the library never sees it launched. A
@@ -45,29 +50,27 @@ void StreamOrder::before_launch(cudaStream_t stream, const std::optional<Capture
   if (!capture) return check(cudaStreamWaitEvent(stream, latest_.get(), 0), kOrdering);
   if (const Graph* graph = find(*capture))
     return check(cudaStreamWaitEvent(stream, graph->latest.get(), 0), kOrdering);
-  enter(*capture);
-  check(cudaStreamWaitEvent(stream, latest_.get(), cudaEventWaitExternal), kOrdering);
+  enter(*capture, stream);
+  if (graph_mixing_) check(cudaStreamWaitEvent(stream, latest_.get(), cudaEventWaitExternal), kOrdering);
 }
 
 void StreamOrder::after_launch(cudaStream_t stream, const std::optional<Capture>& capture) {
   if (!capture) return check(cudaEventRecord(latest_.get(), stream), kOrdering);
   Graph& graph = *find(*capture);
   check(cudaEventRecord(graph.latest.get(), stream), kOrdering);
+  if (!graph_mixing_) return;
 
-  // The record is added beside the capture, so that nothing on the stream waits for it and it can move on.
+  // The record is added beside the capture, so that nothing on the stream waits for it. Each kernel gets an
+  // edge to it, and the earlier edges stay, since CUDA removes none from a graph that allocates memory.
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   const cudaGraphNode_t* ends = nullptr;
   std::size_t count = 0;
   check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &ends, TUTTI_NO_EDGE_DATA & count),
         kOrdering);
   if (count != 1) check(cudaErrorStreamCaptureInvalidated, kOrdering);
-  cudaGraphNode_t earlier = std::exchange(graph.kernel, *ends);
-  if (!graph.record)
-    return check(cudaGraphAddEventRecordNode(&graph.record, capture->graph, &graph.kernel, 1, latest_.get()),
-                 kOrdering);
-  check(cudaGraphAddDependencies(capture->graph, &graph.kernel, &graph.record, TUTTI_NO_EDGE_DATA 1),
-        kOrdering);
-  check(cudaGraphRemoveDependencies(capture->graph, &earlier, &graph.record, TUTTI_NO_EDGE_DATA 1),
+  cudaGraphNode_t kernel = *ends;
+  check(graph.record ? cudaGraphAddDependencies(capture->graph, &kernel, &graph.record, TUTTI_NO_EDGE_DATA 1)
+                     : cudaGraphAddEventRecordNode(&graph.record, capture->graph, &kernel, 1, latest_.get()),
         kOrdering);
 }
 
@@ -80,6 +83,15 @@ void StreamOrder::join(cudaStream_t leader, cudaStream_t follower) {
 bool StreamOrder::idle() const {
   const cudaError_t state = cudaEventQuery(latest_.get());
   return succeeded(state) || state != cudaErrorNotReady;
+}
+
+bool StreamOrder::in_open_capture() const {
+  const std::scoped_lock lock(growing_);
+  return std::ranges::any_of(graphs_, [](const Graph& graph) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    return graph.alive && succeeded(cudaStreamIsCapturing(graph.member.get(), &status)) &&
+           status == cudaStreamCaptureStatusActive;
+  });
 }
 
 }  // namespace tutti::cuda

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <list>
+#include <mutex>
 #include <optional>
 
 #include "transport/cuda_ipc/runtime.hpp"
@@ -19,14 +20,21 @@ struct Capture {
 // Every function is called with the rank's GPU current.
 class StreamOrder {
  public:
+  // Without `graph_mixing`, graphs get no event nodes, and the program must keep their replays in order.
+  explicit StreamOrder(bool graph_mixing) : graph_mixing_(graph_mixing) {}
+
   // A launch on `stream` goes between these two.
   void before_launch(cudaStream_t stream, const std::optional<Capture>& capture);
   void after_launch(cudaStream_t stream, const std::optional<Capture>& capture);
   // Makes what comes next on `follower` wait for what is now on `leader`.
   void join(cudaStream_t leader, cudaStream_t follower);
 
-  // These two are safe from any thread.
+  // The rest are safe from any thread.
+  // Whether all launches have ended. That includes replays only with graph mixing.
   [[nodiscard]] bool idle() const;
+  [[nodiscard]] bool may_replay_unseen() const { return !graph_mixing_ && in_graphs(); }
+  // Whether a capture that holds a call of this rank has yet to end.
+  [[nodiscard]] bool in_open_capture() const;
   // Whether a graph could still launch this rank's kernel. Takes no lock, so CUDA cannot hold it up.
   [[nodiscard]] bool in_graphs() const { return live_graphs_ > 0; }
 
@@ -37,15 +45,17 @@ class StreamOrder {
     StreamOrder& owner;
     unsigned long long capture = 0;
     Event latest = make_event();       // of this rank's launches within the capture
-    cudaGraphNode_t kernel = nullptr;  // the last of them
-    cudaGraphNode_t record = nullptr;  // follows it
+    Stream member = make_stream();     // joins the capture and gets no work, so that its status can be asked
+    cudaGraphNode_t record = nullptr;  // follows all those launches
     std::atomic<bool> alive{false};    // cleared by CUDA; orders nothing
   };
   Graph* find(const Capture& capture);
-  void enter(const Capture& capture);
+  void enter(const Capture& capture, cudaStream_t stream);
 
+  const bool graph_mixing_;
   Event latest_ = make_event();  // of all launches, replays included
   Event joint_ = make_event();
+  mutable std::mutex growing_;  // held to add to the list, and by other threads to read it
   std::list<Graph> graphs_;
   std::atomic<int> live_graphs_{0};  // orders a graph's last replay before any free
 };

@@ -13,6 +13,7 @@ struct Tuning {
   std::uint32_t slot_bytes = 0;  // the largest message of a collective
   std::uint32_t ll_bytes = 0;    // the largest message that takes the LL protocol
   std::uint32_t tile_bytes = 0;  // the least data for which a call takes one more stripe
+  std::uint32_t legacy_ipc = 0;  // 1: processes share GPU memory by legacy IPC handle, and never by cuMem
 };
 
 }  // namespace tutti::cuda

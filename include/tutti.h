@@ -219,14 +219,13 @@ tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const
 /* ---- Memory ---- */
 
 /* Memory on the thread's current GPU or, if it has none, host memory that the ranks of a host read in place.
- */
+ * On a GPU it is cuMem memory, where the driver has that, and every GPU with peer access can use it. */
 tuttiResult_t tuttiMemAlloc(void** ptr, size_t size);
 /* Not while a call uses the memory. ptr may be NULL. */
 tuttiResult_t tuttiMemFree(void* ptr);
 
-/* Lets RDMA use this host memory, or the GPUs of this host's other processes use this cudaMalloc memory,
- * without a copy. Optional, and local to the rank. *handle is NULL if the communicator has no use for it.
- * Deregister before freeing the memory. */
+/* Lets RDMA use this host memory without a copy. Optional, and local to the rank. *handle is NULL if the
+ * communicator has no use for it. Deregister before freeing the memory. */
 tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle);
 /* Not while a call uses the buffer. handle may be NULL. Destroy and abort deregister what is left. */
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle);
@@ -324,6 +323,15 @@ tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds);
 tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds);
 /* Its calls go on if they have not ended. request may be NULL. */
 tuttiResult_t tuttiRequestFree(tuttiRequest_t request);
+
+/* ---- For libnccl.so.2, and other layers that serve NCCL's clients ---- */
+
+/* While `on` is not 0, this thread's inits make communicators that follow NCCL in two more ways, as do their
+ * children. After a failure, their kernels hold their streams until abort, revoke, shrink, destroy or exit.
+ * And where the GPU can reach ordinary host memory, calls on it are enqueued on their streams. */
+tuttiResult_t tuttiFollowNccl(int on);
+/* 1 if this thread's last error is the failure of a communicator with a GPU, which is on stderr already. */
+int tuttiLastErrorWasPrinted(void);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -25,9 +25,20 @@ void wait_briefly(Condition condition) {
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
-bool is_idle(const DeviceResources& resources) {
+// The legacy stream is the only one that tells of other streams' captures, and only of blocking streams'.
+bool blocking_stream_captures() {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaError_t result = cudaStreamIsCapturing(cudaStreamLegacy, &status);
+  return !succeeded(result) && result == cudaErrorStreamCaptureImplicit;
+}
+
+// CUDA does not say whether the wait inside a free spoils an open capture.
+bool forbids_frees(const DeviceResources& resources, bool despite_graphs) {
   const OnDevice scope(resources.device);
-  return resources.order.idle();
+  const StreamOrder& order = resources.order;
+  if (!order.idle() || order.in_open_capture() || blocking_stream_captures()) return true;
+  // The kernels of a retired rank no longer wait, so its graphs cannot hold a free up.
+  return !resources.retired && (despite_graphs ? order.may_replay_unseen() : order.in_graphs());
 }
 
 bool is_retired(const DeviceResources* resources) { return resources->retired; }
@@ -113,8 +124,7 @@ class Reclaimer {
     lock.unlock();
 
     for (const DeviceResources* resources : all) {
-      if (!is_idle(*resources) || (!despite_graphs && !resources->retired && resources->order.in_graphs()))
-        return;
+      if (forbids_frees(*resources, despite_graphs)) return;
     }
     for (DeviceResources* resources : all) {
       const OnDevice scope(resources->device);
@@ -142,14 +152,20 @@ class Reclaimer {
 
 }  // namespace
 
+DeviceResources::DeviceResources(const EngineOptions& options)
+    : device(options.device),
+      order(options.graph_mixing),
+      links({options.allows_gpu_links, options.tuning.legacy_ipc == 0, options.allows_pinned_links}) {}
+
 void DeferredFree::operator()(DeviceResources* resources) const {
+  resources->blocks.close();
   resources->retired = true;
   Reclaimer::instance().sweep_soon(false);
 }
 
-DeviceResourcesPtr make_resources(int device) {
-  auto resources =
-      std::make_unique<DeviceResources>(device);  // starts CUDA, whose exit handlers must come first
+DeviceResourcesPtr make_resources(const EngineOptions& options) {
+  // This starts CUDA, whose exit handlers must be registered before the reclaimer's.
+  auto resources = std::make_unique<DeviceResources>(options);
   return Reclaimer::instance().add(std::move(resources));
 }
 

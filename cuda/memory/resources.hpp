@@ -1,6 +1,6 @@
 // Frees what ended communicators held. A free waits for running kernels and may hold up launches, so between
 // two ranks' launches it would deadlock. One thread therefore frees, and only while no kernel of this library
-// is running. That thread exists only while something is left to free.
+// is running and no capture is known to be open. That thread exists only while something is left to free.
 #pragma once
 
 #include <atomic>
@@ -9,6 +9,8 @@
 #include <shared_mutex>
 #include <vector>
 
+#include "cuda/block_account.hpp"
+#include "cuda/engine.hpp"
 #include "cuda/stream_order.hpp"
 #include "transport/cuda_ipc/links.hpp"
 
@@ -16,10 +18,12 @@ namespace tutti::cuda {
 
 // All that a rank's kernels use. Made and destroyed with its GPU current.
 struct DeviceResources {
-  explicit DeviceResources(int gpu) : device(gpu) {}
+  explicit DeviceResources(const EngineOptions& options);
 
   int device;
+  CUcontext context = current_context();
   StreamOrder order;
+  BlockAccount blocks{device, order};
   Stream stream = make_stream();        // for setting up
   std::optional<PinnedMemory> pinned;   // the stop flag and the notes
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
@@ -33,9 +37,9 @@ struct DeferredFree {
   void operator()(DeviceResources* resources) const;  // waits a fraction of a second at most
 };
 using DeviceResourcesPtr = std::unique_ptr<DeviceResources, DeferredFree>;
-DeviceResourcesPtr make_resources(int device);
+DeviceResourcesPtr make_resources(const EngineOptions& options);
 
-// Keeps frees from starting while it is resources.
+// Keeps frees from starting while it is held.
 std::shared_lock<std::shared_mutex> hold_off_frees();
 
 }  // namespace tutti::cuda

@@ -18,9 +18,17 @@ class Error : public std::runtime_error {
  public:
   Error(tuttiResult_t code, const std::string& message) : std::runtime_error(message), code_(code) {}
   [[nodiscard]] tuttiResult_t code() const { return code_; }
+  // A copy that remembers that the failure has been reported on stderr, so that nothing prints it again.
+  [[nodiscard]] Error printed() const {
+    Error copy = *this;
+    copy.was_printed_ = true;
+    return copy;
+  }
+  [[nodiscard]] bool was_printed() const { return was_printed_; }
 
  private:
   tuttiResult_t code_;
+  bool was_printed_ = false;
 };
 
 inline Error as_error(const std::exception& exception) {

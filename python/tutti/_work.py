@@ -4,6 +4,7 @@ import contextlib
 import math
 import sys
 import threading
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -133,16 +134,30 @@ class HostWork(Work):
 
 
 class StreamWork(Work):
-    """Waiting orders streams and does not hold the caller, unless it is given a timeout."""
+    """Waiting orders streams and does not hold the caller, unless it is given a timeout.
+
+    PyTorch reuses a freed tensor's memory in the order of the stream that allocated it. So a call on another
+    stream holds its tensors until the caller's stream has waited for it. `record_stream` is the fallback,
+    since it delays their reuse until the CPU has seen the call end, which raises peak memory.
+    """
+
+    _held: Sequence[Tensor] = ()
+
+    def __del__(self) -> None:
+        self._release(waiter=None)
+
+    def _release(self, waiter: Any) -> None:
+        held, self._held = self._held, ()
+        if held and (waiter is None or waiter != self._callers_stream):
+            for buffer in held:
+                buffer.record_stream(self.batch.stream)
 
     def launch(self) -> None:
         batch = self.batch
-        current = torch.cuda.current_stream(batch.device)
-        if batch.stream != current:
-            batch.stream.wait_stream(current)
-            for buffer in batch.buffers:
-                if buffer.is_cuda:
-                    buffer.record_stream(batch.stream)
+        self._callers_stream = torch.cuda.current_stream(batch.device)
+        if batch.stream != self._callers_stream:
+            batch.stream.wait_stream(self._callers_stream)
+            self._held = [buffer for buffer in batch.buffers if buffer.is_cuda]
         with torch.cuda.stream(batch.stream):
             if request := batch.communicator.launch(batch.calls, lambda: None, SLICE):
                 request.wait()
@@ -153,7 +168,9 @@ class StreamWork(Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self.launched:
             return True
-        torch.cuda.current_stream(self.batch.device).wait_event(self._ended)
+        waiter = torch.cuda.current_stream(self.batch.device)
+        waiter.wait_event(self._ended)
+        self._release(waiter)
         if (seconds := seconds_in(timeout, 0)) and not poll(self.is_completed, seconds):
             raise dist.DistBackendError(f"tutti: the call timed out after {seconds:g} s.")
         self.batch.communicator.check()
@@ -170,6 +187,7 @@ class StreamWork(Work):
         return None
 
     def _make_future(self) -> "Future[list[Tensor]]":
+        self._release(waiter=None)  # nothing here learns when a future is waited for
         # The future records its own event on the stream that is current now.
         future: Future[list[Tensor]] = Future(devices=[self.batch.device])
         with torch.cuda.stream(self.batch.stream):

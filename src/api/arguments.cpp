@@ -1,6 +1,7 @@
 #include "src/api/arguments.hpp"
 
 #include "tutti/names.hpp"
+#include "tutti/readable.hpp"
 
 namespace tutti::api {
 namespace {
@@ -71,7 +72,7 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
 
 [[noreturn]] void refuse_gpu_memory(const Communicator& communicator, const char* argument) {
   const Settings& settings = communicator.settings();
-  if (!settings.terms.allows_cuda_ipc && settings.terms.networks == 0)
+  if (!settings.terms.allows_cuda_links() && settings.terms.networks == 0)
     fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT allows only shm. Add cuda_ipc or tcp.",
          argument);
   int without = 0;
@@ -82,29 +83,67 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
        argument, without);
 }
 
-bool takes_gpu_path(const Communicator& communicator, const Operation& operation) {
-  const void* buffer = operation.input ? operation.input : operation.output;
-  if (operation.call.tagged != 0) {
-    if (cuda::memory_of(buffer) != cuda::Memory::device) return false;
-    fail(tuttiInvalidArgument, "the buffer is GPU memory, which takes no tag. Use tuttiSend and tuttiRecv.");
-  }
-  const auto on_gpu = [&](const void* pointer, const char* argument) {
-    const cuda::Memory memory = cuda::memory_of(pointer);
-    if (memory == cuda::Memory::device && !communicator.engine()) refuse_gpu_memory(communicator, argument);
-    return memory != cuda::Memory::host && communicator.engine();
-  };
-  const char* first = operation.input ? "sendbuff" : "recvbuff";
-  const bool gpu = on_gpu(buffer, first);
-  const auto expect_alike = [&](const void* pointer, const char* argument) {
-    if (!pointer || on_gpu(pointer, argument) == gpu) return;
-    fail(tuttiInvalidArgument,
-         "{} is GPU, pinned or managed memory, but {} is ordinary host memory. A call takes one kind.",
-         gpu ? first : argument, gpu ? argument : first);
-  };
-  if (operation.input) expect_alike(operation.output, "recvbuff");
-  expect_alike(operation.premultiplier.resident, "the scalar of op");
-  return gpu;
+[[noreturn]] void refuse_unlocated(const char* argument, int error) {
+  fail(tuttiUnhandledCudaError,
+       "cannot ask CUDA what memory {} is (CUDA error {}). Look for an earlier CUDA call or kernel that "
+       "failed.",
+       argument, error);
 }
+
+// Finds the path of one call, asking the driver once for each pointer.
+class PathFinder {
+ public:
+  PathFinder(const Communicator& communicator, Checked& checked)
+      : communicator_(communicator), checked_(checked) {}
+
+  bool takes_gpu_path() {
+    const Operation& operation = checked_.operation;
+    const void* buffer = operation.input ? operation.input : operation.output;
+    const char* first = operation.input ? "sendbuff" : "recvbuff";
+    if (operation.call.tagged != 0) {
+      if (locate(buffer, first).memory != cuda::Memory::device) return false;
+      fail(tuttiInvalidArgument,
+           "the buffer is GPU memory, which takes no tag. Use tuttiSend and tuttiRecv.");
+    }
+    checked_.on_own_gpu = true;
+    const bool gpu = is_for_gpu(buffer, first, true);
+    const auto expect_alike = [&](const void* pointer, const char* argument) {
+      if (!pointer || pointer == buffer || is_for_gpu(pointer, argument, gpu) == gpu) return;
+      fail(tuttiInvalidArgument,
+           "{} is GPU, pinned or managed memory, but {} is ordinary host memory. A call takes one kind.",
+           gpu ? first : argument, gpu ? argument : first);
+    };
+    expect_alike(operation.output, "recvbuff");
+    expect_alike(operation.premultiplier.resident, "the scalar of op");
+    return gpu;
+  }
+
+ private:
+  // A program with no GPU has not started the driver, so there a failed query means host memory.
+  cuda::Location locate(const void* pointer, const char* argument) const {
+    const cuda::Location location = cuda::locate(pointer);
+    if (location.error != 0 && communicator_.engine()) refuse_unlocated(argument, location.error);
+    return location;
+  }
+
+  // `may_be_captured` is false once another buffer has shown that the call is on host memory.
+  bool is_for_gpu(const void* pointer, const char* argument, bool may_be_captured) {
+    const cuda::Location location = locate(pointer, argument);
+    if (!communicator_.engine()) {
+      if (location.memory == cuda::Memory::device) refuse_gpu_memory(communicator_, argument);
+      return false;
+    }
+    checked_.on_own_gpu &=
+        location.memory == cuda::Memory::device && location.device == communicator_.settings().device;
+    if (location.memory != cuda::Memory::host || communicator_.enqueues_pageable_memory()) return true;
+    // The driver may not know what cudaMallocAsync gave during a capture. Unlike host memory, the CPU cannot
+    // read that. The NULL stream is never captured, which spares most host calls the system call.
+    return may_be_captured && checked_.operation.stream && !cpu_can_read(pointer);
+  }
+
+  const Communicator& communicator_;
+  Checked& checked_;
+};
 
 }  // namespace
 
@@ -170,11 +209,12 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
     operation.in_place = operation.input && is_in_place(operation, communicator.rank(), ranks);
   }
   static const bool gpus_possible = cuda::driver_installed();
-  checked.on_gpu = gpus_possible && takes_gpu_path(communicator, operation);
+  checked.on_gpu = gpus_possible && PathFinder(communicator, checked).takes_gpu_path();
   checked.on_host = !checked.on_gpu;
   if (const Terms& terms = communicator.settings().terms;
       checked.on_host && !terms.allows_shm && terms.networks == 0) {
-    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only cuda_ipc.");
+    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only {}.",
+         terms.allows_cuda_ipc ? "cuda_ipc" : "cuda_pinned");
   }
   return checked;
 }

@@ -29,6 +29,7 @@ struct Checked {
   Operation operation;
   bool on_host = true;
   bool on_gpu = false;
+  bool on_own_gpu = false;  // all its buffers are device memory of the rank's GPU
 };
 
 // Throws, naming the argument, and changes nothing.

@@ -11,6 +11,7 @@ namespace {
 
 // A fixed array, so that keeping an error cannot fail.
 thread_local std::array<char, 1280> last_error;
+thread_local bool last_error_was_printed = false;
 
 // The system's words for a shortage name neither the limit nor the cure.
 void add_advice(std::string_view text) {
@@ -28,7 +29,8 @@ void add_advice(std::string_view text) {
   }
 }
 
-tuttiResult_t keep(tuttiResult_t code, const char* function, const char* text) {
+tuttiResult_t keep(tuttiResult_t code, const char* function, const char* text, bool was_printed = false) {
+  last_error_was_printed = was_printed;
   // The other errors start with the call at fault, which may be an earlier one or another rank's.
   const bool name_function = code != tuttiInvalidUsage && code != tuttiRemoteError;
   std::snprintf(last_error.data(), last_error.size(), "%s%s%s", name_function ? function : "",
@@ -39,7 +41,9 @@ tuttiResult_t keep(tuttiResult_t code, const char* function, const char* text) {
 
 }  // namespace
 
-void set_last_error(std::string_view text) {
+void set_last_error(const Error& error) {
+  const std::string_view text = error.what();
+  last_error_was_printed = error.was_printed();
   last_error.at(text.copy(last_error.data(), last_error.size() - 1)) = '\0';
 }
 
@@ -54,7 +58,7 @@ tuttiResult_t absorb_exception(const char* function) noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    return keep(error.code(), function, error.what());
+    return keep(error.code(), function, error.what(), error.was_printed());
   } catch (const std::bad_alloc&) {
     return keep(tuttiSystemError, function, "out of memory");
   } catch (const std::system_error& error) {
@@ -67,6 +71,8 @@ tuttiResult_t absorb_exception(const char* function) noexcept {
 }  // namespace tutti::api
 
 const char* tuttiGetLastError(tuttiComm_t /*comm*/) { return tutti::api::last_error.data(); }
+
+int tuttiLastErrorWasPrinted() { return tutti::api::last_error_was_printed ? 1 : 0; }
 
 const char* tuttiGetErrorString(tuttiResult_t result) {
   static constexpr std::array<const char*, tuttiNumResults> kTexts = {

@@ -11,7 +11,7 @@ namespace tutti::api {
 
 // Keeps the exception in flight as this thread's last error, and returns its code.
 tuttiResult_t absorb_exception(const char* function) noexcept;
-void set_last_error(std::string_view text);
+void set_last_error(const Error& error);
 
 // A body returns nothing, or whether it is done.
 template <typename Body>

@@ -113,9 +113,8 @@ class Group {
       communicator.monitor().check();
       if (!limit && !communicator.settings().blocking) limit = Seconds(0);
       if (!call.on_gpu) continue;
-      if (const std::optional<Error> failure = communicator.monitor().failure()) throw Error(*failure);
       communicator.note_gpu_call(call.operation.call);
-      requests_.push_back({communicator.engine(), call.operation});
+      requests_.push_back({communicator.engine(), call.operation, call.on_own_gpu});
     }
     enqueue_on_gpus();
     try {
@@ -168,7 +167,7 @@ class Group {
       // A refusal launches nothing. After any other error some ranks may be running without the rest.
       if (error.code() == tuttiInvalidArgument || error.code() == tuttiInvalidUsage) throw;
       for (const tuttiComm::Use& communicator : uses_) communicator->fail(error);
-      throw;
+      throw error.printed();
     }
   }
 

@@ -3,6 +3,8 @@
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 
+#include <cstdlib>
+
 #include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
 
@@ -29,14 +31,24 @@ struct tuttiComm::AllHandles {
     });
   }
 
+  ~AllHandles() { leave(false); }
+
   // A process that exits in good order has left, not died.
-  ~AllHandles() {
+  static void leave(bool with_gpus) {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
       if (handle->stage_ == Stage::making) handle->close();
       const std::lock_guard lock(handle->mutex_);
-      if (tutti::Communicator* communicator = handle->open_.load())
-        tutti::api::guarded("exit", [&] { communicator->leave(); });
+      tutti::Communicator* communicator = handle->open_.load();
+      if (!communicator || (communicator->engine() != nullptr) != with_gpus) continue;
+      tutti::api::guarded("exit", [&] { communicator->leave(); });
+      if (with_gpus) communicator->engine()->stop();
     }
+  }
+
+  // CUDA's exit handlers may wait for running kernels, so those must be stopped first. Handlers run in
+  // reverse order, so this one can be registered only after CUDA has started.
+  static void leave_before_cuda_ends() {
+    [[maybe_unused]] static const int registered = std::atexit([] { leave(true); });
   }
 };
 
@@ -85,6 +97,7 @@ void tuttiComm::fill(std::unique_ptr<tutti::Communicator> communicator,
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::making) return;
   init_failure_ = failure;
+  if (communicator && communicator->engine()) AllHandles::leave_before_cuda_ends();
   open_.store(communicator.release(), std::memory_order_release);
   stage_ = failure ? Stage::unmade : Stage::open;
 }

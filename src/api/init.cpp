@@ -57,6 +57,11 @@ tuttiResult_t tuttiSetDefault(const char* name, const char* value) {
   return api::guarded(__func__, [&] { tutti::set_default(&api::required(name, "name"), value); });
 }
 
+tuttiResult_t tuttiFollowNccl(int on) {
+  api::thread_follows_nccl = on != 0;
+  return tuttiSuccess;
+}
+
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId) {
   return api::guarded(__func__, [&] {
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");

@@ -7,6 +7,7 @@ namespace tutti::api {
 Settings default_settings() {
   Settings settings = settings_from_environment();
   settings.device = cuda::current_device();
+  settings.follows_nccl = thread_follows_nccl;
   return settings;
 }
 

@@ -5,6 +5,9 @@
 
 namespace tutti::api {
 
+// Set by tuttiFollowNccl.
+inline thread_local constinit bool thread_follows_nccl = false;
+
 // The environment's settings, with the thread's GPU.
 Settings default_settings();
 // Overrides what the config defines.

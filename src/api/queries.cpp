@@ -70,7 +70,7 @@ tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError
       });
     }
     if (!failure) return;
-    tutti::api::set_last_error(failure->what());
+    tutti::api::set_last_error(*failure);
     state = failure->code();
   });
 }

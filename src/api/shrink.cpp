@@ -112,6 +112,8 @@ class Shrink {
 
   std::unique_ptr<Communicator> meet(const Ticket& ticket) {
     vote();
+    // The new communicator's init needs the GPU, which the kernels of a failed parent may be holding.
+    parent_.inspect([](Communicator& parent) { parent.monitor().release_streams(); });
     Settings settings = settings_;
     add_interrupt(settings, [this] { look([&](Communicator& parent) { check(parent); }); });
     std::unique_ptr<Communicator> communicator;

@@ -23,12 +23,14 @@ topology::Whereabouts own_whereabouts(const Settings& settings) {
 
 // The bindings stop compiling when a term is added.
 std::uint64_t digest_of(const Terms& terms) {
-  const auto& [preferences, networks, allows_shm, allows_cuda_ipc, profile, gpu_tuning] = terms;
+  const auto& [preferences, networks, allows_shm, allows_cuda_ipc, allows_cuda_pinned, profile, gpu_tuning] =
+      terms;
   const auto& [excluded] = preferences;
   const auto& [within_host, between_hosts, between_gpus] = profile;
-  const auto& [blocks, threads, teams, slot_bytes, ll_bytes, tile_bytes] = gpu_tuning;
-  std::string text = fmt::format("{} {} {} {}", excluded, networks, allows_shm, allows_cuda_ipc);
-  for (const std::uint32_t parameter : {blocks, threads, teams, slot_bytes, ll_bytes, tile_bytes})
+  const auto& [blocks, threads, teams, slot_bytes, ll_bytes, tile_bytes, legacy_ipc] = gpu_tuning;
+  std::string text =
+      fmt::format("{} {} {} {} {}", excluded, networks, allows_shm, allows_cuda_ipc, allows_cuda_pinned);
+  for (const std::uint32_t parameter : {blocks, threads, teams, slot_bytes, ll_bytes, tile_bytes, legacy_ipc})
     text += fmt::format(" {}", parameter);
   for (const std::optional<Fabric>& fabric : {within_host, between_hosts, between_gpus})
     text += fabric ? fmt::format(" {} {} {}", fabric->hop_ns, fabric->message_ns, fabric->byte_ns) : " none";

@@ -35,7 +35,7 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
   } catch (const std::exception& error) {
     throw fail(as_error(error));
   }
-  monitor().watch(engine_.get());
+  monitor().watch(engine_.get(), family_);
 }
 
 Communicator::~Communicator() {
@@ -57,11 +57,14 @@ void Communicator::set_up() {
                    named(settings_, board().who(rank_)));
   }
   const Terms& terms = settings_.terms;
-  if (board().all_have_gpus() && (terms.allows_cuda_ipc || terms.networks != 0)) {
+  if (board().all_have_gpus() && (terms.allows_cuda_links() || terms.networks != 0)) {
     Setup colleagues(*this);
-    engine_ = cuda::make_engine(colleagues, {*settings_.device, settings_.max_blocks, terms.preferences,
-                                             layout(), terms.allows_cuda_ipc, terms.gpu_tuning,
-                                             terms.profile.between_gpus, terms.profile.between_hosts});
+    engine_ = cuda::make_engine(
+        colleagues,
+        {*settings_.device, settings_.max_blocks, terms.preferences, layout(), terms.allows_cuda_links(),
+         terms.gpu_tuning, terms.profile.between_gpus, terms.profile.between_hosts, terms.allows_cuda_ipc,
+         terms.allows_cuda_pinned, settings_.graph_mixing});
+    enqueues_pageable_memory_ = settings_.follows_nccl && cuda::reaches_pageable_memory(*settings_.device);
   }
   if (trace_) executor_.trace_to(&*trace_);
   settings_.interrupt = nullptr;

@@ -48,6 +48,8 @@ class Communicator {
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // Null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
+  // Whether calls on ordinary host memory go to the GPU too.
+  [[nodiscard]] bool enqueues_pageable_memory() const { return enqueues_pageable_memory_; }
   std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
 
   // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
@@ -98,6 +100,7 @@ class Communicator {
   std::optional<host::Trace> trace_;
   host::Executor executor_;
   std::unique_ptr<cuda::Engine> engine_;
+  bool enqueues_pageable_memory_ = false;
 
   std::vector<PairNumbers> pairs_;
   std::byte spare_byte_{};

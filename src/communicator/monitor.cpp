@@ -1,5 +1,7 @@
 #include "src/communicator/monitor.hpp"
 
+#include <set>
+
 #include "src/board/diagnosis.hpp"
 #include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
@@ -8,6 +10,21 @@ namespace tutti {
 namespace {
 
 constexpr std::chrono::milliseconds kWatchPeriod{100};
+
+// When this returns the line is out, even if another rank's thread has printed it.
+void print_failure_once(std::uint64_t family, const Settings& settings, const Error& failure) noexcept {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  try {
+    static auto* const printed = new std::set<std::uint64_t>;
+    if (!printed->insert(family).second) return;
+    say(settings,
+        fmt::format("a communicator has failed, so its GPU calls {}: {}",
+                    settings.follows_nccl ? "wait until it is aborted" : "give no results", failure.what()));
+  } catch (const std::exception&) {
+    std::fprintf(stderr, "tutti: %s\n", failure.what());
+  }
+}
 
 }  // namespace
 
@@ -101,12 +118,31 @@ void Monitor::gather_news() {
   if (const std::optional<Error> posted = board_.failure()) record(*posted);
 }
 
-void Monitor::record(const Error& error) {
-  if (failure_) return;
+void Monitor::note_failure(const Error& error) {
   failure_ = error;
   failed_.store(true, std::memory_order_relaxed);
-  if (engine_) engine_->stop();
   board_.doorbells()[rank_].ring();
+}
+
+void Monitor::record(const Error& error) {
+  if (failure_) return;
+  note_failure(error);
+  if (engine_) tell_gpu_users();
+}
+
+// The user has ended the communicator's calls, and needs no line about that.
+void Monitor::record_on_request(const Error& error) {
+  if (!failure_) note_failure(error);
+  if (engine_) engine_->stop();
+}
+
+// A graph's replay makes no call that could return the error. NCCL's clients rely on a stream that does not
+// go on after a failed call.
+void Monitor::tell_gpu_users() {
+  if (!failure_) return;
+  print_failure_once(family_, settings_, *failure_);
+  failure_ = failure_->printed();
+  if (!settings_.follows_nccl) engine_->stop();
 }
 
 std::optional<Error> Monitor::failure() {
@@ -133,7 +169,7 @@ Error Monitor::fail_all(const Error& error) {
 
 void Monitor::abort() {
   const std::lock_guard lock(mutex_);
-  record(last_words([&] {
+  record_on_request(last_words([&] {
     return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
   }));
 }
@@ -142,15 +178,23 @@ void Monitor::revoke() {
   const std::lock_guard lock(mutex_);
   revoked_ = true;
   failure_.reset();
-  record(Error(tuttiInvalidUsage,
-               fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
+  record_on_request(
+      Error(tuttiInvalidUsage,
+            fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
   reported_.store(true, std::memory_order_relaxed);
   board_.mark(rank_, Presence::revoked);
 }
 
-void Monitor::watch(cuda::Engine* engine) {
+void Monitor::watch(cuda::Engine* engine, std::uint64_t family) {
   const std::lock_guard lock(mutex_);
   engine_ = engine;
+  family_ = family;
+  if (engine_) tell_gpu_users();
+}
+
+void Monitor::release_streams() {
+  const std::lock_guard lock(mutex_);
+  gather_news();
   if (engine_ && failure_) engine_->stop();
 }
 

@@ -41,8 +41,11 @@ class Monitor {
   void leave() const { board_.mark(rank_, Presence::left); }
   Roll& roll() { return roll_; }
 
-  // The engine's kernels are watched, and stopped at a failure, until this is called with null.
-  void watch(cuda::Engine* engine);
+  // The engine's kernels are watched until this is called with null. Meanwhile a failure is printed, once for
+  // all ranks of this process that have that `family`, and then stops the kernels unless they follow NCCL.
+  void watch(cuda::Engine* engine, std::uint64_t family = 0);
+  // Stops the kernels if the communicator has failed, even if they follow NCCL.
+  void release_streams();
 
   // Whether nothing more will come from it. A link over a network reports a departure itself, after its data.
   [[nodiscard]] bool has_quit(int peer, bool by_shared_memory) const {
@@ -72,6 +75,9 @@ class Monitor {
   Error desertion_held(const Call& call, int peer, std::string_view loss);
   void gather_news();
   void record(const Error& error);
+  void record_on_request(const Error& error);
+  void note_failure(const Error& error);
+  void tell_gpu_users();
 
   const Board& board_;
   const int rank_;
@@ -86,6 +92,7 @@ class Monitor {
   std::condition_variable_any sleep_;
   std::optional<Error> failure_;
   cuda::Engine* engine_ = nullptr;
+  std::uint64_t family_ = 0;
   std::optional<GpuWait> gpu_wait_;
   std::jthread watcher_;
 };

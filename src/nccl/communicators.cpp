@@ -8,12 +8,21 @@
 namespace tutti::nccl {
 namespace {
 
+// Marks the inits in its scope as those of an NCCL client. The thread may also make communicators by tutti.h.
+struct FollowingNccl {
+  FollowingNccl() { tuttiFollowNccl(1); }
+  FollowingNccl(const FollowingNccl&) = delete;
+  FollowingNccl& operator=(const FollowingNccl&) = delete;
+  ~FollowingNccl() { tuttiFollowNccl(0); }
+};
+
 // `call` gets Tutti's form of the config.
 template <typename Call>
 tuttiResult_t with_config(const char* function, tuttiComm_t* made, const Config* config, const Call& call) {
   if (made) *made = nullptr;
   return attempt(function, [&] {
     tuttiConfig_t translated = tutti_config(config, apply_settings());
+    const FollowingNccl following;
     return call(&translated);
   });
 }
@@ -76,6 +85,7 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, CommInitAll, (tuttiComm_t * comms, int ranks, c
   return nccl::attempt("ncclCommInitAll", [&] {
     nccl::apply_settings();
     if (!devices) nccl::take_current_gpu();
+    const nccl::FollowingNccl following;
     return tuttiCommInitAll(comms, ranks, devices);
   });
 }

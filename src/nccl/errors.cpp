@@ -55,7 +55,7 @@ tuttiResult_t leave_group(const End& end) {
 
 }  // namespace
 
-void keep_error(tuttiResult_t code, std::string_view text) noexcept {
+void keep_error(tuttiResult_t code, std::string_view text, bool was_printed) noexcept {
   Text& kept = thread_failure.text;
   std::snprintf(kept.data(), kept.size(), "%.*s%s", static_cast<int>(text.size()), text.data(),
                 origin_of_setting_in(text).c_str());
@@ -63,7 +63,7 @@ void keep_error(tuttiResult_t code, std::string_view text) noexcept {
   thread_has_failed = true;
   const std::lock_guard lock(process_failure_mutex);
   // A watchdog finds the same error at every poll.
-  if (prints_errors() && std::string_view(process_failure.text.data()) != kept.data())
+  if (!was_printed && prints_errors() && std::string_view(process_failure.text.data()) != kept.data())
     std::fprintf(stderr, "tutti: %s\n", kept.data());
   process_failure = thread_failure;
 }

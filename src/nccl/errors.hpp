@@ -11,13 +11,13 @@ constexpr bool is_failure(tuttiResult_t result) {
   return result != tuttiSuccess && result != tuttiInProgress;
 }
 
-// Keeps the text for ncclGetLastError, and prints it if NCCL_DEBUG asks.
-void keep_error(tuttiResult_t code, std::string_view text) noexcept;
+// Keeps the text for ncclGetLastError, and prints it if NCCL_DEBUG asks and Tutti has not.
+void keep_error(tuttiResult_t code, std::string_view text, bool was_printed = false) noexcept;
 
 // Passes on the result of a call into Tutti.
 inline tuttiResult_t noted(tuttiResult_t result) noexcept {
   if (is_failure(result)) [[unlikely]]
-    keep_error(result, tuttiGetLastError(nullptr));
+    keep_error(result, tuttiGetLastError(nullptr), tuttiLastErrorWasPrinted() != 0);
   return result;
 }
 

@@ -41,6 +41,8 @@ class Translator {
     if (verbosity_of(variables_) == Verbosity::info) set("TUTTI_DEBUG", "1", "NCCL_DEBUG");
     set("TUTTI_SOCKET_IFNAME", variables_.text("NCCL_SOCKET_IFNAME"), "NCCL_SOCKET_IFNAME");
     set("TUTTI_HOSTID", variables_.text("NCCL_HOSTID"), "NCCL_HOSTID");
+    if (!variables_.is_on("NCCL_GRAPH_MIXING_SUPPORT").value_or(true))
+      set("TUTTI_GRAPH_MIXING", "0", "NCCL_GRAPH_MIXING_SUPPORT");
     choose_ports();
     choose_transports();
     choose_algorithms();
@@ -98,8 +100,18 @@ class Translator {
     const std::string network = plain(variables_.text("NCCL_NET"));
     if (network == "socket") forbid("rdma", "NCCL_NET");
     if (network == "ib") forbid("tcp", "NCCL_NET");
-    if (!forbidden_.empty())
-      set("TUTTI_TRANSPORT", fmt::format("^{}", fmt::join(forbidden_, ",")), forbidden_by_);
+    if (!forbidden_.empty()) set("TUTTI_TRANSPORT", transport_list(), forbidden_by_);
+  }
+
+  // Without P2P, NCCL's GPUs meet in shared host memory, and take the network only without that too.
+  [[nodiscard]] std::string transport_list() const {
+    if (!forbidden_.contains("cuda_ipc") || forbidden_.contains("shm"))
+      return fmt::format("^{}", fmt::join(forbidden_, ","));
+    std::string allowed;
+    for (const std::string_view transport : {"cuda_pinned", "shm", "rdma", "tcp"}) {
+      if (!forbidden_.contains(transport)) append(allowed, transport);
+    }
+    return allowed;
   }
 
   // NCCL_ALGO is lists, each with an optional collective before it, as in "ring,nvls;allreduce:^tree". This

@@ -90,7 +90,7 @@ std::string transport_in(std::string_view text) {
 }
 
 void allow_transports(Terms& terms, Value value) {
-  std::vector<std::string_view> names = {"cuda_ipc", "shm"};
+  std::vector<std::string_view> names = {"cuda_ipc", "cuda_pinned", "shm"};
   for (const NetworkRow& row : all_networks()) names.emplace_back(row.name);
   const std::string expected = fmt::format("a list of at least one of {}", fmt::join(names, ", "));
   const std::uint32_t all = (1U << names.size()) - 1;
@@ -106,11 +106,14 @@ void allow_transports(Terms& terms, Value value) {
     if (found == names.end() && plain(item) != "all") value.refuse(expected);
     allowed |= found == names.end() ? all : 1U << (found - names.begin());
   }
+  // cuda_ipc is allowed or excluded together with its fallback, cuda_pinned.
+  if ((allowed & 1U) != 0) allowed |= 2U;
   if (inverted) allowed ^= all;
   if (allowed == 0) value.refuse(expected);
   terms.allows_cuda_ipc = (allowed & 1U) != 0;
-  terms.allows_shm = (allowed & 2U) != 0;
-  terms.networks = allowed >> 2;
+  terms.allows_cuda_pinned = (allowed & 2U) != 0;
+  terms.allows_shm = (allowed & 4U) != 0;
+  terms.networks = allowed >> 3;
 }
 
 void allow_rdma_devices(NetworkOptions& options, Value value) {
@@ -139,12 +142,15 @@ void tune_gpu(cuda::Tuning& tuning, Value value) {
                                                          {"teams", &Tuning::teams, 1, 4},
                                                          {"slot", &Tuning::slot_bytes, 1024, 1 << 20},
                                                          {"ll", &Tuning::ll_bytes, 64, 1 << 16},
-                                                         {"tile", &Tuning::tile_bytes, 64, 1 << 20}});
+                                                         {"tile", &Tuning::tile_bytes, 64, 1 << 20},
+                                                         {"legacy_ipc", &Tuning::legacy_ipc, 1, 1}});
   for (const std::string_view item : list_items(value.text)) {
     const std::size_t equals = item.find('=');
-    const auto* found = std::ranges::find(kParameters, plain(item.substr(0, equals)), &Parameter::name);
+    const auto* found = std::ranges::find(kParameters, plain(item.substr(0, equals)),
+                                          [](const Parameter& each) { return plain(each.name); });
     if (found == kParameters.end())
-      value.refuse("a list such as blocks=16,slot=32768, of blocks, threads, teams, slot, ll and tile");
+      value.refuse(
+          "a list such as blocks=16,slot=32768, of blocks, threads, teams, slot, ll, tile and legacy_ipc");
     const std::string expected = fmt::format("a list in which {} is from {} to {}, in steps of {}",
                                              found->name, found->unit, found->most, found->unit);
     const int number = to_integer(value, item.substr(equals + 1), found->unit, found->most, expected);
@@ -204,6 +210,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_PROFILE", [](Settings& to, Value value) { to.terms.profile = to_profile(value); }, true},
     {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.terms.gpu_tuning, value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
+    {"TUTTI_GRAPH_MIXING", [](Settings& to, Value value) { to.graph_mixing = to_switch(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
     {"TUTTI_SOCKETS",

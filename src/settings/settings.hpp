@@ -22,8 +22,12 @@ struct Terms {
   std::uint32_t networks = (1U << all_networks().size()) - 1;  // a bit for each allowed row
   bool allows_shm = true;
   bool allows_cuda_ipc = true;
+  bool allows_cuda_pinned = true;
   Profile profile{};
   cuda::Tuning gpu_tuning{};
+
+  // Whether the GPUs of one host may reach each other without a network.
+  [[nodiscard]] bool allows_cuda_links() const { return allows_cuda_ipc || allows_cuda_pinned; }
 };
 
 // How tuttiCommInitFromEnv may find the job's other ranks.
@@ -40,6 +44,7 @@ struct Settings {
   std::map<std::string, std::string> terms_as_given;  // by the name of each setting
   bool reproducible = false;
   bool debug = false;
+  bool graph_mixing = true;
   std::optional<Seconds> timeout;
   std::string host_id;
   ListenOptions listening;
@@ -49,6 +54,7 @@ struct Settings {
 
   std::string name;
   bool blocking = true;
+  bool follows_nccl = false;  // see tuttiFollowNccl
   std::optional<int> device;
   std::optional<int> max_blocks;
 
@@ -57,7 +63,7 @@ struct Settings {
 
   // Whether GPU memory would take a network even within a host.
   [[nodiscard]] bool gpus_need_network() const {
-    return device && !terms.allows_cuda_ipc && terms.networks != 0;
+    return device && !terms.allows_cuda_links() && terms.networks != 0;
   }
 };
 

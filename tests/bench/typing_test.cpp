@@ -161,7 +161,7 @@ TEST(TypedSettings, NameTransportsAsNcclAndRoutesDo) {
   }
   for (const std::string value : {"^all", ",", "shm,^tcp"})
     EXPECT_THAT(one_call({"TUTTI_TRANSPORT=" + value}).err,
-                HasSubstr("at least one of cuda_ipc, shm, rdma, tcp"));
+                HasSubstr("at least one of cuda_ipc, cuda_pinned, shm, rdma, tcp"));
 }
 
 TEST(TypedSettings, NameAlgorithmsByWhatIsLeftOut) {

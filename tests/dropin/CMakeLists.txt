@@ -30,7 +30,7 @@ if(NVIDIA_NCCL_INCLUDE_DIR AND NVIDIA_NCCL_LIBRARY)
   set_tests_properties(dropin_program PROPERTIES TIMEOUT 300
     ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;CUDA_VISIBLE_DEVICES=-1;ASAN_OPTIONS=verify_asan_link_order=0")
 
-  tutti_test(dropin_standin SOURCES gpu_test.cpp ${PROJECT_SOURCE_DIR}/src/nccl/gpu.cpp
+  tutti_test(dropin_standin SOURCES gpu_test.cpp streams_test.cpp ${PROJECT_SOURCE_DIR}/src/nccl/gpu.cpp
     LIBRARIES dropin_calls tutti_nccl_core tutti_standin)
   list(APPEND targets dropin_calls dropin_program dropin_standin)
 else()

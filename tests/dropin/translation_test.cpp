@@ -58,8 +58,9 @@ TEST(Translation, OfAlgorithms) {
 TEST(Translation, OfTransports) {
   expect_defaults({
       {"NCCL_P2P_DISABLE=0 NCCL_P2P_LEVEL=NVL NCCL_IB_DISABLE=false", ""},
-      {"NCCL_P2P_DISABLE=1", "TUTTI_TRANSPORT=^cuda_ipc"},
-      {"NCCL_P2P_LEVEL=LOC", "TUTTI_TRANSPORT=^cuda_ipc"},
+      {"NCCL_P2P_DISABLE=1", "TUTTI_TRANSPORT=cuda_pinned,shm,rdma,tcp"},
+      {"NCCL_P2P_LEVEL=LOC NCCL_IB_DISABLE=1", "TUTTI_TRANSPORT=cuda_pinned,shm,tcp"},
+      {"NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1", "TUTTI_TRANSPORT=^cuda_ipc,shm"},
       {"NCCL_SHM_DISABLE=1 NCCL_IB_DISABLE=True", "TUTTI_TRANSPORT=^rdma,shm"},
       {"NCCL_NET=Socket", "TUTTI_TRANSPORT=^rdma"},
       {"NCCL_NET=IB", "TUTTI_TRANSPORT=^tcp"},
@@ -87,6 +88,8 @@ TEST(Translation, OfRdmaPorts) {
 TEST(Translation, OfTheRest) {
   expect_defaults({
       {"NCCL_SOCKET_IFNAME=^=docker0,lo NCCL_HOSTID=b", "TUTTI_HOSTID=b TUTTI_SOCKET_IFNAME=^=docker0,lo"},
+      {"NCCL_GRAPH_MIXING_SUPPORT=0", "TUTTI_GRAPH_MIXING=0"},
+      {"NCCL_GRAPH_MIXING_SUPPORT=1", ""},
       {"NCCL_DEBUG=info", "TUTTI_DEBUG=1"},
       {"NCCL_DEBUG=WARN NCCL_PROTO=^LL128 NCCL_MAX_NCHANNELS=1 NCCL_NVLS_ENABLE=0 NCCL_NET_PLUGIN=none", ""},
   });

@@ -6,20 +6,24 @@ target_link_options(tutti_standin PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
 
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
-add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
+add_library(gpu_tests OBJECT failures_test.cpp programs_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_tests PUBLIC test_ranks)
 # Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(failures_test.cpp machines_test.cpp proxy_test.cpp
+set_source_files_properties(cuda_calls_test.cpp failures_test.cpp machines_test.cpp programs_test.cpp proxy_test.cpp
   proxy_connection_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tutti_test(gpu_standin SOURCES machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+tutti_test(gpu_standin SOURCES cuda_calls_test.cpp machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
 tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.
 add_test(NAME gpu_standin_on_ab COMMAND gpu_standin --gtest_brief=1
   --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
 set_tests_properties(gpu_standin_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
+
+# Two communicators' ranks on one small GPU ask for more blocks than it holds.
+add_test(NAME gpu_standin_on_one_gpu COMMAND gpu_standin --gtest_brief=1 --gtest_filter=Groups.*)
+set_tests_properties(gpu_standin_on_one_gpu PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;CUDA_STANDIN=devices=1")
 
 add_test(NAME gpu_check_runtime COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bundle_runtime_test.sh)
 

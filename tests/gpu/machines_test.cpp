@@ -67,7 +67,8 @@ TEST_F(Machines, ALinkThroughTheHostIsExplained) {
   EXPECT_THAT(said({.peers = Link::absent, .links = {}}), HasSubstr("no peer access"));
 }
 
-void expect_between_processes(const char* machine, const char* transport, const char* tried) {
+void expect_between_processes(const char* machine, const char* transport, const char* tried,
+                              bool has_slab = true) {
   const Setting setting("CUDA_STANDIN", machine);
   on_processes(2, [&](const Seat& seat) {
     {
@@ -78,8 +79,8 @@ void expect_between_processes(const char* machine, const char* transport, const 
       EXPECT_GT(standin::calls(tried), 0) << machine;
       std::size_t bytes = 0;
       EXPECT_OK(tuttiCommGpuBytes(node.comm, &bytes));
-      // Scratch alone takes under 4 MiB.
-      EXPECT_EQ(bytes >= 4 * kMiB, node.transport() == "cuda_ipc") << machine << ": " << bytes;
+      // Scratch alone takes under 4 MiB. A slab is kept even if its link has failed.
+      EXPECT_EQ(bytes >= 4 * kMiB, has_slab) << machine << ": " << bytes;
       EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
     }
     EXPECT_TRUE(all_freed()) << machine;
@@ -90,7 +91,7 @@ TEST_F(Machines, ProcessesFallBackFromDescriptorsToLegacyHandlesToTheHost) {
   expect_between_processes("legacy_ipc=0", "cuda_ipc", "cuMemImportFromShareableHandle");
   expect_between_processes("vmm=0", "cuda_ipc", "cudaIpcOpenMemHandle");
   expect_between_processes("vmm=0,legacy_ipc=0", "cuda_pinned", "cudaIpcGetMemHandle");
-  expect_between_processes("peers=absent", "cuda_pinned", "cudaDeviceCanAccessPeer");
+  expect_between_processes("peers=absent", "cuda_pinned", "cudaDeviceCanAccessPeer", false);
   expect_between_processes("0>1=corrupts_writes", "cuda_pinned", "cudaIpcOpenMemHandle");
 }
 
@@ -251,9 +252,10 @@ TEST_F(Machines, MemoryIsFreedWhenTheLastOfCommunicatorAndGraphGoes) {
 TEST_F(Machines, AnErrorFromAnyCallAtInitEndsInAFallbackOrAnErrorAndLeaksNothing) {
   int failures = 0;
   int fallbacks = 0;
-  for (const char* function : {"cudaMalloc", "cudaHostRegister", "cudaEventCreateWithFlags",
-                               "cudaStreamCreateWithFlags", "cudaMemcpyAsync", "cudaMemsetAsync",
-                               "cudaLaunchKernel", "cudaFuncGetAttributes", "cudaDeviceEnablePeerAccess"}) {
+  for (const char* function :
+       {"cudaMalloc", "cudaHostRegister", "cudaEventCreateWithFlags", "cudaStreamCreateWithFlags",
+        "cudaMemcpyAsync", "cudaMemsetAsync", "cudaLaunchKernelExC", "cudaFuncGetAttributes",
+        "cudaDeviceEnablePeerAccess"}) {
     for (int nth = 1;; nth += 2) {
       std::vector<tuttiComm_t> comms(2);
       standin::fail_call(function, nth, cudaErrorMemoryAllocation);

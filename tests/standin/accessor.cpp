@@ -31,6 +31,14 @@ std::atomic<std::int64_t> bytes_in_chunks{0};  // has one writer, and orders not
   const sanitizers::Unobserved bookkeeping;
   const std::lock_guard lock(runtime().mutex);
   entry = {view_from(device, number(pointer)), generation.load(std::memory_order_relaxed), device};
+  // The extent of ordinary host memory is not known, so its translation serves only this access.
+  if (entry.view.bytes == 0 && runtime().machine.pageable_access && !is_device_address(number(pointer)))
+    entry = {{.begin = number(pointer),
+              .bytes = bytes,
+              .data = pointer_from<std::byte*>(number(pointer)),
+              .readable = true,
+              .writable = true,
+              .on_host = true}};
   if (entry.view.bytes == 0)
     refuse(pointer, bytes,
            is_device_address(number(pointer)) ? "device memory that is freed, unmapped or out of bounds"

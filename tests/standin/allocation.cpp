@@ -1,6 +1,5 @@
 // Allocating, freeing and classifying memory.
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <utility>
 
@@ -20,22 +19,9 @@ struct Freed {
 
 Devices only(int device) { return Devices().set(device); }
 
-// CUDA ends its contexts at exit, and takes their host memory from under the threads that are still running.
-struct Teardown {
-  pid_t process = getpid();
-  ~Teardown() {
-    if (process != getpid()) return;
-    const std::lock_guard lock(runtime().mutex);
-    for (const auto& [begin, mapping] : mappings()) {
-      if (mapping.kind == Kind::pinned) mprotect(pointer_from(begin), mapping.bytes, PROT_NONE);
-    }
-  }
-};
-
 void allocate_on_host(void** pointer, std::size_t bytes, Kind kind) {
-  static const Teardown at_exit;
   out(pointer) = nullptr;
-  implicit_synchronisation(this_thread().device);
+  wait_to_allocate(this_thread().device);
   if (bytes == 0) return;
   require(bytes <= device_memory_bytes, cudaErrorMemoryAllocation);
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -48,7 +34,7 @@ void allocate_on_host(void** pointer, std::size_t bytes, Kind kind) {
 // Kernels must use a second address for it.
 void allocate_write_combined(void** pointer, std::size_t bytes) {
   const int device = this_thread().device;
-  implicit_synchronisation(device);
+  wait_to_allocate(device);
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   void* twin = mremap(data, 0, bytes, MREMAP_MAYMOVE);
   require(twin != MAP_FAILED, cudaErrorMemoryAllocation);
@@ -71,7 +57,7 @@ bool starts(const void* pointer, Kind kind) {
 
 void release(void* pointer) {
   const Mapping mapping = mappings().at(number(pointer));
-  implicit_synchronisation(mapping.device);
+  wait_to_free(mapping.device);
   remove_mapping(mapping.begin);
   if (mapping.kind == Kind::device) last_freed = {mapping.begin, mapping.bytes};
   if (mapping.twin != 0) {
@@ -87,8 +73,20 @@ bool is_pinned(const Mapping& mapping) {
   return mapping.kind == Kind::pinned || mapping.kind == Kind::registered;
 }
 
+// A field report says that the driver does not know what cudaMallocAsync gave during a capture.
+const Mapping* known_mapping(std::uintptr_t address) {
+  const Mapping* mapping = find_mapping(address);
+  return mapping && mapping->kind != Kind::graph ? mapping : nullptr;
+}
+
+std::shared_ptr<Stream> capturing(cudaStream_t handle) {
+  auto stream = find_stream(handle);
+  if (!stream->captured.capture) fault("stream-ordered allocation is modelled only during a capture");
+  return stream;
+}
+
 void read_attribute(void* data, CUpointer_attribute attribute, std::uintptr_t address) {
-  const Mapping* found = find_mapping(address);
+  const Mapping* found = known_mapping(address);
   const Mapping mapping = found ? *found : Mapping{Kind::device, 0, 0, CU_DEVICE_INVALID};
   const auto give = [&]<class T>(T value) { out(static_cast<T*>(data)) = found ? value : T{}; };
   switch (attribute) {
@@ -100,6 +98,7 @@ void read_attribute(void* data, CUpointer_attribute attribute, std::uintptr_t ad
       out(static_cast<int*>(data)) = mapping.device;
       return;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      require(this_thread().has_context, CUDA_ERROR_INVALID_CONTEXT);
       return give(device_address(mapping, address));
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       return give(mapping.id);
@@ -124,7 +123,7 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
   return runtime_call([&] {
     const int device = this_thread().device;
     out(devPtr) = nullptr;
-    implicit_synchronisation(device);
+    wait_to_allocate(device);
     if (size == 0) return;
     const auto backing = Backing::create(size, {gpu_of(device), false});
     const bool reuses = runtime().machine.reuses_addresses && last_freed.bytes == size;
@@ -132,6 +131,29 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
         reuses ? std::exchange(last_freed, {}).begin : fresh_addresses(size) + promised_alignment;
     add_mapping({Kind::device, begin, size, device, backing, only(device), only(device)});
     *devPtr = pointer_from(begin);
+  });
+}
+
+// The memory lasts as long as the graph, its executables and their launches.
+cudaError_t cudaMallocAsync(void** devPtr, size_t size, cudaStream_t hStream) {
+  return runtime_call([&] {
+    const auto stream = capturing(hStream);
+    const int device = stream->device;
+    const std::uintptr_t begin = fresh_addresses(size) + promised_alignment;
+    out(devPtr) = pointer_from(begin);
+    add_mapping({Kind::graph, begin, size, device, Backing::create(size, {gpu_of(device), false}),
+                 only(device), only(device)});
+    stream->captured.capture->graph->allocations[begin] =
+        std::shared_ptr<void>(nullptr, [begin](void*) { remove_mapping(begin); });
+    enqueue(*stream, {"an allocation", device});
+  });
+}
+
+cudaError_t cudaFreeAsync(void* devPtr, cudaStream_t hStream) {
+  return runtime_call([&] {
+    const auto stream = capturing(hStream);
+    require(stream->captured.capture->graph->allocations.contains(number(devPtr)));
+    enqueue(*stream, {"a free", stream->device});
   });
 }
 
@@ -170,7 +192,7 @@ cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned flags) {
   return runtime_call([&] {
     const int device = this_thread().device;
     require(ptr != nullptr && size > 0 && !is_device_address(number(ptr)));
-    implicit_synchronisation(device);
+    wait_to_allocate(device);
     const auto next = mappings().lower_bound(number(ptr));
     require(find_mapping(number(ptr)) == nullptr &&
                 (next == mappings().end() || next->first >= number(ptr) + size),
@@ -208,7 +230,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   return runtime_call([&] {
     cudaPointerAttributes& result = out(attributes) = {};
     result.device = cudaInvalidDeviceId;
-    const Mapping* mapping = find_mapping(number(ptr));
+    const Mapping* mapping = known_mapping(number(ptr));
     if (!mapping) return;
     result.type = is_pinned(*mapping) ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
     if (mapping->kind == Kind::managed) result.type = cudaMemoryTypeManaged;
@@ -220,7 +242,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr) {
   return driver_call([&] {
-    if (!find_mapping(ptr)) return CUDA_ERROR_INVALID_VALUE;  // every host call comes here, so no exception
+    if (!known_mapping(ptr)) return CUDA_ERROR_INVALID_VALUE;  // every host call comes here, so no exception
     read_attribute(data, attribute, ptr);
     return CUDA_SUCCESS;
   });

@@ -5,12 +5,22 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <future>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "include/tutti/readable.hpp"
+#include "tests/standin/control.hpp"
 #include "tests/standin/fixture.hpp"
+
+// CUDA 13 gave its functions on a graph's edges one more parameter.
+#if CUDART_VERSION >= 13000
+#define NO_EDGE_DATA nullptr,
+#else
+#define NO_EDGE_DATA
+#endif
 
 namespace fixture {
 namespace {
@@ -341,6 +351,185 @@ TEST_F(Cuda, AUserObjectLivesAsLongAsAGraphThatHoldsIt) {
   EXPECT_EQ(gone.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   CUDA_OK(cudaGraphExecDestroy(executable));
   gone.wait();
+}
+
+TEST_F(Cuda, AKernelMayAskForTheRemoteMemorySyncDomainOnAnyGpuAndInAGraph) {
+  const auto add_one = [&] {
+    CUDA_OK(launch_in_domain(cudaLaunchMemSyncDomainRemote, {word, word, 1}, stream));
+  };
+  add_one();
+  CUDA_OK(cudaGraphLaunch(capture(add_one), stream));
+  EXPECT_EQ(result(), 2U);
+}
+
+TEST_F(Cuda, AGraphThatAllocatesTakesNewEdgesButGivesNoneUp) {
+  cudaEvent_t event = new_event();
+  for (const bool allocates : {false, true}) {
+    CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    void* memory = nullptr;
+    if (allocates) {
+      CUDA_OK(cudaMallocAsync(&memory, 8, stream));
+      CUDA_OK(cudaFreeAsync(memory, stream));
+    }
+    cudaGraph_t graph = nullptr;
+    std::array<cudaGraphNode_t, 2> kernels{};
+    for (cudaGraphNode_t& kernel : kernels) {
+      CUDA_OK(launch(store, {word}, stream));
+      cudaStreamCaptureStatus status{};
+      const cudaGraphNode_t* ends = nullptr;
+      std::size_t count = 0;
+      CUDA_OK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph, &ends, NO_EDGE_DATA & count));
+      ASSERT_EQ(count, 1U);
+      kernel = *ends;
+    }
+    cudaGraphNode_t record = nullptr;
+    CUDA_OK(cudaGraphAddEventRecordNode(&record, graph, kernels.data(), 1, event));
+    CUDA_OK(cudaGraphAddDependencies(graph, &kernels[1], &record, NO_EDGE_DATA 1));
+    CUDA_OK(cudaStreamEndCapture(stream, &graph));
+    EXPECT_EQ(cudaGraphRemoveDependencies(graph, kernels.data(), &record, NO_EDGE_DATA 1) != cudaSuccess,
+              allocates);
+    CUDA_OK(cudaGraphDestroy(graph));
+  }
+}
+
+// The memory's type and GPU, by the query that tells Tutti which path a call takes.
+std::pair<unsigned, int> locate(decltype(&cuPointerGetAttributes) query, const void* pointer) {
+  std::pair<unsigned, int> found{99, 99};
+  unsigned managed = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 3> places{&found.first, &managed, &found.second};
+  CUDA_OK(query(3, attributes.data(), places.data(), reinterpret_cast<CUdeviceptr>(pointer)));
+  return found;
+}
+
+TEST_F(Cuda, WhatACaptureAllocatesIsKnownAsGpuMemoryOrElseTheCpuCannotReadIt) {
+  const auto query = DRIVER(cuPointerGetAttributes);
+  cudaGraphExec_t graph = capture([&] {
+    void* memory = nullptr;
+    CUDA_OK(cudaMallocAsync(&memory, sizeof(Word), stream));
+    const unsigned type = locate(query, memory).first;
+    RecordProperty("memory_type", static_cast<int>(type));
+    EXPECT_TRUE(type == CU_MEMORYTYPE_DEVICE || (type == 0 && !tutti::cpu_can_read(memory))) << type;
+    CUDA_OK(launch(store, {static_cast<Word*>(memory), nullptr, 5}, stream));
+    CUDA_OK(launch(add, {word, static_cast<Word*>(memory), 1}, stream));
+    CUDA_OK(cudaFreeAsync(memory, stream));
+  });
+  CUDA_OK(cudaGraphLaunch(graph, stream));
+  EXPECT_EQ(result(), 6U);
+  CUDA_OK(cudaGraphExecDestroy(graph));
+}
+
+TEST_F(Cuda, AThreadWithNoContextCanAskWhereMemoryIsAndGetsNoContext) {
+  std::thread([&, query = DRIVER(cuPointerGetAttributes), get_context = DRIVER(cuCtxGetCurrent),
+               pinned = pinned_word()] {
+    CUcontext context = nullptr;
+    EXPECT_EQ(locate(query, word), (std::pair<unsigned, int>(CU_MEMORYTYPE_DEVICE, 0)));
+    EXPECT_EQ(locate(query, pinned).first, CU_MEMORYTYPE_HOST);
+    EXPECT_EQ(locate(query, static_cast<void*>(&context)).first, 0U);
+    CUDA_OK(get_context(&context));
+    EXPECT_EQ(context, nullptr);
+  }).join();
+}
+
+TEST_F(Cuda, TheRuntimeLaunchesInAContextThatTheDriverMadeCurrent) {
+  CUcontext context = nullptr;
+  CUDA_OK(DRIVER(cuCtxGetCurrent)(&context));
+  std::thread([&, set_context = DRIVER(cuCtxSetCurrent)] {
+    CUDA_OK(set_context(context));
+    CUDA_OK(launch(store, {word, nullptr, 3}, stream));
+    CUDA_OK(set_context(nullptr));
+  }).join();
+  EXPECT_EQ(result(), 3U);
+}
+
+TEST_F(Cuda, UnregisteringWaitsForARunningKernel) {
+  std::vector<char> ordinary(4096);
+  CUDA_OK(cudaHostRegister(ordinary.data(), ordinary.size(), cudaHostRegisterPortable));
+  Gate gate(stream);
+  auto unregistered = std::async(std::launch::async, cudaHostUnregister, ordinary.data());
+  EXPECT_EQ(unregistered.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  gate.open();
+  CUDA_OK(unregistered.get());
+}
+
+// CUDA does not promise this, so the stand-in does it only on request. An init beside a waiting kernel needs
+// it.
+TEST_F(Cuda, AllocatingPinningAndMappingNeedNotWaitForARunningKernel) {
+#ifndef __CUDACC__
+  const tutti::standin::ScopedMachine machine({.allocation_waits = false, .links = {}});
+#endif
+  std::vector<char> ordinary(4096);
+  {
+    Gate gate(stream);
+    auto allocated = std::async(std::launch::async, [&] {
+      void* memory = nullptr;
+      CUDA_OK(cudaMalloc(&memory, 8 * slab_bytes));
+      CUDA_OK(cudaHostRegister(ordinary.data(), ordinary.size(), cudaHostRegisterPortable));
+      map_slab(create_slab(0), 0);
+    });
+    EXPECT_EQ(allocated.wait_for(std::chrono::seconds(10)), std::future_status::ready);
+    gate.open();
+  }
+  CUDA_OK(cudaHostUnregister(ordinary.data()));
+}
+
+TEST_F(Cuda, AStreamThatJoinsACaptureAndGetsNoWorkTellsAnyThreadWhenItHasEnded) {
+  cudaEvent_t event = new_event();
+  cudaStream_t member = nullptr;
+  const auto status_of_member = [&] {
+    cudaStreamCaptureStatus status{};
+    std::thread([&] { CUDA_OK(cudaStreamIsCapturing(member, &status)); }).join();
+    return status;
+  };
+  capture([&] {
+    member = new_stream();
+    CUDA_OK(launch(store, {word}, stream));
+    CUDA_OK(cudaEventRecord(event, stream));
+    CUDA_OK(cudaStreamWaitEvent(member, event));
+    CUDA_OK(launch(store, {word}, stream));
+    EXPECT_EQ(status_of_member(), cudaStreamCaptureStatusActive);
+  });
+  EXPECT_EQ(status_of_member(), cudaStreamCaptureStatusNone);
+}
+
+TEST_F(Cuda, AskingTheNullStreamRevealsABlockingStreamsCaptureAndDoesNotSpoilIt) {
+  stream = new_stream(cudaStreamDefault);
+  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  cudaStreamCaptureStatus status{};
+  EXPECT_EQ(std::async(std::launch::async, cudaStreamIsCapturing, cudaStreamLegacy, &status).get(),
+            cudaErrorStreamCaptureImplicit);
+  CUDA_OK(end_capture());
+}
+
+// Tutti relies on this for the captures that it cannot know of.
+TEST_F(Cuda, ARelaxedThreadsFreeLeavesACaptureIntact) {
+  Word* spare = device_words(slab_bytes);
+  cudaGraphExec_t graph = capture([&] {
+    CUDA_OK(launch(add, {word, word, 1}, stream));
+    std::thread([&] {
+      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+      CUDA_OK(cudaThreadExchangeStreamCaptureMode(&mode));
+      CUDA_OK(cudaFree(spare));
+    }).join();
+    CUDA_OK(launch(add, {word, word, 1}, stream));
+  });
+  CUDA_OK(cudaGraphLaunch(graph, stream));
+  EXPECT_EQ(result(), 2U);
+}
+
+TEST_F(Cuda, AnExitHandlerThatIsRegisteredAfterCudasStartCanStillEndAKernel) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_with_a_kernel_waiting = [&] {
+    static Gate* const gate = new Gate(stream);
+    static cudaStream_t held = stream;
+    std::atexit([] {
+      gate->open();
+      if (cudaStreamSynchronize(held) != cudaSuccess) _exit(1);
+    });
+    std::exit(7);
+  };
+  EXPECT_EXIT(exit_with_a_kernel_waiting(), testing::ExitedWithCode(7), "");
 }
 
 TEST_F(Cuda, AForkedChildCannotUseCuda) {

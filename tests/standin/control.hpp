@@ -31,8 +31,11 @@ struct Machine {
   int slow_device = -1;     // its blocks get a turn only every 20 ms
   int tick_us = 0;          // if set, the GPUs' timer advances only when a kernel reads it, by this much
   bool reuses_addresses = false;  // cudaMalloc gives the address that was freed last, if the size is the same
-  int hang_seconds = 60;          // work that stands still for this long is reported, and the process aborts
-  int seed = 1;                   // of the shuffles
+  bool allocation_waits = true;   // if not, only frees and a kernel's loading wait for running kernels
+  bool pageable_access = false;   // kernels can use ordinary host memory, as on Grace Hopper
+  bool frees_spoil_captures = false;  // a free invalidates its device's open captures, whatever the modes
+  int hang_seconds = 60;  // work that stands still for this long is reported, and the process aborts
+  int seed = 1;           // of the shuffles
   Link peers = Link::sound;
   std::map<std::pair<int, int>, Link> links;  // exceptions to `peers`, by (accessing GPU, owning GPU)
 };
@@ -74,7 +77,8 @@ struct Live {
 Live live();
 
 // Since this process began.
-std::int64_t calls(std::string_view function);
+std::int64_t calls(std::string_view function);  // "*" counts those of every function by the calling thread
+std::int64_t remote_launches();  // kernels launched or captured in the remote memory synchronization domain
 std::int64_t launches();         // kernels enqueued, directly or by a graph
 std::int64_t launched_blocks();  // of the kernels that have started
 std::int64_t chunk_bytes();      // that kernels have moved by plain 16-byte loads and by any 16-byte stores

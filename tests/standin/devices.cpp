@@ -27,6 +27,8 @@ int attribute_of(int device, int attribute) {
       return 32;
     case cudaDevAttrComputeCapabilityMajor:
       return compute_major;
+    case cudaDevAttrPageableMemoryAccess:
+      return setup.pageable_access ? 1 : 0;
     case cudaDevAttrPciBusId:
       return gpu_of(device) + 1;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
@@ -48,9 +50,9 @@ int attribute_of(int device, int attribute) {
     case cudaDevAttrIntegrated:
     case cudaDevAttrKernelExecTimeout:
     case cudaDevAttrHostNativeAtomicSupported:
-    case cudaDevAttrPageableMemoryAccess:
     case cudaDevAttrCooperativeLaunch:
     case cudaDevAttrGPUDirectRDMASupported:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       return 0;
     default:

@@ -45,6 +45,15 @@ cudaError_t launch(Kernel* kernel, Words words, cudaStream_t stream = nullptr, i
                           stream);
 }
 
+inline cudaError_t launch_in_domain(cudaLaunchMemSyncDomain domain, Words words, cudaStream_t stream) {
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeMemSyncDomain;
+  attribute.val.memSyncDomain = domain;
+  const cudaLaunchConfig_t config{dim3(1), dim3(1), 0, stream, &attribute, 1};
+  void* arguments = &words;
+  return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(add), &arguments);
+}
+
 template <class... Kernels>
 void load(Kernels*... kernels) {
   cudaFuncAttributes attributes{};

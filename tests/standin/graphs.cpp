@@ -103,9 +103,11 @@ void launch(Executable& executable, Stream& stream) {
     node.records->recorded = issued[i];
     node.records->captured = {};
   }
-  const OperationPtr end = submit(
-      {.what = "a graph's end", .device = stream.device, .action = [kept = executable.graph.objects] {}},
-      stream.id, issued);
+  const OperationPtr end =
+      submit({.what = "a graph's end",
+              .device = stream.device,
+              .action = [objects = executable.graph.objects, memory = executable.graph.allocations] {}},
+             stream.id, issued);
   executable.last_launch = enqueue(stream, {"a wait for a graph", stream.device}, end);
 }
 
@@ -119,6 +121,7 @@ std::size_t position_of(cudaGraphNode_t node, const Graph& graph) {
 // An edge that is added must be new, and one that is removed must exist.
 void change_edges(Graph& graph, const cudaGraphNode_t* from, const cudaGraphNode_t* to, std::size_t count,
                   bool add) {
+  require(add || graph.allocations.empty(), cudaErrorNotSupported);
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t leader = position_of(from[i], graph);
     Node& follower = graph.nodes[position_of(to[i], graph)];
@@ -155,6 +158,14 @@ void refuse_if_capture_forbids() {
     if (capture.thread == std::this_thread::get_id()) return capture.mode != cudaStreamCaptureModeRelaxed;
     return mode == cudaStreamCaptureModeGlobal && capture.mode == cudaStreamCaptureModeGlobal;
   });
+}
+
+void wait_to_free(int device) {
+  refuse_if_capture_forbids();
+  for (const auto& capture : captures())
+    if (runtime().machine.frees_spoil_captures && has_stream_on(*capture, device, false))
+      capture->invalidated = true;
+  synchronise_device(device);
 }
 
 void refuse_if_device_captures(int device) {

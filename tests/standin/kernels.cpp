@@ -1,5 +1,7 @@
 // Registering, loading and launching kernels.
 #include <algorithm>
+#include <cstring>
+#include <span>
 
 #include "tests/standin/streams.hpp"
 
@@ -26,6 +28,36 @@ int most_threads(const Kernel& kernel) {
   return std::min(kernel.max_threads, runtime().machine.block_threads);
 }
 
+void launch(const void* func, dim3 gridDim, dim3 blockDim, void** args, size_t sharedMem,
+            cudaStream_t stream) {
+  const auto target = find_stream(stream);
+  require(target->device == this_thread().device, cudaErrorInvalidResourceHandle);
+  const Kernel& kernel = load(func);
+  if (gridDim.y * gridDim.z * blockDim.y * blockDim.z > 1 || sharedMem != 0)
+    fault("only one-dimensional launches without dynamic shared memory are modelled");
+  require(gridDim.x > 0 && gridDim.x <= INT32_MAX && blockDim.x > 0 &&
+              blockDim.x <= static_cast<unsigned>(most_threads(kernel)),
+          cudaErrorInvalidConfiguration);
+  const auto* arguments = static_cast<const std::byte*>(out(args));
+  enqueue(*target, {kernel.name, target->device, &kernel, static_cast<int>(gridDim.x),
+                    static_cast<int>(blockDim.x), std::vector(arguments, arguments + kernel.argument_bytes)});
+}
+
+bool asks_for_remote_domain(const cudaLaunchConfig_t& config) {
+  require(config.attrs != nullptr || config.numAttrs == 0);
+  bool remote = false;
+  for (const cudaLaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id == cudaLaunchAttributeIgnore) continue;
+    if (attribute.id != cudaLaunchAttributeMemSyncDomain)
+      fault("launch attribute " + std::to_string(attribute.id) + " is not modelled; add it to kernels.cpp");
+    unsigned domain = 0;  // the enum cannot hold a wrong value
+    std::memcpy(&domain, &attribute.val.memSyncDomain, sizeof domain);
+    remote = domain == cudaLaunchMemSyncDomainRemote;
+    require(remote || domain == cudaLaunchMemSyncDomainDefault);
+  }
+  return remote;
+}
+
 }  // namespace
 
 bool tutti::standin::register_kernel(const void* address, const char* name, int max_threads,
@@ -36,19 +68,14 @@ bool tutti::standin::register_kernel(const void* address, const char* name, int 
 
 cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void** args, size_t sharedMem,
                              cudaStream_t stream) {
+  return runtime_call([&] { launch(func, gridDim, blockDim, args, sharedMem, stream); });
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* func, void** args) {
   return runtime_call([&] {
-    const auto target = find_stream(stream);
-    require(target->device == this_thread().device, cudaErrorInvalidResourceHandle);
-    const Kernel& kernel = load(func);
-    if (gridDim.y * gridDim.z * blockDim.y * blockDim.z > 1 || sharedMem != 0)
-      fault("only one-dimensional launches without dynamic shared memory are modelled");
-    require(gridDim.x > 0 && gridDim.x <= INT32_MAX && blockDim.x > 0 &&
-                blockDim.x <= static_cast<unsigned>(most_threads(kernel)),
-            cudaErrorInvalidConfiguration);
-    const auto* arguments = static_cast<const std::byte*>(out(args));
-    enqueue(*target,
-            {kernel.name, target->device, &kernel, static_cast<int>(gridDim.x), static_cast<int>(blockDim.x),
-             std::vector(arguments, arguments + kernel.argument_bytes)});
+    const bool remote = asks_for_remote_domain(out(config));
+    launch(func, config->gridDim, config->blockDim, args, config->dynamicSmemBytes, config->stream);
+    if (remote) ++runtime().remote_launches;
   });
 }
 

@@ -35,7 +35,7 @@ struct Backing {
   bool exported = false;
 };
 
-enum class Kind : std::uint8_t { device, ipc, vmm, pinned, registered, managed };
+enum class Kind : std::uint8_t { device, ipc, vmm, pinned, registered, managed, graph };
 
 struct Mapping {
   Kind kind;

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <cstdlib>
@@ -10,6 +12,7 @@
 #include <vector>
 
 #include "tests/standin/memory.hpp"
+#include "tests/standin/work.hpp"
 
 namespace tutti::standin {
 namespace {
@@ -59,6 +62,9 @@ void apply_setting(Machine& machine, std::string_view setting) {
   const std::map<std::string_view, bool*> switches{{"vmm", &machine.vmm},
                                                    {"legacy_ipc", &machine.legacy_ipc},
                                                    {"one_queue", &machine.one_queue},
+                                                   {"allocation_waits", &machine.allocation_waits},
+                                                   {"pageable_access", &machine.pageable_access},
+                                                   {"frees_spoil_captures", &machine.frees_spoil_captures},
                                                    {"reuses_addresses", &machine.reuses_addresses}};
   const std::size_t equals = setting.find('=');
   if (equals == std::string_view::npos) bad_setting(setting);
@@ -99,6 +105,21 @@ Runtime* start_up() {
                  });
   return state;
 }
+
+// CUDA ends its contexts in an exit handler that its start registers. That waits for running kernels, and
+// takes their host memory from under the threads that are still running.
+struct Teardown {
+  pid_t process = getpid();
+  ~Teardown() {
+    if (process != getpid()) return;
+    const std::lock_guard lock(runtime().mutex);
+    this_thread().function = "CUDA's exit handler";
+    await_running_kernels();
+    for (const auto& [begin, mapping] : mappings()) {
+      if (mapping.kind == Kind::pinned) mprotect(pointer_from(begin), mapping.bytes, PROT_NONE);
+    }
+  }
+};
 
 template <class Read>
 auto locked(const Read& read) {
@@ -149,6 +170,7 @@ void enter(std::string_view function, Needs needs) {
   auto counter = door.calls.find(function);
   if (counter == door.calls.end()) counter = door.calls.emplace(function, 0).first;
   ++counter->second;
+  ++this_thread().calls;
 
   int injected = 0;
   for (Failure& failure : door.failures)
@@ -163,6 +185,7 @@ void enter(std::string_view function, Needs needs) {
   require(!this_thread().in_callback, cudaErrorNotPermitted);
   require(runtime().machine.devices > 0, cudaErrorNoDevice);
   door.started = true;
+  static const Teardown at_exit;
   if (needs == Needs::context) make_current(this_thread().device);
 }
 
@@ -198,7 +221,11 @@ int cancel_failures() {
 Live live() {
   return locked([] { return runtime().live; });
 }
+std::int64_t remote_launches() {
+  return locked([] { return runtime().remote_launches; });
+}
 std::int64_t calls(std::string_view function) {
+  if (function == "*") return this_thread().calls;
   return locked([&] { return immortal<Door>().calls[std::string(function)]; });
 }
 std::int64_t launches() {

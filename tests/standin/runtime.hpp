@@ -33,6 +33,7 @@ struct Runtime {
   int stalled_device = -1;
   std::int64_t stalled_after = 0;
   std::int64_t launches = 0;
+  std::int64_t remote_launches = 0;
   std::int64_t launched_blocks = 0;
   std::int64_t synchronisations = 0;
   std::uintptr_t last_handle = 0x1000;
@@ -45,6 +46,7 @@ struct ThisThread {
   bool has_context = false;
   bool in_callback = false;
   std::string_view function;  // the call in progress
+  std::int64_t calls = 0;
   cudaError_t last_error = cudaSuccess;
   cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 };

@@ -80,7 +80,7 @@ cudaError_t cudaIpcOpenMemHandle(void** devPtr, cudaIpcMemHandle_t handle, unsig
     require(runtime().machine.legacy_ipc, cudaErrorNotSupported);
     require(devPtr != nullptr && flags == cudaIpcMemLazyEnablePeerAccess);
     require(contents.process != getpid(), cudaErrorDeviceUninitialized);
-    implicit_synchronisation(device);
+    wait_to_allocate(device);
 
     const std::string path = fmt::format("/proc/{}/fd/{}", contents.process, contents.descriptor);
     struct stat status {};
@@ -102,7 +102,7 @@ cudaError_t cudaIpcOpenMemHandle(void** devPtr, cudaIpcMemHandle_t handle, unsig
 
 cudaError_t cudaIpcCloseMemHandle(void* devPtr) {
   return runtime_call([&] {
-    implicit_synchronisation(this_thread().device);
+    wait_to_free(this_thread().device);
     Mapping* mapping = find_mapping(number(devPtr));
     require(mapping != nullptr && mapping->kind == Kind::ipc && mapping->begin == number(devPtr));
     if (--mapping->opens == 0) remove_mapping(mapping->begin);
@@ -127,13 +127,22 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CU
     const bool exportable = prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     require(exportable || prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE, CUDA_ERROR_NOT_SUPPORTED);
     const int device = device_at(prop->location);
-    implicit_synchronisation(device);
+    wait_to_allocate(device);
     *handle = handles.add(Backing::create(size, {gpu_of(device), exportable}));
   });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return driver_call([&] { vmm().handles.remove(handle); });
+}
+
+// CUDA gives the handle that was mapped. This gives another for the same memory.
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* addr) {
+  return driver_call([&] {
+    const Mapping* mapping = find_mapping(number(addr));
+    require(handle != nullptr && mapping != nullptr && mapping->kind == Kind::vmm);
+    *handle = vmm().handles.add(mapping->backing);
+  });
 }
 
 CUresult cuMemExportToShareableHandle(void* shareableHandle, CUmemGenericAllocationHandle handle,
@@ -199,7 +208,7 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* des
     require(desc != nullptr && count > 0);
     for (const CUmemAccessDesc& access : std::span(desc, count)) {
       const int device = device_at(access.location);
-      implicit_synchronisation(device);
+      wait_to_allocate(device);
       for (const std::uintptr_t begin : mappings_covering(ptr, size)) {
         Mapping& mapping = mappings().at(begin);
         require(link_between(gpu_of(device), mapping.backing->label.gpu) != Link::absent,
@@ -217,7 +226,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
     const std::vector<std::uintptr_t> starts = mappings_covering(ptr, size);
     const Devices users = mappings().at(ptr).readers;
     for (int device = 0; device < most_devices; ++device)
-      if (users[device]) implicit_synchronisation(device);
+      if (users[device]) wait_to_free(device);
     for (const std::uintptr_t begin : starts) remove_mapping(begin);
   });
 }

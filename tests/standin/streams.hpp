@@ -47,6 +47,7 @@ struct UserObject;
 struct Graph {
   std::vector<Node> nodes;
   std::vector<std::shared_ptr<UserObject>> objects;
+  std::map<std::uintptr_t, std::shared_ptr<void>> allocations;  // of its allocation nodes, by address
 };
 
 struct Capture {
@@ -72,10 +73,11 @@ void refuse_if_capture_forbids();  // for calls that the capture modes deem unsa
 void refuse_if_device_captures(int device);
 void refuse_if_blocking_stream_captures(int device);
 
-// What an allocation or a free may do.
-inline void implicit_synchronisation(int device) {
+// What an allocation and a free may do.
+inline void wait_to_allocate(int device) {
   refuse_if_capture_forbids();
-  synchronise_device(device);
+  if (runtime().machine.allocation_waits) synchronise_device(device);
 }
+void wait_to_free(int device);
 
 }  // namespace tutti::standin

@@ -218,6 +218,55 @@ TEST_F(Standin, AllocationFreeAndLoadingWaitForRunningKernels) {
   CUDA_OK(cudaDeviceSynchronize());
 }
 
+TEST_F(Standin, ExitWaitsForRunningKernels) {
+  const auto exit_with_a_kernel_waiting = [] {
+    change([](Machine& machine) { machine.hang_seconds = 1; });
+    const std::int64_t blocks = standin::launched_blocks();
+    const Gate gate(new_stream());
+    while (standin::launched_blocks() == blocks) std::this_thread::yield();
+    std::exit(0);
+  };
+  EXPECT_DEATH(exit_with_a_kernel_waiting(), "a host thread waits in CUDA's exit handler");
+}
+
+TEST_F(Standin, AFreeCanBeMadeToSpoilEvenARelaxedCapture) {
+  change([](Machine& machine) { machine.frees_spoil_captures = true; });
+  Word* word = device_words();
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph = nullptr;
+  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  CUDA_OK(cudaFree(word));
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+}
+
+TEST_F(Standin, KernelsCanBeGivenOrdinaryHostMemory) {
+  change([](Machine& machine) { machine.pageable_access = true; });
+  std::vector<Word> ordinary{4, 0};
+  run(add, {&ordinary[1], ordinary.data(), 1});
+  EXPECT_EQ(ordinary[1], 5U);
+}
+
+TEST_F(Standin, LaunchAttributesAreChecked) {
+  Word* word = device_words();
+  const std::int64_t before = standin::remote_launches();
+  CUDA_OK(launch_in_domain(cudaLaunchMemSyncDomainDefault, {word, word}, nullptr));
+  CUDA_OK(launch_in_domain(cudaLaunchMemSyncDomainRemote, {word, word}, nullptr));
+  EXPECT_EQ(standin::remote_launches(), before + 1);
+  CUDA_OK(cudaDeviceSynchronize());
+
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeMemSyncDomain;
+  attribute.val.priority = 2;  // a physical domain's number, where a logical one belongs
+  const cudaLaunchConfig_t config{dim3(1), dim3(1), 0, nullptr, &attribute, 1};
+  Words words{word};
+  void* arguments = &words;
+  EXPECT_EQ(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(store), &arguments),
+            cudaErrorInvalidValue);
+  attribute.id = cudaLaunchAttributePriority;
+  EXPECT_DEATH(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(store), &arguments),
+               "not modelled");
+}
+
 TEST_F(Standin, ACaptureMayNotWaitForUncapturedWork) {
   cudaStream_t stream = new_stream();
   cudaEvent_t event = new_event();

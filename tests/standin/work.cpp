@@ -297,6 +297,12 @@ void await(const OperationPtr& operation) {
   if (!finished(operation)) immortal<Executor>().await(operation);
 }
 
+void await_running_kernels() {
+  for (int device = 0; device < most_devices; ++device)
+    for (const OperationPtr& operation : immortal<Executor>().pending_on(device))
+      if (operation->work.kernel && operation->started) await(operation);
+}
+
 void synchronise_device(int device) {
   ++runtime().synchronisations;
   for (const OperationPtr& operation : immortal<Executor>().pending_on(device)) await(operation);

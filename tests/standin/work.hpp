@@ -58,5 +58,6 @@ bool finished(const OperationPtr& operation);
 // These release the mutex while they wait.
 void await(const OperationPtr& operation);
 void synchronise_device(int device);
+void await_running_kernels();  // on all devices
 
 }  // namespace tutti::standin

@@ -74,14 +74,13 @@ class Links::Attempt {
         options_(options),
         me_(colleagues.rank()),
         area_((options.bytes + kLargestPage - 1) / kLargestPage * kLargestPage),
-        page_(kProofBytes),
+        page_(links.page_.emplace(kProofBytes)),
         failures_(colleagues.ranks()) {}
 
   // Returns the peers that it linked.
   RankSet run(Sharing sharing, RankSet candidates) {
     const std::vector<RankSet> wishes = colleagues_.all_gather(candidates);
     if (std::ranges::all_of(wishes, [](const RankSet& wish) { return wish.none(); })) return {};
-    if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = candidates;
     const RankSet mapped = map_slabs(sharing, wishes);
     const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
     for_each(mutual(wishes, me_) & ~linked, [&](int peer) {
@@ -89,10 +88,6 @@ class Links::Attempt {
         failures_[peer] = "test data did not arrive intact, or that rank could not map it";
     });
     for_each(mapped & ~linked, [&](int peer) { owner_.links_[peer] = {}; });
-    colleagues_.barrier();  // after which nobody maps a slab that serves no link
-    if (sharing == Sharing::legacy_ipc) owner_.borrowers_ = linked;
-    if (linked.any() && sharing != Sharing::pinned) owner_.gpu_bytes_ += owner_.slabs_.back().offer.bytes;
-    if (linked.none()) owner_.slabs_.pop_back();
     return linked;
   }
 
@@ -123,10 +118,16 @@ class Links::Attempt {
 
   RankSet map_slabs(Sharing sharing, const std::vector<RankSet>& wishes) {
     const RankSet partners = mutual(wishes, me_);
-    Slab& slab = owner_.slabs_.emplace_back();
-    if (partners.any())
+    Slab slab;
+    if (partners.any()) {
+      const std::size_t bytes = partners.count() * area_;
+      const std::size_t earlier = owner_.own_slabs_.size();
       try_for(partners,
-              [&] { slab = make_slab(sharing, options_.device, partners.count() * area_, options_.stream); });
+              [&] { slab = make_slab(sharing, options_.device, bytes, options_.stream, owner_.own_slabs_); });
+      if (sharing != Sharing::pinned && owner_.own_slabs_.size() > earlier)
+        owner_.gpu_bytes_ += std::max(bytes, slab.offer.bytes);
+    }
+    if (sharing == Sharing::legacy_ipc && slab.memory) owner_.borrowers_ = partners;
     const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
     const std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
     RankSet mapped;
@@ -134,7 +135,7 @@ class Links::Attempt {
       if (offers[peer].bytes == 0) return;
       try_for(RankSet().set(peer), [&] {
         View outbox = map_slab(sharing, options_.device, offers[peer], descriptors[peer],
-                               area_of(me_, mutual(wishes, peer)), area_);
+                               area_of(me_, mutual(wishes, peer)), area_, owner_.peers_slabs_);
         owner_.links_[peer] = {slab.memory.get() + area_of(peer, partners), std::move(outbox), sharing};
         mapped.set(peer);
       });
@@ -174,7 +175,7 @@ class Links::Attempt {
   const LinkOptions& options_;
   int me_;
   std::size_t area_;
-  PinnedMemory page_;
+  const PinnedMemory& page_;
   std::vector<std::string> failures_;  // by peer
 };
 
@@ -196,20 +197,25 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
   links_.resize(colleagues.ranks());
   const auto marker = std::make_shared<char>();
   const RankSet here = in_this_process(colleagues, marker);
-  const RankSet reachable = reachable_from(options.device, options.gpus);
+  const RankSet reachable = allowed_.gpu_memory ? reachable_from(options.device, options.gpus) : RankSet();
   RankSet unlinked = options.peers;
   exchange_lifelines(colleagues, (unlinked & ~here).any());
 
   Attempt attempt(*this, colleagues, options);
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
-  unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
+  if (allowed_.descriptors) unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
   unlinked &= ~attempt.run(Sharing::legacy_ipc, unlinked & reachable & ~here);
-  for (int peer = 0; peer < colleagues.ranks(); ++peer) {
+  for (int peer = 0; peer < colleagues.ranks() && allowed_.gpu_memory; ++peer) {
     if (!unlinked[peer]) continue;
     const std::string& why = attempt.failure(peer);
+    const std::string reason = why.empty() ? "CUDA offers no peer access between them" : why;
+    if (!allowed_.pinned)
+      fail(tuttiInvalidUsage,
+           "init: rank {} has no link to the GPU of rank {}: {}. Allow cuda_pinned in TUTTI_TRANSPORT.", me,
+           peer, reason);
     colleagues.remark(
         fmt::format("rank {} reaches the GPU of rank {} through host memory, which is slower: {}", me, peer,
-                    why.empty() ? "CUDA offers no peer access between them" : why),
+                    reason),
         why.empty());
     if (!why.empty()) break;  // one fault usually breaks many links
   }
@@ -236,6 +242,7 @@ std::vector<std::string_view> Links::names() const {
 
 bool Links::release() {
   links_.clear();
+  peers_slabs_.clear();
   if (lifeline_) shutdown(lifeline_.get(), SHUT_RDWR);
   for (int peer = 0; peer < std::ssize(lifelines_); ++peer) {
     if (borrowers_[peer] && holds_on(peer)) return false;

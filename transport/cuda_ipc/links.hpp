@@ -6,6 +6,7 @@
 #include <bitset>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "transport/cuda_ipc/slab.hpp"
@@ -30,7 +31,15 @@ struct LinkOptions {
   std::function<void(std::byte* to, const std::byte* from, std::size_t bytes)> copy;
 };
 
-// Destroy it with its GPU current, when this rank's kernels have ended and release() has returned true.
+// The kinds of link that the settings allow; the same on all ranks.
+struct AllowedLinks {
+  bool gpu_memory = true;
+  bool descriptors = true;  // if not, processes share GPU memory by legacy handle
+  bool pinned = true;
+};
+
+// Destroy it with its GPU current, when this rank's kernels have ended and release() has returned true. It
+// frees nothing before then, since a free waits for running kernels, which may be waiting for this init.
 class Links {
  public:
   struct Link {
@@ -38,6 +47,8 @@ class Links {
     View outbox;
     Sharing sharing = Sharing::pointer;
   };
+
+  explicit Links(AllowedLinks allowed) : allowed_(allowed) {}
 
   // Called by all ranks together, on all hosts. Each pair gets the best link that carries data both ways.
   void connect(Colleagues& colleagues, const LinkOptions& options);
@@ -56,8 +67,12 @@ class Links {
   class Attempt;
   void exchange_lifelines(Colleagues& colleagues, bool needed);
 
-  std::vector<Slab> slabs_;
-  std::size_t gpu_bytes_ = 0;  // of those
+  AllowedLinks allowed_;
+  std::optional<PinnedMemory> page_;  // for test data
+  // Both include what failed its test.
+  std::vector<View> own_slabs_;
+  std::vector<View> peers_slabs_;
+  std::size_t gpu_bytes_ = 0;  // of this rank's own
   std::vector<Link> links_;
   RankSet borrowers_;  // those that may have a slab open by legacy handle, which must outlast that
   Descriptor lifeline_;

@@ -23,18 +23,27 @@ void check(cudaError_t result, std::string_view action) {
 // The runtime gives the driver's errors the same numbers.
 void check(CUresult result, std::string_view action) { check(static_cast<cudaError_t>(result), action); }
 
-OnDevice::OnDevice(int device) {
-  if (!has_driver())
-    fail(tuttiUnhandledCudaError, "cannot use GPU {}: no NVIDIA driver is installed", device);
-  if (TUTTI_DRIVER(cuCtxGetCurrent)(&previous_) != CUDA_SUCCESS) previous_ = nullptr;
-  const cudaError_t result = cudaSetDevice(device);
-  if (result != cudaSuccess) check(result, fmt::format("use GPU {}", device));
-  succeeded(cudaThreadExchangeStreamCaptureMode(&mode_));
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  return has_driver() && TUTTI_DRIVER(cuCtxGetCurrent)(&context) == CUDA_SUCCESS ? context : nullptr;
 }
 
-OnDevice::~OnDevice() {
-  succeeded(cudaThreadExchangeStreamCaptureMode(&mode_));
-  TUTTI_DRIVER(cuCtxSetCurrent)(previous_);
+ContextScope::ContextScope(int device) {
+  if (!has_driver())
+    fail(tuttiUnhandledCudaError, "cannot use GPU {}: no NVIDIA driver is installed", device);
+  const cudaError_t result = cudaSetDevice(device);
+  if (result != cudaSuccess) check(result, fmt::format("use GPU {}", device));
+  current_ = current_context();
+}
+
+ContextScope::~ContextScope() {
+  if (current_ != previous_) TUTTI_DRIVER(cuCtxSetCurrent)(previous_);
+}
+
+void ContextScope::switch_to(CUcontext context) {
+  if (context == current_) return;
+  check(TUTTI_DRIVER(cuCtxSetCurrent)(context), "use the communicator's GPU");
+  current_ = context;
 }
 
 Stream make_stream() {

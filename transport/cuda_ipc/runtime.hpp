@@ -24,15 +24,15 @@ void* find_in_driver(const char* name);
 // It asks for the newest of the functions in use.
 inline bool has_driver() { return TUTTI_DRIVER(cuMemSetAccess) != nullptr; }
 
-// read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). False if there is no driver, or it has
-// not been started. For a pointer that CUDA does not know, the values are zero.
+// read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). For a pointer that CUDA does not know,
+// the values are zero.
 template <typename... Values>
-bool read_attributes(const void* pointer, std::array<CUpointer_attribute, sizeof...(Values)> attributes,
-                     Values&... values) {
+CUresult read_attributes(const void* pointer, std::array<CUpointer_attribute, sizeof...(Values)> attributes,
+                         Values&... values) {
+  if (!has_driver()) return CUDA_ERROR_NOT_INITIALIZED;
   std::array places = {static_cast<void*>(&values)...};
-  return has_driver() &&
-         TUTTI_DRIVER(cuPointerGetAttributes)(attributes.size(), attributes.data(), places.data(),
-                                              reinterpret_cast<CUdeviceptr>(pointer)) == CUDA_SUCCESS;
+  return TUTTI_DRIVER(cuPointerGetAttributes)(attributes.size(), attributes.data(), places.data(),
+                                              reinterpret_cast<CUdeviceptr>(pointer));
 }
 
 // Whether the call succeeded. A failure is not left behind as the thread's last error.
@@ -41,18 +41,45 @@ bool succeeded(cudaError_t result);
 void check(cudaError_t result, std::string_view action);
 void check(CUresult result, std::string_view action);
 
-// Makes a GPU current, and lets this thread make calls that a capture elsewhere would forbid. Afterwards
-// the thread has the context that it had before, or none.
-class OnDevice {
+CUcontext current_context();  // null if the thread has none
+
+// Lets this thread make calls that an open capture would forbid, such as allocations and queries of events.
+class RelaxedCapture {
  public:
-  explicit OnDevice(int device);
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-  ~OnDevice();
+  RelaxedCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
 
  private:
-  CUcontext previous_ = nullptr;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+// Switches the thread's context, with no CUDA call for one that is current already. Afterwards the thread has
+// the context that it had before, or none.
+class ContextScope {
+ public:
+  ContextScope() = default;
+  explicit ContextScope(int device);  // switches to the GPU's primary context, and creates that if need be
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+  void switch_to(CUcontext context);
+
+ private:
+  CUcontext previous_ = current_context();
+  CUcontext current_ = previous_;
+};
+
+// Makes a GPU current and relaxes the capture mode, for all work but the launch of a call.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : context_(device) {}
+
+ private:
+  ContextScope context_;
+  RelaxedCapture relaxed_;
 };
 
 // These are made and destroyed with their GPU current.

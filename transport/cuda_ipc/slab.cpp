@@ -24,7 +24,7 @@ Directory& directory() {
 }
 
 // Takes the handle. Each of the three steps keeps the one before it, so they are undone in reverse.
-View map_handle(CUmemGenericAllocationHandle handle, std::size_t bytes, int device) {
+VirtualMemory map_handle(CUmemGenericAllocationHandle handle, std::size_t bytes) {
   const View allocation(nullptr, [handle](std::byte*) { TUTTI_DRIVER(cuMemRelease)(handle); });
   // A mapping must start at a multiple of the granularity, which the default alignment need not be.
   const std::size_t alignment = std::size_t{1} << std::countr_zero(bytes);
@@ -34,39 +34,31 @@ View map_handle(CUmemGenericAllocationHandle handle, std::size_t bytes, int devi
     TUTTI_DRIVER(cuMemAddressFree)(address, bytes);
   });
   check(TUTTI_DRIVER(cuMemMap)(address, bytes, 0, handle, 0), "map GPU memory");
-  View memory(range.get(), [range, address, bytes](std::byte*) { TUTTI_DRIVER(cuMemUnmap)(address, bytes); });
-  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  check(TUTTI_DRIVER(cuMemSetAccess)(address, bytes, &access, 1), "reach GPU memory");
-  return memory;
+  const auto unmap = [range, address, bytes](std::byte*) { TUTTI_DRIVER(cuMemUnmap)(address, bytes); };
+  return {View(range.get(), unmap), bytes, handle};
 }
 
-void create_virtual(Slab& slab) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, slab.offer.device};
-  std::size_t unit = 0;
-  check(TUTTI_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-        "size GPU memory");
-  slab.offer.bytes = whole_units(slab.offer.bytes, unit);
-  CUmemGenericAllocationHandle handle = 0;
-  check(TUTTI_DRIVER(cuMemCreate)(&handle, slab.offer.bytes, &properties, 0), "allocate GPU memory");
-  slab.memory = map_handle(handle, slab.offer.bytes, slab.offer.device);
+bool has_attribute(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  return TUTTI_DRIVER(cuDeviceGetAttribute)(&value, attribute, device) == CUDA_SUCCESS && value != 0;
+}
+
+Descriptor export_virtual(const VirtualMemory& memory) {
   int exported = -1;
-  check(TUTTI_DRIVER(cuMemExportToShareableHandle)(&exported, handle,
+  check(TUTTI_DRIVER(cuMemExportToShareableHandle)(&exported, memory.handle,
                                                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
         "export GPU memory");
-  slab.descriptor = Descriptor(exported);
+  return Descriptor(exported);
 }
 
-View import_virtual(const Offer& offer, const Descriptor& descriptor, int device) {
+VirtualMemory import_virtual(const Offer& offer, const Descriptor& descriptor) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor in this form
   void* shareable = reinterpret_cast<void*>(static_cast<std::intptr_t>(descriptor.get()));
   CUmemGenericAllocationHandle handle = 0;
   check(TUTTI_DRIVER(cuMemImportFromShareableHandle)(&handle, shareable,
                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
         "import a peer's GPU memory");
-  return map_handle(handle, offer.bytes, device);
+  return map_handle(handle, offer.bytes);
 }
 
 View map_pinned(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
@@ -107,26 +99,61 @@ std::shared_ptr<void> published(const Token& token) {
   return found == directory().objects.end() ? nullptr : found->second.lock();
 }
 
-Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream) {
+void VirtualMemory::grant_access(int device) const {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  check(TUTTI_DRIVER(cuMemSetAccess)(reinterpret_cast<CUdeviceptr>(memory.get()), bytes, &access, 1),
+        "reach GPU memory");
+}
+
+bool has_virtual_memory(int device) {
+  return has_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+         has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+}
+
+VirtualMemory create_virtual(int device, std::size_t bytes) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  // A NIC can register what cudaMalloc gives, but cuMem memory only if this was asked for.
+  properties.allocFlags.gpuDirectRDMACapable =
+      has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  std::size_t unit = 0;
+  check(TUTTI_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "size GPU memory");
+  const std::size_t rounded = whole_units(bytes, unit);
+  CUmemGenericAllocationHandle handle = 0;
+  check(rounded < bytes ? CUDA_ERROR_OUT_OF_MEMORY
+                        : TUTTI_DRIVER(cuMemCreate)(&handle, rounded, &properties, 0),
+        fmt::format("allocate {} bytes of GPU memory", bytes));
+  return map_handle(handle, rounded);
+}
+
+Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, std::vector<View>& kept) {
   Slab slab;
   slab.offer.bytes = bytes;
   slab.offer.device = device;
   switch (sharing) {
     case Sharing::pointer:
-      slab.memory = device_memory(bytes);
+      slab.memory = kept.emplace_back(device_memory(bytes));
       slab.offer.token = publish(slab.memory);
       break;
-    case Sharing::descriptor:
-      create_virtual(slab);
+    case Sharing::descriptor: {
+      const VirtualMemory created = create_virtual(device, bytes);
+      slab.memory = kept.emplace_back(created.memory);
+      slab.offer.bytes = created.bytes;
+      created.grant_access(device);
+      slab.descriptor = export_virtual(created);
       break;
+    }
     case Sharing::legacy_ipc:
       slab.offer.bytes = whole_units(bytes, kLegacyGranularity);
-      slab.memory = device_memory(slab.offer.bytes);
+      slab.memory = kept.emplace_back(device_memory(slab.offer.bytes));
       check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
       break;
     case Sharing::pinned:
       slab.descriptor = anonymous_memory(bytes);
-      slab.memory = map_pinned(slab.descriptor, 0, bytes);
+      slab.memory = kept.emplace_back(map_pinned(slab.descriptor, 0, bytes));
       return slab;
   }
   check(cudaMemsetAsync(slab.memory.get(), 0, bytes, stream), "clear GPU memory");
@@ -135,12 +162,24 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
 }
 
 View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
-              std::size_t offset, std::size_t bytes) {
-  if (sharing == Sharing::pinned) return map_pinned(descriptor, offset, bytes);
-  const View whole = sharing == Sharing::pointer      ? borrow(offer, device)
-                     : sharing == Sharing::descriptor ? import_virtual(offer, descriptor, device)
-                                                      : View(open_memory(offer.handle));
-  return {whole, whole.get() + offset};
+              std::size_t offset, std::size_t bytes, std::vector<View>& kept) {
+  switch (sharing) {
+    case Sharing::pointer:
+      kept.push_back(borrow(offer, device));
+      break;
+    case Sharing::descriptor: {
+      const VirtualMemory imported = import_virtual(offer, descriptor);
+      kept.push_back(imported.memory);
+      imported.grant_access(device);
+      break;
+    }
+    case Sharing::legacy_ipc:
+      kept.emplace_back(open_memory(offer.handle));
+      break;
+    case Sharing::pinned:
+      return kept.emplace_back(map_pinned(descriptor, offset, bytes));
+  }
+  return {kept.back(), kept.back().get() + offset};
 }
 
 }  // namespace tutti::cuda

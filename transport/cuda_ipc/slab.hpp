@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "transport/cuda_ipc/runtime.hpp"
 #include "tutti/descriptor.hpp"
@@ -44,10 +45,22 @@ struct Slab {
   Descriptor descriptor;  // to pass to peers, and then to close
 };
 
-// Both are called with `device` current, and throw if this way of sharing does not work.
-Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream);
+// These two are called with `device` current, and throw if this way of sharing does not work. A free waits
+// for running kernels, so all that they allocate or map is also added to `kept`, even if they throw.
+Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, std::vector<View>& kept);
 // `offset` is a multiple of the page size.
 View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
-              std::size_t offset, std::size_t bytes);
+              std::size_t offset, std::size_t bytes, std::vector<View>& kept);
+
+// cuMem memory on one GPU, whose handle can be exported as a descriptor.
+struct VirtualMemory {
+  View memory;
+  std::size_t bytes = 0;  // rounded up to the driver's granularity
+  CUmemGenericAllocationHandle handle = 0;
+
+  void grant_access(int device) const;  // no GPU has any at first, not even its own
+};
+bool has_virtual_memory(int device);
+VirtualMemory create_virtual(int device, std::size_t bytes);
 
 }  // namespace tutti::cuda

@@ -24,7 +24,7 @@ void settings(std::string_view input) {
     require(sockets >= 1 && sockets <= 16, "sockets are from 1 to 16");
     require(read.listening.first_port <= read.listening.last_port, "a range of ports ascends");
     require(!read.timeout || read.timeout->count() > 0, "a timeout is positive");
-    require(read.terms.networks != 0 || read.terms.allows_shm || read.terms.allows_cuda_ipc,
+    require(read.terms.networks != 0 || read.terms.allows_shm || read.terms.allows_cuda_links(),
             "some transport is allowed");
     picks(read.listening.interfaces, "eth0");
   } catch (const Error& error) {
