@@ -1,4 +1,5 @@
 // Where communicators from libnccl.so.2 treat streams as NCCL does, and those from tutti.h do not.
+#include <array>
 #include <cstdlib>
 
 #include "tests/dropin/support.hpp"
@@ -10,16 +11,21 @@ namespace {
 
 using testing::HasSubstr;
 
+// Waits until there is one.
+ncclResult_t failure_of(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  while (ncclCommGetAsyncError(comm, &state) == ncclSuccess && state == ncclSuccess)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return state;
+}
+
 // A rank whose all-reduce has failed, because its peer left without making the call.
 struct Deserted {
   explicit Deserted(Comms made) : comms(std::move(made)) {
     enter_rank(0);
     EXPECT_OK(ncclAllReduce(data.get(), data.get(), 4, ncclFloat, ncclSum, comms[0], nullptr));
     EXPECT_OK(ncclCommDestroy(std::exchange(comms[1], nullptr)));
-    ncclResult_t state = ncclSuccess;
-    while (ncclCommGetAsyncError(comms[0], &state) == ncclSuccess && state == ncclSuccess)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    EXPECT_EQ(state, ncclRemoteError);
+    EXPECT_EQ(failure_of(comms[0]), ncclRemoteError);
   }
 
   // A stream that is not held goes on within milliseconds.
@@ -58,6 +64,22 @@ TEST(AFailure, HoldsTheStreamUntilAbortRevokeDestroyOrShrink) {
     Deserted::expect_held();
     end(rank.comms[0]);
     Deserted::expect_released();
+  }
+}
+
+TEST(AFailure, OfRanksThatDisagreeHoldsEachStreamUntilItsOwnRankAborts) {
+  const std::array<Buffer, 2> data{Buffer(0, Floats(4)), Buffer(1, Floats(4))};
+  Comms comms = make_comms(2);
+  ASSERT_OK(grouped(2, [&](int rank) {
+    return ncclAllReduce(data[rank].get(), data[rank].get(), 4 - rank, ncclFloat, ncclSum, comms[rank],
+                         nullptr);
+  }));
+  for (int rank = 0; rank < 2; ++rank) {
+    EXPECT_EQ(failure_of(comms[rank]), ncclInvalidUsage);
+    enter_rank(rank);
+    Deserted::expect_held();
+    EXPECT_OK(ncclCommAbort(std::exchange(comms[rank], nullptr)));
+    EXPECT_THAT(data[rank].values().front(), testing::IsNan());
   }
 }
 

@@ -120,12 +120,10 @@ class Links::Attempt {
     const RankSet partners = mutual(wishes, me_);
     Slab slab;
     if (partners.any()) {
-      const std::size_t bytes = partners.count() * area_;
-      const std::size_t earlier = owner_.own_slabs_.size();
-      try_for(partners,
-              [&] { slab = make_slab(sharing, options_.device, bytes, options_.stream, owner_.own_slabs_); });
-      if (sharing != Sharing::pinned && owner_.own_slabs_.size() > earlier)
-        owner_.gpu_bytes_ += std::max(bytes, slab.offer.bytes);
+      try_for(partners, [&] {
+        slab =
+            make_slab(sharing, options_.device, partners.count() * area_, options_.stream, owner_.own_slabs_);
+      });
     }
     if (sharing == Sharing::legacy_ipc && slab.memory) owner_.borrowers_ = partners;
     const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
@@ -242,7 +240,7 @@ std::vector<std::string_view> Links::names() const {
 
 bool Links::release() {
   links_.clear();
-  peers_slabs_.clear();
+  peers_slabs_.views.clear();
   if (lifeline_) shutdown(lifeline_.get(), SHUT_RDWR);
   for (int peer = 0; peer < std::ssize(lifelines_); ++peer) {
     if (borrowers_[peer] && holds_on(peer)) return false;

@@ -55,7 +55,7 @@ class Links {
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
   [[nodiscard]] std::vector<std::string_view> names() const;  // of the kinds in use, the best first
-  [[nodiscard]] std::size_t gpu_bytes() const { return gpu_bytes_; }
+  [[nodiscard]] std::size_t gpu_bytes() const { return own_slabs_.gpu_bytes; }
 
   // Whether a peer in another process has neither called release() nor died.
   [[nodiscard]] bool holds_on(int peer) const;
@@ -69,10 +69,8 @@ class Links {
 
   AllowedLinks allowed_;
   std::optional<PinnedMemory> page_;  // for test data
-  // Both include what failed its test.
-  std::vector<View> own_slabs_;
-  std::vector<View> peers_slabs_;
-  std::size_t gpu_bytes_ = 0;  // of this rank's own
+  KeptMemory own_slabs_;
+  KeptMemory peers_slabs_;
   std::vector<Link> links_;
   RankSet borrowers_;  // those that may have a slab open by legacy handle, which must outlast that
   Descriptor lifeline_;

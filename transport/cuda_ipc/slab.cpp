@@ -129,18 +129,18 @@ VirtualMemory create_virtual(int device, std::size_t bytes) {
   return map_handle(handle, rounded);
 }
 
-Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, std::vector<View>& kept) {
+Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, KeptMemory& kept) {
   Slab slab;
   slab.offer.bytes = bytes;
   slab.offer.device = device;
   switch (sharing) {
     case Sharing::pointer:
-      slab.memory = kept.emplace_back(device_memory(bytes));
+      slab.memory = kept.keep(device_memory(bytes), bytes);
       slab.offer.token = publish(slab.memory);
       break;
     case Sharing::descriptor: {
       const VirtualMemory created = create_virtual(device, bytes);
-      slab.memory = kept.emplace_back(created.memory);
+      slab.memory = kept.keep(created.memory, created.bytes);
       slab.offer.bytes = created.bytes;
       created.grant_access(device);
       slab.descriptor = export_virtual(created);
@@ -148,12 +148,12 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
     }
     case Sharing::legacy_ipc:
       slab.offer.bytes = whole_units(bytes, kLegacyGranularity);
-      slab.memory = kept.emplace_back(device_memory(slab.offer.bytes));
+      slab.memory = kept.keep(device_memory(slab.offer.bytes), slab.offer.bytes);
       check(cudaIpcGetMemHandle(&slab.offer.handle, slab.memory.get()), "export GPU memory");
       break;
     case Sharing::pinned:
       slab.descriptor = anonymous_memory(bytes);
-      slab.memory = kept.emplace_back(map_pinned(slab.descriptor, 0, bytes));
+      slab.memory = kept.keep(map_pinned(slab.descriptor, 0, bytes));
       return slab;
   }
   check(cudaMemsetAsync(slab.memory.get(), 0, bytes, stream), "clear GPU memory");
@@ -162,24 +162,25 @@ Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stre
 }
 
 View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
-              std::size_t offset, std::size_t bytes, std::vector<View>& kept) {
+              std::size_t offset, std::size_t bytes, KeptMemory& kept) {
+  View whole;
   switch (sharing) {
     case Sharing::pointer:
-      kept.push_back(borrow(offer, device));
+      whole = kept.keep(borrow(offer, device));
       break;
     case Sharing::descriptor: {
       const VirtualMemory imported = import_virtual(offer, descriptor);
-      kept.push_back(imported.memory);
+      whole = kept.keep(imported.memory);
       imported.grant_access(device);
       break;
     }
     case Sharing::legacy_ipc:
-      kept.emplace_back(open_memory(offer.handle));
+      whole = kept.keep(open_memory(offer.handle));
       break;
     case Sharing::pinned:
-      return kept.emplace_back(map_pinned(descriptor, offset, bytes));
+      return kept.keep(map_pinned(descriptor, offset, bytes));
   }
-  return {kept.back(), kept.back().get() + offset};
+  return {whole, whole.get() + offset};
 }
 
 }  // namespace tutti::cuda

@@ -45,12 +45,23 @@ struct Slab {
   Descriptor descriptor;  // to pass to peers, and then to close
 };
 
-// These two are called with `device` current, and throw if this way of sharing does not work. A free waits
-// for running kernels, so all that they allocate or map is also added to `kept`, even if they throw.
-Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, std::vector<View>& kept);
+// Memory that stays allocated or mapped even if its link fails, since a free waits for running kernels.
+struct KeptMemory {
+  std::vector<View> views;
+  std::size_t gpu_bytes = 0;  // that this rank has allocated
+
+  View keep(View view, std::size_t allocated_on_gpu = 0) {
+    gpu_bytes += allocated_on_gpu;
+    return views.emplace_back(std::move(view));
+  }
+};
+
+// These two are called with `device` current, and throw if this way of sharing does not work. Even then, what
+// they have allocated or mapped is in `kept`.
+Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, KeptMemory& kept);
 // `offset` is a multiple of the page size.
 View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
-              std::size_t offset, std::size_t bytes, std::vector<View>& kept);
+              std::size_t offset, std::size_t bytes, KeptMemory& kept);
 
 // cuMem memory on one GPU, whose handle can be exported as a descriptor.
 struct VirtualMemory {
