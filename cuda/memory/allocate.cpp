@@ -6,14 +6,14 @@ namespace tutti::cuda {
 namespace {
 
 // Callers of ncclMemAlloc expect cuMem memory, which every GPU with peer access to this one can use at once.
-View memory_for_user(std::size_t bytes, int device) {
-  if (!has_virtual_memory(device)) return device_memory(bytes);
-  const VirtualMemory created = create_virtual(device, bytes);
-  created.grant_access(device);
-  for (int peer = 0, devices = device_count(); peer < devices; ++peer) {
+View memory_for_user(std::size_t bytes, int owner) {
+  if (!has_virtual_memory(owner)) return device_memory(bytes);
+  const VirtualMemory created = create_virtual(owner, bytes);
+  created.grant_access(owner);
+  for (int user = 0, devices = device_count(); user < devices; ++user) {
     int possible = 0;
-    if (peer != device && succeeded(cudaDeviceCanAccessPeer(&possible, peer, device)) && possible != 0)
-      created.grant_access(peer);
+    if (user != owner && succeeded(cudaDeviceCanAccessPeer(&possible, user, owner)) && possible != 0)
+      created.grant_access(user);
   }
   return created.memory;
 }
