@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <utility>
 #include <vector>
 
 namespace tutti::cuda {
@@ -38,9 +40,8 @@ void BlockAccount::forget_ended_graphs() {
   if (!launching_.load(std::memory_order_acquire) && !order_.in_graphs()) captured_ = 0;
 }
 
-void BlockAccount::forget_ended_launches() {
-  if (launched_ > std::max(1, captured_) && !launching_.load(std::memory_order_acquire) && order_.idle())
-    launched_ = 0;
+bool BlockAccount::would_shrink_if_idle() const {
+  return launched_ > std::max(1, captured_) && !launching_.load(std::memory_order_acquire);
 }
 
 BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int resident, bool captured)
@@ -57,13 +58,14 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
     own->launching_.store(true, std::memory_order_relaxed);
   }
   // Asking CUDA takes time, so it is done only where the answer could give this launch more blocks.
-  if (room < wanted && wanted > 1) {
-    const RelaxedCapture relaxed;
-    for (auto other = gpu.open.begin(); other != gpu.open.end() && room < wanted; ++other) {
-      room += (*other)->blocks();
-      (*other)->forget_ended_launches();
-      room -= (*other)->blocks();
-    }
+  std::optional<RelaxedCapture> relaxed;
+  for (BlockAccount* other : gpu.open) {
+    if (std::max(1, room) >= wanted) break;
+    if (!other->would_shrink_if_idle()) continue;
+    if (!relaxed) relaxed.emplace();
+    if (!other->order_.idle()) continue;
+    room += std::exchange(other->launched_, 0);
+    room -= other->blocks();
   }
   blocks_ = std::max(1, std::min(wanted, room));
   const auto count = static_cast<int>(ranks.size());

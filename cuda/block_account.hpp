@@ -26,8 +26,8 @@ class BlockAccount {
  private:
   friend class BlockGrant;
   [[nodiscard]] int blocks() const;
+  [[nodiscard]] bool would_shrink_if_idle() const;
   void forget_ended_graphs();
-  void forget_ended_launches();
 
   GpuAccounts& gpu_;
   const StreamOrder& order_;
