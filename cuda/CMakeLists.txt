@@ -17,21 +17,43 @@ set(architectures 80 90 100 120)
 if(CMAKE_CUDA_ARCHITECTURES)
   set(architectures ${CMAKE_CUDA_ARCHITECTURES})
 endif()
+set(folder ${CMAKE_CURRENT_BINARY_DIR}/nvcc)
+set(ptx_files "")
 if(architectures MATCHES "^[0-9]")
-  # The kernel is translated to PTX once, for the oldest GPU, and assembled for each.
   list(TRANSFORM architectures REPLACE "[^0-9].*" "")
+  list(REMOVE_DUPLICATES architectures)
   list(SORT architectures COMPARE NATURAL)
-  list(GET architectures 0 oldest)
-  list(JOIN architectures ",sm_" codes)
-  set(targets -arch=compute_${oldest} -code=sm_${codes},compute_${oldest})
+  set(targets "")
+  foreach(architecture IN LISTS architectures)
+    # Only compute_90 adds instructions that the kernel uses, so later GPUs are assembled from its PTX too.
+    if(architecture GREATER_EQUAL 90)
+      set(virtual compute_90)
+    elseif(architecture GREATER_EQUAL 80)
+      set(virtual compute_80)
+    else()
+      message(FATAL_ERROR "Tutti needs sm_80 or later. Take ${architecture} out of CMAKE_CUDA_ARCHITECTURES.")
+    endif()
+    list(APPEND targets -gencode arch=${virtual},code=sm_${architecture})
+    list(APPEND ptx_files ${folder}/kernel.${virtual}.ptx)
+  endforeach()
+  # The driver compiles the newest PTX for GPUs that are newer than the list.
+  list(APPEND targets -gencode arch=${virtual},code=${virtual})
+  list(REMOVE_DUPLICATES ptx_files)
+  if(NOT ptx_files MATCHES ";")
+    set(ptx_files ${folder}/kernel.ptx)  # nvcc's name for the only one
+  endif()
 else()
   set(targets -arch=${architectures})
 endif()
 
-# The tests read the PTX and the assembler's report from nvcc/.
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvcc)
+# The tests read the PTX, which is listed oldest first, and the assembler's report from nvcc/. The folder is
+# emptied so that they find nothing from another list of architectures.
+set_target_properties(tutti_gpu PROPERTIES TUTTI_PTX_FILES "${ptx_files}")
 add_custom_command(
   OUTPUT kernel.o
+  BYPRODUCTS ${ptx_files}
+  COMMAND ${CMAKE_COMMAND} -E rm -rf nvcc
+  COMMAND ${CMAKE_COMMAND} -E make_directory nvcc
   COMMAND sh -c [["$@" 2> nvcc/report.txt || ! cat nvcc/report.txt]] sh
     ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 --fmad=false ${targets} --threads 0 -Xptxas -v
     -Xcompiler -fPIC,-fvisibility=hidden -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include

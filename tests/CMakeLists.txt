@@ -10,6 +10,15 @@ function(tutti_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo LABELS "${arg_LABELS}")
 endfunction()
 
+# The stand-in runs the kernel as g++ compiles it (programs named *_standin), or as nvcc's PTX (*_ptx). Runs that
+# only vary the machine take the PTX if there is any.
+get_target_property(ptx_files tutti_gpu TUTTI_PTX_FILES)
+if(ptx_files)
+  set(kernel ptx)
+else()
+  set(kernel standin)
+endif()
+
 if(CUDAToolkit_FOUND)
   add_subdirectory(standin)
 endif()

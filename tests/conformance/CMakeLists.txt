@@ -24,18 +24,20 @@ foreach(hosts aab abab)
     TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=${hosts}")
 endforeach()
 if(CUDAToolkit_FOUND)
-  tutti_test(conformance_standin SOURCES arena_cuda.cpp LIBRARIES ${suite} tutti_standin cuda_standin)
-  target_compile_definitions(conformance_standin PRIVATE ON_STANDIN=1)
+  add_library(arena_standin OBJECT arena_cuda.cpp)
+  target_link_libraries(arena_standin PRIVATE conformance_support cuda_standin)
+  target_compile_definitions(arena_standin PRIVATE ON_STANDIN=1)
+  tutti_test(conformance_standin LIBRARIES arena_standin ${suite} tutti_standin cuda_standin)
   # Ranks that share a GPU can block each other. The large tables of calls would add nothing here.
-  add_test(NAME conformance_standin_one_gpu
-    COMMAND conformance_standin --gtest_brief=1 --gtest_filter=-Every*:Re*:AutomaticChoice.*)
-  set_tests_properties(conformance_standin_one_gpu PROPERTIES ENVIRONMENT CUDA_STANDIN=devices=1 TIMEOUT 600)
+  add_test(NAME conformance_${kernel}_one_gpu
+    COMMAND conformance_${kernel} --gtest_brief=1 --gtest_filter=-Every*:Re*:AutomaticChoice.*)
+  set_tests_properties(conformance_${kernel}_one_gpu PROPERTIES ENVIRONMENT CUDA_STANDIN=devices=1 TIMEOUT 600)
   # Through proxies: beside CUDA's own links, and alone.
-  add_test(NAME conformance_standin_on_aab COMMAND conformance_standin --gtest_brief=1)
-  add_test(NAME conformance_standin_over_tcp COMMAND conformance_standin --gtest_brief=1 --gtest_filter=-Re*:EveryAlgorithm.*Threads*)
-  set_tests_properties(conformance_standin_on_aab PROPERTIES
+  add_test(NAME conformance_${kernel}_on_aab COMMAND conformance_${kernel} --gtest_brief=1)
+  add_test(NAME conformance_${kernel}_over_tcp COMMAND conformance_${kernel} --gtest_brief=1 --gtest_filter=-Re*:EveryAlgorithm.*Threads*)
+  set_tests_properties(conformance_${kernel}_on_aab PROPERTIES
     TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=aab")
-  set_tests_properties(conformance_standin_over_tcp PROPERTIES
+  set_tests_properties(conformance_${kernel}_over_tcp PROPERTIES
     TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TRANSPORT=tcp")
 endif()
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)

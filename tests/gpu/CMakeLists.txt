@@ -1,9 +1,14 @@
-# The whole library, with its GPU path on the CUDA stand-in.
-add_library(tutti_standin SHARED kernel_on_cpu.cpp)
-target_compile_definitions(tutti_standin PRIVATE TUTTI_CUDA_DRIVER="$<TARGET_SONAME_FILE_NAME:cuda_standin>")
-target_link_libraries(tutti_standin PUBLIC cuda_standin PRIVATE tutti_core tutti_gpu_sources)
-target_link_options(tutti_standin PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
+# The whole library, with its GPU path on the CUDA stand-in. The arguments are the sources of its kernel.
+add_library(tutti_standin_host OBJECT)
+target_compile_definitions(tutti_standin_host PRIVATE TUTTI_CUDA_DRIVER="$<TARGET_SONAME_FILE_NAME:cuda_standin>")
+target_link_libraries(tutti_standin_host PRIVATE cuda_standin tutti_gpu_sources)
+function(tutti_standin_library name)
+  add_library(${name} SHARED ${ARGN} $<TARGET_OBJECTS:tutti_standin_host>)
+  target_link_libraries(${name} PUBLIC cuda_standin PRIVATE tutti_core ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map LINKER:-z,nodelete)
+endfunction()
+tutti_standin_library(tutti_standin kernel_on_cpu.cpp)
 
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
 add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
@@ -13,13 +18,15 @@ target_link_libraries(gpu_tests PUBLIC test_ranks)
 set_source_files_properties(failures_test.cpp machines_test.cpp proxy_test.cpp
   proxy_connection_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-tutti_test(gpu_standin SOURCES machines_test.cpp LIBRARIES gpu_tests test_ranks tutti_standin)
+add_library(machines_tests OBJECT machines_test.cpp)
+target_link_libraries(machines_tests PRIVATE gpu_tests cuda_standin)
+tutti_test(gpu_standin LIBRARIES machines_tests gpu_tests test_ranks tutti_standin)
 tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.
-add_test(NAME gpu_standin_on_ab COMMAND gpu_standin --gtest_brief=1
+add_test(NAME gpu_${kernel}_on_ab COMMAND gpu_${kernel} --gtest_brief=1
   --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
-set_tests_properties(gpu_standin_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
+set_tests_properties(gpu_${kernel}_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
 
 add_test(NAME gpu_check_runtime COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bundle_runtime_test.sh)
 
@@ -54,3 +61,5 @@ if(TUTTI_NVCC)
       -DFOLDER=${PROJECT_BINARY_DIR}/cuda/nvcc -P ${CMAKE_CURRENT_SOURCE_DIR}/check_kernel.cmake)
   endforeach()
 endif()
+
+add_subdirectory(ptx)
