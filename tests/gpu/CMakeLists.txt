@@ -10,6 +10,8 @@ function(tutti_standin_library name)
 endfunction()
 tutti_standin_library(tutti_standin kernel_on_cpu.cpp)
 
+add_subdirectory(model)
+
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
 add_library(gpu_tests OBJECT failures_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
