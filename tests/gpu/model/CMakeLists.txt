@@ -9,9 +9,8 @@ target_compile_options(gpu_simulator PRIVATE -O3 -frounding-math)
 set_target_properties(gpu_simulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(gpu_model job.cpp launches.cpp main.cpp)
-target_compile_definitions(gpu_model PRIVATE TUTTI_CUDA_DRIVER="$<TARGET_SONAME_FILE_NAME:cuda_standin>")
 target_link_libraries(gpu_model PRIVATE
-  gpu_simulator bench_gpu_standin tutti_bench tutti_core tutti_gpu_sources CLI11::CLI11)
+  gpu_simulator bench_gpu_standin tutti_bench tutti_core tutti_standin_host CLI11::CLI11)
 # Parsing a command line needs no optimiser, and CLI11 takes three times as long to compile with one.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -44,7 +44,7 @@ tutti_test(ptx_instructions_test SOURCES instructions.cpp LIBRARIES ptx_instruct
 
 set(suite arena_standin conformance conformance_support test_ranks)
 list(POP_BACK ptx_files newest)
-ptx_library(tutti_ptx ${newest} -Og)
+ptx_library(tutti_ptx ${newest} -O1)
 tutti_test(gpu_ptx LIBRARIES machines_tests gpu_tests test_ranks tutti_ptx)
 tutti_test(conformance_ptx LIBRARIES ${suite} tutti_ptx)
 
