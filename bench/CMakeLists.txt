@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 # These two leave the C API and CUDA unresolved, so that the tests can link them to the CUDA stand-in too.
 add_library(tutti_bench STATIC
   benchmark.cpp cell.cpp formats.cpp launch.cpp machine.cpp measure.cpp output_file.cpp parse.cpp pattern.cpp
-  plan.cpp table.cpp tune/fit.cpp tune/prices.cpp workspace.cpp)
+  plan.cpp table.cpp tune/fit.cpp tune/gpu_slot.cpp tune/prices.cpp tune/profile_file.cpp workspace.cpp)
 target_link_libraries(tutti_bench PUBLIC tutti_job PRIVATE tutti_algorithms tutti_profile tutti_transport nlohmann_json::nlohmann_json)
 if(TUTTI_SANITIZE)  # some tests link only a part of it
   set_target_properties(tutti_bench PROPERTIES UNITY_BUILD OFF)

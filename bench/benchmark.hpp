@@ -11,6 +11,7 @@ namespace tutti::bench {
 
 struct Outputs {
   std::optional<std::string> json;
+  std::optional<std::string> json_lines;
   std::optional<std::string> csv;
   std::optional<std::string> html;
   std::optional<std::string> profile;

@@ -1,6 +1,8 @@
 // The JSON and CSV formats, which docs/benchmark.md describes.
+#include <array>
 #include <cmath>
 #include <cstdlib>
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "bench/csv.hpp"
@@ -67,8 +69,9 @@ Json environment_of(const Report& report) {
   const Machine& machine = report.machine;
   Json settings = Json::object();
   // Only those that bear on speed: results get passed around, and other variables may be private.
-  for (const char* name : {kAlgorithmSetting, "TUTTI_TRANSPORT", "TUTTI_REPRODUCIBLE", "TUTTI_PROFILE",
-                           "TUTTI_SOCKETS", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS"}) {
+  for (const char* name :
+       {kAlgorithmSetting, "TUTTI_TRANSPORT", "TUTTI_REPRODUCIBLE", "TUTTI_PROFILE", "TUTTI_SOCKETS",
+        "TUTTI_GPU_TUNING", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS"}) {
     if (const char* value = std::getenv(name)) settings[name] = value;
   }
   Json gpus = Json::array();
@@ -94,6 +97,13 @@ std::string csv_field(const Json& value) {
 
 }  // namespace
 
+std::string now_in_utc() {
+  const std::time_t now = std::time(nullptr);
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", std::gmtime(&now));
+  return text.data();
+}
+
 std::string to_json(const Report& report) {
   Json document = {{"format", learn::kResultsFormat}};
   document.update(run_of(report));
@@ -106,6 +116,12 @@ std::string to_json(const Report& report) {
     rows.push_back(std::move(row));
   }
   return document.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string to_json_line(const Report& report, const Result& result) {
+  Json row = run_of(report);
+  row.update(row_of(result));
+  return row.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 std::string to_csv(const Report& report) {

@@ -1,6 +1,8 @@
 // The command line of `tutti`. Each subcommand declares its options here and does its work elsewhere.
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 #include "bench/benchmark.hpp"
 #include "bench/commands.hpp"
 #include "bench/options.hpp"
@@ -85,6 +87,8 @@ void add_bench(CLI::App& app, BenchOptions& given) {
   add_placement(options, given.request);
   add_effort(options, given.request.effort);
   options.file("--json", given.outputs.json, "Write the results, with samples; - is stdout");
+  options.file("--json-lines", given.outputs.json_lines,
+               "Append each row as soon as it is measured; - is stdout");
   options.file("--csv", given.outputs.csv, "Write the results, a line each; - is stdout");
   options.file("--html", given.outputs.html, "Write a page that plots the results; - is stdout");
   options.text("--label", "TEXT", given.outputs.label, "A note to keep in those files");
@@ -95,15 +99,24 @@ void add_tune(CLI::App& app, BenchOptions& given) {
   Options options(app, "tune", "Fit the cost model to these machines, for TUTTI_PROFILE",
                   "Example:\n  tutti tune && export TUTTI_PROFILE=$PWD/tutti-profile.json");
   options.number("-n,--ranks", given.request.ranks, 2, TUTTI_MAX_RANKS,
-                 "Ranks [the launcher's, or one a core up to 8]");
-  options.file("-o,--output", given.outputs.profile, "The profile; - is stdout [tutti-profile.json]");
+                 "Ranks [the launcher's; else one a core up to 8, or one a GPU]");
+  options.value("--memory", "KIND", "The memory whose prices to fit: host or cuda [host]",
+                [&](const std::string& kind) { given.request.memory = parse_memory("--memory", kind); });
+  options.text("-e,--max-bytes", "SIZE", given.request.max_bytes, "Last size [2M; on GPUs 128M]");
+  options.file("-o,--output", given.outputs.profile,
+               "The profile, whose other sections stay; - is stdout [tutti-profile.json]");
   add_effort(options, given.request.effort);
   options.on_run([&] {
     // Calls with a root overlap when made back to back, which hides their latency.
     given.request.collectives = "all_gather,all_reduce,reduce_scatter,all_to_all";
     given.request.algorithms = "all";
-    given.request.memory = "host";
-    given.request.max_bytes = "2M";
+    given.request.memory = given.request.memory.value_or("host");
+    if (given.request.memory == "host") {
+      given.request.max_bytes = given.request.max_bytes.value_or("2M");
+    } else {
+      given.request.graph = true;  // otherwise small calls would time the host's launches
+      unsetenv("TUTTI_PROFILE");   // it would override the one that gpu_slot_bytes() sets
+    }
     given.request.factor = 8;
     given.outputs.profile = given.outputs.profile.value_or("tutti-profile.json");
     run_benchmark(given.request, given.outputs);

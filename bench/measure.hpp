@@ -31,9 +31,12 @@ class Meter {
   std::vector<Placement> placements();
   Result measure(const Cell& cell);
 
+  // A further communicator for each local rank.
+  std::vector<Communicator> connect(const std::string& algorithm);
+  [[nodiscard]] Workspace& workspace() const { return *workspace_; }
+
  private:
   [[nodiscard]] int gpu_of(int local) const;
-  std::vector<Communicator> connect(const std::string& algorithm);
 
   const Plan& plan_;
   Crew crew_;

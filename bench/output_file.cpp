@@ -57,4 +57,11 @@ void OutputFile::write(std::string_view text) const {
   checked(rename(draft.path.c_str(), path_.c_str()), action_);
 }
 
+void OutputFile::append(std::string_view text) const {
+  if (is_stdout()) return write_all(STDOUT_FILENO, text, action_);
+  const Descriptor file(
+      checked(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), action_));
+  write_all(file.get(), text, action_);
+}
+
 }  // namespace tutti::bench

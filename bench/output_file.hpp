@@ -6,7 +6,7 @@
 
 namespace tutti::bench {
 
-// A file to be written at the end of a run. Until then, what it holds is left alone.
+// A file for a run's results. What it holds is left alone until it is written.
 class OutputFile {
  public:
   // Throws, naming `option`, if writing would fail. "-" is standard output.
@@ -16,6 +16,8 @@ class OutputFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   // A regular file is replaced whole or not at all.
   void write(std::string_view text) const;
+  // Adds to the file at once, so that the text survives however the run ends.
+  void append(std::string_view text) const;
 
  private:
   std::string action_;

@@ -1,4 +1,4 @@
-// A run's results, and the three ways to show them.
+// A run's results, and the ways to show them.
 #pragma once
 
 #include <cstdio>
@@ -17,10 +17,13 @@ struct Report {
   std::string date;
   std::vector<Placement> placements;
   std::vector<Result> results;
+  std::uint64_t gpu_slot_bytes = 0;  // found only for a profile of GPU memory
 };
 
 // The library's, such as "0.1.0".
 std::string version();
+// For a report's date.
+std::string now_in_utc();
 
 // Prints each row as it comes, and between rows a line of progress if stderr is a terminal.
 class Table {
@@ -43,6 +46,8 @@ class Table {
 void erase_progress();
 
 std::string to_json(const Report& report);
+// The run's fields and one result's, as an object on one line.
+std::string to_json_line(const Report& report, const Result& result);
 std::string to_csv(const Report& report);
 
 }  // namespace tutti::bench

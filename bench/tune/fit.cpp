@@ -33,6 +33,12 @@ Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric wi
   return fit;
 }
 
+Fit fit_gpu_profile(std::span<const Result> results, const Layout& layout, std::uint64_t slot_bytes) {
+  Fit fit = fit_profile(results, layout, {.slot_bytes = slot_bytes});
+  fit.profile = {.within_host = {}, .between_hosts = {}, .between_gpus = fit.profile.within_host};
+  return fit;
+}
+
 std::string verdict_on_auto(std::span<const Result> results) {
   int calls = 0;
   int close = 0;

@@ -16,6 +16,8 @@ struct Fit {
 
 // The constants that best explain results on host memory, by least squares on the relative error.
 Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within);
+// The same for results on GPU memory. Only between_gpus is kept, as between_hosts also steers host memory.
+Fit fit_gpu_profile(std::span<const Result> results, const Layout& layout, std::uint64_t slot_bytes);
 
 // In how many calls "auto" came within 10% of the best forced algorithm; empty if it met none.
 std::string verdict_on_auto(std::span<const Result> results);

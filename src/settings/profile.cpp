@@ -7,15 +7,13 @@ namespace {
 
 constexpr DocumentKind kProfile{"tutti-profile", "version", 1, "tutti tune"};
 
-constexpr std::array kSections = {std::pair{"within_host", &Profile::within_host},
-                                  std::pair{"between_hosts", &Profile::between_hosts}};
 constexpr std::array kConstants = {std::pair{"hop_ns", &Fabric::hop_ns},
                                    std::pair{"message_ns", &Fabric::message_ns},
                                    std::pair{"byte_ns", &Fabric::byte_ns}};
 
 Profile profile_in(const nlohmann::json& file) {
   Profile profile;
-  for (const auto& [section, fabric] : kSections) {
+  for (const auto& [section, fabric] : kProfileSections) {
     if (!file.contains(section)) continue;
     (profile.*fabric).emplace();
     for (const auto& [name, constant] : kConstants) {
@@ -23,7 +21,8 @@ Profile profile_in(const nlohmann::json& file) {
       if (value < 0) fail(tuttiInvalidArgument, "{} of {} is negative", name, section);
     }
   }
-  if (profile == Profile{}) fail(tuttiInvalidArgument, "it has neither within_host nor between_hosts");
+  if (profile == Profile{})
+    fail(tuttiInvalidArgument, "it has neither within_host nor between_hosts nor between_gpus");
   return profile;
 }
 
@@ -38,7 +37,7 @@ Profile read_profile(const std::string& path) try {
 
 std::string text_of(const Profile& profile) {
   nlohmann::json file = {{"format", kProfile.format}, {kProfile.version_field, kProfile.version}};
-  for (const auto& [section, fabric] : kSections) {
+  for (const auto& [section, fabric] : kProfileSections) {
     for (const auto& [name, constant] : kConstants) {
       if (profile.*fabric) file[section][name] = (*(profile.*fabric)).*constant;
     }

@@ -1,8 +1,10 @@
 // The cost model's constants as `tutti tune` has measured them, and the file that holds them.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "algorithms/planner.hpp"
 
@@ -16,6 +18,10 @@ struct Profile {
 
   bool operator==(const Profile&) const = default;
 };
+
+inline constexpr std::array kProfileSections = {std::pair{"within_host", &Profile::within_host},
+                                                std::pair{"between_hosts", &Profile::between_hosts},
+                                                std::pair{"between_gpus", &Profile::between_gpus}};
 
 // Throws tuttiInvalidArgument, naming the file and what is wrong with it.
 Profile read_profile(const std::string& path);

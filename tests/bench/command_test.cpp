@@ -268,6 +268,17 @@ TEST_F(Files, JsonOnStdoutShowsFittedCountsAndARankOnEachCpu) {
   for (const Json& placement : placements) EXPECT_TRUE(CPU_ISSET(placement["cpu"].get<int>(), &allowed));
 }
 
+TEST_F(Files, JsonLinesKeepTheRowsOfARunThatFailsLater) {
+  std::ofstream(file) << "{}\n";
+  EXPECT_GT(bench("all_reduce -n 2 -e 8 --algo ring -d int,float --json-lines " + file, sabotage("bad_type"))
+                .status,
+            0);
+  const std::string lines = contents(file);
+  ASSERT_THAT(lines, testing::StartsWith("{}\n"));
+  EXPECT_EQ(occurrences(lines, "\n"), 2);
+  EXPECT_EQ(Json::parse(lines.substr(3))["type"], "int32");
+}
+
 TEST_F(Files, CsvQuotesTextAndDefusesFormulas) {
   Words arguments = words_of(
       fmt::format("bench broadcast --memory host -n 2 -e 8 -r 1 --csv {} {} --label", file, kBriefly));

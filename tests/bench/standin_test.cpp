@@ -1,6 +1,10 @@
 // The benchmark and the comparison with NCCL, each linked to the CUDA stand-in.
 #include <gmock/gmock.h>
 
+#include <filesystem>
+#include <fstream>
+
+#include "src/settings/profile.hpp"
 #include "tests/bench/command.hpp"
 
 namespace tutti::test {
@@ -54,6 +58,44 @@ TEST(GpuBenchmark, GoesThroughProxiesWhenTcpIsForced) {
       run(STANDIN_COMMAND_PATH, std::string("bench all_reduce -n 4 -b 2K -e 2K --algo auto") + kBriefly,
           {"CUDA_STANDIN=devices=1", "TUTTI_TRANSPORT=tcp"});
   EXPECT_THAT(outcome.out, ContainsRegex("1 process, cuda memory.* tcp +0\n")) << outcome.err;
+}
+
+class GpuTune : public testing::Test {
+ protected:
+  ~GpuTune() override { std::filesystem::remove(path); }
+
+  [[nodiscard]] Outcome tune(const std::string& setting) const {
+    return run(STANDIN_COMMAND_PATH, "tune --memory cuda -e 512 -o " + path + kBriefly,
+               {"CUDA_STANDIN=devices=2", setting});
+  }
+  const std::string path = testing::TempDir() + "tutti-gpu-profile-" + std::to_string(getpid()) + ".json";
+};
+
+TEST_F(GpuTune, AddsItsSectionToAProfileOfTheHost) {
+  const Profile earlier{Fabric{1, 2, 3}, Fabric{4, 5, 6}};
+  std::ofstream(path) << text_of(earlier);
+  const Outcome outcome = tune("TUTTI_PROFILE=" + path);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Profile later = read_profile(path);
+  EXPECT_TRUE(later.between_gpus);
+  EXPECT_EQ(later.within_host, earlier.within_host);
+  EXPECT_EQ(later.between_hosts, earlier.between_hosts);
+}
+
+TEST_F(GpuTune, FitsWithTheSlotOfAllStripes) {
+  EXPECT_THAT(tune("TUTTI_GPU_TUNING=blocks=3,teams=1,slot=5120").err, HasSubstr("tiles of 15360 bytes"));
+}
+
+TEST_F(GpuTune, WritesProfilesThatSteerTheChoice) {
+  for (const auto& [prices, choice] :
+       {std::pair{Fabric{1e6, 0, 0}, "one_shot"}, std::pair{Fabric{0, 0, 9}, "two_shot"}}) {
+    std::ofstream(path) << text_of({{}, {}, prices});
+    EXPECT_THAT(
+        run(STANDIN_COMMAND_PATH, std::string("bench all_reduce -n 4 --size 8K --algo direct") + kBriefly,
+            {"CUDA_STANDIN=devices=1", "TUTTI_PROFILE=" + path})
+            .out,
+        HasSubstr(choice));
+  }
 }
 
 TEST(GpuDoctor, FindsGpusThatCannotReachEachOther) {

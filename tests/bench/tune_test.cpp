@@ -30,6 +30,23 @@ TEST(Tune, FindsTheConstantsBehindTheTimes) {
   EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).byte_ns, between.byte_ns, 0.035);
 }
 
+TEST(Tune, FindsTheConstantsOfGpusWithTheirSlotSize) {
+  const Fabric gpus{1500, 300, 0.002, 48 * std::uint64_t{40960}};
+  std::vector<bench::Result> results;
+  for (const Algorithm& row : all_algorithms()) {
+    for (std::uint64_t count = 2; count < 1 << 26 && !has_root(row.collective); count *= 8) {
+      bench::Result& result = results.emplace_back();
+      result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, 8};
+      result.algorithm_used = row.name;
+      result.batch_means = {cost_of(row, 8).nanoseconds(result.cell.call, gpus) / 1e9};
+    }
+  }
+  const Profile profile = bench::fit_gpu_profile(results, 8, gpus.slot_bytes).profile;
+  EXPECT_FALSE(profile.within_host || profile.between_hosts);
+  EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).hop_ns, gpus.hop_ns, 75);
+  EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).message_ns, gpus.message_ns, 15);
+}
+
 TEST(Tune, SaysNothingOfLinksThatItDidNotTime) {
   const std::vector<bench::Result> results{
       {{{.count = 8, .kind = Kind::all_reduce}, 2}, "ring", "tcp", 1, {1e-5}, {}}};
@@ -62,9 +79,22 @@ class Profiles : public testing::Test {
 };
 
 TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
-  ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -o " + path + kBriefly).status, 0);
+  std::ofstream(path) << "not a profile";
+  const Outcome outcome = run(COMMAND_PATH, "tune -n 2 -o " + path + kBriefly);
+  ASSERT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("replaced whole"));
   EXPECT_TRUE(read_profile(path).within_host);
   EXPECT_EQ(choose().status, 0);
+}
+
+TEST_F(Profiles, KeepTheSectionsThatTuneDidNotFit) {
+  const Profile earlier{Fabric{1e9, 1e9, 1e9}, Fabric{4, 5, 6}, Fabric{7, 8, 9}};
+  std::ofstream(path) << text_of(earlier);
+  ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -e 64 -o " + path + kBriefly).status, 0);
+  const Profile later = read_profile(path);
+  EXPECT_NE(later.within_host, earlier.within_host);
+  EXPECT_EQ(later.between_hosts, earlier.between_hosts);
+  EXPECT_EQ(later.between_gpus, earlier.between_gpus);
 }
 
 TEST_F(Profiles, OfVersionOneSteerTheChoice) {
