@@ -155,6 +155,13 @@ TUTTI_DEVICE std::uint64_t nanoseconds() {
   return now;
 }
 
+// This SM's count of clock cycles, for measurements. No memory access moves across it.
+TUTTI_DEVICE std::uint64_t cycles() {
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%clock64;" : "=l"(now)::"memory");
+  return now;
+}
+
 }  // namespace tutti::device
 
 #endif

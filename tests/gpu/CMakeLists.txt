@@ -23,27 +23,34 @@ set_tests_properties(gpu_standin_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI
 
 add_test(NAME gpu_check_runtime COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/bundle_runtime_test.sh)
 
-# The benchmark checks its own results, so a small run of it is a test.
-set(empty_kernel ${PROJECT_SOURCE_DIR}/bench/micro/empty_kernel.cpp)
-add_library(gpu_limits_main OBJECT ${PROJECT_SOURCE_DIR}/bench/micro/gpu_limits.cpp)
+# gpu_real's tests and no others, for `scripts/gpu-check rehearse`.
+add_executable(gpu_real_standin)
+target_link_libraries(gpu_real_standin PRIVATE gpu_tests test_ranks tutti_standin)
+
+set(limits ${PROJECT_SOURCE_DIR}/bench/micro/gpu_limits)
+add_library(gpu_limits_main OBJECT ${limits}/constants.cpp ${limits}/main.cpp ${limits}/sweep.cpp ${limits}/targets.cpp)
+set_target_properties(gpu_limits_main PROPERTIES UNITY_BUILD ON)
 target_include_directories(gpu_limits_main SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_limits_main PUBLIC tutti_bench)
-add_executable(gpu_limits_standin ${empty_kernel})
+add_executable(gpu_limits_standin ${limits}/kernels.cpp)
 target_link_libraries(gpu_limits_standin PRIVATE gpu_limits_main bench_gpu_standin tutti_bench tutti_standin)
+# The benchmark checks its own results, so a small run of it is a test.
 if(NOT TUTTI_SANITIZE)
-  add_test(NAME gpu_limits_standin COMMAND gpu_limits_standin 1M 1)
+  add_test(NAME gpu_limits_standin
+    COMMAND bash ${PROJECT_SOURCE_DIR}/tests/bench/gpu_limits_test.sh $<TARGET_FILE:gpu_limits_standin>)
   set_tests_properties(gpu_limits_standin PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)
 endif()
 
 if(TUTTI_NVCC)
+  # Hopper gets machine code of its own, so that no driver has to compile what is measured.
   add_custom_command(
-    OUTPUT empty_kernel.o
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -x cu -arch=sm_80 -I${PROJECT_SOURCE_DIR}
-      -c ${empty_kernel} -o empty_kernel.o
-    DEPENDS ${empty_kernel} ${PROJECT_SOURCE_DIR}/cuda/kernel/device.hpp
-    COMMENT "Compiling an empty kernel"
+    OUTPUT probe_kernels.o
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -x cu -arch=compute_80 -code=sm_90,compute_80
+      -I${PROJECT_SOURCE_DIR} -c ${limits}/kernels.cpp -o probe_kernels.o
+    DEPENDS ${limits}/kernels.cpp ${limits}/kernels.hpp ${PROJECT_SOURCE_DIR}/cuda/kernel/device.hpp
+    COMMENT "Compiling the kernels of gpu_limits"
     VERBATIM)
-  add_executable(gpu_limits ${CMAKE_CURRENT_BINARY_DIR}/empty_kernel.o)
+  add_executable(gpu_limits ${CMAKE_CURRENT_BINARY_DIR}/probe_kernels.o)
   target_link_libraries(gpu_limits PRIVATE gpu_limits_main tutti_bench_gpu tutti_bench tutti)
   set_target_properties(gpu_limits PROPERTIES LINKER_LANGUAGE CXX)
 

@@ -173,5 +173,6 @@ inline void store_pair_relaxed(void* to, Bytes16 value) {
 
 inline void pause() { standin::spin(); }
 inline std::uint64_t nanoseconds() { return standin::clock_nanoseconds(); }
+inline std::uint64_t cycles() { return standin::clock_nanoseconds(); }  // a clock of 1 GHz
 
 }  // namespace tutti::device
