@@ -9,16 +9,16 @@ export OUT=$work/out
 mkdir -p "$work"/{bin,lib/tutti,tools}
 echo '#include <new>
 int main() { delete new int; }' | c++ -x c++ - -o "$work/lib/tutti/libnccl.so.2"
-for program in tutti conformance_gpu gpu_real cuda_behaviour_gpu nccl_compare gpu_limits; do
+for program in tutti conformance_gpu gpu_real cuda_behaviour_gpu nccl_compare gpu_limits large_counts_gpu; do
   cp "$work/lib/tutti/libnccl.so.2" "$work/bin/$program"
 done
 "$script" pack "$work" >/dev/null
 
 runtime_of_a_step() {
   # shellcheck disable=SC2016 # expanded by the inner shell
-  bash -c 'source "$1"; real_ldd=$3; steps() { step loads 600 tests "$real_ldd" "$bundle/bin/tutti"; }; run_bundle "$2"' \
+  bash -c 'source "$1"; real_ldd=$3; phase_verdicts() { step loads 600 "$real_ldd" "$bundle/bin/tutti"; }; run_bundle "$2"' \
     test "$script" "$work/gpu-check" "$ldd" >/dev/null
-  grep 'libstdc++' "$OUT/tests.log"
+  tar -xzOf "$OUT/verdicts-logs.tar.gz" verdicts-logs/loads.log | grep 'libstdc++'
 }
 ldd=$(command -v ldd)
 runtime=$(runtime_of_a_step)
