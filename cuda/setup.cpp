@@ -88,7 +88,7 @@ std::vector<FifoEnd> fifo_ends_for(std::span<const PeerAreas> peers, const Geome
 GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
     : rank_(colleagues.rank()),
       ranks_(colleagues.ranks()),
-      resources_(make_resources(options.device)),
+      resources_(make_resources(options)),
       grid_(measure_grid(options.device, options.tuning)) {
   const Tuning& tuning = options.tuning;
   std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
