@@ -7,6 +7,8 @@
 namespace tutti::cuda {
 namespace {
 
+constexpr std::uint64_t kTinyTileBytes = 1024;
+
 // Gives each queue as many jobs as its largest task has work for. Returns the number of jobs.
 int assign_jobs(std::span<Task> tasks) {
   int jobs = 0;
@@ -31,6 +33,12 @@ void launch_jobs(Arguments& arguments, std::span<Task> tasks, int max_blocks, in
                  cudaStream_t stream) {
   const int blocks = std::min(arguments.jobs, max_blocks);
   const int operands = std::ranges::max_element(tasks, {}, &Task::operands)->operands;
+  // Warps that have nothing to move only slow the others down.
+  const auto is_tiny = [](const Task& task) {
+    return task.tiling.tile <= kTinyTileBytes && task.small.operands != 0;
+  };
+  if (arguments.jobs == blocks && std::ranges::all_of(tasks, is_tiny))
+    threads = std::min(threads, kMaxThreads / 2);
   int teams = 1;
   while (teams * blocks < arguments.jobs && teams < kMaxTeams && 2 * teams * kWarpThreads <= threads &&
          2 * teams * operands <= kMaxOperands)
@@ -39,8 +47,8 @@ void launch_jobs(Arguments& arguments, std::span<Task> tasks, int max_blocks, in
   arguments.team_shift = std::countr_zero<unsigned>(threads / teams);
   arguments.team_operands = kMaxOperands / teams;
   arguments.is_small = arguments.jobs <= teams * blocks && std::ranges::all_of(tasks, [&](const Task& task) {
-                         return task.small_operands != 0 &&
-                                task.small_operands <= std::min(threads / teams, arguments.team_operands);
+                         return task.small.operands != 0 &&
+                                task.small.operands <= std::min(threads / teams, arguments.team_operands);
                        });
   launch_kernel(arguments, blocks, threads, stream);
 }

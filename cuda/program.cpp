@@ -119,9 +119,11 @@ void ProgramTable::add_small_form(Program& program, int depth) {
     if (earlier) earlier->completes = 0;
     if (spec.ordinal >= depth) return;
   }
-  program.small_first_word = static_cast<int>(words_.size() - program.first_word);
-  program.small_operands = static_cast<int>(specs.size());
-  program.small_first_operands = stages.front().operands();
+  program.small = {
+      static_cast<std::uint16_t>(words_.size() - program.first_word),
+      static_cast<std::uint16_t>(specs.size()), static_cast<std::uint16_t>(stages.front().operands()),
+      static_cast<std::uint8_t>(stages.size()),
+      stages.back().sources > 1 && stages.back().destinations == 1 && specs.back().where != Where::peer};
   stages.resize(kSmallStages);
   for (const Stage& stage : stages) append(words_, stage);
   for (const OperandSpec& spec : specs) append(words_, spec);

@@ -18,9 +18,7 @@ struct Program {
   int operands = 0;  // that its lanes hold at once
   int blocks = 1;    // as in Schedule
   int widest = 1;
-  int small_first_word = 0;  // as in Task
-  int small_operands = 0;
-  int small_first_operands = 0;
+  SmallForm small{};
 };
 
 // One rank's programs, end to end.

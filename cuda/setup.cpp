@@ -74,8 +74,8 @@ std::vector<FifoEnd> fifo_ends_for(std::span<const PeerAreas> peers, const Geome
             .credit = reinterpret_cast<std::uint64_t*>((receives ? outbox : inbox) + offset),
             .ll_bytes = shape.ll_bytes,
             .slot_bytes = shape.slot_bytes,
-            .peer = static_cast<std::uint16_t>(peer),
             .depth = static_cast<std::uint8_t>(shape.depth),
+            .free_slots = static_cast<std::uint8_t>(receives ? 0 : shape.depth),
             .proxied = proxied};
       }
     }

@@ -99,8 +99,7 @@ TUTTI_DEVICE_OUTLINED Chunks<size> read_simple(int first, int sources, int width
   return batch;
 }
 
-TUTTI_DEVICE void write_simple(int operand, std::uint32_t offset, Chunk chunk) {
-  const Extent to = extent_of(operand);
+TUTTI_DEVICE void write_simple(int operand, Extent to, std::uint32_t offset, Chunk chunk) {
   if (offset < to.plain_bytes) return device::store16(to.data + offset, chunk);
   write_edge(operand, offset, kChunkBytes, chunk);
 }
@@ -151,7 +150,7 @@ TUTTI_DEVICE_OUTLINED std::uint64_t read_unit(int operand, std::uint32_t offset)
     return flag_errors(words, from.flag) == 0;
   };
   while (!arrives(poll)) {
-    if (own_stall() == Stall::gave_up || review_stall(operand)) return 0;
+    if (review_stall(operand)) return 0;
   }
   return data_in(words);
 }

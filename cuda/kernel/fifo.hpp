@@ -48,9 +48,9 @@ struct alignas(16) FifoEnd {
   std::uint32_t messages = 0;       // sent or received so far; wraps round
   std::uint32_t ll_bytes = 0;
   std::uint32_t slot_bytes = 0;
-  std::uint16_t peer = 0;
   std::uint8_t depth = 0;
-  bool proxied = false;  // the FIFO is in this rank's pinned memory, which its proxy mirrors
+  std::uint8_t free_slots = 0;  // that a sender knows of, and can fill with no look at the credit
+  bool proxied = false;         // the FIFO is in this rank's pinned memory, which its proxy mirrors
 
   [[nodiscard]] TUTTI_PORTABLE FifoShape shape() const { return {depth, ll_bytes, slot_bytes}; }
 };

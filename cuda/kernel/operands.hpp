@@ -44,8 +44,11 @@ TUTTI_DEVICE Located locate_slot(const FifoEnd& end, OperandSpec spec, bool ll, 
   std::byte* slot = end.fifo + end.shape().slot_offset(message);
   auto* header = reinterpret_cast<std::uint64_t*>(slot);
   return {{slot + end.shape().data_offset(ll), pitch, ll ? flag_of(message) : 0},
-          {spec.is_source ? header : end.credit, spec.is_source ? end.credit : header, pitch, message,
-           spec.index, end.depth, spec.completes, spec.is_source, false}};
+          {spec.is_source                  ? header
+           : spec.ordinal < end.free_slots ? nullptr
+                                           : end.credit,
+           spec.is_source ? end.credit : header, pitch, message, spec.index, end.depth, spec.completes,
+           spec.is_source, false, 0}};
 }
 
 TUTTI_DEVICE Located locate(const TeamState& state, OperandSpec spec, LaneCursor at, int member, int run,
@@ -180,7 +183,10 @@ TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
   if (operand.completes == 0) return;
   const std::uint32_t messages = operand.message + 1;
   *device::global(&fifo_end->messages) = messages;
-  if (!operand.is_source) return;
+  if (!operand.is_source) {
+    *device::global(&fifo_end->free_slots) = operand.free_slots;
+    return;
+  }
   const std::uint32_t flag = flag_of(operand.message);
   if (flag + operand.depth <= kFlagPeriod && flag >= operand.completes)
     return device::store_after_reads(operand.published, messages);

@@ -55,9 +55,16 @@ struct alignas(8) OperandSpec {
   std::uint8_t completes = 1;  // how many those are if this is the last of them, or else 0
 };
 
-// The small-message path takes a short program in another form: this many Stages, of which those that are
-// left over have no operands, and then all their specs.
+// The small-message path takes a short program in another form: room for this many Stages, and then all their
+// specs.
 inline constexpr int kSmallStages = kMaxLanes;
+struct SmallForm {
+  std::uint16_t first_word = 0;      // within the program
+  std::uint16_t operands = 0;        // 0 if there is no such form
+  std::uint16_t first_operands = 0;  // of the first stage
+  std::uint8_t stages = 0;
+  bool ends_locally = false;  // the last stage reduces, and writes to no peer
+};
 
 // Where a lane's stages lie in its program, and its share of the team's operands.
 struct alignas(8) LaneSpec {
@@ -72,6 +79,8 @@ TUTTI_PORTABLE constexpr int fifo_ends_per_stripe(int ranks) { return kChannels 
 constexpr int fifo_end_index(int channel, int peer, bool receives, int ranks) {
   return (channel * ranks + peer) * 2 + (receives ? 1 : 0);
 }
+
+TUTTI_PORTABLE constexpr int peer_in(int fifo_end_index, int ranks) { return fifo_end_index / 2 % ranks; }
 
 // ---- State ----
 
@@ -145,10 +154,8 @@ struct alignas(16) Task {
   std::uint16_t stripes = 0;
   std::uint16_t position = 0;  // among the queue's tasks in this launch
   std::uint16_t ranks = 0;
-  std::uint16_t operands = 0;              // that its lanes hold at once
-  std::uint16_t small_first_word = 0;      // of the program's form for the small-message path
-  std::uint16_t small_operands = 0;        // in that form; 0 if the task cannot take that path
-  std::uint16_t small_first_operands = 0;  // of its first stage
+  std::uint16_t operands = 0;  // that its lanes hold at once
+  SmallForm small;
   std::uint8_t lane_count = 0;
   Kind kind = Kind::send;
   DataType type = DataType::int8;

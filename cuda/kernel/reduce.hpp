@@ -27,15 +27,15 @@ TUTTI_DEVICE Chunks<size> read_sources(int first, int sources, int width_shift, 
 // Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
 inline constexpr int kLaterChunks = 4;
 
+// A thread that gave up on an LL message has nothing that it may pass on.
 TUTTI_DEVICE_OUTLINED void write_result(int first, int destinations, bool ll, std::uint32_t offset,
                                         Chunk chunk) {
-  if (!ll) {
-    TUTTI_NO_UNROLL
-    for (int operand = first; operand < first + destinations; ++operand) write_simple(operand, offset, chunk);
-  } else if (own_stall() != Stall::gave_up) {  // a thread that gave up has nothing that it may pass on
-    TUTTI_NO_UNROLL
-    for (int operand = first; operand < first + destinations; ++operand)
-      write_ll(operand, extent_of(operand), offset, chunk.low);
+  Extent to = extent_of(first);
+  if (own_stall() == Stall::gave_up) return;
+  TUTTI_NO_UNROLL
+  for (int operand = first;; to = extent_of(operand)) {
+    ll ? write_ll(operand, to, offset, chunk.low) : write_simple(operand, to, offset, chunk);
+    if (++operand == first + destinations) return;
   }
 }
 

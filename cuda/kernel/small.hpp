@@ -24,17 +24,19 @@ struct FirstLook {
 TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int stripe) {
   TeamState& state = team.state();
   const Queue queue = load_queue(task);
-  const auto* stages = reinterpret_cast<const Stage*>(task.program + task.small_first_word);
+  const auto* stages = reinterpret_cast<const Stage*>(task.program + task.small.first_word);
   const int tended = team.first_tended();
   const bool has_tile = static_cast<std::uint64_t>(stripe) < task.tiling.tiles;
-  const bool tends = tended < task.small_operands;
+  const bool tends = tended < task.small.operands;
   OperandSpec spec;
   if (tends) spec = load_global(reinterpret_cast<const OperandSpec*>(stages + kSmallStages) + tended);
-  const Stage stage =
-      has_tile ? load_global(stages + (team.thread < kSmallStages ? team.thread : 0)) : Stage{};
+  const Stage stage = load_global(stages + (team.thread < kSmallStages ? team.thread : 0));
   const auto pitch = static_cast<std::uint32_t>(task.tiling.pitch(stripe));
   if (team.thread < kSmallStages) device::store_record(state.stages[team.thread], {stage, pitch});
-  if (team.leads()) number_call(state, task, queue, true);
+  if (team.leads()) {
+    state.small_stages = has_tile ? task.small.stages : 0;
+    number_call(state, task, queue, true);
+  }
   FirstLook look{{}, numbered(task.header, number_of(task, queue)), queue.failed == 0};
   if (!tends) return look;
 
@@ -45,57 +47,104 @@ TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int str
   Located located = locate_block(task, spec.where == Where::input, is_peer ? 0 : spec.index, stripe);
   if (is_peer) located = locate_slot(end, spec, true, pitch);
   share(team.first_operand + tended, located);
-  if (tended >= task.small_first_operands) return look;
+  if (tended >= task.small.first_operands) return look;
   look.operand = located.operand;
   look.ready = poll(team.first_operand + tended, look.operand, look.call) && look.ready;
   return look;
 }
 
-// Waits for the peers of a stage, and announces its messages. False if the job must give up.
-TUTTI_DEVICE bool start_small_stage(const Team& team, Stage stage) {
-  const TeamState& state = team.state();
-  const int index = team.first_operand + team.first_tended();
-  const int past = stage.first_operand + stage.operands();
-  Operand operand{};
-  if (team.first_tended() >= stage.first_operand && team.first_tended() < past)
-    operand = device::load_record(shared().operands[index]);
-  const Header call = header_in(state);
-  for (bool ready = false;;) {
-    TUTTI_NO_UNROLL
-    for (unsigned polls = 0; polls < kPollsPerReview && !ready; ++polls) {
-      ready = poll(index, operand, call);
-      if (!ready) device::pause();
-    }
-    if (device::barrier_and(team.barrier(), ready)) break;
-    if (must_give_up(team, past, 1)) return false;
+// The operand that this thread tends in a stage, if any.
+TUTTI_DEVICE Operand tended_in(const Team& team, int stage_index) {
+  const Stage stage = device::load_record(team.state().stages[stage_index].stage);
+  const int tended = team.first_tended();
+  if (tended < stage.first_operand || tended >= stage.first_operand + stage.operands()) return {};
+  return device::load_record(shared().operands[team.first_operand + tended]);
+}
+
+// Polls for a while, with no barrier to slow it. True if the operand is ready.
+TUTTI_DEVICE bool await(const Team& team, const Operand& operand) {
+  if (!operand.awaited) return true;
+  const Header call = header_in(team.state());
+  TUTTI_NO_UNROLL
+  for (unsigned polls = 0; polls < kPollsPerReview; ++polls) {
+    if (poll(team.first_operand + team.first_tended(), operand, call)) return true;
+    device::pause();
   }
-  announce(operand, call);
+  return false;
+}
+
+// Waits for the peers of a stage, and announces its messages. False if the job must give up.
+TUTTI_DEVICE bool start_small_stage(const Team& team, int index) {
+  const Operand operand = tended_in(team, index);
+  for (bool ready = false; !device::barrier_and(team.barrier(), ready = ready || await(team, operand));) {
+    const Stage& stage = team.state().stages[index].stage;
+    if (must_give_up(team, stage.first_operand + stage.operands(), 1)) return false;
+  }
+  announce(operand, header_in(team.state()));
   return true;
 }
 
-// Runs the stages after the barrier that publishes them. False if the job must give up.
+// Looks at the credits while the last messages are in flight, so that the next call need not.
+TUTTI_DEVICE void count_free_slots(const Team& team) {
+  const TeamState& state = team.state();
+  if (team.first_tended() >= state.task.small.operands) return;
+  Operand& shared_operand = shared().operands[team.first_operand + team.first_tended()];
+  const Operand operand = device::load_record(shared_operand);
+  if (operand.is_source || operand.completes == 0) return;
+  const std::uint64_t* credit =
+      device::global(fifo_end_of(state.task, state.stripe, operand.fifo_end))->credit;
+  const std::uint32_t unread = operand.message + 1 - static_cast<std::uint32_t>(device::load_acquire(credit));
+  shared_operand.free_slots = unread < operand.depth ? operand.depth - unread : 0;
+}
+
+// A last stage that reduces into the output alone may start before its headers have been checked, which hides
+// its start behind the flight of the data. Its result reaches no peer, and the call cannot succeed without
+// the check.
+TUTTI_DEVICE bool may_reduce_early(const Team& team, int index) {
+  return team.task().small.ends_locally && team.state().stages[index].pitch <= team.threads * kLlUnitBytes;
+}
+
+// False if the data was late, so that this thread's one unit is still to do.
+TUTTI_DEVICE bool reduce_early(int index) {
+  if (own_stall() != Stall::none) return false;
+  own_stall() = Stall::impatient;
+  reduce_stage(index);
+  const bool is_done = own_stall() == Stall::impatient;
+  own_stall() = Stall::none;
+  return is_done;
+}
+
+// Runs the stages after the barrier that publishes them, and ends with a barrier. False if the job must give
+// up.
 TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
   TUTTI_NO_UNROLL
-  for (int index = 0; index < kSmallStages; ++index) {
-    const Team team = own_team();
-    const Stage stage = device::load_record(team.state().stages[index].stage);
-    if (stage.sources == 0) break;
-    if ((index > 0 || !first_has_started) && !start_small_stage(team, stage)) return false;
-    move_data(stage, index);
+  for (int index = 0; index < own_team().state().small_stages; ++index) {
+    const bool is_last = index + 1 == own_team().state().small_stages;
+    bool is_done = false;
+    if (index > 0 && is_last) count_free_slots(own_team());
+    if (index > 0 || !first_has_started) {
+      if (const Team team = own_team(); is_last && may_reduce_early(team, index)) {
+        const bool ready = await(team, tended_in(team, index));
+        is_done = reduce_early(index);
+        if (device::barrier_and(own_team().barrier(), ready && is_done)) return true;
+      }
+      if (!start_small_stage(own_team(), index)) return false;
+    }
+    if (!is_done) move_data(own_team().state().stages[index].stage, index);
   }
-  const Team team = own_team();
+  return end_moves(own_team());
+}
+
+TUTTI_DEVICE void complete_small(const Team& team) {
   const TeamState& state = team.state();
-  Operand operand{};
-  if (team.first_tended() < state.task.small_operands)
-    operand = device::load_record(shared().operands[team.first_operand + team.first_tended()]);
-  if (!end_moves(team)) return false;
+  if (team.first_tended() >= state.task.small.operands) return;
+  const Operand operand = device::load_record(shared().operands[team.first_operand + team.first_tended()]);
   if (operand.published) complete(operand, fifo_end_of(state.task, state.stripe, operand.fifo_end));
-  return true;
 }
 
 TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
   int index = first_task_of(arguments, first_job_of(team));
-  const int stripe =
+  int stripe =
       first_job_of(team) - from_task(arguments, index, [](const Task& task) { return task.first_job; });
   if (team.leads()) {
     team.state().cursor = {};
@@ -109,8 +158,10 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
     if (ready) announce(look.operand, look.call);
     const bool failed = (!ready && team.state().queue_has_failed) || !run_small_stages(ready);
     team = own_team();
+    if (!failed) complete_small(team);
     if (failed || team.task().last) return end_job(team, arguments, index, failed);
     if (team.leads()) end_wait(team.state());
+    stripe = team.state().stripe;  // so that no register holds it while data moves
     device::barrier(team.barrier());
   }
 }

@@ -18,7 +18,7 @@ TUTTI_DEVICE KernelStatus* status_of(const Task& task, int stripe) {
 }
 
 TUTTI_DEVICE int peer_of(const TeamState& state, const Operand& operand) {
-  return device::global(fifo_end_of(state.task, state.stripe, operand.fifo_end))->peer;
+  return peer_in(operand.fifo_end, state.task.ranks);
 }
 
 TUTTI_DEVICE bool must_stop(const TeamState& state) {
@@ -103,6 +103,8 @@ TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
 // Called by a thread that has waited long for LL data whose header has come, which means that the sender has
 // died or stalled in the midst of a move. True if the thread must give up.
 TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
+  if (own_stall() == Stall::impatient) own_stall() = Stall::gave_up;
+  if (own_stall() == Stall::gave_up) return true;
   const Operand& operand = shared().operands[index];
   const TeamState& state = own_team().state();
   own_stall() = must_stop(state) ? Stall::gave_up : Stall::reported;

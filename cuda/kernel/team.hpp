@@ -32,7 +32,8 @@ struct alignas(16) Operand {
   std::uint8_t depth;
   std::uint8_t completes;  // as in OperandSpec
   bool is_source;
-  bool is_scaled;  // what is read is multiplied by the reduction's factor
+  bool is_scaled;           // what is read is multiplied by the reduction's factor
+  std::uint8_t free_slots;  // that will be known after the call
 };
 
 // The stage that a lane is at.
@@ -49,6 +50,7 @@ struct TeamState {
   std::uint32_t number;  // of the call
   int stripe;
   bool queue_has_failed;
+  int small_stages;  // that the small-message path has to run
   // Where the interpreter is among the team's jobs.
   bool starts_task;
   bool is_first_pass;
@@ -57,7 +59,12 @@ struct TeamState {
 };
 
 // What came of a thread's wait for LL data.
-enum class Stall : std::uint8_t { none, reported, gave_up };
+enum class Stall : std::uint8_t {
+  none,
+  reported,
+  gave_up,
+  impatient  // the thread gives up without a review, and may try again
+};
 
 // Which team a thread belongs to.
 struct alignas(4) Membership {
