@@ -61,7 +61,7 @@ Task GpuEngine::task_for(const Operation& operation) {
     task = tasks_->transfer(call);
   }
   task.counted = proxy_.has_value();
-  if (proxy_) task.small = {};  // that path has no Simple messages, which are all that a proxy carries
+  if (proxy_) task.small = {};  // that path cannot mix protocols, as a call with proxied peers may
   task.input = operation.input;
   task.output = operation.output;
   return task;

@@ -57,7 +57,6 @@ void ProgramTable::add_stage(Program& program, Stage stage, const std::vector<Op
          "destinations at once. Use fewer ranks.",
          ranks_, kMaxOperands);
   lane.words += stage.words;
-  lane.operands = program.operands - lane.first_operand;
 }
 
 // Independent repeats become the moves of one stage. Others stay repeats, unless each has its own peers.
@@ -157,7 +156,7 @@ Program ProgramTable::add_transfer(Kind kind, int peer, int messages) {
   Program program{.blocks = messages};
   start_lane(program, -1);
   add_stage(program, {.moves = static_cast<std::uint16_t>(messages), .sources = 1, .destinations = 1}, specs);
-  if (messages == 1) add_small_form(program, 1);
+  add_small_form(program, messages);
   return program;
 }
 
@@ -169,10 +168,10 @@ Program ProgramTable::add_copy() {
   return program;
 }
 
-// The kernel loads a spec for each of its threads before it knows how many the stage has.
+// The kernel loads a spec for each operand that it has room for, before it knows how many the stage has.
 std::vector<std::uint64_t> ProgramTable::words() const {
   std::vector<std::uint64_t> padded = words_;
-  padded.resize(padded.size() + kMaxThreads);
+  padded.resize(padded.size() + kMaxOperands);
   return padded;
 }
 

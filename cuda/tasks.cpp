@@ -97,7 +97,7 @@ Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shap
   task.kind = call.kind;
   task.type = call.type;
   task.ll = task.tiling.pitch(0) * program.widest <= shape.ll_bytes;
-  if (task.ll && task.tiling.tiles <= task.stripes) task.small = program.small;
+  if (task.tiling.tiles <= task.stripes) task.small = program.small;
   return task;
 }
 

@@ -74,34 +74,43 @@ TUTTI_DEVICE_OUTLINED void write_edge(int operand, std::uint32_t offset, std::ui
 
 // ---- The Simple protocol ----
 
-// The batch has 2^width_shift chunks for each row, of which the first `sources` are used.
+// Reads a chunk from each of up to `size` sources.
 template <int size>
-TUTTI_DEVICE_OUTLINED Chunks<size> read_simple(int first, int sources, int width_shift, Rows rows) {
-  const auto source_of = [&](int k) { return k & ((1 << width_shift) - 1); };
+TUTTI_DEVICE_OUTLINED Chunks<size> read_simple(int first, int sources, std::uint32_t offset) {
   Chunks<size> batch{};
-  std::uint32_t plain_bytes = rows.end;
+  std::uint32_t plain_bytes = ~0U;
   TUTTI_UNROLL
   for (int k = 0; k < size; ++k) {
-    const bool is_used = source_of(k) < sources;
-    const Extent from = extent_of(is_used ? first + source_of(k) : first);
-    const std::uint32_t offset = rows.at(k >> width_shift);
+    const Extent from = extent_of(k < sources ? first + k : first);
     plain_bytes = least(plain_bytes, from.plain_bytes);
-    if (is_used && offset < from.plain_bytes) batch.at[k] = device::load16(from.data + offset);
+    if (k < sources && offset < from.plain_bytes) batch.at[k] = device::load16(from.data + offset);
   }
-  if (plain_bytes == rows.end) return batch;
+  if (offset < plain_bytes) return batch;
   TUTTI_UNROLL
   for (int k = 0; k < size; ++k) {
-    const std::uint32_t offset = rows.at(k >> width_shift);
-    if (source_of(k) < sources && offset < rows.end &&
-        offset >= shared().extents[first + source_of(k)].plain_bytes)
-      batch.at[k] = read_edge(first + source_of(k), offset, kChunkBytes);
+    if (k < sources && offset >= shared().extents[first + k].plain_bytes)
+      batch.at[k] = read_edge(first + k, offset, kChunkBytes);
   }
   return batch;
 }
 
-TUTTI_DEVICE void write_simple(int operand, Extent to, std::uint32_t offset, Chunk chunk) {
-  if (offset < to.plain_bytes) return device::store16(to.data + offset, chunk);
-  write_edge(operand, offset, kChunkBytes, chunk);
+// Writes a chunk to every destination.
+TUTTI_DEVICE_OUTLINED void write_simple(int first, int destinations, std::uint32_t offset, Chunk chunk) {
+  TUTTI_NO_UNROLL
+  for (int operand = first; operand < first + destinations; ++operand) {
+    const Extent to = extent_of(operand);
+    offset < to.plain_bytes ? device::store16(to.data + offset, chunk)
+                            : write_edge(operand, offset, kChunkBytes, chunk);
+  }
+}
+
+// Whether plain accesses can move all the bytes of all these operands.
+TUTTI_DEVICE bool are_plain(int first, int operands, std::uint32_t bytes) {
+  std::uint32_t plain_bytes = bytes;
+  TUTTI_NO_UNROLL
+  for (int operand = first; operand < first + operands; ++operand)
+    plain_bytes = least(plain_bytes, shared().extents[operand].plain_bytes);
+  return plain_bytes == bytes;
 }
 
 // ---- The LL protocol ----
@@ -194,10 +203,21 @@ TUTTI_DEVICE_OUTLINED Units<size> read_ll(int first, int sources, std::uint32_t 
   return units;
 }
 
-TUTTI_DEVICE void write_ll(int operand, Extent to, std::uint32_t offset, std::uint64_t unit) {
-  if (to.flag != 0) return store_ll(to, offset, unit);
-  if (offset >= to.plain_bytes) return write_edge(operand, offset, kLlUnitBytes, {unit, 0});
-  *device::global(reinterpret_cast<std::uint64_t*>(to.data + offset)) = unit;
+// Writes a unit to every destination, unless the thread has given up and so has nothing that it may pass on.
+TUTTI_DEVICE_OUTLINED void write_ll(int first, int destinations, std::uint32_t offset, std::uint64_t unit) {
+  Extent to = extent_of(first);
+  if (own_stall() == Stall::gave_up) return;
+  TUTTI_NO_UNROLL
+  for (int operand = first;; to = extent_of(operand)) {
+    if (to.flag != 0) {
+      store_ll(to, offset, unit);
+    } else if (offset < to.plain_bytes) {
+      *device::global(reinterpret_cast<std::uint64_t*>(to.data + offset)) = unit;
+    } else {
+      write_edge(operand, offset, kLlUnitBytes, {unit, 0});
+    }
+    if (++operand == first + destinations) return;
+  }
 }
 
 }  // namespace tutti::cuda

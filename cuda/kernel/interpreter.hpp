@@ -13,7 +13,7 @@ namespace tutti::cuda {
 
 // ---- One task ----
 
-// Called by thread 0 after a turn in which the lanes in `moved` ran their stages.
+// Called by one thread after a turn in which the lanes in `moved` ran their stages.
 TUTTI_DEVICE void advance(TeamState& state, unsigned moved) {
   end_wait(state);
   TUTTI_NO_UNROLL
@@ -27,48 +27,91 @@ TUTTI_DEVICE void advance(TeamState& state, unsigned moved) {
   }
 }
 
-// Whether the lane's next stage can start. `prepared` has a bit for each lane whose operands are current.
-TUTTI_DEVICE Outcome try_to_start(const Team& team, int lane, unsigned& prepared) {
-  const TeamState& state = team.state();
-  const Task& task = state.task;
-  const LaneCursor at = state.cursor.lanes[lane];
-  if (at.tile >= task.tiling.tiles) return Outcome::finished;
-  if (const int after = task.lanes[lane].after; after >= 0 && state.cursor.lanes[after].tile <= at.tile)
-    return Outcome::stuck;
-  if ((prepared >> lane & 1) == 0) prepare(team, lane, at);
-  prepared |= 1U << lane;
-  if (!device::barrier_and(team.barrier(), poll_all(team, lane))) return Outcome::stuck;
-  if (task.ll) announce_all(team, lane);
-  return Outcome::moved;
+// These sets of lanes have a bit for each.
+using Lanes = unsigned;
+TUTTI_DEVICE bool has(Lanes lanes, int lane) { return (lanes >> lane & 1) != 0; }
+
+// The lanes that have a stage to run, and wait for no other lane. None are left only when the task is
+// finished.
+TUTTI_DEVICE Lanes lanes_at_work(const TeamState& state) {
+  Lanes lanes = 0;
+  TUTTI_NO_UNROLL
+  for (int lane = 0; lane < state.task.lane_count; ++lane) {
+    const std::uint64_t tile = state.cursor.lanes[lane].tile;
+    const int after = state.task.lanes[lane].after;
+    if (tile < state.task.tiling.tiles && (after < 0 || state.cursor.lanes[after].tile > tile))
+      lanes |= 1U << lane;
+  }
+  return lanes;
+}
+
+// Calls visit(operand, lane) for every team.threads-th operand from `first` that belongs to one of the lanes.
+template <typename Visit>
+TUTTI_DEVICE void for_operands(const Team& team, int first, Lanes lanes, Visit visit) {
+  TUTTI_NO_UNROLL
+  for (int operand = first; operand < team.task().operands; operand += team.threads) {
+    if (const int lane = team.lane_of(operand); has(lanes, lane)) visit(operand, lane);
+  }
+}
+
+// Looks once at the peers of all the lanes together, and returns the lanes whose stages can start.
+TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
+  Lanes waiting = 0;
+  for_operands(team, team.first_tended(), lanes, [&](int tended, int lane) {
+    const Operand operand = has(prepared, lane) ? team.operand(tended) : prepare(team, lane, tended);
+    if (!poll(team.first_operand + tended, operand, header_in(team.state()))) waiting |= 1U << lane;
+  });
+  Lanes ready = 0;
+  TUTTI_NO_UNROLL
+  for (int lane = 0; lanes >> lane != 0; ++lane) {
+    if (has(lanes, lane) && device::barrier_and(team.barrier(), !has(waiting, lane))) ready |= 1U << lane;
+  }
+  if (!team.task().ll) return ready;
+  for_operands(team, team.first_tended(), ready, [&](int tended, int /*lane*/) {
+    if (team.is_ll(tended)) announce(team.operand(tended), header_in(team.state()));
+  });
+  return ready;
+}
+
+// The first threads publish, and fence after the barrier. So the last ones prepare the next stages meanwhile.
+TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
+  TeamState& state = team.state();
+  Release pending;
+  for_operands(team, team.thread, lanes, [&](int index, int lane) {
+    const Operand operand = team.operand(index);
+    if (!operand.published) return;
+    complete(operand, fifo_end_of(state.task, state.stripe, operand.fifo_end));
+    if (team.is_ll(index)) return;
+    release(pending);
+    const Stage& stage = state.stages[lane].stage;
+    pending = prepare_release(operand, header_in(state), stage.is_wide ? stage.moves : 1);
+  });
+  if (team.first_tended() == 0) advance(state, lanes);
+  device::barrier(team.barrier());
+  release(pending);
 }
 
 // Runs the next stage of each lane whose peers are ready, and then tells all those peers with one fence.
-TUTTI_DEVICE Outcome take_turn(unsigned& prepared) {
-  constexpr unsigned kStuck = 1U << kMaxLanes;
-  unsigned moved = 0;  // a bit for each lane, and kStuck
+TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
+  const Lanes at_work = lanes_at_work(own_team().state());
+  if (at_work == 0) return Outcome::finished;
+  const Lanes ready = start_stages(own_team(), at_work, prepared);
+  prepared = at_work & ~ready;
+  if (ready == 0) return Outcome::stuck;
   TUTTI_NO_UNROLL
-  for (int lane = 0; lane < own_team().task().lane_count; ++lane) {
-    const Team team = own_team();
-    const Outcome outcome = try_to_start(team, lane, prepared);
-    if (outcome == Outcome::stuck) moved |= kStuck;
-    if (outcome != Outcome::moved) continue;
-    moved |= 1U << lane;
-    move_data(team.state().stages[lane].stage, lane);
+  for (int lane = 0; ready >> lane != 0; ++lane) {
+    if (has(ready, lane)) move_data(own_team().state().stages[lane].stage, lane);
   }
-  if (moved % kStuck == 0) return moved == 0 ? Outcome::finished : Outcome::stuck;
   const Team team = own_team();
   if (!end_moves(team)) return Outcome::failed;
-  publish_all(team, moved);
-  if (team.leads()) advance(team.state(), moved % kStuck);
-  device::barrier(team.barrier());
-  prepared &= ~moved;
+  end_stages(team, ready);
   return Outcome::moved;
 }
 
 // A job that shares its team returns as soon as it would have to wait.
 TUTTI_DEVICE_OUTLINED Outcome run_task(bool shares_team) {
   if (own_team().state().queue_has_failed) return Outcome::failed;
-  unsigned prepared = 0;
+  Lanes prepared = 0;
   for (unsigned polls = 1;; ++polls) {
     const Outcome outcome = take_turn(prepared);
     if (outcome == Outcome::moved) continue;
@@ -149,8 +192,9 @@ TUTTI_DEVICE void interpret(const Arguments& arguments) {
       state.all_ended = state.all_ended && ends;
       *saved_cursor(state.task, state.stripe) = state.cursor;
     }
-    ends ? end_job(team, arguments, state.cursor.task, outcome == Outcome::failed)
-         : device::barrier(team.barrier());
+    // The barrier also puts the last releases before the end of the job, which a proxy relies on.
+    device::barrier(team.barrier());
+    if (ends) end_job(team, arguments, state.cursor.task, outcome == Outcome::failed);
     if (team.leads() && goes_on) start_task(state, state.cursor.task + 1);
     has_task = !team.leads() || goes_on || take_job(team, arguments, state.job + all_teams);
     if (outcome == Outcome::stuck) device::pause();

@@ -24,7 +24,9 @@ TUTTI_DEVICE_OUTLINED void reduce_stage(int index) {
     if (team.thread * unit >= pitch) return;
     const bool is_last = move + 1 == stage.moves;
     const int first = team.first_operand + stage.first_operand + move * (stage.sources + stage.destinations);
-    reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll},
+    const bool is_narrow =
+        !task.ll && stage.sources <= 4 && are_plain(first, stage.sources + stage.destinations, pitch);
+    reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll, is_narrow},
               {team.thread * unit, team.threads * unit, pitch},
               stage.finishes ? task.reduction.last_divisor : 1);
     if (is_last) return;

@@ -84,30 +84,28 @@ TUTTI_DEVICE void share(int index, Located located) {
   device::store_record(shared().operands[index], located.operand);
 }
 
-// Works out the addresses of the lane's next stage.
-TUTTI_DEVICE void prepare(const Team& team, int lane, LaneCursor at) {
+// Works out where one operand of the lane's next stage lies, and returns it.
+TUTTI_DEVICE Operand prepare(const Team& team, int lane, int tended) {
   TeamState& state = team.state();
   const LaneSpec lane_spec = device::load_record(state.task.lanes[lane]);
-  int tended = team.first_tended();
-  if (tended >= lane_spec.operands) return;
+  const LaneCursor at = state.cursor.lanes[lane];
+  const int index = tended - lane_spec.first_operand;
   const std::uint64_t* words = state.task.program + (lane_spec.first_word + at.word);
   const auto* specs = reinterpret_cast<const OperandSpec*>(words + sizeof(Stage) / sizeof *words);
   // Programs are padded, so the usual spec can be loaded before the stage says whether it exists.
-  OperandSpec spec = load_global(specs + tended);
+  OperandSpec spec = load_global(specs + index);
   const Stage stage = load_global(reinterpret_cast<const Stage*>(words));
   const auto pitch = static_cast<std::uint32_t>(state.task.tiling.pitch(at.tile));
-  if (tended == 0) device::store_record(state.stages[lane], {stage, pitch});
-  TUTTI_NO_UNROLL
-  for (; tended < lane_spec.operands; tended += team.threads) {
-    Located located{};
-    if (tended < stage.operands()) {
-      const int per_move = stage.sources + stage.destinations;
-      const int member = stage.is_wide ? tended / per_move : 0;
-      if (member != 0 || tended >= team.threads) spec = load_global(specs + (tended - member * per_move));
-      located = locate(state, spec, at, member, stage.run, pitch);
-    }
-    share(team.first_operand + lane_spec.first_operand + tended, located);
+  if (index == 0) device::store_record(state.stages[lane], {stage, pitch});
+  Located located{};
+  if (index < stage.operands()) {
+    const int per_move = stage.sources + stage.destinations;
+    const int member = stage.is_wide ? index / per_move : 0;
+    if (member != 0) spec = load_global(specs + (index - member * per_move));
+    located = locate(state, spec, at, member, stage.run, pitch);
   }
+  share(team.first_operand + tended, located);
+  return located.operand;
 }
 
 // ---- Waiting ----
@@ -135,17 +133,6 @@ TUTTI_DEVICE bool poll(int index, const Operand& operand, Header call) {
   return true;
 }
 
-// Polls those of the lane's operands that this thread tends.
-TUTTI_DEVICE bool poll_all(const Team& team, int lane) {
-  const int first = team.first_operand_of(lane);
-  bool ready = true;
-  TUTTI_NO_UNROLL
-  for (int index = first + team.first_tended(); index < first + team.task().lanes[lane].operands;
-       index += team.threads)
-    ready = poll(index, device::load_record(shared().operands[index]), header_in(team.state())) && ready;
-  return ready;
-}
-
 // ---- Publishing ----
 
 // The header of an LL message leaves before its data, so that the receiver is ready when that comes.
@@ -155,14 +142,24 @@ TUTTI_DEVICE void announce(const Operand& operand, Header call) {
   device::store_pair_relaxed(operand.published, {header.first, header.second});
 }
 
-TUTTI_DEVICE void announce_all(const Team& team, int lane) {
-  const int first = team.first_operand_of(lane);
-  TUTTI_NO_UNROLL
-  for (int index = first + team.first_tended(); index < first + team.task().lanes[lane].operands;
-       index += team.threads) {
-    if (shared().extents[index].flag != 0)
-      announce(device::load_record(shared().operands[index]), header_in(team.state()));
-  }
+// The header of a Simple message follows its data. This stores all but the word that publishes it, and
+// returns that.
+struct Release {
+  std::uint64_t* word = nullptr;
+  std::uint64_t value = 0;
+};
+TUTTI_DEVICE Release prepare_release(const Operand& operand, Header call, std::uint32_t members) {
+  if (!operand.published || operand.is_source) return {};
+  const Header header = tagged(call, operand.message);
+  device::store_relaxed(operand.published + kLengthWord, operand.bytes * members);
+  device::store_relaxed(operand.published + 1, header.second);
+  return {operand.published, header.first};
+}
+
+// It follows a barrier, so it covers what the whole team wrote. A warp's releases are one instruction, and so
+// share one fence.
+TUTTI_DEVICE void release(Release pending) {
+  if (pending.word) device::store_release(pending.word, pending.value);
 }
 
 // Clears the LL area of each of these messages that is the last to use its slot in a period of flags.
@@ -192,27 +189,6 @@ TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
     return device::store_after_reads(operand.published, messages);
   clear_ll_areas(fifo_end, operand.message, operand.completes);
   device::store_release(operand.published, messages);
-}
-
-// Ends the stages of the lanes in `moved`. It follows a barrier, so each release covers what the whole team
-// wrote. A warp's releases are one instruction, and so share one fence, whichever lanes they belong to.
-TUTTI_DEVICE void publish_all(const Team& team, unsigned moved) {
-  const TeamState& state = team.state();
-  const Task& task = state.task;
-  TUTTI_NO_UNROLL
-  for (int tended = team.first_tended(); tended < task.operands; tended += team.threads) {
-    const int lane = team.lane_of(tended);
-    if ((moved >> lane & 1) == 0) continue;
-    const Operand operand = device::load_record(shared().operands[team.first_operand + tended]);
-    if (!operand.published) continue;
-    complete(operand, fifo_end_of(task, state.stripe, operand.fifo_end));
-    if (operand.is_source || shared().extents[team.first_operand + tended].flag != 0) continue;
-    const Stage& stage = state.stages[lane].stage;
-    const Header header = tagged(header_in(state), operand.message);
-    device::store_relaxed(operand.published + kLengthWord, operand.bytes * (stage.is_wide ? stage.moves : 1));
-    device::store_relaxed(operand.published + 1, header.second);
-    device::store_release(operand.published, header.first);
-  }
 }
 
 }  // namespace tutti::cuda

@@ -71,8 +71,7 @@ struct alignas(8) LaneSpec {
   std::uint16_t first_word = 0;
   std::uint16_t words = 0;
   std::uint16_t first_operand = 0;
-  std::uint16_t operands : 12 = 0;
-  std::int16_t after : 4 = -1;  // as in Lane
+  std::int16_t after = -1;  // as in Lane
 };
 
 TUTTI_PORTABLE constexpr int fifo_ends_per_stripe(int ranks) { return kChannels * ranks * 2; }

@@ -10,90 +10,129 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
 
-// With few sources a batch holds several rows, each of 2^width_shift chunks.
-TUTTI_DEVICE int width_shift_for(int sources, bool ll) { return ll || sources > 4 ? 3 : sources > 2 ? 2 : 1; }
+struct Move {
+  int first;  // operand
+  int sources;
+  int destinations;
+  bool ll;
+  bool is_narrow;  // it has at most four sources, and plain accesses can move all its operands
+};
+
+// The reduction of one chunk.
+template <DataType type, Fold fold>
+class ChunkAccumulator {
+ public:
+  TUTTI_DEVICE explicit ChunkAccumulator(Chunk first) {
+    const auto pack = same_bits<Pack>(first);
+    TUTTI_UNROLL
+    for (int i = 0; i < Pack::kCount; ++i) elements_[i].start(pack.at[i]);
+  }
+
+  // Adds chunks[1] to chunks[count - 1]. The indices are constants, since registers can have no others.
+  template <int most>
+  TUTTI_DEVICE void add_rest(const Chunk* chunks, int count) {
+    TUTTI_UNROLL
+    for (int k = 1; k < most; ++k) {
+      if (k > 1 && k >= count) break;
+      const auto pack = same_bits<Pack>(chunks[k]);
+      TUTTI_UNROLL
+      for (int i = 0; i < Pack::kCount; ++i) elements_[i].add(pack.at[i]);
+    }
+  }
+
+  [[nodiscard]] TUTTI_DEVICE Chunk result(WideOf<type> divisor) const {
+    Pack pack;
+    TUTTI_UNROLL
+    for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = elements_[i].result(divisor);
+    return same_bits<Chunk>(pack);
+  }
+
+ private:
+  using Pack = Elements<type, Chunk>;
+  Accumulator<type, fold> elements_[Pack::kCount];
+};
 
 // An LL unit fills its chunk twice, so that the same code reduces it.
 template <int size>
-TUTTI_DEVICE Chunks<size> read_sources(int first, int sources, int width_shift, bool ll, Rows rows) {
-  if (!ll) return read_simple<size>(first, sources, width_shift, rows);
-  const Units<size> units = read_ll<size>(first, sources, rows.first);
+TUTTI_DEVICE Chunks<size> read_row(int first, int sources, bool ll, std::uint32_t offset) {
+  if (!ll) return read_simple<size>(first, sources, offset);
+  const Units<size> units = read_ll<size>(first, sources, offset);
   Chunks<size> batch;
   TUTTI_UNROLL
   for (int k = 0; k < size; ++k) batch.at[k] = {units.at[k], units.at[k]};
   return batch;
 }
 
-// Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
-inline constexpr int kLaterChunks = 4;
-
-// A thread that gave up on an LL message has nothing that it may pass on.
-TUTTI_DEVICE_OUTLINED void write_result(int first, int destinations, bool ll, std::uint32_t offset,
-                                        Chunk chunk) {
-  Extent to = extent_of(first);
-  if (own_stall() == Stall::gave_up) return;
-  TUTTI_NO_UNROLL
-  for (int operand = first;; to = extent_of(operand)) {
-    ll ? write_ll(operand, to, offset, chunk.low) : write_simple(operand, to, offset, chunk);
-    if (++operand == first + destinations) return;
-  }
-}
-
-// Registers cannot be indexed at run time, so the next row is moved to the front.
-TUTTI_DEVICE void drop_row(Batch& batch, int width) {
-  TUTTI_NO_UNROLL
-  for (int dropped = 0; dropped < width; dropped += 2) {
-    TUTTI_UNROLL
-    for (int k = 0; k + 2 < kBatchChunks; ++k) batch.at[k] = batch.at[k + 2];
-  }
-}
-
-struct Move {
-  int first;  // operand
-  int sources;
-  int destinations;
-  bool ll;
-};
-
-// Only this is compiled for each type and operator.
+// Takes any number of sources, in either protocol, a row at a time.
 template <DataType type, Fold fold>
-TUTTI_DEVICE_OUTLINED void reduce(Move move, Rows rows, double last_divisor) {
-  using Pack = Elements<type, Chunk>;
-  const auto divisor = static_cast<WideOf<type>>(last_divisor);
-  const int width_shift = width_shift_for(move.sources, move.ll);
-  Batch batch{};
+TUTTI_DEVICE_OUTLINED void reduce_by_row(Move move, Rows rows, WideOf<type> divisor) {
+  // Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
+  constexpr int kLater = 4;
   TUTTI_NO_UNROLL
-  for (int used = kBatchChunks; rows.first < rows.end; rows.first += rows.stride, used += 1 << width_shift) {
-    if (used == kBatchChunks) {
-      batch = read_sources<kBatchChunks>(move.first, move.sources, width_shift, move.ll, rows);
-      used = 0;
-    } else {
-      drop_row(batch, 1 << width_shift);
-    }
-    Accumulator<type, fold> accumulators[Pack::kCount];
-    auto pack = same_bits<Pack>(batch.at[0]);
-    TUTTI_UNROLL
-    for (int i = 0; i < Pack::kCount; ++i) accumulators[i].start(pack.at[i]);
-    // Later sources take the places after the first, so the same code adds them.
+  for (; rows.first < rows.end; rows.first += rows.stride) {
+    Batch batch = read_row<kBatchChunks>(move.first, move.sources, move.ll, rows.first);
+    ChunkAccumulator<type, fold> accumulator(batch.at[0]);
     TUTTI_NO_UNROLL
-    for (int filled = least(move.sources, kBatchChunks), taken = filled;; taken += kLaterChunks) {
-      TUTTI_UNROLL
-      for (int k = 1; k < kBatchChunks; ++k) {
-        if (k >= filled) break;
-        pack = same_bits<Pack>(batch.at[k]);
-        TUTTI_UNROLL
-        for (int i = 0; i < Pack::kCount; ++i) accumulators[i].add(pack.at[i]);
-      }
+    for (int filled = least(move.sources, kBatchChunks), taken = filled;; taken += kLater) {
+      accumulator.template add_rest<kBatchChunks>(batch.at, filled);
       if (taken >= move.sources) break;
-      filled = 1 + least(move.sources - taken, kLaterChunks);
-      const auto later =
-          read_sources<kLaterChunks>(move.first + taken, filled - 1, width_shift, move.ll, rows);
+      filled = 1 + least(move.sources - taken, kLater);
+      const Chunks<kLater> later = read_row<kLater>(move.first + taken, filled - 1, move.ll, rows.first);
       batch = {{{}, later.at[0], later.at[1], later.at[2], later.at[3]}};
     }
-    TUTTI_UNROLL
-    for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = accumulators[i].result(divisor);
-    write_result(move.first + move.sources, move.destinations, move.ll, rows.first, same_bits<Chunk>(pack));
+    const Chunk result = accumulator.result(divisor);
+    if (move.ll) {
+      write_ll(move.first + move.sources, move.destinations, rows.first, result.low);
+    } else {
+      write_simple(move.first + move.sources, move.destinations, rows.first, result);
+    }
   }
+}
+
+// Takes at most `width` sources, all of them plain, and fills each batch with several rows. Rings and trees
+// have too few sources to keep enough bytes in flight otherwise.
+template <DataType type, Fold fold, int width>
+TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> divisor) {
+  constexpr int kRows = kBatchChunks / width;
+  TUTTI_NO_UNROLL
+  for (; rows.first < rows.end; rows.first = rows.at(kRows)) {
+    Batch batch{};
+    TUTTI_UNROLL
+    for (int source = 0; source < width; ++source) {
+      if (source > 1 && source >= move.sources) break;
+      const std::byte* from = shared().extents[move.first + source].data;
+      TUTTI_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        if (rows.at(row) < rows.end) batch.at[row * width + source] = device::load16(from + rows.at(row));
+      }
+    }
+    Chunks<kRows> results;
+    TUTTI_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      ChunkAccumulator<type, fold> accumulator(batch.at[row * width]);
+      accumulator.template add_rest<width>(batch.at + row * width, move.sources);
+      results.at[row] = accumulator.result(divisor);
+    }
+    TUTTI_NO_UNROLL
+    for (int destination = 0; destination < move.destinations; ++destination) {
+      std::byte* to = shared().extents[move.first + move.sources + destination].data;
+      TUTTI_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        if (rows.at(row) < rows.end) device::store16(to + rows.at(row), results.at[row]);
+      }
+    }
+  }
+}
+
+// Only what training sends in bulk gets the extra code of whole batches.
+template <DataType type, Fold fold>
+TUTTI_DEVICE void reduce(Move move, Rows rows, double last_divisor) {
+  const auto divisor = fold == Fold::mean ? static_cast<WideOf<type>>(last_divisor) : 1;
+  if constexpr ((fold == Fold::sum || fold == Fold::mean) && is_float(type) && size_of(type) > 1) {
+    if (move.is_narrow && move.sources == 2) return reduce_by_batch<type, fold, 2>(move, rows, divisor);
+    if (move.is_narrow) return reduce_by_batch<type, fold, 4>(move, rows, divisor);
+  }
+  reduce_by_row<type, fold>(move, rows, divisor);
 }
 
 TUTTI_DEVICE void reduce_as(DataType type, Fold fold, Move move, Rows rows, double divisor) {

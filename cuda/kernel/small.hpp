@@ -1,6 +1,6 @@
-// The small-message path. It runs a short program on one tile of LL messages, with the operands of all its
-// stages prepared at once, one barrier for each stage and no fence. It sends the same messages as the
-// interpreter, so each rank takes it or not as its own launch allows.
+// The small-message path. It runs a short program on one tile, with the operands of all its stages prepared
+// at once. With LL messages it takes one barrier for each stage and no fence. It sends the same messages as
+// the interpreter, so each rank takes it or not as its own launch allows.
 //
 // No FIFO carries more of the call's messages than it has slots, so no peer needs a credit for one of them,
 // and all credits are returned at the end.
@@ -17,6 +17,7 @@ namespace tutti::cuda {
 struct FirstLook {
   Operand operand;  // that this thread tends in the first stage, if any
   Header call;
+  bool ll;
   bool ready;
 };
 
@@ -37,7 +38,7 @@ TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int str
     state.small_stages = has_tile ? task.small.stages : 0;
     number_call(state, task, queue, true);
   }
-  FirstLook look{{}, numbered(task.header, number_of(task, queue)), queue.failed == 0};
+  FirstLook look{{}, numbered(task.header, number_of(task, queue)), task.ll, queue.failed == 0};
   if (!tends) return look;
 
   const bool is_peer = spec.where == Where::peer && has_tile;
@@ -45,7 +46,7 @@ TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int str
   FifoEnd end;
   if (is_peer) end = load_global(fifo_end_of(task, stripe, spec.index));
   Located located = locate_block(task, spec.where == Where::input, is_peer ? 0 : spec.index, stripe);
-  if (is_peer) located = locate_slot(end, spec, true, pitch);
+  if (is_peer) located = locate_slot(end, spec, task.ll, pitch);
   share(team.first_operand + tended, located);
   if (tended >= task.small.first_operands) return look;
   look.operand = located.operand;
@@ -58,7 +59,7 @@ TUTTI_DEVICE Operand tended_in(const Team& team, int stage_index) {
   const Stage stage = device::load_record(team.state().stages[stage_index].stage);
   const int tended = team.first_tended();
   if (tended < stage.first_operand || tended >= stage.first_operand + stage.operands()) return {};
-  return device::load_record(shared().operands[team.first_operand + tended]);
+  return team.operand(tended);
 }
 
 // Polls for a while, with no barrier to slow it. True if the operand is ready.
@@ -80,7 +81,7 @@ TUTTI_DEVICE bool start_small_stage(const Team& team, int index) {
     const Stage& stage = team.state().stages[index].stage;
     if (must_give_up(team, stage.first_operand + stage.operands(), 1)) return false;
   }
-  announce(operand, header_in(team.state()));
+  if (team.task().ll) announce(operand, header_in(team.state()));
   return true;
 }
 
@@ -101,7 +102,8 @@ TUTTI_DEVICE void count_free_slots(const Team& team) {
 // its start behind the flight of the data. Its result reaches no peer, and the call cannot succeed without
 // the check.
 TUTTI_DEVICE bool may_reduce_early(const Team& team, int index) {
-  return team.task().small.ends_locally && team.state().stages[index].pitch <= team.threads * kLlUnitBytes;
+  return team.task().ll && team.task().small.ends_locally &&
+         team.state().stages[index].pitch <= team.threads * kLlUnitBytes;
 }
 
 // False if the data was late, so that this thread's one unit is still to do.
@@ -131,6 +133,10 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
       if (!start_small_stage(own_team(), index)) return false;
     }
     if (!is_done) move_data(own_team().state().stages[index].stage, index);
+    if (const Team team = own_team(); !team.task().ll) {
+      device::barrier(team.barrier());
+      release(prepare_release(tended_in(team, index), header_in(team.state()), 1));
+    }
   }
   return end_moves(own_team());
 }
@@ -138,7 +144,7 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
 TUTTI_DEVICE void complete_small(const Team& team) {
   const TeamState& state = team.state();
   if (team.first_tended() >= state.task.small.operands) return;
-  const Operand operand = device::load_record(shared().operands[team.first_operand + team.first_tended()]);
+  const Operand operand = team.operand(team.first_tended());
   if (operand.published) complete(operand, fifo_end_of(state.task, state.stripe, operand.fifo_end));
 }
 
@@ -155,7 +161,7 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
     const FirstLook look =
         from_task(arguments, index, [&](const Task& task) { return prepare_small(team, task, stripe); });
     const bool ready = device::barrier_and(team.barrier(), look.ready);
-    if (ready) announce(look.operand, look.call);
+    if (ready && look.ll) announce(look.operand, look.call);
     const bool failed = (!ready && team.state().queue_has_failed) || !run_small_stages(ready);
     team = own_team();
     if (!failed) complete_small(team);

@@ -52,7 +52,7 @@ TUTTI_DEVICE void report_start(const Task& task, std::uint32_t number) {
   device::store_relaxed(&latest->second, header.second);
 }
 
-// Called by thread 0.
+// Called by one thread.
 TUTTI_DEVICE void end_wait(TeamState& state) {
   if (state.cursor.reported)
     device::store_release(&status_of(state.task, state.stripe)->state, KernelStatus::kFine);

@@ -42,7 +42,7 @@ struct alignas(16) ActiveStage {
   std::uint32_t pitch;  // the bytes that each move covers
 };
 
-// Thread 0 writes the cursor, with a barrier on either side.
+// One thread writes the cursor, with a barrier on either side.
 struct TeamState {
   Task task;
   Cursor cursor;
@@ -97,14 +97,18 @@ struct Team {
   [[nodiscard]] TUTTI_DEVICE bool leads() const { return thread == 0; }
   // The last threads tend the operands, since the first ones move a small message.
   [[nodiscard]] TUTTI_DEVICE int first_tended() const { return threads - 1 - thread; }
-  [[nodiscard]] TUTTI_DEVICE int lane_of(int operand) const {
+  // These three take an operand's place among the team's.
+  [[nodiscard]] TUTTI_DEVICE Operand operand(int place) const {
+    return device::load_record(shared().operands[first_operand + place]);
+  }
+  [[nodiscard]] TUTTI_DEVICE bool is_ll(int place) const {
+    return shared().extents[first_operand + place].flag != 0;
+  }
+  [[nodiscard]] TUTTI_DEVICE int lane_of(int place) const {
     int lane = task().lane_count - 1;
     TUTTI_NO_UNROLL
-    while (lane > 0 && task().lanes[lane].first_operand > operand) --lane;
+    while (lane > 0 && task().lanes[lane].first_operand > place) --lane;
     return lane;
-  }
-  [[nodiscard]] TUTTI_DEVICE int first_operand_of(int lane) const {
-    return first_operand + task().lanes[lane].first_operand;
   }
 };
 
