@@ -184,7 +184,7 @@ TUTTI_DEVICE_OUTLINED Units<size> read_ll(int first, int sources, std::uint32_t 
   const bool has_arrived = arrives([&] {
     TUTTI_UNROLL
     for (int k = 0; k < size; ++k) {
-      if (flags[k] != 0) words[k] = device::load_pair_relaxed(from[k]);
+      if (flag_errors(words[k], flags[k]) != 0) words[k] = device::load_pair_relaxed(from[k]);
     }
     std::uint32_t errors = 0;
     TUTTI_UNROLL

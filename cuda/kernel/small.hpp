@@ -164,9 +164,17 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
     if (ready && look.ll) announce(look.operand, look.call);
     const bool failed = (!ready && team.state().queue_has_failed) || !run_small_stages(ready);
     team = own_team();
-    if (!failed) complete_small(team);
-    if (failed || team.task().last) return end_job(team, arguments, index, failed);
+    if (failed) return end_job(team, arguments, index, true);
+    const bool is_last = team.task().last;
+    const bool is_alone = team.task().jobs == 1;
+    complete_small(team);
     if (team.leads()) end_wait(team.state());
+    if (is_last && !is_alone) return end_job(team, arguments, index, false);
+    if (is_last) {
+      // No other job can have failed, so there is nothing to count and no output to fill.
+      if (team.leads()) *device::global(&team.task().queue->number) = team.state().number;
+      return;
+    }
     stripe = team.state().stripe;  // so that no register holds it while data moves
     device::barrier(team.barrier());
   }
