@@ -21,7 +21,7 @@ void for_peers(std::span<const Place> places, int repeat, int ranks, Visit visit
   }
 }
 
-// True if no member or repeat of a step writes a block that another reads, even where the input is the
+// True if no repeat of a step writes a block that another reads, even where the input is the
 // output.
 inline bool keeps_blocks_apart(const Step& step) {
   for (const Place& from : sources_of(step)) {

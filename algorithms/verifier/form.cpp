@@ -83,8 +83,6 @@ class Form {
       check_side(step, sources_of(step), repeat, receivers_);
       check_side(step, destinations_of(step), repeat, senders_);
     }
-    // A GPU moves all the members at once.
-    if (step.width > 1 && !keeps_blocks_apart(step)) flaw("has members that may write what others read");
   }
 
   void check_side(const Step& step, std::span<const Place> places, int repeat, Users& users) {

@@ -34,6 +34,28 @@ Claim written(Kind collective, int ranks, Shape shape, const std::function<void(
   return claim;
 }
 
+// Rank 2 sends only when rank 0 has taken rank 1's first message, which it does not before both have come.
+TEST(Verifier, RejectsADeadlockOfRepeatsThatStartTogether) {
+  const auto gather = [](bool together) {
+    return written(Kind::gather, 3, {.blocks = 3}, [=](Builder& plan, int me) {
+      if (me == 0) {
+        plan.step(from(input()), to(output(0)));
+        for (int k = 0; k < 2 && !together; ++k) plan.step(from(peer(1 + k)), to(output(1 + k)));
+        plan.repeat(together ? 2 : 0, from(peer(1 + i)), to(output(1 + i)));
+        for (int k = 0; k < kMinFifoDepth; ++k) plan.step(from(peer(1)), to(scratch(0)));
+      } else if (me == 1) {
+        plan.repeat(kMinFifoDepth + 1, from(input()), to(peer(0)));
+        plan.step(from(input()), to(peer(2)));
+      } else {
+        plan.step(from(peer(1)), to(scratch(0)));
+        plan.step(from(input()), to(peer(0)));
+      }
+    });
+  };
+  EXPECT_EQ(find_flaw(gather(false)), std::nullopt);
+  EXPECT_TRUE(complains(gather(true), "deadlock"));
+}
+
 TEST(Verifier, RejectsADamagedRingAllReduce) {
   struct Damage {
     const char* complaint;

@@ -13,21 +13,24 @@ tutti_standin_library(tutti_standin kernel_on_cpu.cpp)
 add_subdirectory(model)
 
 # These leave CUDA and the C API undefined, for each program to take from the stand-in or the real ones.
-add_library(gpu_tests OBJECT failures_test.cpp programs_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
+add_library(gpu_tests OBJECT failures_test.cpp programs_test.cpp protocols_test.cpp proxy_test.cpp rig.cpp streams_test.cpp)
 target_include_directories(gpu_tests SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gpu_tests PUBLIC test_ranks)
 # Optimising the tests' own statements would take longer than it saves.
-set_source_files_properties(cuda_calls_test.cpp failures_test.cpp machines_test.cpp programs_test.cpp proxy_test.cpp
+set_source_files_properties(cuda_calls_test.cpp failures_test.cpp machines_test.cpp paths_test.cpp
+  programs_test.cpp protocols_test.cpp proxy_test.cpp sizes_test.cpp
   proxy_connection_test.cpp streams_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_library(machines_tests OBJECT cuda_calls_test.cpp machines_test.cpp)
+add_library(machines_tests OBJECT cuda_calls_test.cpp machines_test.cpp paths_test.cpp)
 target_link_libraries(machines_tests PRIVATE gpu_tests cuda_standin)
 tutti_test(gpu_standin LIBRARIES machines_tests gpu_tests test_ranks tutti_standin)
 tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
+tutti_test(gpu_sizes_test SOURCES sizes_test.cpp ${PROJECT_SOURCE_DIR}/cuda/program.cpp
+  ${PROJECT_SOURCE_DIR}/cuda/memory/geometry.cpp LIBRARIES tutti_algorithms)
 
 # Streams, graphs and failures are the same between hosts, and so is what the library asks of CUDA.
 add_test(NAME gpu_${kernel}_on_ab COMMAND gpu_${kernel} --gtest_brief=1
-  --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
+  --gtest_filter=Streams.*:Groups.*:Graphs.*:Failures.*:Disagreement.*:AFailedCall.*:*EightSends*:*OneLaunch*:*Warps*:*NorAllocate:*IsFreed*-*ProcessesMay*)
 set_tests_properties(gpu_${kernel}_on_ab PROPERTIES TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=ab")
 
 # Two communicators' ranks on one small GPU ask for more blocks than it holds.

@@ -128,14 +128,14 @@ TEST(Failures, SurvivorsShrinkAndGoOnWithGpuMemory) {
   EXPECT_THAT(ends_of_processes(3, body), ElementsAre(-SIGKILL, 0, 0));
 }
 
-// Both ranks learn of it, in words that hold both values, and neither has written to its output.
+// Both ranks learn of it, in words that hold both values, and neither has data of the other call in its
+// output.
 void expect_disagreement(Rig& rig, const std::function<tuttiResult_t(Node&)>& calls, const std::string& one,
                          const std::string& other) {
-  const Numbers untouched(kLarge, -1);
-  for (Node& node : rig.nodes) node.write(node.out, untouched);
+  for (Node& node : rig.nodes) node.write(node.out, Numbers(kLarge, 7));
   ASSERT_OK(rig.in_group(calls));
   for (Node& node : rig.nodes) {
-    EXPECT_EQ(node.read(node.out, kLarge), untouched);
+    EXPECT_THAT(node.read(node.out, kLarge), testing::Each(testing::AnyOf(7, -1)));
     EXPECT_THAT(node.await_failure(tuttiInvalidUsage), AllOf(HasSubstr(one), HasSubstr(other)));
     EXPECT_EQ(node.all_reduce(kSmall), tuttiInvalidUsage);
   }

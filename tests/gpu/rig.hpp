@@ -18,8 +18,9 @@ namespace tutti::test {
 
 using Numbers = std::vector<int>;
 
-inline constexpr std::size_t kSmall = 33;                                          // goes in flagged messages
-inline constexpr std::size_t kLarge = conformance::kSanitized ? 20'001 : 150'001;  // in bulk, by many blocks
+inline constexpr std::size_t kSmall = 33;  // goes in LL messages
+inline constexpr std::size_t kLarge =
+    conformance::kSanitized ? 20'001 : 150'001;  // in Simple ones, by many blocks
 
 // A rank's input, different in every round, and the sum of all ranks' inputs.
 Numbers input_of(int rank, std::size_t count, int round = 0);

@@ -12,11 +12,6 @@ namespace {
 
 constexpr std::size_t promised_alignment = 256;
 
-struct Freed {
-  std::uintptr_t begin = 0;
-  std::size_t bytes = 0;
-} last_freed;
-
 Devices only(int device) { return Devices().set(device); }
 
 void allocate_on_host(void** pointer, std::size_t bytes, Kind kind) {
@@ -59,7 +54,6 @@ void release(void* pointer) {
   const Mapping mapping = mappings().at(number(pointer));
   wait_to_free(mapping.device);
   remove_mapping(mapping.begin);
-  if (mapping.kind == Kind::device) last_freed = {mapping.begin, mapping.bytes};
   if (mapping.twin != 0) {
     remove_mapping(mapping.twin);
     munmap(pointer_from(mapping.twin), mapping.bytes);
@@ -126,9 +120,7 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
     wait_to_allocate(device);
     if (size == 0) return;
     const auto backing = Backing::create(size, {gpu_of(device), false});
-    const bool reuses = runtime().machine.reuses_addresses && last_freed.bytes == size;
-    const std::uintptr_t begin =
-        reuses ? std::exchange(last_freed, {}).begin : fresh_addresses(size) + promised_alignment;
+    const std::uintptr_t begin = fresh_addresses(size) + promised_alignment;
     add_mapping({Kind::device, begin, size, device, backing, only(device), only(device)});
     *devPtr = pointer_from(begin);
   });

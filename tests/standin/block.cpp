@@ -40,8 +40,7 @@ struct Thread {
 Thread* running = nullptr;
 bool progressed = false;
 std::uint64_t shuffle_state = 0;
-std::uint64_t tick_nanoseconds = 0;
-std::atomic<std::uint64_t> tick_count{0};  // orders nothing
+std::atomic<std::int64_t> spin_count{0};  // has one writer, and orders nothing
 
 }  // namespace
 
@@ -120,9 +119,6 @@ Shuffler::result_type Shuffler::operator()() const {
 }
 
 void seed_shuffles(int seed) { shuffle_state = seed; }
-
-void set_tick(int microseconds) { tick_nanoseconds = std::uint64_t{1000} * microseconds; }
-std::uint64_t ticks() { return tick_count.load(std::memory_order_relaxed); }
 
 Block& start_block(const Work& work, int index) {
   auto& spare = immortal<SpareBlocks>();
@@ -256,14 +252,17 @@ void give_way() {
   if (Shuffler()() % 2 == 0) suspend(State::runnable);
 }
 
-void spin() { suspend(State::spinning); }
+std::int64_t spins() { return spin_count.load(std::memory_order_relaxed); }
+
+void spin() {
+  spin_count.store(spins() + 1, std::memory_order_relaxed);
+  suspend(State::spinning);
+}
 
 // A GPU's timer is neither the host's steady clock nor finer than a microsecond.
 std::uint64_t clock_nanoseconds() {
   const sanitizers::Unobserved bookkeeping;
   constexpr std::uint64_t start = std::uint64_t{1} << 60;
-  if (tick_nanoseconds != 0)
-    return start + tick_count.fetch_add(1, std::memory_order_relaxed) * tick_nanoseconds;
   const auto now = std::chrono::floor<std::chrono::microseconds>(Clock::now().time_since_epoch());
   return start + std::chrono::nanoseconds(now).count();
 }

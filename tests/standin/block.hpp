@@ -21,7 +21,6 @@ struct Shuffler {
   result_type operator()() const;
 };
 void seed_shuffles(int seed);
-void set_tick(int microseconds);
 
 // About the CUDA thread that is running.
 int running_device();

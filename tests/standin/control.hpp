@@ -23,18 +23,16 @@ enum class Link : std::uint8_t {
 // The first machine comes from the environment, which child processes inherit, by the fields' names:
 //   CUDA_STANDIN=devices=2,vmm=0,peers=absent,0>1=loses_writes
 struct Machine {
-  int devices = 4;          // 0 gives cudaErrorNoDevice
-  int first_gpu = 0;        // device d is GPU first_gpu + d, as under CUDA_VISIBLE_DEVICES
-  int resident_blocks = 8;  // per device; reported as that many multiprocessors of one block each
-  int block_threads = 32;   // the most that a block may have
-  bool vmm = true;          // cuMemCreate and its kin
-  bool legacy_ipc = true;   // cudaIpcGetMemHandle and cudaIpcOpenMemHandle
-  bool one_queue = false;   // a device starts work in the order of issue, whatever the stream
-  int slow_device = -1;     // its blocks get a turn only every 20 ms
-  int tick_us = 0;          // if set, the GPUs' timer advances only when a kernel reads it, by this much
-  bool reuses_addresses = false;  // cudaMalloc gives the address that was freed last, if the size is the same
-  bool allocation_waits = true;   // if not, only frees and a kernel's loading wait for running kernels
-  bool pageable_access = false;   // kernels can use ordinary host memory, as on Grace Hopper
+  int devices = 4;                    // 0 gives cudaErrorNoDevice
+  int first_gpu = 0;                  // device d is GPU first_gpu + d, as under CUDA_VISIBLE_DEVICES
+  int resident_blocks = 8;            // per device; reported as that many multiprocessors of one block each
+  int block_threads = 32;             // the most that a block may have
+  bool vmm = true;                    // cuMemCreate and its kin
+  bool legacy_ipc = true;             // cudaIpcGetMemHandle and cudaIpcOpenMemHandle
+  bool one_queue = false;             // a device starts work in the order of issue, whatever the stream
+  int slow_device = -1;               // its blocks get a turn only every 20 ms
+  bool allocation_waits = true;       // if not, only frees and a kernel's loading wait for running kernels
+  bool pageable_access = false;       // kernels can use ordinary host memory, as on Grace Hopper
   bool frees_spoil_captures = false;  // a free invalidates its device's open captures, whatever the modes
   int hang_seconds = 60;  // work that stands still for this long is reported, and the process aborts
   int seed = 1;           // of the shuffles
@@ -59,7 +57,6 @@ class ScopedMachine {
 
 // Once chunk_bytes() has reached `bytes`, this device's blocks get no turn, as if it were lost. -1 ends that.
 void stall_after(int device, std::int64_t bytes);
-std::uint64_t ticks();  // readings of the GPUs' timer under `tick_us`
 
 // Makes the nth call from now (1 is the next) of a function such as "cudaMalloc" or "cuMemMap" do nothing
 // and return `error`, a cudaError_t or CUresult. The name "*" counts the calls of every function.
@@ -98,9 +95,12 @@ struct Live {
 };
 Live live();
 
+std::vector<std::byte> last_arguments();  // of the latest launch in this process
+
 // Since this process began.
 std::int64_t calls(std::string_view function);  // "*" counts those of every function by the calling thread
 std::int64_t remote_launches();  // kernels launched or captured in the remote memory synchronization domain
+std::int64_t spins();            // turns of waiting loops, by all of the GPUs' threads
 std::int64_t launches();         // kernels enqueued, directly or by a graph
 std::int64_t launched_blocks();  // of the kernels that have started
 std::int64_t chunk_bytes();      // that kernels have moved by plain 16-byte loads and by any 16-byte stores

@@ -39,8 +39,9 @@ void launch(const void* func, dim3 gridDim, dim3 blockDim, void** args, size_t s
               blockDim.x <= static_cast<unsigned>(most_threads(kernel)),
           cudaErrorInvalidConfiguration);
   const auto* arguments = static_cast<const std::byte*>(out(args));
+  runtime().last_arguments.assign(arguments, arguments + kernel.argument_bytes);
   enqueue(*target, {kernel.name, target->device, &kernel, static_cast<int>(gridDim.x),
-                    static_cast<int>(blockDim.x), std::vector(arguments, arguments + kernel.argument_bytes)});
+                    static_cast<int>(blockDim.x), runtime().last_arguments});
 }
 
 bool asks_for_remote_domain(const cudaLaunchConfig_t& config) {

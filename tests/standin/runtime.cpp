@@ -56,7 +56,6 @@ void apply_setting(Machine& machine, std::string_view setting) {
                                                  {"resident_blocks", &machine.resident_blocks},
                                                  {"block_threads", &machine.block_threads},
                                                  {"slow_device", &machine.slow_device},
-                                                 {"tick_us", &machine.tick_us},
                                                  {"hang_seconds", &machine.hang_seconds},
                                                  {"seed", &machine.seed}};
   const std::map<std::string_view, bool*> switches{{"vmm", &machine.vmm},
@@ -64,8 +63,7 @@ void apply_setting(Machine& machine, std::string_view setting) {
                                                    {"one_queue", &machine.one_queue},
                                                    {"allocation_waits", &machine.allocation_waits},
                                                    {"pageable_access", &machine.pageable_access},
-                                                   {"frees_spoil_captures", &machine.frees_spoil_captures},
-                                                   {"reuses_addresses", &machine.reuses_addresses}};
+                                                   {"frees_spoil_captures", &machine.frees_spoil_captures}};
   const std::size_t equals = setting.find('=');
   if (equals == std::string_view::npos) bad_setting(setting);
   const std::string_view name = setting.substr(0, equals);
@@ -230,6 +228,9 @@ std::int64_t calls(std::string_view function) {
 }
 std::int64_t launches() {
   return locked([] { return runtime().launches; });
+}
+std::vector<std::byte> last_arguments() {
+  return locked([] { return runtime().last_arguments; });
 }
 std::int64_t launched_blocks() {
   return locked([] { return runtime().launched_blocks; });

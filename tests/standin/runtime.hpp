@@ -35,6 +35,7 @@ struct Runtime {
   std::int64_t launches = 0;
   std::int64_t remote_launches = 0;
   std::int64_t launched_blocks = 0;
+  std::vector<std::byte> last_arguments;
   std::int64_t synchronisations = 0;
   std::uintptr_t last_handle = 0x1000;
   int configuration = 1;  // grows with each configure()

@@ -99,7 +99,6 @@ class Executor {
       std::shuffle(residents_.begin(), residents_.end(), Shuffler());
       const int resting = resting_device();
       const unsigned most_passes = runtime().stalled_device >= 0 ? 1 : 16;  // so that a stall comes promptly
-      set_tick(runtime().machine.tick_us);
       lock.unlock();
       for (const Resident& resident : residents_)
         if (resident.operation->work.device != resting && take_turn(*resident.block, most_passes))
