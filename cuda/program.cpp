@@ -102,7 +102,9 @@ void ProgramTable::add_small_form(Program& program, int depth) {
   std::vector<OperandSpec> specs;
   for (std::size_t word = program.first_word; word < words_.size(); word += stages.back().words) {
     Stage& stage = stages.emplace_back(std::bit_cast<Stage>(StageWords{words_[word], words_[word + 1]}));
-    if (stages.size() > kSmallStages || stage.repeats > 1 || stage.is_wide) return;
+    if (stages.size() > kSmallStages || stage.repeats > 1 || stage.is_wide ||
+        (stage.sources > 1 && stage.moves > 1))
+      return;
     stage.first_operand = specs.size();
     for (int i = 0; i < stage.operands(); ++i)
       specs.push_back(std::bit_cast<OperandSpec>(words_[word + StageWords().size() + i]));

@@ -40,19 +40,28 @@ TUTTI_DEVICE std::uint32_t least(std::uint32_t a, std::uint32_t b) { return a < 
 
 // ---- What plain accesses cannot move ----
 
-// It takes half a chunk, so that it needs few registers beside its callers' batches.
-TUTTI_DEVICE_OUTLINED std::uint64_t scale(std::uint64_t bytes) {
-  const Task& task = own_team().task();
+template <DataType type>
+TUTTI_DEVICE WideOf<type> multiplier_in(const Task& task) {
   Factor factor = task.reduction.factor;
   if (factor.resident)
-    factor.resident = device::global(static_cast<const std::byte*>(factor.resident), size_of(task.type));
+    factor.resident = device::global(static_cast<const std::byte*>(factor.resident), size_of(type));
+  return multiplier_of<type>(factor);
+}
+
+template <DataType type, typename Bytes>
+TUTTI_DEVICE Bytes scale_as(Bytes bytes, WideOf<type> multiplier) {
+  auto elements = same_bits<Elements<type, Bytes>>(bytes);
+  TUTTI_UNROLL
+  for (auto& element : elements.at) element = scaled<type>(element, multiplier);
+  return same_bits<Bytes>(elements);
+}
+
+// This takes half a chunk, so that it needs few registers beside its callers' batches.
+TUTTI_DEVICE_OUTLINED std::uint64_t scale(std::uint64_t bytes) {
+  const Task& task = own_team().task();
   return with_type(task.type, [&](auto known) {
     constexpr DataType kType = decltype(known)::value;
-    const auto multiplier = multiplier_of<kType>(factor);
-    auto elements = same_bits<Elements<kType, std::uint64_t>>(bytes);
-    TUTTI_UNROLL
-    for (auto& element : elements.at) element = scaled<kType>(element, multiplier);
-    return same_bits<std::uint64_t>(elements);
+    return scale_as<kType>(bytes, multiplier_in<kType>(task));
   });
 }
 
@@ -104,13 +113,14 @@ TUTTI_DEVICE_OUTLINED void write_simple(int first, int destinations, std::uint32
   }
 }
 
-// Whether plain accesses can move all the bytes of all these operands.
-TUTTI_DEVICE bool are_plain(int first, int operands, std::uint32_t bytes) {
-  std::uint32_t plain_bytes = bytes;
+// Whether all these operands are aligned, and hold that many bytes.
+TUTTI_DEVICE bool are_whole(int first, int operands, std::uint32_t bytes) {
+  std::uint32_t faults = 0;
   TUTTI_NO_UNROLL
   for (int operand = first; operand < first + operands; ++operand)
-    plain_bytes = least(plain_bytes, shared().extents[operand].plain_bytes);
-  return plain_bytes == bytes;
+    faults |=
+        skew_of(shared().extents[operand].data, kChunkBytes) | (shared().operands[operand].bytes ^ bytes);
+  return faults == 0;
 }
 
 // ---- The LL protocol ----

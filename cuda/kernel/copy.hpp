@@ -152,7 +152,7 @@ TUTTI_DEVICE_OUTLINED void copy_irregular_rows(int source, int destinations, Row
 
 TUTTI_DEVICE void copy_simple_piece(int source, int destinations, Rows rows) {
   const Extent from = extent_of(source);
-  if (!are_plain(source, 1 + destinations, rows.end)) {
+  if (from.plain_bytes < rows.end || !are_whole(source + 1, destinations, rows.end)) {
     TUTTI_NO_UNROLL
     for (int row = 0; row < kBatchChunks && rows.at(row) < rows.end; row += kIrregularRows)
       copy_irregular_rows(source, destinations, {rows.at(row), rows.stride, rows.end});

@@ -73,6 +73,13 @@ TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   return ready;
 }
 
+TUTTI_DEVICE void move_data(int lane) {
+  const auto stage = [&]() -> const Stage& { return own_team().state().stages[lane].stage; };
+  if (stage().sources == 1) return copy_stage(lane);
+  TUTTI_NO_UNROLL
+  for (int move = 0; move < stage().moves; ++move) reduce_move(lane, move);
+}
+
 // The first threads publish, and fence after the barrier. So the last ones prepare the next stages meanwhile.
 TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
   TeamState& state = team.state();
@@ -100,10 +107,11 @@ TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
   if (ready == 0) return Outcome::stuck;
   TUTTI_NO_UNROLL
   for (int lane = 0; ready >> lane != 0; ++lane) {
-    if (has(ready, lane)) move_data(own_team().state().stages[lane].stage, lane);
+    if (has(ready, lane)) move_data(lane);
   }
   const Team team = own_team();
-  if (!end_moves(team)) return Outcome::failed;
+  if (device::barrier_or(team.barrier(), own_stall() != Stall::none) && has_given_up())
+    return Outcome::failed;
   end_stages(team, ready);
   return Outcome::moved;
 }

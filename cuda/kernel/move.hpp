@@ -6,6 +6,7 @@
 
 namespace tutti::cuda {
 
+// In both of these `index` is the stage's place in the team's state.
 TUTTI_DEVICE_OUTLINED void copy_stage(int index) {
   const Team team = own_team();
   const auto [stage, pitch] = device::load_record(team.state().stages[index]);
@@ -14,28 +15,18 @@ TUTTI_DEVICE_OUTLINED void copy_stage(int index) {
   copy_simple(team, first, stage.moves, stage.destinations, pitch);
 }
 
-TUTTI_DEVICE_OUTLINED void reduce_stage(int index) {
-  TUTTI_NO_UNROLL
-  for (int move = 0;; ++move) {
-    const Team team = own_team();
-    const Task& task = team.task();
-    const auto [stage, pitch] = device::load_record(team.state().stages[index]);
-    const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
-    if (team.thread * unit >= pitch) return;
-    const bool is_last = move + 1 == stage.moves;
-    const int first = team.first_operand + stage.first_operand + move * (stage.sources + stage.destinations);
-    const bool is_narrow =
-        !task.ll && stage.sources <= 4 && are_plain(first, stage.sources + stage.destinations, pitch);
-    reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll, is_narrow},
-              {team.thread * unit, team.threads * unit, pitch},
-              stage.finishes ? task.reduction.last_divisor : 1);
-    if (is_last) return;
-  }
-}
-
-// `index` is the stage's place in the team's state.
-TUTTI_DEVICE void move_data(const Stage& stage, int index) {
-  stage.sources == 1 ? copy_stage(index) : reduce_stage(index);
+TUTTI_DEVICE_OUTLINED void reduce_move(int index, int move) {
+  const Team team = own_team();
+  const Task& task = team.task();
+  const auto [stage, pitch] = device::load_record(team.state().stages[index]);
+  const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
+  if (team.thread * unit >= pitch) return;
+  const int operands = stage.sources + stage.destinations;
+  const int first = team.first_operand + stage.first_operand + move * operands;
+  const bool is_narrow = !task.ll && stage.sources <= 4 && are_whole(first, operands, pitch);
+  reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll, is_narrow},
+            {team.thread * unit, team.threads * unit, pitch},
+            stage.finishes ? task.reduction.last_divisor : 1);
 }
 
 }  // namespace tutti::cuda

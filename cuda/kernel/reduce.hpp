@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/kernel/access.hpp"
 
@@ -15,7 +16,7 @@ struct Move {
   int sources;
   int destinations;
   bool ll;
-  bool is_narrow;  // it has at most four sources, and plain accesses can move all its operands
+  bool is_narrow;  // it has at most four sources, and all its operands are aligned and whole
 };
 
 // The reduction of one chunk.
@@ -41,14 +42,27 @@ class ChunkAccumulator {
   }
 
   [[nodiscard]] TUTTI_DEVICE Chunk result(WideOf<type> divisor) const {
+    if constexpr (fold == Fold::mean && std::is_same_v<WideOf<type>, float>) {
+      constexpr std::uint32_t kMantissa = 0x7fffff;
+      constexpr std::uint32_t kOne = 0x3f800000;
+      // The reciprocal of a power of two has the opposite exponent.
+      if (const auto bits = same_bits<std::uint32_t>(divisor); (bits & kMantissa) == 0)
+        return divided_by(wide::PowerOfTwo<float>{same_bits<float>(2 * kOne - bits)});
+    }
+    return divided_by(divisor);
+  }
+
+ private:
+  using Pack = Elements<type, Chunk>;
+
+  template <typename Divisor>
+  [[nodiscard]] TUTTI_DEVICE Chunk divided_by(Divisor divisor) const {
     Pack pack;
     TUTTI_UNROLL
     for (int i = 0; i < Pack::kCount; ++i) pack.at[i] = elements_[i].result(divisor);
     return same_bits<Chunk>(pack);
   }
 
- private:
-  using Pack = Elements<type, Chunk>;
   Accumulator<type, fold> elements_[Pack::kCount];
 };
 
@@ -89,11 +103,16 @@ TUTTI_DEVICE_OUTLINED void reduce_by_row(Move move, Rows rows, WideOf<type> divi
   }
 }
 
-// Takes at most `width` sources, all of them plain, and fills each batch with several rows. Rings and trees
-// have too few sources to keep enough bytes in flight otherwise.
+// Takes at most `width` sources, all of them aligned and whole, and fills each batch with several rows. Rings
+// and trees have too few sources to keep enough bytes in flight otherwise.
 template <DataType type, Fold fold, int width>
 TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> divisor) {
   constexpr int kRows = kBatchChunks / width;
+  int scaled_source = -1;  // only the input is scaled, and a move names that once
+  TUTTI_UNROLL
+  for (int source = 0; source < width; ++source) {
+    if (source < move.sources && shared().operands[move.first + source].is_scaled) scaled_source = source;
+  }
   TUTTI_NO_UNROLL
   for (; rows.first < rows.end; rows.first = rows.at(kRows)) {
     Batch batch{};
@@ -105,6 +124,14 @@ TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> di
       for (int row = 0; row < kRows; ++row) {
         if (rows.at(row) < rows.end) batch.at[row * width + source] = device::load16(from + rows.at(row));
       }
+    }
+    TUTTI_UNROLL
+    for (int source = 0; source < width; ++source) {
+      if (source != scaled_source) continue;
+      const auto multiplier = multiplier_in<type>(own_team().task());
+      TUTTI_UNROLL
+      for (int row = 0; row < kRows; ++row)
+        batch.at[row * width + source] = scale_as<type>(batch.at[row * width + source], multiplier);
     }
     Chunks<kRows> results;
     TUTTI_UNROLL

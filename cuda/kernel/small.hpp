@@ -110,10 +110,21 @@ TUTTI_DEVICE bool may_reduce_early(const Team& team, int index) {
 TUTTI_DEVICE bool reduce_early(int index) {
   if (own_stall() != Stall::none) return false;
   own_stall() = Stall::impatient;
-  reduce_stage(index);
+  reduce_move(index, 0);
   const bool is_done = own_stall() == Stall::impatient;
   own_stall() = Stall::none;
   return is_done;
+}
+
+// Counts the call's messages and returns its credits, if all threads vote that they are done.
+TUTTI_DEVICE bool complete_small(const Team& team, bool vote) {
+  const TeamState& state = team.state();
+  const Operand operand =
+      team.first_tended() < state.task.small.operands ? team.operand(team.first_tended()) : Operand{};
+  FifoEnd* fifo_end = fifo_end_of(state.task, state.stripe, operand.fifo_end);
+  if (!device::barrier_and(team.barrier(), vote)) return false;
+  if (operand.published) complete(operand, fifo_end);
+  return true;
 }
 
 // Runs the stages after the barrier that publishes them, and ends with a barrier. False if the job must give
@@ -128,24 +139,21 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
       if (const Team team = own_team(); is_last && may_reduce_early(team, index)) {
         const bool ready = await(team, tended_in(team, index));
         is_done = reduce_early(index);
-        if (device::barrier_and(own_team().barrier(), ready && is_done)) return true;
+        if (complete_small(own_team(), ready && is_done)) return true;
       }
       if (!start_small_stage(own_team(), index)) return false;
     }
-    if (!is_done) move_data(own_team().state().stages[index].stage, index);
+    if (!is_done)
+      own_team().state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_move(index, 0);
     if (const Team team = own_team(); !team.task().ll) {
       device::barrier(team.barrier());
       release(prepare_release(tended_in(team, index), header_in(team.state()), 1));
     }
   }
-  return end_moves(own_team());
-}
-
-TUTTI_DEVICE void complete_small(const Team& team) {
-  const TeamState& state = team.state();
-  if (team.first_tended() >= state.task.small.operands) return;
-  const Operand operand = team.operand(team.first_tended());
-  if (operand.published) complete(operand, fifo_end_of(state.task, state.stripe, operand.fifo_end));
+  while (!complete_small(own_team(), own_stall() == Stall::none)) {
+    if (has_given_up()) return false;
+  }
+  return true;
 }
 
 TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
@@ -167,7 +175,6 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
     if (failed) return end_job(team, arguments, index, true);
     const bool is_last = team.task().last;
     const bool is_alone = team.task().jobs == 1;
-    complete_small(team);
     if (team.leads()) end_wait(team.state());
     if (is_last && !is_alone) return end_job(team, arguments, index, false);
     if (is_last) {

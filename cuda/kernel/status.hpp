@@ -122,11 +122,6 @@ TUTTI_DEVICE_OUTLINED bool has_given_up() {
   return device::barrier_or(team.barrier(), stall == Stall::gave_up);
 }
 
-// The barrier that follows the moves. False if a thread gave up.
-TUTTI_DEVICE bool end_moves(const Team& team) {
-  return !device::barrier_or(team.barrier(), own_stall() != Stall::none) || !has_given_up();
-}
-
 // Called by all threads when a poll has failed. True if the job must give up.
 TUTTI_DEVICE bool must_give_up(const Team& team, int operands, unsigned stuck_lanes) {
   return device::barrier_or(team.barrier(), team.leads() && review_wait(operands, stuck_lanes));

@@ -19,9 +19,10 @@ constexpr std::uint32_t kLlBytes = 4 * kKiB;
 struct Proportions {
   std::array<std::uint32_t, kChannels> slots;
   std::uint32_t largest_unit;
+  std::uint32_t small_unit;  // below which fewer stripes are better, since a fence then covers too few bytes
 };
-constexpr Proportions kWithinHost{{9, 2, 4}, 6 * kKiB};
-constexpr Proportions kWithProxies{{4, 4, 2}, 16 * kKiB};
+constexpr Proportions kWithinHost{{9, 2, 4}, 12 * kKiB, 2 * kKiB};
+constexpr Proportions kWithProxies{{4, 4, 2}, 16 * kKiB, 4 * kKiB};
 
 Geometry geometry_of(std::size_t ranks, int stripes, Proportions proportions, std::uint32_t unit,
                      const Tuning& tuning) {
@@ -59,9 +60,8 @@ Geometry geometry_for(std::size_t ranks, std::size_t near, int stripes, const Tu
     return near * geometry.inbox_bytes() + stripes * geometry.scratch_bytes() <= gpu_budget &&
            (!proxied || 2 * peers * geometry.inbox_bytes() <= pinned_budget);
   };
-  // Small slots cost a fence for few bytes, so past a point it is better to have fewer stripes.
   constexpr std::uint32_t kStep = 256;
-  while (!fits() && unit > proportions.largest_unit / 3) unit -= kStep;
+  while (!fits() && unit > proportions.small_unit) unit -= kStep;
   while (!fits() && stripes > 1) --stripes;
   while (!fits() && unit > kStep) unit -= kStep;
   return current();

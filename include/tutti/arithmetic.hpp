@@ -66,6 +66,16 @@ TUTTI_PORTABLE bool within(Wide value, Wide bound) {
   return value >= -bound && value <= bound;
 }
 
+// A divisor that is a power of two. Multiplying by its reciprocal gives the bits of a division, and is
+// faster.
+template <typename Wide>
+struct PowerOfTwo {
+  Wide reciprocal;
+  friend TUTTI_PORTABLE Wide operator/(Wide value, PowerOfTwo divisor) {
+    return times(value, divisor.reciprocal);
+  }
+};
+
 }  // namespace wide
 
 // One element's fold: start(), add() each further source in order, result(). It reads each source once, so
@@ -87,8 +97,10 @@ class Accumulator {
     if constexpr (kCanOverflow) shrunk_ += wide::times(value, Wide{0x1p-16});
   }
 
-  // `divisor` serves Fold::mean alone: 1 or Reduction::last_divisor, cast to Wide.
-  [[nodiscard]] TUTTI_PORTABLE Element result([[maybe_unused]] Wide divisor) const {
+  // `divisor` serves Fold::mean alone: 1 or Reduction::last_divisor, cast to Wide. For floats it may be a
+  // wide::PowerOfTwo.
+  template <typename Divisor>
+  [[nodiscard]] TUTTI_PORTABLE Element result([[maybe_unused]] Divisor divisor) const {
     if constexpr (fold != Fold::mean) {
       return Format<type>::narrow(value_);
     } else if constexpr (std::is_integral_v<Wide>) {
@@ -104,7 +116,8 @@ class Accumulator {
   static constexpr bool kCanOverflow =
       fold == Fold::mean && (type == DataType::bfloat16 || std::is_floating_point_v<Element>);
 
-  [[nodiscard]] TUTTI_PORTABLE Wide float_mean(Wide divisor) const {
+  template <typename Divisor>
+  [[nodiscard]] TUTTI_PORTABLE Wide float_mean(Divisor divisor) const {
     constexpr Wide kFinite = sizeof(Wide) == 4 ? FLT_MAX : DBL_MAX;
     constexpr Wide kLargest = Format<type>::kLargest;
     const bool overflowed = kCanOverflow && !wide::within(value_, kFinite);

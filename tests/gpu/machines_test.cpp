@@ -317,7 +317,7 @@ std::size_t gpu_memory_of_a_rank(int ranks) {
 TEST_F(Machines, GpuMemoryStaysWithinItsBoundsOnALargeGpu) {
   const ScopedMachine machine({.resident_blocks = 7 * 24, .block_threads = 512, .links = {}});
   EXPECT_THAT(gpu_memory_of_a_rank(1), AllOf(testing::Gt(0), testing::Lt(kMiB / 16)));
-  EXPECT_LT(gpu_memory_of_a_rank(2), 16 * kMiB);
+  EXPECT_LT(gpu_memory_of_a_rank(2), 32 * kMiB);
   EXPECT_LT(gpu_memory_of_a_rank(8), 64 * kMiB);
 }
 

@@ -179,7 +179,7 @@ TEST(Prices, ChooseOneShotForSmallAllReducesAndTwoShotForLargeOnes) {
   const ScopedMachine machine({});
   Rig rig(spread(8));
   EXPECT_EQ(algorithm_for(rig, 1024), "one_shot");
-  EXPECT_EQ(algorithm_for(rig, 20'000), "two_shot");
+  EXPECT_EQ(algorithm_for(rig, 65'536), "two_shot");
 }
 
 TEST(Prices, MakeASendBetweenHostsDearerThanOneWithinAHost) {

@@ -36,7 +36,7 @@ TEST(Sizes, GpuMemoryStaysUnder64MiBWithTheRoundingOfAnyKindOfLink) {
     const std::size_t inboxes = round_up((ranks - 1) * round_up(geometry.inbox_bytes(), 64 << 10), 2 * kMiB);
     const std::size_t all =
         inboxes + geometry.stripes * geometry.scratch_bytes() + bytes_of_programs(ranks, 0) + kTables;
-    EXPECT_LT(all, std::min<std::size_t>(64, 20 * (ranks - 1)) * kMiB) << ranks;
+    EXPECT_LT(all, std::min<std::size_t>(64, 32 * (ranks - 1)) * kMiB) << ranks;
     for (int channel = 0; channel < kPairChannel; ++channel)
       EXPECT_GE(geometry.shapes.at(channel).slot_bytes, ranks * kMemberAlignment) << ranks;
   }
