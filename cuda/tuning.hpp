@@ -9,7 +9,7 @@ namespace tutti::cuda {
 struct Tuning {
   std::uint32_t blocks = 0;      // thread blocks of one rank
   std::uint32_t threads = 0;     // in a block
-  std::uint32_t teams = 0;       // into which a block's threads are divided
+  std::uint32_t teams = 0;       // in a block of a large call
   std::uint32_t slot_bytes = 0;  // the largest message of a collective
   std::uint32_t ll_bytes = 0;    // the largest message that takes the LL protocol
   std::uint32_t tile_bytes = 0;  // the least data for which a call takes one more stripe

@@ -9,7 +9,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const auto target = [] {
     const std::map<std::string_view, void (*)(std::string_view)> all = {
         {"handshake", handshake}, {"arrivals", arrivals}, {"news", news},
-        {"frames", frames},       {"relay", relay},       {"settings", settings}};
+        {"frames", frames},       {"proxy", proxy},       {"settings", settings}};
     const char* name = std::getenv("FUZZ_TARGET");
     require(name != nullptr && all.contains(name), "FUZZ_TARGET names a target");
     return all.at(name);

@@ -52,7 +52,7 @@ void frames(std::string_view input) try {
   require(loss.why.find("garbled") != std::string::npos, "a link is lost only over a garbled header");
 }
 
-void relay(std::string_view input) try {
+void proxy(std::string_view input) try {
   constexpr cuda::Geometry kGeometry{2, 1, {{{2, 64, 512}, {2, 64, 128}, {8, 64, 256}}}};
   auto [near, far] = socket_pair();
   const std::unique_ptr<Link> link = link_over(std::move(near));

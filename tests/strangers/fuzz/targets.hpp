@@ -16,7 +16,7 @@ void handshake(std::string_view input);
 void arrivals(std::string_view input);
 void news(std::string_view input);
 void frames(std::string_view input);
-void relay(std::string_view input);
+void proxy(std::string_view input);
 void settings(std::string_view input);
 
 inline void require(bool holds, const char* claim) {
