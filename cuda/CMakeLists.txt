@@ -25,9 +25,11 @@ if(architectures MATCHES "^[0-9]")
   list(SORT architectures COMPARE NATURAL)
   set(targets "")
   foreach(architecture IN LISTS architectures)
-    # Only compute_90 adds instructions that the kernel uses, so later GPUs are assembled from its PTX too.
+    # Nothing after compute_90 adds instructions that the kernel uses, so later GPUs are assembled from its PTX.
     if(architecture GREATER_EQUAL 90)
       set(virtual compute_90)
+    elseif(architecture EQUAL 89)
+      set(virtual compute_89)
     elseif(architecture GREATER_EQUAL 80)
       set(virtual compute_80)
     else()

@@ -1,5 +1,7 @@
 #include "cuda/block_account.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -20,6 +22,7 @@ struct GpuAccounts {
 
   std::mutex mutex;
   std::vector<BlockAccount*> open;
+  bool has_warned = false;  // of a shortage that lasts as long as a graph
 };
 
 BlockAccount::BlockAccount(int device, const StreamOrder& order)
@@ -33,41 +36,52 @@ void BlockAccount::close() {
   std::erase(gpu_.open, this);
 }
 
-int BlockAccount::blocks() const { return std::max({1, launched_, captured_}); }
+int BlockAccount::blocks(int least) const { return std::max({least, launched_, captured_}); }
 
 // A live graph can be replayed at any moment, so its blocks stay reserved.
 void BlockAccount::forget_ended_graphs() {
   if (!launching_.load(std::memory_order_acquire) && !order_.in_graphs()) captured_ = 0;
 }
 
-bool BlockAccount::would_shrink_if_idle() const {
-  return launched_ > std::max(1, captured_) && !launching_.load(std::memory_order_acquire);
+bool BlockAccount::would_shrink_if_idle(int least) const {
+  return launched_ > std::max(least, captured_) && !launching_.load(std::memory_order_acquire);
 }
 
 BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int resident, bool captured)
     : ranks_(ranks) {
   GpuAccounts& gpu = ranks.front()->gpu_;
   const std::scoped_lock lock(gpu.mutex);
+  // Half the GPU is set aside in equal parts, so that the first ranks to launch do not starve the last.
+  const int least = std::max(1, resident / (2 * static_cast<int>(gpu.open.size())));
   int room = resident;
   for (BlockAccount* account : gpu.open) {
     account->forget_ended_graphs();
-    room -= account->blocks();
+    room -= account->blocks(least);
   }
   for (BlockAccount* own : ranks) {
-    room += own->blocks();
+    room += own->blocks(least);
     own->launching_.store(true, std::memory_order_relaxed);
   }
   // Asking CUDA takes time, so it is done only where the answer could give this launch more blocks.
   std::optional<RelaxedCapture> relaxed;
   for (BlockAccount* other : gpu.open) {
     if (std::max(1, room) >= wanted) break;
-    if (!other->would_shrink_if_idle()) continue;
+    if (!other->would_shrink_if_idle(least)) continue;
     if (!relaxed) relaxed.emplace();
     if (!other->order_.idle()) continue;
     room += std::exchange(other->launched_, 0);
-    room -= other->blocks();
+    room -= other->blocks(least);
   }
   blocks_ = std::max(1, std::min(wanted, room));
+  const auto has_graph = [](const BlockAccount* account) { return account->captured_ != 0; };
+  if (2 * blocks_ < wanted && (captured || std::ranges::any_of(gpu.open, has_graph)) &&
+      !std::exchange(gpu.has_warned, true)) {
+    fmt::print(
+        stderr,
+        "tutti: a call gets {} of the {} thread blocks that it could use, as other communicators and their "
+        "graphs hold the rest of its GPU. Lower their maxCTAs.\n",
+        blocks_, wanted);
+  }
   const auto count = static_cast<int>(ranks.size());
   for (BlockAccount* own : ranks) {
     int& largest = captured ? own->captured_ : own->launched_;

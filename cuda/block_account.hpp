@@ -12,7 +12,8 @@ namespace tutti::cuda {
 
 struct GpuAccounts;
 
-// The blocks that one rank may be using. An open account always counts for one, so that the rank can launch.
+// The blocks that one rank may be using. An open account always counts for some, so that the rank can
+// launch.
 class BlockAccount {
  public:
   BlockAccount(int device, const StreamOrder& order);
@@ -25,8 +26,8 @@ class BlockAccount {
 
  private:
   friend class BlockGrant;
-  [[nodiscard]] int blocks() const;
-  [[nodiscard]] bool would_shrink_if_idle() const;
+  [[nodiscard]] int blocks(int least) const;
+  [[nodiscard]] bool would_shrink_if_idle(int least) const;
   void forget_ended_graphs();
 
   GpuAccounts& gpu_;

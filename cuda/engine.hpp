@@ -68,6 +68,8 @@ class Engine {
   virtual void stop() = 0;
   // Whether every call enqueued so far, outside graphs, has ended, and what it sent has arrived.
   virtual bool idle() = 0;
+  // Without graph mixing idle() cannot see replays, so this waits for the whole GPU if a graph is alive.
+  virtual void await_replays() = 0;
   // Gives what kernels have sent to other hosts that long to arrive. Makes no CUDA call, so it is safe at
   // exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
@@ -83,13 +85,12 @@ struct EngineOptions {
   int device = 0;
   std::optional<int> max_blocks;
   Preferences preferences;
-  Layout layout;           // of all the colleagues
-  bool allows_ipc = true;  // if not, even the ranks of one host meet through their proxies
+  Layout layout;  // of all the colleagues
   Tuning tuning{};
   // The cost model's constants, where a profile gives them.
-  std::optional<Fabric> within_host{};
+  std::optional<Fabric> between_gpus{};
   std::optional<Fabric> between_hosts{};
-  // Which links `allows_ipc` may use.
+  // With neither, even the ranks of one host meet through their proxies.
   bool allows_gpu_links = true;
   bool allows_pinned_links = true;
   bool graph_mixing = true;  // whether graphs get the event nodes that order their replays

@@ -113,6 +113,12 @@ bool GpuEngine::idle() {
   return order().idle() && deliver(std::chrono::milliseconds(50));
 }
 
+void GpuEngine::await_replays() {
+  if (!order().may_replay_unseen()) return;
+  const OnDevice scope(device());
+  check(cudaDeviceSynchronize(), "wait for the replays of a graph");
+}
+
 bool GpuEngine::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }
 
 }  // namespace tutti::cuda

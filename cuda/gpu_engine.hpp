@@ -32,6 +32,7 @@ class GpuEngine final : public Engine {
   [[nodiscard]] std::optional<Call> latest() const override;
   void stop() override;
   bool idle() override;
+  void await_replays() override;
   bool deliver(std::chrono::milliseconds limit) override;
   [[nodiscard]] Fabric fabric() const override { return fabric_; }
   [[nodiscard]] std::size_t gpu_bytes() const override {

@@ -95,16 +95,17 @@ GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
   const int wanted = options.max_blocks.value_or(tuning.blocks != 0 ? tuning.blocks : kDefaultBlocks);
   blocks_ = std::clamp(wanted, 1, std::max(1, grid_.resident_blocks / sharers));
+  const bool allows_links = options.allows_gpu_links || options.allows_pinned_links;
   RankSet near;
   for (int peer = 0; peer < ranks_; ++peer)
-    near[peer] = peer != rank_ && options.allows_ipc && colleagues.shares_host(peer);
+    near[peer] = peer != rank_ && allows_links && colleagues.shares_host(peer);
   const bool proxied = static_cast<int>(near.count()) < ranks_ - 1;  // then so is a peer of every rank
   const int stripes = std::ranges::min(colleagues.all_gather(stripes_for(blocks_, grid_.threads, tuning)));
   geometry_ = geometry_for(ranks_, std::ranges::max(colleagues.all_gather(near.count())), stripes, tuning);
 
-  const Fabric between_gpus = options.within_host.value_or(kNvLink);
+  const Fabric between_gpus = options.between_gpus.value_or(kNvLink);
   const Fabric between_hosts = at_least(options.between_hosts.value_or(kBetweenHosts), between_gpus);
-  fabric_ = options.allows_ipc ? between_gpus : between_hosts;
+  fabric_ = allows_links ? between_gpus : between_hosts;
   fabric_.slot_bytes = std::uint64_t{geometry_.shapes[0].slot_bytes} * geometry_.stripes;
   planner_.emplace(options.layout, fabric_, options.preferences, between_hosts);
 

@@ -75,8 +75,8 @@ void StreamOrder::after_launch(cudaStream_t stream, const std::optional<Capture>
 }
 
 void StreamOrder::join(cudaStream_t leader, cudaStream_t follower) {
-  check(cudaEventRecord(joint_.get(), leader), kOrdering);
-  check(cudaStreamWaitEvent(follower, joint_.get(), 0), kOrdering);
+  check(cudaEventRecord(leaders_end_.get(), leader), kOrdering);
+  check(cudaStreamWaitEvent(follower, leaders_end_.get(), 0), kOrdering);
 }
 
 // Any other error means that the context is lost, and its kernels with it.

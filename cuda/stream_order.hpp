@@ -54,7 +54,7 @@ class StreamOrder {
 
   const bool graph_mixing_;
   Event latest_ = make_event();  // of all launches, replays included
-  Event joint_ = make_event();
+  Event leaders_end_ = make_event();
   mutable std::mutex growing_;  // held to add to the list, and by other threads to read it
   std::list<Graph> graphs_;
   std::atomic<int> live_graphs_{0};  // orders a graph's last replay before any free

@@ -6,10 +6,10 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr std::uint64_t kStripeBytes = 2
-                                       << 10;  // a collective takes a stripe for each such part of its buffer
-constexpr int kTransferPrograms = 3;           // for stages of 1, 2 and 4 messages
-constexpr int kLlTransferStripes = 8;          // beyond which a fence costs less than more blocks
+// A collective takes a stripe for each such part of its buffer.
+constexpr std::uint64_t kStripeBytes = 2 << 10;
+constexpr int kTransferPrograms = 3;   // for stages of 1, 2 and 4 messages
+constexpr int kLlTransferStripes = 8;  // beyond which a fence costs less than more blocks
 constexpr std::uint64_t kCopyTileBytes = 256 << 10;
 
 constexpr std::uint64_t parts_in(std::uint64_t whole, std::uint64_t part) {

@@ -115,12 +115,12 @@ TUTTI_DEVICE_OUTLINED void write_simple(int first, int destinations, std::uint32
 
 // Whether all these operands are aligned, and hold that many bytes.
 TUTTI_DEVICE bool are_whole(int first, int operands, std::uint32_t bytes) {
-  std::uint32_t faults = 0;
+  std::uint32_t wrong_bits = 0;
   TUTTI_NO_UNROLL
   for (int operand = first; operand < first + operands; ++operand)
-    faults |=
+    wrong_bits |=
         skew_of(shared().extents[operand].data, kChunkBytes) | (shared().operands[operand].bytes ^ bytes);
-  return faults == 0;
+  return wrong_bits == 0;
 }
 
 // ---- The LL protocol ----

@@ -49,7 +49,7 @@ struct alignas(16) FifoEnd {
   std::uint32_t ll_bytes = 0;
   std::uint32_t slot_bytes = 0;
   std::uint8_t depth = 0;
-  std::uint8_t free_slots = 0;  // that a sender knows of, and can fill with no look at the credit
+  std::uint8_t free_slots = 0;  // that a sender knows of, and can fill without reading the credit
   bool proxied = false;         // the FIFO is in this rank's pinned memory, which its proxy mirrors
 
   [[nodiscard]] TUTTI_PORTABLE FifoShape shape() const { return {depth, ll_bytes, slot_bytes}; }

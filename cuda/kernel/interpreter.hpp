@@ -57,9 +57,9 @@ TUTTI_DEVICE void for_operands(const Team& team, int first, Lanes lanes, Visit v
 // Looks once at the peers of all the lanes together, and returns the lanes whose stages can start.
 TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   Lanes waiting = 0;
-  for_operands(team, team.first_tended(), lanes, [&](int tended, int lane) {
-    const Operand operand = has(prepared, lane) ? team.operand(tended) : prepare(team, lane, tended);
-    if (!poll(team.first_operand + tended, operand, header_in(team.state()))) waiting |= 1U << lane;
+  for_operands(team, team.first_watched(), lanes, [&](int watched, int lane) {
+    const Operand operand = has(prepared, lane) ? team.operand(watched) : prepare(team, lane, watched);
+    if (!poll(team.first_operand + watched, operand, header_in(team.state()))) waiting |= 1U << lane;
   });
   Lanes ready = 0;
   TUTTI_NO_UNROLL
@@ -67,8 +67,8 @@ TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
     if (has(lanes, lane) && device::barrier_and(team.barrier(), !has(waiting, lane))) ready |= 1U << lane;
   }
   if (!team.task().ll) return ready;
-  for_operands(team, team.first_tended(), ready, [&](int tended, int /*lane*/) {
-    if (team.is_ll(tended)) announce(team.operand(tended), header_in(team.state()));
+  for_operands(team, team.first_watched(), ready, [&](int watched, int /*lane*/) {
+    if (team.is_ll(watched)) announce(team.operand(watched), header_in(team.state()));
   });
   return ready;
 }
@@ -93,7 +93,7 @@ TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
     const Stage& stage = state.stages[lane].stage;
     pending = prepare_release(operand, header_in(state), stage.is_wide ? stage.moves : 1);
   });
-  if (team.first_tended() == 0) advance(state, lanes);
+  if (team.first_watched() == 0) advance(state, lanes);
   device::barrier(team.barrier());
   release(pending);
 }

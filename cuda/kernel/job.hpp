@@ -39,6 +39,18 @@ TUTTI_DEVICE int first_task_of(const Arguments& arguments, int job) {
 }
 
 // All bits set is NaN in every float type, so a call that failed cannot pass for a result.
+TUTTI_DEVICE_OUTLINED void fill(std::byte* output, std::uint64_t bytes) {
+  const Team team = own_team();
+  constexpr Chunk kAllBits{~0ULL, ~0ULL};
+  const bool is_aligned = skew_of(output, kChunkBytes) == 0;
+  TUTTI_NO_UNROLL
+  for (std::uint64_t at = team.thread * kChunkBytes; at < bytes; at += team.threads * kChunkBytes) {
+    const std::uint32_t size = bytes - at < kChunkBytes ? bytes - at : kChunkBytes;
+    is_aligned&& size == kChunkBytes ? device::store16(output + at, kAllBits)
+                                     : store_up_to(output + at, size, kAllBits);
+  }
+}
+
 TUTTI_DEVICE void fill_outputs(const Team& team, const Arguments& arguments, int index) {
   for (bool last = false; !last; ++index) {
     load_task(team, arguments, index);
@@ -46,17 +58,15 @@ TUTTI_DEVICE void fill_outputs(const Team& team, const Arguments& arguments, int
     const Task& task = team.task();
     const bool is_one_block = input_per_rank(task.kind) && !output_per_rank(task.kind);
     const std::uint64_t bytes = is_one_block ? task.tiling.block : task.tiling.total;
-    TUTTI_NO_UNROLL
-    for (std::uint64_t at = team.thread * kChunkBytes; task.output && at < bytes;
-         at += team.threads * kChunkBytes)
-      store_up_to(task.output + at, bytes - at < kChunkBytes ? bytes - at : kChunkBytes, {~0ULL, ~0ULL});
+    if (task.output) fill(task.output, bytes);
     last = task.last;
     device::barrier(team.barrier());
   }
 }
 
 // Called by thread 0. True if the job is the last to leave a queue in which any job has failed. Only then can
-// the outputs be filled, since until then another job may be reading one as its input.
+// the outputs be filled, since until then another job may be reading one as its input. A job that
+// succeeded needs no fence: if one of its stores lands after the fill, that is a right result.
 TUTTI_DEVICE bool leave_queue(TeamState& state, bool failed) {
   constexpr std::uint32_t kFailure = 1 << 16;
   const Task& task = state.task;

@@ -23,8 +23,9 @@ TUTTI_DEVICE_OUTLINED void reduce_move(int index, int move) {
   if (team.thread * unit >= pitch) return;
   const int operands = stage.sources + stage.destinations;
   const int first = team.first_operand + stage.first_operand + move * operands;
-  const bool is_narrow = !task.ll && stage.sources <= 4 && are_whole(first, operands, pitch);
-  reduce_as(task.type, task.reduction.fold, {first, stage.sources, stage.destinations, task.ll, is_narrow},
+  const bool has_few_whole_sources = !task.ll && stage.sources <= 4 && are_whole(first, operands, pitch);
+  reduce_as(task.type, task.reduction.fold,
+            {first, stage.sources, stage.destinations, task.ll, has_few_whole_sources},
             {team.thread * unit, team.threads * unit, pitch},
             stage.finishes ? task.reduction.last_divisor : 1);
 }

@@ -1,5 +1,5 @@
 // Device code that finds a stage's operands, waits for its peers and tells them what it has done. A thread
-// tends each operand, so all peers are served at once.
+// watches each operand, so all peers are served at once.
 #pragma once
 
 #include <cstddef>
@@ -85,11 +85,11 @@ TUTTI_DEVICE void share(int index, Located located) {
 }
 
 // Works out where one operand of the lane's next stage lies, and returns it.
-TUTTI_DEVICE Operand prepare(const Team& team, int lane, int tended) {
+TUTTI_DEVICE Operand prepare(const Team& team, int lane, int watched) {
   TeamState& state = team.state();
   const LaneSpec lane_spec = device::load_record(state.task.lanes[lane]);
   const LaneCursor at = state.cursor.lanes[lane];
-  const int index = tended - lane_spec.first_operand;
+  const int index = watched - lane_spec.first_operand;
   const std::uint64_t* words = state.task.program + (lane_spec.first_word + at.word);
   const auto* specs = reinterpret_cast<const OperandSpec*>(words + sizeof(Stage) / sizeof *words);
   // Programs are padded, so the usual spec can be loaded before the stage says whether it exists.
@@ -104,7 +104,7 @@ TUTTI_DEVICE Operand prepare(const Team& team, int lane, int tended) {
     if (member != 0) spec = load_global(specs + (index - member * per_move));
     located = locate(state, spec, at, member, stage.run, pitch);
   }
-  share(team.first_operand + tended, located);
+  share(team.first_operand + watched, located);
   return located.operand;
 }
 
@@ -185,6 +185,7 @@ TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
     return;
   }
   const std::uint32_t flag = flag_of(operand.message);
+  // Slots need clearing only among the last messages of a flag period, which a batch may have gone past.
   if (flag + operand.depth <= kFlagPeriod && flag >= operand.completes)
     return device::store_after_reads(operand.published, messages);
   clear_ll_areas(fifo_end, operand.message, operand.completes);

@@ -93,7 +93,7 @@ struct alignas(16) LaneCursor {
 struct Cursor {
   LaneCursor lanes[kMaxLanes];
   std::uint64_t waiting_since = 0;  // nanoseconds; 0 while the job moves
-  std::uint64_t next_look = 0;      // when to read the stop flag again
+  std::uint64_t next_check = 0;     // when to read the stop flag again
   int task = 0;
   bool reported = false;  // the job's KernelStatus describes a wait
   bool done = false;
@@ -103,7 +103,7 @@ struct Cursor {
 struct alignas(8) Queue {
   std::uint32_t number = 0;  // of the latest call
   std::uint32_t failed = 0;  // the FIFOs were left in the middle of a call, so they are never used again
-  std::uint32_t left = 0;    // jobs of this launch that have left; orders their work before the last one's
+  std::uint32_t left = 0;    // jobs of this launch that have left, and in the high half those that failed
   std::uint32_t counted_launches = 0;
 };
 

@@ -16,7 +16,7 @@ struct Move {
   int sources;
   int destinations;
   bool ll;
-  bool is_narrow;  // it has at most four sources, and all its operands are aligned and whole
+  bool has_few_whole_sources;  // it has at most four sources, and all its operands are aligned and whole
 };
 
 // The reduction of one chunk.
@@ -156,8 +156,9 @@ template <DataType type, Fold fold>
 TUTTI_DEVICE void reduce(Move move, Rows rows, double last_divisor) {
   const auto divisor = fold == Fold::mean ? static_cast<WideOf<type>>(last_divisor) : 1;
   if constexpr ((fold == Fold::sum || fold == Fold::mean) && is_float(type) && size_of(type) > 1) {
-    if (move.is_narrow && move.sources == 2) return reduce_by_batch<type, fold, 2>(move, rows, divisor);
-    if (move.is_narrow) return reduce_by_batch<type, fold, 4>(move, rows, divisor);
+    if (move.has_few_whole_sources && move.sources == 2)
+      return reduce_by_batch<type, fold, 2>(move, rows, divisor);
+    if (move.has_few_whole_sources) return reduce_by_batch<type, fold, 4>(move, rows, divisor);
   }
   reduce_by_row<type, fold>(move, rows, divisor);
 }

@@ -14,23 +14,23 @@
 namespace tutti::cuda {
 
 // What the first poll has found.
-struct FirstLook {
-  Operand operand;  // that this thread tends in the first stage, if any
+struct FirstPoll {
+  Operand operand;  // that this thread watches in the first stage, if any
   Header call;
   bool ll;
   bool ready;
 };
 
 // Reads the task where the launch put it, as its copy in shared memory comes only with the first barrier.
-TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int stripe) {
+TUTTI_DEVICE FirstPoll prepare_small(const Team& team, const Task& task, int stripe) {
   TeamState& state = team.state();
   const Queue queue = load_queue(task);
   const auto* stages = reinterpret_cast<const Stage*>(task.program + task.small.first_word);
-  const int tended = team.first_tended();
+  const int watched = team.first_watched();
   const bool has_tile = static_cast<std::uint64_t>(stripe) < task.tiling.tiles;
-  const bool tends = tended < task.small.operands;
+  const bool watches = watched < task.small.operands;
   OperandSpec spec;
-  if (tends) spec = load_global(reinterpret_cast<const OperandSpec*>(stages + kSmallStages) + tended);
+  if (watches) spec = load_global(reinterpret_cast<const OperandSpec*>(stages + kSmallStages) + watched);
   const Stage stage = load_global(stages + (team.thread < kSmallStages ? team.thread : 0));
   const auto pitch = static_cast<std::uint32_t>(task.tiling.pitch(stripe));
   if (team.thread < kSmallStages) device::store_record(state.stages[team.thread], {stage, pitch});
@@ -38,8 +38,8 @@ TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int str
     state.small_stages = has_tile ? task.small.stages : 0;
     number_call(state, task, queue, true);
   }
-  FirstLook look{{}, numbered(task.header, number_of(task, queue)), task.ll, queue.failed == 0};
-  if (!tends) return look;
+  FirstPoll first{{}, numbered(task.header, number_of(task, queue)), task.ll, queue.failed == 0};
+  if (!watches) return first;
 
   const bool is_peer = spec.where == Where::peer && has_tile;
   // The block is located while the FIFO's end is on its way.
@@ -47,19 +47,19 @@ TUTTI_DEVICE FirstLook prepare_small(const Team& team, const Task& task, int str
   if (is_peer) end = load_global(fifo_end_of(task, stripe, spec.index));
   Located located = locate_block(task, spec.where == Where::input, is_peer ? 0 : spec.index, stripe);
   if (is_peer) located = locate_slot(end, spec, task.ll, pitch);
-  share(team.first_operand + tended, located);
-  if (tended >= task.small.first_operands) return look;
-  look.operand = located.operand;
-  look.ready = poll(team.first_operand + tended, look.operand, look.call) && look.ready;
-  return look;
+  share(team.first_operand + watched, located);
+  if (watched >= task.small.first_operands) return first;
+  first.operand = located.operand;
+  first.ready = poll(team.first_operand + watched, first.operand, first.call) && first.ready;
+  return first;
 }
 
-// The operand that this thread tends in a stage, if any.
-TUTTI_DEVICE Operand tended_in(const Team& team, int stage_index) {
+// The operand that this thread watches in a stage, if any.
+TUTTI_DEVICE Operand watched_in(const Team& team, int stage_index) {
   const Stage stage = device::load_record(team.state().stages[stage_index].stage);
-  const int tended = team.first_tended();
-  if (tended < stage.first_operand || tended >= stage.first_operand + stage.operands()) return {};
-  return team.operand(tended);
+  const int watched = team.first_watched();
+  if (watched < stage.first_operand || watched >= stage.first_operand + stage.operands()) return {};
+  return team.operand(watched);
 }
 
 // Polls for a while, with no barrier to slow it. True if the operand is ready.
@@ -68,16 +68,19 @@ TUTTI_DEVICE bool await(const Team& team, const Operand& operand) {
   const Header call = header_in(team.state());
   TUTTI_NO_UNROLL
   for (unsigned polls = 0; polls < kPollsPerReview; ++polls) {
-    if (poll(team.first_operand + team.first_tended(), operand, call)) return true;
+    if (poll(team.first_operand + team.first_watched(), operand, call)) return true;
     device::pause();
   }
   return false;
 }
 
-// Waits for the peers of a stage, and announces its messages. False if the job must give up.
+// Waits for the peers of a stage, and announces its messages. False if the job must give up, as it must if a
+// thread has given up on data that this stage could pass on.
 TUTTI_DEVICE bool start_small_stage(const Team& team, int index) {
-  const Operand operand = tended_in(team, index);
-  for (bool ready = false; !device::barrier_and(team.barrier(), ready = ready || await(team, operand));) {
+  const Operand operand = watched_in(team, index);
+  for (bool ready = false;;) {
+    ready = ready || (own_stall() != Stall::gave_up && await(team, operand));
+    if (device::barrier_and(team.barrier(), ready)) break;
     const Stage& stage = team.state().stages[index].stage;
     if (must_give_up(team, stage.first_operand + stage.operands(), 1)) return false;
   }
@@ -85,11 +88,11 @@ TUTTI_DEVICE bool start_small_stage(const Team& team, int index) {
   return true;
 }
 
-// Looks at the credits while the last messages are in flight, so that the next call need not.
+// Reads the credits while the last messages are in flight, so that the next call need not.
 TUTTI_DEVICE void count_free_slots(const Team& team) {
   const TeamState& state = team.state();
-  if (team.first_tended() >= state.task.small.operands) return;
-  Operand& shared_operand = shared().operands[team.first_operand + team.first_tended()];
+  if (team.first_watched() >= state.task.small.operands) return;
+  Operand& shared_operand = shared().operands[team.first_operand + team.first_watched()];
   const Operand operand = device::load_record(shared_operand);
   if (operand.is_source || operand.completes == 0) return;
   const std::uint64_t* credit =
@@ -109,9 +112,9 @@ TUTTI_DEVICE bool may_reduce_early(const Team& team, int index) {
 // False if the data was late, so that this thread's one unit is still to do.
 TUTTI_DEVICE bool reduce_early(int index) {
   if (own_stall() != Stall::none) return false;
-  own_stall() = Stall::impatient;
+  own_stall() = Stall::trying;
   reduce_move(index, 0);
-  const bool is_done = own_stall() == Stall::impatient;
+  const bool is_done = own_stall() == Stall::trying;
   own_stall() = Stall::none;
   return is_done;
 }
@@ -120,7 +123,7 @@ TUTTI_DEVICE bool reduce_early(int index) {
 TUTTI_DEVICE bool complete_small(const Team& team, bool vote) {
   const TeamState& state = team.state();
   const Operand operand =
-      team.first_tended() < state.task.small.operands ? team.operand(team.first_tended()) : Operand{};
+      team.first_watched() < state.task.small.operands ? team.operand(team.first_watched()) : Operand{};
   FifoEnd* fifo_end = fifo_end_of(state.task, state.stripe, operand.fifo_end);
   if (!device::barrier_and(team.barrier(), vote)) return false;
   if (operand.published) complete(operand, fifo_end);
@@ -137,7 +140,8 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
     if (index > 0 && is_last) count_free_slots(own_team());
     if (index > 0 || !first_has_started) {
       if (const Team team = own_team(); is_last && may_reduce_early(team, index)) {
-        const bool ready = await(team, tended_in(team, index));
+        device::barrier(team.barrier());  // in place, other warps may still be sending what this overwrites
+        const bool ready = await(team, watched_in(team, index));
         is_done = reduce_early(index);
         if (complete_small(own_team(), ready && is_done)) return true;
       }
@@ -147,7 +151,7 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
       own_team().state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_move(index, 0);
     if (const Team team = own_team(); !team.task().ll) {
       device::barrier(team.barrier());
-      release(prepare_release(tended_in(team, index), header_in(team.state()), 1));
+      release(prepare_release(watched_in(team, index), header_in(team.state()), 1));
     }
   }
   while (!complete_small(own_team(), own_stall() == Stall::none)) {
@@ -166,10 +170,10 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
   }
   for (;; ++index) {
     load_task(team, arguments, index);
-    const FirstLook look =
+    const FirstPoll first =
         from_task(arguments, index, [&](const Task& task) { return prepare_small(team, task, stripe); });
-    const bool ready = device::barrier_and(team.barrier(), look.ready);
-    if (ready && look.ll) announce(look.operand, look.call);
+    const bool ready = device::barrier_and(team.barrier(), first.ready);
+    if (ready && first.ll) announce(first.operand, first.call);
     const bool failed = (!ready && team.state().queue_has_failed) || !run_small_stages(ready);
     team = own_team();
     if (failed) return end_job(team, arguments, index, true);

@@ -8,8 +8,8 @@
 
 namespace tutti::cuda {
 
-// The stop flag is a bus away, so a job looks at it only this often.
-inline constexpr std::uint64_t kLookNanoseconds = 2'000'000;
+// The stop flag is a bus away, so a job checks it only this often.
+inline constexpr std::uint64_t kCheckNanoseconds = 2'000'000;
 // Reading the clock slows a poll, so a job that waits does it only this often.
 inline constexpr unsigned kPollsPerReview = 64;
 
@@ -60,10 +60,10 @@ TUTTI_DEVICE void end_wait(TeamState& state) {
   state.cursor.waiting_since = 0;
 }
 
-TUTTI_DEVICE bool look_is_due(Cursor& cursor, std::uint64_t now) {
-  if (cursor.next_look == 0) cursor.next_look = now + kLookNanoseconds;
-  if (cursor.next_look - now <= kLookNanoseconds) return false;  // due too if the clock was set back
-  cursor.next_look = now + kLookNanoseconds;
+TUTTI_DEVICE bool check_is_due(Cursor& cursor, std::uint64_t now) {
+  if (cursor.next_check == 0) cursor.next_check = now + kCheckNanoseconds;
+  if (cursor.next_check - now <= kCheckNanoseconds) return false;  // due too if the clock was set back
+  cursor.next_check = now + kCheckNanoseconds;
   return true;
 }
 
@@ -92,9 +92,9 @@ TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
   Cursor& cursor = team.state().cursor;
   const std::uint64_t now = device::nanoseconds() | 1;
   if (cursor.waiting_since == 0) cursor.waiting_since = now;
-  if (!look_is_due(cursor, now)) return false;
+  if (!check_is_due(cursor, now)) return false;
   if (must_stop(team.state())) return true;
-  if (now - cursor.waiting_since < kLookNanoseconds) return false;
+  if (now - cursor.waiting_since < kCheckNanoseconds) return false;
   report_cause(team, operands, stuck_lanes);
   cursor.reported = true;
   return false;
@@ -103,7 +103,7 @@ TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
 // Called by a thread that has waited long for LL data whose header has come, which means that the sender has
 // died or stalled in the midst of a move. True if the thread must give up.
 TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
-  if (own_stall() == Stall::impatient) own_stall() = Stall::gave_up;
+  if (own_stall() == Stall::trying) own_stall() = Stall::gave_up;
   if (own_stall() == Stall::gave_up) return true;
   const Operand& operand = shared().operands[index];
   const TeamState& state = own_team().state();

@@ -17,12 +17,12 @@ inline constexpr std::uint32_t kLlUnitBytes = kChunkBytes / 2;
 // Where one source or destination of a move lies. The loops that move data read nothing else.
 struct alignas(16) Extent {
   std::byte* data;
-  std::uint32_t
-      plain_bytes;     // that plain accesses can move: none if it is misaligned or scaled, and no part unit
+  // What plain accesses can move: nothing if it is misaligned or scaled, and no part of a unit.
+  std::uint32_t plain_bytes;
   std::uint32_t flag;  // of an LL message, or 0
 };
 
-// The rest of an operand. One thread tends it, and waits for its peer if it has one.
+// The rest of an operand. One thread watches it, and waits for its peer if it has one.
 struct alignas(16) Operand {
   std::uint64_t* awaited;    // the header of a source, or the credit of a destination; null once it is ready
   std::uint64_t* published;  // the other of the two; null if the operand has nothing to publish
@@ -63,7 +63,7 @@ enum class Stall : std::uint8_t {
   none,
   reported,
   gave_up,
-  impatient  // the thread gives up without a review, and may try again
+  trying  // the thread gives up without a review, and may try again
 };
 
 // Which team a thread belongs to.
@@ -95,8 +95,8 @@ struct Team {
   [[nodiscard]] TUTTI_DEVICE const Task& task() const { return state().task; }
   [[nodiscard]] TUTTI_DEVICE device::NamedBarrier barrier() const { return {index, threads}; }
   [[nodiscard]] TUTTI_DEVICE bool leads() const { return thread == 0; }
-  // The last threads tend the operands, since the first ones move a small message.
-  [[nodiscard]] TUTTI_DEVICE int first_tended() const { return threads - 1 - thread; }
+  // The last threads watch the operands, since the first ones move a small message.
+  [[nodiscard]] TUTTI_DEVICE int first_watched() const { return threads - 1 - thread; }
   // These three take an operand's place among the team's.
   [[nodiscard]] TUTTI_DEVICE Operand operand(int place) const {
     return device::load_record(shared().operands[first_operand + place]);

@@ -78,6 +78,7 @@ _PARAMETERS = {
     "CommDestroy": "p",
     "CommAbort": "p",
     "GetLastError": "p",
+    "LastErrorWasPrinted": "",
     "RedOpCreatePreMulSum": "ppiip",
     "RedOpDestroy": "ip",
     "Bcast": "pniipp",

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from tutti._batch import Batch
 from tutti._communicator import Communicator, poll
-from tutti._library import NO_DEVICE
+from tutti._library import NO_DEVICE, library
 from tutti._work import HostWork, StreamWork, Work, seconds_in, watchers
 
 CPU = torch.device("cpu")
@@ -137,7 +137,8 @@ def _leave_all() -> None:
             if member.gpu and member.gpu.communicator.finalize():
                 member.gpu.communicator.close()
         except dist.DistBackendError as error:
-            print(error, file=sys.stderr)
+            if not library.tuttiLastErrorWasPrinted():
+                print(error, file=sys.stderr)
         member.abort()
     for watcher in watchers.copy():
         watcher.join()

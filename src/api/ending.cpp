@@ -34,6 +34,8 @@ void destroy(tuttiComm& handle) {
     const tuttiComm::Use communicator(&handle);
     try {
       if (!communicator->monitor().reported()) {
+        communicator->monitor().release_streams();
+        if (cuda::Engine* engine = communicator->engine()) engine->await_replays();
         communicator->settle();
         communicator->leave();
       }

@@ -59,12 +59,19 @@ void Communicator::set_up() {
   const Terms& terms = settings_.terms;
   if (board().all_have_gpus() && (terms.allows_cuda_links() || terms.networks != 0)) {
     Setup colleagues(*this);
-    engine_ = cuda::make_engine(
-        colleagues,
-        {*settings_.device, settings_.max_blocks, terms.preferences, layout(), terms.allows_cuda_links(),
-         terms.gpu_tuning, terms.profile.between_gpus, terms.profile.between_hosts, terms.allows_cuda_ipc,
-         terms.allows_cuda_pinned, settings_.graph_mixing});
-    enqueues_pageable_memory_ = settings_.follows_nccl && cuda::reaches_pageable_memory(*settings_.device);
+    engine_ = cuda::make_engine(colleagues, {.device = *settings_.device,
+                                             .max_blocks = settings_.max_blocks,
+                                             .preferences = terms.preferences,
+                                             .layout = layout(),
+                                             .tuning = terms.gpu_tuning,
+                                             .between_gpus = terms.profile.between_gpus,
+                                             .between_hosts = terms.profile.between_hosts,
+                                             .allows_gpu_links = terms.allows_cuda_ipc,
+                                             .allows_pinned_links = terms.allows_cuda_pinned,
+                                             .graph_mixing = settings_.graph_mixing});
+    // All ranks of a call must take the same path.
+    const int enqueues = settings_.follows_nccl && cuda::reaches_pageable_memory(*settings_.device) ? 1 : 0;
+    enqueues_pageable_memory_ = std::ranges::min(colleagues.all_gather(enqueues)) != 0;
   }
   if (trace_) executor_.trace_to(&*trace_);
   settings_.interrupt = nullptr;

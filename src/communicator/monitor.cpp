@@ -127,22 +127,22 @@ void Monitor::note_failure(const Error& error) {
 void Monitor::record(const Error& error) {
   if (failure_) return;
   note_failure(error);
-  if (engine_) tell_gpu_users();
+  if (engine_) fail_gpu_calls();
 }
 
 // The user has ended the communicator's calls, and needs no line about that.
-void Monitor::record_on_request(const Error& error) {
+void Monitor::end_calls(const Error& error) {
   if (!failure_) note_failure(error);
   if (engine_) engine_->stop();
 }
 
 // A graph's replay makes no call that could return the error. NCCL's clients rely on a stream that does not
 // go on after a failed call.
-void Monitor::tell_gpu_users() {
+void Monitor::fail_gpu_calls() {
   if (!failure_) return;
   print_failure_once(family_, settings_, *failure_);
   failure_ = failure_->printed();
-  if (!settings_.follows_nccl) engine_->stop();
+  if (!holds_streams_) engine_->stop();
 }
 
 std::optional<Error> Monitor::failure() {
@@ -169,7 +169,7 @@ Error Monitor::fail_all(const Error& error) {
 
 void Monitor::abort() {
   const std::lock_guard lock(mutex_);
-  record_on_request(last_words([&] {
+  end_calls(last_words([&] {
     return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
   }));
 }
@@ -178,9 +178,8 @@ void Monitor::revoke() {
   const std::lock_guard lock(mutex_);
   revoked_ = true;
   failure_.reset();
-  record_on_request(
-      Error(tuttiInvalidUsage,
-            fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
+  end_calls(Error(tuttiInvalidUsage,
+                  fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
   reported_.store(true, std::memory_order_relaxed);
   board_.mark(rank_, Presence::revoked);
 }
@@ -189,11 +188,12 @@ void Monitor::watch(cuda::Engine* engine, std::uint64_t family) {
   const std::lock_guard lock(mutex_);
   engine_ = engine;
   family_ = family;
-  if (engine_) tell_gpu_users();
+  if (engine_) fail_gpu_calls();
 }
 
 void Monitor::release_streams() {
   const std::lock_guard lock(mutex_);
+  holds_streams_ = false;
   gather_news();
   if (engine_ && failure_) engine_->stop();
 }

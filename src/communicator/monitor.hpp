@@ -44,7 +44,7 @@ class Monitor {
   // The engine's kernels are watched until this is called with null. Meanwhile a failure is printed, once for
   // all ranks of this process that have that `family`, and then stops the kernels unless they follow NCCL.
   void watch(cuda::Engine* engine, std::uint64_t family = 0);
-  // Stops the kernels if the communicator has failed, even if they follow NCCL.
+  // From now on a failure stops the kernels, even if they follow NCCL.
   void release_streams();
 
   // Whether nothing more will come from it. A link over a network reports a departure itself, after its data.
@@ -75,9 +75,9 @@ class Monitor {
   Error desertion_held(const Call& call, int peer, std::string_view loss);
   void gather_news();
   void record(const Error& error);
-  void record_on_request(const Error& error);
+  void end_calls(const Error& error);
   void note_failure(const Error& error);
-  void tell_gpu_users();
+  void fail_gpu_calls();
 
   const Board& board_;
   const int rank_;
@@ -93,6 +93,7 @@ class Monitor {
   std::optional<Error> failure_;
   cuda::Engine* engine_ = nullptr;
   std::uint64_t family_ = 0;
+  bool holds_streams_ = settings_.follows_nccl;  // after a failure
   std::optional<GpuWait> gpu_wait_;
   std::jthread watcher_;
 };

@@ -67,6 +67,19 @@ TEST(AFailure, HoldsTheStreamUntilAbortRevokeDestroyOrShrink) {
   }
 }
 
+TEST(AFailure, ThatIsFoundOnlyAfterAShrinkHasBegunHoldsNoStream) {
+  const Buffer data(0, Floats(4));
+  Comms comms = make_comms(2);
+  enter_rank(0);
+  ASSERT_OK(ncclAllReduce(data.get(), data.get(), 4, ncclFloat, ncclSum, comms[0], nullptr));
+  ASSERT_OK(ncclCommAbort(std::exchange(comms[1], nullptr)));
+  int gone = 1;
+  Comms rest(1);
+  EXPECT_OK(ncclCommShrink(comms[0], &gone, 1, rest.data(), nullptr, NCCL_SHRINK_DEFAULT));
+  Deserted::expect_released();
+  EXPECT_EQ(failure_of(comms[0]), ncclRemoteError);
+}
+
 TEST(AFailure, OfRanksThatDisagreeHoldsEachStreamUntilItsOwnRankAborts) {
   const std::array<Buffer, 2> data{Buffer(0, Floats(4)), Buffer(1, Floats(4))};
   Comms comms = make_comms(2);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <list>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -196,13 +197,42 @@ TEST_F(CudaCalls, BlocksThatAnotherCommunicatorHasFinishedWithAreGrantedAgain) {
     rig.expect_all_reduce_works(kLarge);
     return standin::launched_blocks() - before;
   };
-  const int all_but_one_on_each_gpu = 2 * (standin::machine().resident_blocks - 1);
-  for (Rig* rig : {&first, &second, &first}) EXPECT_EQ(blocks_of(*rig), all_but_one_on_each_gpu);
+  // A quarter of each GPU is set aside for the other communicator.
+  const int on_each_gpu = standin::machine().resident_blocks * 3 / 4;
+  for (Rig* rig : {&first, &second, &first}) EXPECT_EQ(blocks_of(*rig), 2 * on_each_gpu);
   {
     const Graph graph(first[0].stream, [&] { EXPECT_OK(first[0].all_reduce(kLarge)); });
-    EXPECT_EQ(blocks_of(second), 1 + all_but_one_on_each_gpu / 2);
+    EXPECT_EQ(blocks_of(second), standin::machine().resident_blocks / 4 + on_each_gpu);
   }
-  EXPECT_TRUE(eventually([&] { return blocks_of(second) == all_but_one_on_each_gpu; }));
+  EXPECT_TRUE(eventually([&] { return blocks_of(second) == 2 * on_each_gpu; }));
+}
+
+TEST_F(CudaCalls, TheGraphsOfManyCommunicatorsLeaveTheLastOneSeveralBlocks) {
+  const ScopedMachine machine({.resident_blocks = 32, .links = {}});
+  std::list<Rig> rigs;
+  for (int i = 0; i < 4; ++i) rigs.emplace_back(std::vector{0, 1});
+  std::list<Graph> graphs;
+  Rig& last = rigs.back();
+  for (Rig& rig : rigs) {
+    if (&rig != &last) graphs.emplace_back(rig[0].stream, [&] { EXPECT_OK(rig[0].all_reduce(kLarge)); });
+  }
+  const std::int64_t before = standin::launched_blocks();
+  last.expect_all_reduce_works(kLarge);
+  EXPECT_EQ(standin::launched_blocks() - before, 4 + 20);  // GPU 1 has no graphs
+}
+
+TEST_F(CudaCalls, WithoutMixingDestroyWaitsForAReplay) {
+  const Setting mixing("TUTTI_GRAPH_MIXING", "0");
+  Rig rig({0, 1});
+  rig.fill(kSmall);
+  const Graph graph(rig[0].stream, [&] { EXPECT_OK(rig[0].all_reduce(kSmall)); });
+  graph.launch(rig[0].stream);
+  const std::jthread late_peer([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    EXPECT_OK(rig[1].all_reduce(kSmall));
+  });
+  EXPECT_OK(tuttiCommDestroy(std::exchange(rig[0].comm, nullptr)));
+  rig.expect_sums(kSmall);
 }
 
 // Destroy gives the background thread a turn, and waits for it.

@@ -4,6 +4,8 @@
 
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <thread>
 #include <utility>
 
 #include "cuda/kernel/records.hpp"
@@ -133,10 +135,76 @@ TEST(Paths, ASmallReductionInPlaceIsRightWhenOnePeerIsLate) {
   call(0);
   call(1);
   const std::int64_t before = standin::spins();
-  // On each of the two ranks 18 threads poll 2,048 times before they give up.
+  // On each of the two ranks 18 threads poll twice kSpinsPerReview times before they give up.
   ASSERT_TRUE(eventually([&] { return standin::spins() > before + 76'000; }));
   call(2);
   for (const Node& node : rig.nodes) EXPECT_EQ(node.read(node.in, kSmall), sum_of(3, kSmall));
+}
+
+// The late rank finds all its peers' data waiting, so none of its warps is held back from overwriting what
+// another has yet to send.
+TEST(Paths, CallsInPlaceOnSeveralWarpsMatchThoseOutOfPlaceWhenOneRankIsLate) {
+  constexpr int kRanks = 3;
+  constexpr int kRoot = 1;
+  using Call = std::function<tuttiResult_t(const Node&, const int* in, int* out, std::size_t count)>;
+  const std::vector<Call> calls = {
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiAllReduce(in, out, count, tuttiInt32, tuttiSum, at.comm, at.stream);
+      },
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiReduce(in, out, count, tuttiInt32, tuttiSum, kRoot, at.comm, at.stream);
+      },
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiBroadcast(in, out, count, tuttiInt32, kRoot, at.comm, at.stream);
+      },
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiReduceScatter(in, out + at.rank * count, count, tuttiInt32, tuttiSum, at.comm, at.stream);
+      },
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiAllGather(in + at.rank * count, out, count, tuttiInt32, at.comm, at.stream);
+      },
+      [](const Node& at, const int* in, int* out, std::size_t count) {
+        return tuttiAlltoAll(in, out, count, tuttiInt32, at.comm, at.stream);
+      }};
+  const ScopedMachine machine({.block_threads = 256, .links = {}});
+  for (const char* algorithm : {"auto", "all_reduce:two_shot,reduce:two_shot,broadcast:two_shot", "ring"}) {
+    Rig rig(spread(kRanks), [&](int, tuttiConfig_t& config) { config.algorithm = algorithm; });
+    const auto results_of = [&](const Call& call, std::size_t count, bool in_place) {
+      rig.fill(kRanks * count);
+      for (const Node& node : rig.nodes) node.write(node.out, input_of(node.rank, kRanks * count));
+      for (const Node& node : rig.nodes) {
+        if (in_place && node.rank == kRanks - 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        EXPECT_OK(call(node, in_place ? node.out : node.in, node.out, count));
+      }
+      std::vector<Numbers> results;
+      for (const Node& node : rig.nodes) results.push_back(node.read(node.out, kRanks * count));
+      return results;
+    };
+    for (const std::size_t count : {97, 256, 700, 9001}) {
+      for (const Call& call : calls) {
+        EXPECT_TRUE(results_of(call, count, true) == results_of(call, count, false))
+            << algorithm << ", count " << count << ", call " << &call - calls.data();
+      }
+    }
+  }
+}
+
+// Rank 1 gives up on the root's message, part of which its next stage would pass on to rank 2.
+TEST(Paths, ARankThatGaveUpWithinASmallMessagePassesNothingOn) {
+  constexpr std::size_t kCount = 480;
+  const ScopedMachine machine({});
+  Rig rig(spread(3), [](int, tuttiConfig_t& config) { config.algorithm = "hierarchical"; });
+  rig.fill(kCount);
+  standin::stall_after(0, standin::chunk_bytes() + 256);
+  for (const Node& node : rig.nodes) {
+    ASSERT_OK(tuttiBroadcast(node.in, node.out, kCount, tuttiInt32, 0, node.comm, node.stream));
+    EXPECT_TRUE(last_launch().is_small);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_OK(tuttiCommRevoke(rig[1].comm, 0));
+  EXPECT_EQ(rig[1].read(rig[1].out, kCount), Numbers(kCount, -1));
+  standin::stall_after(-1, 0);
+  EXPECT_EQ(rig[2].read(rig[2].out, kCount), Numbers(kCount, -1));
 }
 
 // Rank 0's GPU stops after the header of its message and part of the data. Rank 1 passes that message on to

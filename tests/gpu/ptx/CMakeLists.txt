@@ -49,12 +49,13 @@ tutti_test(gpu_ptx LIBRARIES machines_tests gpu_tests test_ranks tutti_ptx)
 tutti_test(conformance_ptx LIBRARIES ${suite} tutti_ptx)
 
 # One H100. The tests of other machines set up their own, so they are left out.
+set(own_machines CudaCalls.*:Machines.*:Paths.*:Prices.*)
 set(h100 devices=1,resident_blocks=132)
-ptx_run(gpu_ptx_h100 gpu_ptx ${h100} -Machines.*:Paths.*:Prices.*)
+ptx_run(gpu_ptx_h100 gpu_ptx ${h100} -${own_machines})
 ptx_run(conformance_ptx_h100 conformance_ptx ${h100} *)
 # Blocks of full size. Each fiber takes two of the 65,530 mappings that Linux allows, so there are fewer blocks.
 set(full_blocks devices=1,resident_blocks=56,block_threads=512)
-ptx_run(gpu_ptx_512_threads gpu_ptx ${full_blocks} -Machines.*:Paths.*:Prices.*)
+ptx_run(gpu_ptx_512_threads gpu_ptx ${full_blocks} -${own_machines})
 ptx_run(conformance_ptx_512_threads conformance_ptx ${full_blocks} -Every*:Re*:Random*)
 
 # The older PTX differs only in its arithmetic.
