@@ -78,7 +78,8 @@ void ProgramTable::add_step(Program& program, const Schedule& schedule, Kind kin
         }
       }
     };
-    for (int repeat = first; repeat < first + (together ? repeats : 1); ++repeat) {
+    const std::uint16_t at_once = together ? repeats : 1;
+    for (int repeat = first; repeat < first + at_once; ++repeat) {
       add_specs(sources_of(step), repeat, true);
       add_specs(destinations_of(step), repeat, false);
     }
@@ -86,7 +87,7 @@ void ProgramTable::add_step(Program& program, const Schedule& schedule, Kind kin
               {.moves = together ? repeats : static_cast<std::uint16_t>(step.width),
                .sources = operands_in(sources_of(step)),
                .destinations = operands_in(destinations_of(step)),
-               .repeats = together ? std::uint16_t{1} : repeats,
+               .repeats = static_cast<std::uint16_t>(repeats / at_once),
                .run = static_cast<std::uint16_t>(step.run),
                .finishes = step.finishes,
                .is_wide = step.width > 1},

@@ -31,7 +31,7 @@ struct Rows {
 // The elements that some bytes hold.
 template <DataType type, typename Bytes>
 struct Elements {
-  static constexpr int kCount = sizeof(Bytes) / sizeof(ElementOf<type>);
+  static constexpr int kCount = sizeof(Bytes) / size_of(type);
   ElementOf<type> at[kCount];
 };
 

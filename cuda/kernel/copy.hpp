@@ -32,43 +32,8 @@ TUTTI_DEVICE void for_pieces(const Team& team, int items, std::uint32_t pitch, V
 
 inline constexpr int kLlRows = 4;
 
-TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
-  const Extent from = extent_of(source);
-  const Extent to = extent_of(destination);
-  // Other warps are reading the source for its other destinations, so a copy in place must not write to it.
-  if (to.data == from.data && !shared().operands[source].is_scaled) return;
-  std::uint64_t units[kLlRows] = {};
-  std::uint32_t read_bytes = from.plain_bytes;
-  if (from.flag != 0) {
-    const bool has_arrived = arrives([&] {
-      Chunk words[kLlRows];
-      // A row past the end polls the first again, so that no load is behind a branch.
-      TUTTI_UNROLL
-      for (int row = 0; row < kLlRows; ++row)
-        words[row] = load_ll(from, rows.at(row) < rows.end ? rows.at(row) : rows.first);
-      std::uint32_t errors = 0;
-      TUTTI_UNROLL
-      for (int row = 0; row < kLlRows; ++row) {
-        errors |= flag_errors(words[row], from.flag);
-        units[row] = data_in(words[row]);
-      }
-      return errors == 0;
-    });
-    if (!has_arrived) read_bytes = 0;
-  } else {
-    TUTTI_UNROLL
-    for (int row = 0; row < kLlRows; ++row) {
-      if (rows.at(row) < read_bytes)
-        units[row] = *device::global(reinterpret_cast<const std::uint64_t*>(from.data + rows.at(row)));
-    }
-  }
-  if (read_bytes < rows.end) {
-    TUTTI_UNROLL
-    for (int row = 0; row < kLlRows; ++row) {
-      if (rows.at(row) >= read_bytes && rows.at(row) < rows.end) units[row] = read_unit(source, rows.at(row));
-    }
-    if (own_stall() == Stall::gave_up) return;  // the thread has nothing that it may pass on
-  }
+TUTTI_DEVICE void write_ll_piece(Extent to, int destination, Rows rows,
+                                 const std::uint64_t (&units)[kLlRows]) {
   if (to.flag != 0) {
     TUTTI_UNROLL
     for (int row = 0; row < kLlRows; ++row) {
@@ -88,6 +53,50 @@ TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
   }
 }
 
+// False if the data is late.
+TUTTI_DEVICE bool poll_ll_piece(Extent from, Rows rows, std::uint64_t (&units)[kLlRows]) {
+  return arrives([&] {
+    Chunk words[kLlRows];
+    // A row past the end polls the first again, so that no load is behind a branch.
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row)
+      words[row] = load_ll(from, rows.at(row) < rows.end ? rows.at(row) : rows.first);
+    std::uint32_t errors = 0;
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      errors |= flag_errors(words[row], from.flag);
+      units[row] = data_in(words[row]);
+    }
+    return errors == 0;
+  });
+}
+
+TUTTI_DEVICE void copy_ll_piece(int source, int destination, Rows rows) {
+  const Extent from = extent_of(source);
+  const Extent to = extent_of(destination);
+  // Other warps are reading the source for its other destinations, so a copy in place must not write to it.
+  if (to.data == from.data && !shared().operands[source].is_scaled) return;
+  std::uint64_t units[kLlRows] = {};
+  std::uint32_t read_bytes = from.plain_bytes;
+  if (from.flag != 0) {
+    if (!poll_ll_piece(from, rows, units)) read_bytes = 0;
+  } else {
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      if (rows.at(row) < read_bytes)
+        units[row] = *device::global(reinterpret_cast<const std::uint64_t*>(from.data + rows.at(row)));
+    }
+  }
+  if (read_bytes < rows.end) {
+    TUTTI_UNROLL
+    for (int row = 0; row < kLlRows; ++row) {
+      if (rows.at(row) >= read_bytes && rows.at(row) < rows.end) units[row] = read_unit(source, rows.at(row));
+    }
+    if (own_stall() == Stall::gave_up) return;  // the thread has nothing that it may pass on
+  }
+  write_ll_piece(to, destination, rows, units);
+}
+
 // Each destination of a move has pieces of its own, so no warp writes to one peer after another.
 TUTTI_DEVICE void copy_ll(const Team& team, int first, int moves, int destinations, std::uint32_t pitch) {
   for_pieces<kLlUnitBytes, kLlRows>(team, moves * destinations, pitch, [&](int item, Rows rows) {
@@ -101,6 +110,36 @@ TUTTI_DEVICE void copy_ll(const Team& team, int first, int moves, int destinatio
 
 inline constexpr int kIrregularRows = kBatchChunks / 2;  // a misaligned chunk takes more registers
 
+TUTTI_DEVICE bool has_whole_chunk(int operand, std::uint32_t offset) {
+  return offset + kChunkBytes <= shared().operands[operand].bytes;
+}
+
+TUTTI_DEVICE Chunks<kIrregularRows> read_irregular_rows(int source, Rows rows) {
+  const std::byte* from = extent_of(source).data;
+  Chunks<kIrregularRows> batch{};
+  if (skew_of(from + rows.first, kChunkBytes) == 0) {
+    TUTTI_UNROLL
+    for (int row = 0; row < kIrregularRows; ++row) {
+      if (has_whole_chunk(source, rows.at(row))) batch.at[row] = device::load16(from + rows.at(row));
+    }
+  } else if (has_whole_chunk(source, rows.at(0))) {
+    // A row past the end reads the first again, so that no load is behind a branch.
+    TUTTI_UNROLL
+    for (int row = 0; row < kIrregularRows; ++row)
+      batch.at[row] = load_skewed(from + rows.at(has_whole_chunk(source, rows.at(row)) ? row : 0));
+  }
+  TUTTI_UNROLL
+  for (int row = 0; row < kIrregularRows; ++row) {
+    Chunk& chunk = batch.at[row];
+    if (!has_whole_chunk(source, rows.at(row))) {
+      if (rows.at(row) < rows.end) chunk = read_edge(source, rows.at(row), kChunkBytes);
+    } else if (shared().operands[source].is_scaled) {
+      chunk = {scale(chunk.low), scale(chunk.high)};
+    }
+  }
+  return batch;
+}
+
 // For a move with an operand that is misaligned, cut short or scaled.
 TUTTI_DEVICE_OUTLINED void copy_irregular_rows(int source, int destinations, Rows rows) {
   // Misaligned stores cost far more than misaligned loads, so the rows follow a lone destination's alignment.
@@ -110,35 +149,11 @@ TUTTI_DEVICE_OUTLINED void copy_irregular_rows(int source, int destinations, Row
     if (rows.first == 0) write_edge(source + 1, 0, head, read_edge(source, 0, head));
     rows.first += head;
   }
-  const std::byte* from = extent_of(source).data;
-  const auto is_whole = [&](int operand, int row) {
-    return rows.at(row) + kChunkBytes <= shared().operands[operand].bytes;
-  };
-  Chunks<kIrregularRows> batch{};
-  if (skew_of(from + rows.first, kChunkBytes) == 0) {
-    TUTTI_UNROLL
-    for (int row = 0; row < kIrregularRows; ++row) {
-      if (is_whole(source, row)) batch.at[row] = device::load16(from + rows.at(row));
-    }
-  } else if (is_whole(source, 0)) {
-    // A row past the end reads the first again, so that no load is behind a branch.
-    TUTTI_UNROLL
-    for (int row = 0; row < kIrregularRows; ++row)
-      batch.at[row] = load_skewed(from + rows.at(is_whole(source, row) ? row : 0));
-  }
-  TUTTI_UNROLL
-  for (int row = 0; row < kIrregularRows; ++row) {
-    Chunk& chunk = batch.at[row];
-    if (!is_whole(source, row)) {
-      if (rows.at(row) < rows.end) chunk = read_edge(source, rows.at(row), kChunkBytes);
-    } else if (shared().operands[source].is_scaled) {
-      chunk = {scale(chunk.low), scale(chunk.high)};
-    }
-  }
+  const Chunks<kIrregularRows> batch = read_irregular_rows(source, rows);
   TUTTI_NO_UNROLL
   for (int operand = source + 1; operand <= source + destinations; ++operand) {
     std::byte* to = extent_of(operand).data;
-    if (skew_of(to + rows.first, kChunkBytes) == 0 && is_whole(operand, kIrregularRows - 1)) {
+    if (skew_of(to + rows.first, kChunkBytes) == 0 && has_whole_chunk(operand, rows.at(kIrregularRows - 1))) {
       TUTTI_UNROLL
       for (int row = 0; row < kIrregularRows; ++row) device::store16(to + rows.at(row), batch.at[row]);
       continue;

@@ -103,6 +103,21 @@ TUTTI_DEVICE_OUTLINED void reduce_by_row(Move move, Rows rows, WideOf<type> divi
   }
 }
 
+template <int width>
+TUTTI_DEVICE Batch load_rows(const Move& move, Rows rows) {
+  Batch batch{};
+  TUTTI_UNROLL
+  for (int source = 0; source < width; ++source) {
+    if (source > 1 && source >= move.sources) break;
+    const std::byte* from = shared().extents[move.first + source].data;
+    TUTTI_UNROLL
+    for (int row = 0; row < kBatchChunks / width; ++row) {
+      if (rows.at(row) < rows.end) batch.at[row * width + source] = device::load16(from + rows.at(row));
+    }
+  }
+  return batch;
+}
+
 // Takes at most `width` sources, all of them aligned and whole, and fills each batch with several rows. Rings
 // and trees have too few sources to keep enough bytes in flight otherwise.
 template <DataType type, Fold fold, int width>
@@ -115,16 +130,7 @@ TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> di
   }
   TUTTI_NO_UNROLL
   for (; rows.first < rows.end; rows.first = rows.at(kRows)) {
-    Batch batch{};
-    TUTTI_UNROLL
-    for (int source = 0; source < width; ++source) {
-      if (source > 1 && source >= move.sources) break;
-      const std::byte* from = shared().extents[move.first + source].data;
-      TUTTI_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        if (rows.at(row) < rows.end) batch.at[row * width + source] = device::load16(from + rows.at(row));
-      }
-    }
+    Batch batch = load_rows<width>(move, rows);
     TUTTI_UNROLL
     for (int source = 0; source < width; ++source) {
       if (source != scaled_source) continue;

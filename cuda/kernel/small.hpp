@@ -130,6 +130,15 @@ TUTTI_DEVICE bool complete_small(const Team& team, bool vote) {
   return true;
 }
 
+TUTTI_DEVICE void run_small_stage(int index, bool has_moved_data) {
+  if (!has_moved_data)
+    own_team().state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_move(index, 0);
+  if (const Team team = own_team(); !team.task().ll) {
+    device::barrier(team.barrier());
+    release(prepare_release(watched_in(team, index), header_in(team.state()), 1));
+  }
+}
+
 // Runs the stages after the barrier that publishes them, and ends with a barrier. False if the job must give
 // up.
 TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
@@ -138,21 +147,15 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
     const bool is_last = index + 1 == own_team().state().small_stages;
     bool is_done = false;
     if (index > 0 && is_last) count_free_slots(own_team());
-    if (index > 0 || !first_has_started) {
-      if (const Team team = own_team(); is_last && may_reduce_early(team, index)) {
-        device::barrier(team.barrier());  // in place, other warps may still be sending what this overwrites
-        const bool ready = await(team, watched_in(team, index));
-        is_done = reduce_early(index);
-        if (complete_small(own_team(), ready && is_done)) return true;
-      }
-      if (!start_small_stage(own_team(), index)) return false;
+    const bool has_started = index == 0 && first_has_started;
+    if (const Team team = own_team(); !has_started && is_last && may_reduce_early(team, index)) {
+      device::barrier(team.barrier());  // in place, other warps may still be sending what this overwrites
+      const bool ready = await(team, watched_in(team, index));
+      is_done = reduce_early(index);
+      if (complete_small(own_team(), ready && is_done)) return true;
     }
-    if (!is_done)
-      own_team().state().stages[index].stage.sources == 1 ? copy_stage(index) : reduce_move(index, 0);
-    if (const Team team = own_team(); !team.task().ll) {
-      device::barrier(team.barrier());
-      release(prepare_release(watched_in(team, index), header_in(team.state()), 1));
-    }
+    if (!has_started && !start_small_stage(own_team(), index)) return false;
+    run_small_stage(index, is_done);
   }
   while (!complete_small(own_team(), own_stall() == Stall::none)) {
     if (has_given_up()) return false;
