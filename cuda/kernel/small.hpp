@@ -147,14 +147,15 @@ TUTTI_DEVICE bool run_small_stages(bool first_has_started) {
     const bool is_last = index + 1 == own_team().state().small_stages;
     bool is_done = false;
     if (index > 0 && is_last) count_free_slots(own_team());
-    const bool has_started = index == 0 && first_has_started;
-    if (const Team team = own_team(); !has_started && is_last && may_reduce_early(team, index)) {
-      device::barrier(team.barrier());  // in place, other warps may still be sending what this overwrites
-      const bool ready = await(team, watched_in(team, index));
-      is_done = reduce_early(index);
-      if (complete_small(own_team(), ready && is_done)) return true;
+    if (index > 0 || !first_has_started) {
+      if (const Team team = own_team(); is_last && may_reduce_early(team, index)) {
+        device::barrier(team.barrier());  // in place, other warps may still be sending what this overwrites
+        const bool ready = await(team, watched_in(team, index));
+        is_done = reduce_early(index);
+        if (complete_small(own_team(), ready && is_done)) return true;
+      }
+      if (!start_small_stage(own_team(), index)) return false;
     }
-    if (!has_started && !start_small_stage(own_team(), index)) return false;
     run_small_stage(index, is_done);
   }
   while (!complete_small(own_team(), own_stall() == Stall::none)) {
