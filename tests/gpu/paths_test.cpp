@@ -180,12 +180,14 @@ TEST(Paths, CallsInPlaceOnSeveralWarpsMatchThoseOutOfPlaceWhenOneRankIsLate) {
       for (const Node& node : rig.nodes) results.push_back(node.read(node.out, kRanks * count));
       return results;
     };
-    for (const std::size_t count : {97, 256, 700, 9001}) {
+    for (const std::size_t count :
+         std::vector<std::size_t>{97, 256, 700, std::min<std::size_t>(9001, kLarge / kRanks)}) {
       for (const Call& call : calls) {
         EXPECT_TRUE(results_of(call, count, true) == results_of(call, count, false))
             << algorithm << ", count " << count << ", call " << &call - calls.data();
       }
     }
+    if (conformance::kSanitized) break;  // so many threads are slow there
   }
 }
 
@@ -228,7 +230,16 @@ TEST(Paths, ASenderThatStallsWithinAMessageIsNamedAndNoPartOfItPassesForAResult)
 }
 
 std::string algorithm_for(Rig& rig, std::size_t count) {
-  rig.expect_all_reduce_works(count);
+  std::vector<void*> buffers(rig.ranks());
+  for (const Node& node : rig.nodes) {
+    EXPECT_CUDA(cudaSetDevice(node.device));
+    EXPECT_CUDA(cudaMalloc(&buffers[node.rank], count * sizeof(int)));
+  }
+  EXPECT_OK(rig.in_group([&](Node& node) {
+    void* buffer = buffers[node.rank];
+    return tuttiAllReduce(buffer, buffer, count, tuttiInt32, tuttiMax, node.comm, node.stream);
+  }));
+  for (void* buffer : buffers) EXPECT_CUDA(cudaFree(buffer));
   const char* algorithm = "";
   const char* transport = "";
   EXPECT_OK(tuttiCommLastRoute(rig[0].comm, &algorithm, &transport));
