@@ -1,8 +1,7 @@
 #include "cuda/block_account.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <cstdio>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -72,17 +71,21 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
     room += std::exchange(other->launched_, 0);
     room -= other->blocks(least);
   }
-  blocks_ = std::max(1, std::min(wanted, room));
+  // Ranks that came after the others had taken their blocks still get their own part, as far as it is free.
+  const auto count = static_cast<int>(ranks.size());
+  int unused = resident;
+  for (const BlockAccount* account : gpu.open) unused -= account->blocks(1);
+  for (const BlockAccount* own : ranks) unused += own->blocks(1);
+  blocks_ = std::max(1, std::min(wanted, std::max(room, std::min(count * least, unused))));
   const auto has_graph = [](const BlockAccount* account) { return account->captured_ != 0; };
   if (2 * blocks_ < wanted && (captured || std::ranges::any_of(gpu.open, has_graph)) &&
       !std::exchange(gpu.has_warned, true)) {
-    fmt::print(
+    std::fprintf(
         stderr,
-        "tutti: a call gets {} of the {} thread blocks that it could use, as other communicators and their "
+        "tutti: a call gets %d of the %d thread blocks that it could use, as other communicators and their "
         "graphs hold the rest of its GPU. Lower their maxCTAs.\n",
         blocks_, wanted);
   }
-  const auto count = static_cast<int>(ranks.size());
   for (BlockAccount* own : ranks) {
     int& largest = captured ? own->captured_ : own->launched_;
     largest = std::max(largest, (blocks_ + count - 1) / count);

@@ -116,7 +116,7 @@ bool GpuEngine::idle() {
 void GpuEngine::await_replays() {
   if (!order().may_replay_unseen()) return;
   const OnDevice scope(device());
-  check(cudaDeviceSynchronize(), "wait for the replays of a graph");
+  if (!order().in_open_capture()) check(cudaDeviceSynchronize(), "wait for the replays of a graph");
 }
 
 bool GpuEngine::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }

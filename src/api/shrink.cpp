@@ -131,6 +131,10 @@ class Shrink {
       });
       throw;
     }
+    // A call that is still at work may yet fail for want of a rank that was left out.
+    parent_.inspect([](Communicator& parent) {
+      if (!parent.at_work()) parent.monitor().hold_streams_again();
+    });
     ballot_.ready = 1;
     vote();
     return communicator;

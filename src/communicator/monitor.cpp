@@ -12,7 +12,8 @@ namespace {
 constexpr std::chrono::milliseconds kWatchPeriod{100};
 
 // When this returns the line is out, even if another rank's thread has printed it.
-void print_failure_once(std::uint64_t family, const Settings& settings, const Error& failure) noexcept {
+void print_failure_once(std::uint64_t family, const Settings& settings, bool holds_streams,
+                        const Error& failure) noexcept {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   try {
@@ -20,7 +21,7 @@ void print_failure_once(std::uint64_t family, const Settings& settings, const Er
     if (!printed->insert(family).second) return;
     say(settings,
         fmt::format("a communicator has failed, so its GPU calls {}: {}",
-                    settings.follows_nccl ? "wait until it is aborted" : "give no results", failure.what()));
+                    holds_streams ? "wait until it is aborted" : "give no results", failure.what()));
   } catch (const std::exception&) {
     std::fprintf(stderr, "tutti: %s\n", failure.what());
   }
@@ -140,7 +141,7 @@ void Monitor::end_calls(const Error& error) {
 // go on after a failed call.
 void Monitor::fail_gpu_calls() {
   if (!failure_) return;
-  print_failure_once(family_, settings_, *failure_);
+  print_failure_once(family_, settings_, holds_streams_, *failure_);
   failure_ = failure_->printed();
   if (!holds_streams_) engine_->stop();
 }
@@ -196,6 +197,11 @@ void Monitor::release_streams() {
   holds_streams_ = false;
   gather_news();
   if (engine_ && failure_) engine_->stop();
+}
+
+void Monitor::hold_streams_again() {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) holds_streams_ = settings_.follows_nccl;
 }
 
 Error Monitor::desertion(const Call& call, int peer, std::string_view loss) {

@@ -46,6 +46,8 @@ class Monitor {
   void watch(cuda::Engine* engine, std::uint64_t family = 0);
   // From now on a failure stops the kernels, even if they follow NCCL.
   void release_streams();
+  // Undoes that, unless the communicator has failed.
+  void hold_streams_again();
 
   // Whether nothing more will come from it. A link over a network reports a departure itself, after its data.
   [[nodiscard]] bool has_quit(int peer, bool by_shared_memory) const {

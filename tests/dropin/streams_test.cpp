@@ -80,6 +80,16 @@ TEST(AFailure, ThatIsFoundOnlyAfterAShrinkHasBegunHoldsNoStream) {
   EXPECT_EQ(failure_of(comms[0]), ncclRemoteError);
 }
 
+TEST(AFailure, OfAParentThatOutlivedItsShrinkHoldsTheStream) {
+  Comms comms = make_comms(2);
+  int left_out = 1;
+  Comms rest(1);
+  enter_rank(0);
+  ASSERT_OK(ncclCommShrink(comms[0], &left_out, 1, rest.data(), nullptr, NCCL_SHRINK_DEFAULT));
+  const Deserted rank(std::move(comms));
+  Deserted::expect_held();
+}
+
 TEST(AFailure, OfRanksThatDisagreeHoldsEachStreamUntilItsOwnRankAborts) {
   const std::array<Buffer, 2> data{Buffer(0, Floats(4)), Buffer(1, Floats(4))};
   Comms comms = make_comms(2);

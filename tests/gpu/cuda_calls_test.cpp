@@ -221,6 +221,17 @@ TEST_F(CudaCalls, TheGraphsOfManyCommunicatorsLeaveTheLastOneSeveralBlocks) {
   EXPECT_EQ(standin::launched_blocks() - before, 4 + 20);  // GPU 1 has no graphs
 }
 
+TEST_F(CudaCalls, ACommunicatorThatIsMadeAfterAGraphGetsItsPartOfWhatIsLeft) {
+  const ScopedMachine machine({.resident_blocks = 32, .links = {}});
+  Rig first({0, 1});
+  const Graph graph(first[0].stream, [&] { EXPECT_OK(first[0].all_reduce(kLarge)); });  // takes 24
+  std::list<Rig> rigs;
+  for (int i = 0; i < 3; ++i) rigs.emplace_back(std::vector{0, 1});
+  const std::int64_t before = standin::launched_blocks();
+  rigs.back().expect_all_reduce_works(kLarge);
+  EXPECT_EQ(standin::launched_blocks() - before, 4 + 20);
+}
+
 TEST_F(CudaCalls, WithoutMixingDestroyWaitsForAReplay) {
   const Setting mixing("TUTTI_GRAPH_MIXING", "0");
   Rig rig({0, 1});
