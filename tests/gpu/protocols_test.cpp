@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "tests/gpu/rig.hpp"
@@ -10,19 +11,22 @@ namespace tutti::test {
 namespace {
 
 // A period of LL flags is 4,096 messages. The long messages at its start and end leave words with the same
-// flags in the same slots, and the short ones between them overwrite only the first.
+// flags in the same slots, and the short ones between them overwrite only the first. A rank whose peer is
+// late reads those words, since a reduction this small starts before the headers have come.
 TEST(Protocols, WordsThatALongMessageLeftAPeriodOfFlagsAgoAreNotTakenForNew) {
-  constexpr std::size_t kLong = 250;
-  constexpr int kLongCalls = 4;
-  constexpr int kGroupCalls = 1023;
+  constexpr std::size_t kLong = 60;
+  constexpr int kLongCalls = 2;  // one for each slot, or the first would overwrite the old words
+  constexpr int kGroupCalls = 2047;
   Rig rig(spread(2));
   for (int period = 0; period < 3; ++period) {
     for (int call = 0; call < kLongCalls; ++call) {
       rig.fill(kLong, period * kLongCalls + call);
-      ASSERT_OK(rig.in_group([&](Node& node) { return node.all_reduce(kLong); }));
+      ASSERT_OK(rig[0].all_reduce(kLong));
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      ASSERT_OK(rig[1].all_reduce(kLong));
       rig.expect_sums(kLong, period * kLongCalls + call);
     }
-    for (int group = 0; group < 4 && period < 2; ++group) {
+    for (int group = 0; group < 2 && period < 2; ++group) {
       ASSERT_OK(rig.in_group([&](Node& node) {
         for (int call = 1; call < kGroupCalls; ++call)
           tuttiAllReduce(node.in, node.out + call, 1, tuttiInt32, tuttiSum, node.comm, node.stream);
