@@ -52,15 +52,15 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
   const std::scoped_lock lock(gpu.mutex);
   // Half the GPU is set aside in equal parts, so that the first ranks to launch do not starve the last.
   const int least = std::max(1, resident / (2 * static_cast<int>(gpu.open.size())));
-  int room = resident;
-  for (BlockAccount* account : gpu.open) {
-    account->forget_ended_graphs();
-    room -= account->blocks(least);
-  }
-  for (BlockAccount* own : ranks) {
-    room += own->blocks(least);
-    own->launching_.store(true, std::memory_order_relaxed);
-  }
+  for (BlockAccount* account : gpu.open) account->forget_ended_graphs();
+  for (BlockAccount* own : ranks) own->launching_.store(true, std::memory_order_relaxed);
+  const auto room_if_others_keep = [&](int at_least) {
+    int room = resident;
+    for (const BlockAccount* account : gpu.open) room -= account->blocks(at_least);
+    for (const BlockAccount* own : ranks) room += own->blocks(at_least);
+    return room;
+  };
+  int room = room_if_others_keep(least);
   // Asking CUDA takes time, so it is done only where the answer could give this launch more blocks.
   std::optional<RelaxedCapture> relaxed;
   for (BlockAccount* other : gpu.open) {
@@ -73,10 +73,8 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
   }
   // Ranks that came after the others had taken their blocks still get their own part, as far as it is free.
   const auto count = static_cast<int>(ranks.size());
-  int unused = resident;
-  for (const BlockAccount* account : gpu.open) unused -= account->blocks(1);
-  for (const BlockAccount* own : ranks) unused += own->blocks(1);
-  blocks_ = std::max(1, std::min(wanted, std::max(room, std::min(count * least, unused))));
+  const int own_part = std::min(count * least, room_if_others_keep(1));
+  blocks_ = std::max(1, std::min(wanted, std::max(room, own_part)));
   const auto has_graph = [](const BlockAccount* account) { return account->captured_ != 0; };
   if (2 * blocks_ < wanted && (captured || std::ranges::any_of(gpu.open, has_graph)) &&
       !std::exchange(gpu.has_warned, true)) {

@@ -44,7 +44,7 @@ struct EngineStatus {
   enum class State : std::uint8_t {
     fine,
     waiting,  // `call` has waited some milliseconds for `peer`
-    mismatch  // a message from `peer` carried `theirs`, so the kernel gave up
+    mismatch  // a message from `peer` carried `theirs`, so the kernel cannot go on
   };
   State state = State::fine;
   int peer = 0;

@@ -25,7 +25,7 @@ struct DeviceResources {
   StreamOrder order;
   BlockAccount blocks{device, order};
   Stream stream = make_stream();        // for setting up
-  std::optional<PinnedMemory> pinned;   // the stop flag and the notes
+  std::optional<PinnedMemory> pinned;   // the stop flag and the kernels' statuses
   std::optional<PinnedMemory> staging;  // the FIFOs of proxied peers
   std::vector<DeviceMemory> memory;
   std::size_t memory_bytes = 0;

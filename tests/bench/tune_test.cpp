@@ -11,19 +11,27 @@
 namespace tutti::test {
 namespace {
 
+// The cost model's own times for counts below `end`, as if they had been measured.
+template <typename... Fabrics>
+std::vector<bench::Result> modelled_results(const Layout& layout, std::uint64_t end,
+                                            const Fabrics&... fabrics) {
+  std::vector<bench::Result> results;
+  for (const Algorithm& row : all_algorithms()) {
+    for (std::uint64_t count = 2; count < end && !has_root(row.collective); count *= 8) {
+      bench::Result& result = results.emplace_back();
+      result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, layout.ranks()};
+      result.algorithm_used = row.name;
+      result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, fabrics...) / 1e9};
+    }
+  }
+  return results;
+}
+
 TEST(Tune, FindsTheConstantsBehindTheTimes) {
   const Layout layout(std::vector{0, 0, 0, 1, 1, 1});
   const Fabric within{200, 40, 0.05, 128 << 10};
   const Fabric between{9000, 1500, 0.7};
-  std::vector<bench::Result> results;
-  for (const Algorithm& row : all_algorithms()) {
-    for (std::uint64_t count = 2; count < 1 << 20 && !has_root(row.collective); count *= 8) {
-      bench::Result& result = results.emplace_back();
-      result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, 6};
-      result.algorithm_used = row.name;
-      result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, within, between) / 1e9};
-    }
-  }
+  const auto results = modelled_results(layout, 1 << 20, within, between);
   const bench::Fit fit = bench::fit_profile(results, layout, {.slot_bytes = within.slot_bytes});
   EXPECT_LT(fit.median_error, 0.01);
   EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).hop_ns, between.hop_ns, 450);
@@ -32,15 +40,7 @@ TEST(Tune, FindsTheConstantsBehindTheTimes) {
 
 TEST(Tune, FindsTheConstantsOfGpusWithTheirSlotSize) {
   const Fabric gpus{1500, 300, 0.002, 48 * std::uint64_t{40960}};
-  std::vector<bench::Result> results;
-  for (const Algorithm& row : all_algorithms()) {
-    for (std::uint64_t count = 2; count < 1 << 26 && !has_root(row.collective); count *= 8) {
-      bench::Result& result = results.emplace_back();
-      result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, 8};
-      result.algorithm_used = row.name;
-      result.batch_means = {cost_of(row, 8).nanoseconds(result.cell.call, gpus) / 1e9};
-    }
-  }
+  const auto results = modelled_results(8, 1 << 26, gpus);
   const Profile profile = bench::fit_gpu_profile(results, 8, gpus.slot_bytes).profile;
   EXPECT_FALSE(profile.within_host || profile.between_hosts);
   EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).hop_ns, gpus.hop_ns, 75);
