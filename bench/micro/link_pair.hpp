@@ -20,7 +20,7 @@ class LinkPair {
   LinkPair(std::string_view transport, std::size_t slot_bytes,
            const std::array<NetworkOptions, 2>& options = {}) {
     if (transport == "shm") {
-      const shm::Region::Plan plan{&segment_, 0, doorbells, 1, slot_bytes};
+      const shm::Region::Plan plan{&segment_, 0, doorbells, 2, 1, slot_bytes};
       ends = {shm::Region(plan, 0).open(1, 0), shm::Region(plan, 1).open(0, 0)};
       return;
     }
@@ -80,7 +80,7 @@ class LinkPair {
     return pair;
   }
 
-  shm::Segment segment_{anonymous_memory(shm::region_bytes(2, 1))};
+  shm::Segment segment_{anonymous_memory(0)};
   std::mutex mutex_;
   std::vector<std::array<Descriptor, 2>> connections_;
 

@@ -5,9 +5,7 @@
 #include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
 #include "src/host/backoff.hpp"
-#include "src/host/task.hpp"
 #include "src/network/envoy.hpp"
-#include "transport/shm/links.hpp"
 
 namespace tutti {
 namespace {
@@ -103,7 +101,7 @@ void Assembly::enter(const Ticket& ticket, int ranks) {
   };
   for (;; waiting(), sched_yield()) {
     if (std::optional<Handout> handout = Handout::open(secret)) {
-      segment_.emplace(anonymous_memory(Board::bytes(ranks) + shm::region_bytes(ranks, host::kHostChannels)));
+      segment_.emplace(anonymous_memory(Board::bytes(ranks)));
       Board::prepare(*segment_, ranks, rank_);
       take_seat(ranks);
       return found(*handout, ticket);

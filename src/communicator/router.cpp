@@ -12,7 +12,8 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
       on_one_board_(shares_memory_ && assembly.layout().hosts() == 1),
-      region_({&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(), host::kHostChannels,
+      region_({&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(),
+               assembly.layout().host(assembly.layout().host_of(rank)).size, host::kHostChannels,
                shm::slot_bytes(assembly.layout().most_on_a_host(), !on_one_board_),
                // A failure reaches other hosts too late to stop the use of a buffer that its lender has taken
                // back.

@@ -40,7 +40,7 @@ class Router final : public Links {
   const bool shares_memory_;
   const bool on_one_board_;  // no host memory crosses a network
   std::atomic<bool> lent_{false};
-  const shm::Region region_;
+  shm::Region region_;
   std::vector<std::unique_ptr<Link>> shared_;
   std::optional<Switchboard> switchboard_;
   std::set<std::string_view> used_;

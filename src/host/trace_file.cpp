@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "tutti/descriptor.hpp"
 
@@ -40,12 +41,17 @@ void add_to_trace_file(const std::string& path, std::string_view events) {
   const off_t size = first && ftruncate(file.get(), 0) == 0 ? 0 : lseek(file.get(), 0, SEEK_END);
   const off_t at = std::max<off_t>(size - std::ssize(kEnd), 0);
   const std::string text = fmt::format("{}\n{}{}", at == 0 ? '[' : ',', events, kEnd);
-  errno = ENOSPC;
-  const bool written = pwrite(file.get(), text.data(), text.size(), at) == std::ssize(text);
-  const int reason = errno;
+  try {
+    write_at(file, at, std::as_bytes(std::span(text)), action);
+  } catch (const Error&) {
+    // The events that fitted before stay readable.
+    const WriteSignalGuard guard;
+    if (ftruncate(file.get(), size) == 0 && at > 0)
+      std::ignore = pwrite(file.get(), kEnd.data(), kEnd.size(), at);
+    lock_byte(file, F_SETLK, F_UNLCK, kWriting);
+    throw;
+  }
   lock_byte(file, F_SETLK, F_UNLCK, kWriting);
-  errno = reason;
-  checked(written ? 0 : -1, action);
 }
 
 }  // namespace tutti::host

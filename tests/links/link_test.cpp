@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <latch>
 #include <optional>
 #include <random>
 #include <span>
@@ -189,8 +190,8 @@ class SharedPool : public testing::Test {
   static constexpr std::size_t kSlot = 16 << 10;
 
   SharedPool() {
-    const shm::Region::Plan plan{&segment, 0, doorbells, 1, kSlot};
-    const shm::Region sender(plan, 0);
+    const shm::Region::Plan plan{&segment, 0, doorbells, kRanks, 1, kSlot};
+    shm::Region sender(plan, 0);
     for (int peer = 1; peer < kRanks; ++peer) {
       to[peer] = sender.open(peer, 0);
       at[peer] = shm::Region(plan, peer).open(0, 0);
@@ -217,7 +218,7 @@ class SharedPool : public testing::Test {
     return message.data;
   }
 
-  shm::Segment segment{anonymous_memory(shm::region_bytes(kRanks, 1))};
+  shm::Segment segment{anonymous_memory(0)};
   std::array<Doorbell, kRanks> doorbells;
   std::array<std::unique_ptr<Link>, kRanks> to;
   std::array<std::unique_ptr<Link>, kRanks> at;
@@ -247,6 +248,44 @@ TEST_F(SharedPool, FilledBySlowReadersHoldsNobodyElseUp) {
   for (std::uint32_t seed = 0; seed < kEach; ++seed) {
     for (const int peer : {1, 2, 3}) receive(peer, 10 * seed + peer);
   }
+}
+
+// Each rank opens a link to all, and sends its own number. Returns the segment's length.
+off_t length_after_all_to_all(int local_ranks, int ranks, bool at_once) {
+  const shm::Segment segment(anonymous_memory(0));
+  std::vector<Doorbell> doorbells(ranks);
+  const int first = ranks - local_ranks;
+  std::vector<std::vector<std::unique_ptr<Link>>> links(local_ranks);
+  std::latch start(at_once ? local_ranks : 0);
+  std::vector<std::jthread> threads;
+  for (int own = 0; own < local_ranks; ++own) {
+    threads.emplace_back([&, own] {
+      if (at_once) start.arrive_and_wait();
+      shm::Region region({&segment, 0, doorbells, local_ranks, 4, 16 << 10}, first + own);
+      for (int peer = 0; peer < local_ranks; ++peer) {
+        Link& link = *links[own].emplace_back(region.open(first + peer, 3));
+        link.reserve(0);
+        link.commit({.count = static_cast<std::uint64_t>(own), .root = peer});
+        std::this_thread::yield();
+      }
+    });
+    if (!at_once) threads.clear();
+  }
+  threads.clear();
+  for (int own = 0; own < local_ranks; ++own) {
+    for (int peer = 0; peer < local_ranks; ++peer) {
+      const Call* call = links[own][peer]->peek({}).call;
+      EXPECT_TRUE(call && std::cmp_equal(call->count, peer) && call->root == own) << own << " from " << peer;
+    }
+  }
+  return lseek(segment.descriptor().get(), 0, SEEK_END);
+}
+
+TEST(SharedSegment, GrowsByTheLinksInUseWhoeverOpensThemFirstAndHoweverLargeTheJob) {
+  const off_t length = length_after_all_to_all(12, 12, false);
+  EXPECT_LT(length, 12 * 12 * (256 << 10));
+  for (int round = 0; round < 20; ++round)
+    EXPECT_EQ(length_after_all_to_all(12, TUTTI_MAX_RANKS, true), length);
 }
 
 std::vector<Variant> variants() {

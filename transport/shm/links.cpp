@@ -10,35 +10,72 @@ namespace tutti::shm {
 namespace {
 
 constexpr std::size_t kSlotsPerRing = 8;
-constexpr std::size_t kFifoSpacing = kViewAlignment + kSlotsPerRing * kLargestSlot;
-constexpr std::size_t kPoolSpacing = (Pool::kSlots + 1) * 2 * kLargestSlot;
 
 }  // namespace
 
-std::size_t region_bytes(int ranks, int channels) {
-  return (kPoolSpacing + kFifoSpacing * ranks * channels) * ranks;
-}
+struct Region::Part {
+  static constexpr int kPool = 255;  // in place of a channel
+  static Part of(int from, int to, int channel) {
+    return {1, static_cast<std::uint32_t>(from), static_cast<std::uint32_t>(to),
+            static_cast<std::uint32_t>(channel)};
+  }
+  [[nodiscard]] bool concerns(int rank) const { return channel == kPool || from == rank || to == rank; }
+
+  std::uint32_t listed : 2;  // never 0, which is the end of the list
+  std::uint32_t from : 11;
+  std::uint32_t to : 11;
+  std::uint32_t channel : 8;
+  static_assert(TUTTI_MAX_RANKS <= 1 << 11);
+};
 
 Region::Region(const Plan& plan, int rank)
-    : plan_(plan), rank_(rank), pool_(std::make_shared<Pool>(pool_of(rank), plan.slot_bytes)) {}
+    : plan_(plan),
+      rank_(rank),
+      ring_bytes_(kSlotsPerRing * std::min(std::bit_ceil(plan.slot_bytes), kLargestSlot)) {}
 
-std::shared_ptr<std::byte> Region::pool_of(int rank) const {
-  // A reader may take a whole slot from the last payload.
-  return plan_.segment->view(plan_.offset + rank * kPoolSpacing, (Pool::kSlots + 1) * plan_.slot_bytes);
+std::size_t Region::bytes_of(Part part) const {
+  // A reader may take a whole slot from a pool's last payload.
+  return aligned_for_view(part.channel == Part::kPool ? (Pool::kSlots + 1) * plan_.slot_bytes
+                                                      : kViewAlignment + ring_bytes_);
 }
 
-std::unique_ptr<Link> Region::open(int peer, int channel) const {
-  const std::size_t ranks = plan_.doorbells.size();
-  const auto ring_bytes =
-      static_cast<std::uint32_t>(kSlotsPerRing * std::min(std::bit_ceil(plan_.slot_bytes), kLargestSlot));
+// A rank appends a part only after it has read all earlier entries, so no part is listed twice. Appending is
+// one atomic step, so a rank that stops or dies holds up nobody.
+std::size_t Region::offset_of(Part part) {
+  using Entry = std::atomic<std::uint32_t>;  // orders nothing, as a part starts as zeroed memory
+  if (!list_) {
+    const std::size_t ranks = plan_.local_ranks;
+    const std::size_t bytes = aligned_for_view(ranks * (1 + ranks * plan_.channels) * sizeof(Entry));
+    list_ = view(plan_.offset, bytes);
+    next_offset_ = plan_.offset + bytes;
+  }
+  const auto wanted = std::bit_cast<std::uint32_t>(part);
+  for (; !offsets_.contains(wanted); ++entries_read_) {
+    Entry& entry = reinterpret_cast<Entry*>(list_.get())[entries_read_];
+    std::uint32_t found = entry.load();
+    if (found == 0 && entry.compare_exchange_strong(found, wanted)) found = wanted;
+    if (std::bit_cast<Part>(found).concerns(rank_)) offsets_[found] = next_offset_;
+    next_offset_ += bytes_of(std::bit_cast<Part>(found));
+  }
+  return offsets_[wanted];
+}
+
+// Whoever maps a part grows the segment, since the rank that listed it may not have got that far.
+std::shared_ptr<std::byte> Region::view(std::size_t offset, std::size_t bytes) const {
+  grow_file(plan_.segment->descriptor(), offset + bytes);
+  return plan_.segment->view(offset, bytes);
+}
+
+std::unique_ptr<Link> Region::open(int peer, int channel) {
+  const auto memory_of = [&](Part part) { return view(offset_of(part), bytes_of(part)); };
+  const auto pool_of = [&](int rank) { return memory_of(Part::of(rank, rank, Part::kPool)); };
   const auto end = [&](int from, int to) {
-    const std::size_t fifo = (from * ranks + to) * plan_.channels + channel;
-    return End(plan_.segment->view(plan_.offset + ranks * kPoolSpacing + fifo * kFifoSpacing,
-                                   kViewAlignment + ring_bytes),
-               ring_bytes, plan_.doorbells[peer]);
+    return End(memory_of(Part::of(from, to, channel)), ring_bytes_, plan_.doorbells[peer]);
   };
-  return std::make_unique<SharedLink>(SendingEnd(end(rank_, peer), pool_),
-                                      ReceivingEnd(end(peer, rank_), pool_of(peer)), plan_.lent);
+  if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
+  // The pool keeps a pointer into the sending end, so that end is mapped last.
+  ReceivingEnd receiving(end(peer, rank_), pool_of(peer));
+  return std::make_unique<SharedLink>(SendingEnd(end(rank_, peer), pool_), std::move(receiving), plan_.lent);
 }
 
 }  // namespace tutti::shm

@@ -1,11 +1,13 @@
-// FIFOs between the ranks of one host, laid out side by side in a segment.
+// FIFOs between the ranks of one host, laid out side by side in a segment, in the order of their first use.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
+#include <unordered_map>
 
 #include "transport/doorbell.hpp"
 #include "transport/link.hpp"
@@ -14,9 +16,6 @@
 #include "transport/shm/segment.hpp"
 
 namespace tutti::shm {
-
-// The part of a segment that the FIFOs and pools need.
-std::size_t region_bytes(int ranks, int channels);
 
 // Slots shrink as a host's ranks grow, so that a rank that talks to all of them still needs little memory.
 constexpr std::size_t slot_bytes(int ranks_on_fullest_host, bool beside_a_network = false) {
@@ -34,8 +33,9 @@ class Region {
  public:
   struct Plan {
     const Segment* segment;
-    std::size_t offset;
-    std::span<Doorbell> doorbells;  // one for each rank
+    std::size_t offset;             // the region takes the segment from here on
+    std::span<Doorbell> doorbells;  // one for each rank of the communicator
+    int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
     std::atomic<bool>* lent = nullptr;  // as SharedLink takes it; orders nothing
@@ -43,15 +43,26 @@ class Region {
   Region(const Plan& plan, int rank);
 
   [[nodiscard]] std::size_t slot_bytes() const { return plan_.slot_bytes; }
-  // Each end of a link is opened once, and needs nothing of the other.
-  [[nodiscard]] std::unique_ptr<Link> open(int peer, int channel) const;
+  // Each end of a link is opened once, and needs nothing of the other. Throws if the segment cannot grow.
+  [[nodiscard]] std::unique_ptr<Link> open(int peer, int channel);
 
  private:
-  [[nodiscard]] std::shared_ptr<std::byte> pool_of(int rank) const;
+  // Names a FIFO or a pool.
+  struct Part;
+  [[nodiscard]] std::size_t bytes_of(Part part) const;
+  std::size_t offset_of(Part part);
+  std::shared_ptr<std::byte> view(std::size_t offset, std::size_t bytes) const;
 
   Plan plan_;
   int rank_;
+  std::uint32_t ring_bytes_;
   std::shared_ptr<Pool> pool_;
+
+  // The region starts with a list of the parts that follow it, to which any rank may append.
+  std::shared_ptr<std::byte> list_;
+  std::size_t entries_read_ = 0;
+  std::size_t next_offset_ = 0;                             // of the first entry not yet read
+  std::unordered_map<std::uint32_t, std::size_t> offsets_;  // of the parts read that this rank may need
 };
 
 }  // namespace tutti::shm

@@ -9,8 +9,11 @@ namespace tutti::shm {
 
 // A multiple of every Linux page size.
 inline constexpr std::size_t kViewAlignment = std::size_t{64} << 10;
+constexpr std::size_t aligned_for_view(std::size_t bytes) {
+  return (bytes + kViewAlignment - 1) / kViewAlignment * kViewAlignment;
+}
 
-// Anonymous memory that the ranks of one host share. It is sparse: only what is touched costs anything.
+// Anonymous memory that the ranks of one host share. It grows with use, and only touched pages cost anything.
 class Segment {
  public:
   explicit Segment(Descriptor memory);
