@@ -1,22 +1,31 @@
 // Memory that the library allocates for its user.
+#include <pthread.h>
+
 #include <map>
 #include <mutex>
 
 #include "cuda/engine.hpp"
 #include "src/api/boundary.hpp"
+#include "src/network/networks.hpp"
 #include "transport/shm/heap.hpp"
 
 namespace tutti::api {
 namespace {
 
 struct Allocations {
+  struct Entry {
+    std::shared_ptr<std::byte> memory;
+    std::size_t bytes = 0;
+  };
   std::mutex mutex;
-  std::map<void*, std::shared_ptr<std::byte>> by_address;
+  std::map<void*, Entry> by_address;
 };
 
-// Never destroyed, as CUDA may have ended by then.
+// Never destroyed, as CUDA may have ended by then. A forked child may free what it has inherited.
 Allocations& allocations() {
   static auto* const all = new Allocations;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { all->mutex.lock(); }, [] { all->mutex.unlock(); }, [] { all->mutex.unlock(); });
   return *all;
 }
 
@@ -33,17 +42,19 @@ tuttiResult_t tuttiMemAlloc(void** ptr, size_t size) {
     const std::shared_ptr<std::byte> memory =
         device ? tutti::cuda::allocate(size, *device) : tutti::shm::allocate(size);
     const std::lock_guard lock(api::allocations().mutex);
-    api::allocations().by_address[memory.get()] = memory;
+    api::allocations().by_address[memory.get()] = {memory, size};
     *ptr = memory.get();
   });
 }
 
 tuttiResult_t tuttiMemFree(void* ptr) {
   return api::guarded(__func__, [&] {
+    if (!ptr) return;
     std::unique_lock lock(api::allocations().mutex);
     const auto allocation = api::allocations().by_address.extract(ptr);
     lock.unlock();
-    if (ptr && !allocation)
-      tutti::fail(tuttiInvalidArgument, "ptr is not a live allocation from tuttiMemAlloc.");
+    if (!allocation) tutti::fail(tuttiInvalidArgument, "ptr is not a live allocation from tuttiMemAlloc.");
+    // A registration holds pages, not addresses, so the next allocation here would be sent from the old ones.
+    tutti::Networks::end_registrations_in({allocation.mapped().memory.get(), allocation.mapped().bytes});
   });
 }

@@ -1,5 +1,8 @@
 #include "src/network/networks.hpp"
 
+#include <bit>
+
+#include "src/bootstrap/process.hpp"
 #include "src/settings/patience.hpp"
 
 namespace tutti {
@@ -7,9 +10,16 @@ namespace {
 
 bool has_row(std::uint32_t rows, std::size_t row) { return (rows >> row & 1U) != 0; }
 
+// A forked child starts with none, so it cannot end its parent's registrations.
+struct AllNetworks {
+  std::set<Networks*> live;
+  std::uintptr_t last_handle = 0;
+};
+
 }  // namespace
 
 Networks::Networks(const Settings& settings) : settings_(settings), choices_(all_networks().size()) {
+  const WriteSignalGuard guard;  // libibverbs prints warnings of its own
   std::string reasons;
   for (std::size_t row = 0; row < choices_.size(); ++row) {
     const NetworkRow& transport = all_networks()[row];
@@ -30,7 +40,10 @@ Networks::Networks(const Settings& settings) : settings_(settings), choices_(all
          "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other transport that can be had.{}",
          reasons);
   }
+  PerProcess<AllNetworks>()->live.insert(this);
 }
+
+Networks::~Networks() { PerProcess<AllNetworks>()->live.erase(this); }
 
 std::unique_ptr<Link> Networks::connect(Wire& wire) {
   std::uint32_t mine = 0;
@@ -52,14 +65,16 @@ std::unique_ptr<Link> Networks::connect(Wire& wire) {
 }
 
 void* Networks::register_buffer(const UserBuffer& buffer) {
+  shm::Pins pins = shm::pin(buffer.memory);
   for (std::size_t row = 0; row < choices_.size(); ++row) {
     Choice& choice = choices_[row];
     try {
       std::unique_ptr<Registration> made = choice.network ? choice.network->register_buffer(buffer) : nullptr;
-      if (void* handle = made.get()) {
-        registrations_[handle] = std::move(made);
-        return handle;
-      }
+      if (!made) continue;
+      const PerProcess<AllNetworks> all;
+      void* handle = std::bit_cast<void*>(++all->last_handle);
+      registrations_[handle] = {buffer.memory, std::move(pins), std::move(made)};
+      return handle;
     } catch (const Error& error) {
       if (is_last_resort(row)) throw;
       std::call_once(choice.warned_of_buffers, [&] {
@@ -68,6 +83,24 @@ void* Networks::register_buffer(const UserBuffer& buffer) {
     }
   }
   return nullptr;
+}
+
+bool Networks::deregister_buffer(const void* handle) {
+  const PerProcess<AllNetworks> all;
+  return registrations_.erase(handle) + ended_.erase(handle) > 0;
+}
+
+void Networks::end_registrations_in(std::span<const std::byte> memory) {
+  const PerProcess<AllNetworks> all;
+  for (Networks* networks : all->live) {
+    std::erase_if(networks->registrations_, [&](const auto& entry) {
+      const std::span<const std::byte> its = entry.second.memory;
+      const bool overlaps =
+          its.data() < memory.data() + memory.size() && memory.data() < its.data() + its.size();
+      if (overlaps) networks->ended_.insert(entry.first);
+      return overlaps;
+    });
+  }
 }
 
 // A slower transport takes over, which the user should know.

@@ -4,11 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "src/settings/settings.hpp"
 #include "transport/network.hpp"
+#include "transport/shm/heap.hpp"
 
 namespace tutti {
 
@@ -16,14 +18,18 @@ class Networks {
  public:
   // Opens those that the settings allow. Throws if none can be had.
   explicit Networks(const Settings& settings);
+  ~Networks();
 
   // Both ends call it. Throws an Error that gives each transport's reason.
   std::unique_ptr<Link> connect(Wire& wire);
 
-  // For the thread that issues calls. Null if no transport has a use for the buffer.
+  // These three are for any thread. The handle is null if no transport has a use for the buffer, and
+  // otherwise differs from every other that the process has had.
   void* register_buffer(const UserBuffer& buffer);
-  // False if that is not a live handle.
-  bool deregister_buffer(const void* handle) { return registrations_.erase(handle) > 0; }
+  // False unless the handle was made here, and has not been deregistered.
+  bool deregister_buffer(const void* handle);
+  // Ends every communicator's registrations that overlap the memory. Their handles can still be deregistered.
+  static void end_registrations_in(std::span<const std::byte> memory);
 
  private:
   struct Choice {
@@ -32,6 +38,11 @@ class Networks {
     std::once_flag warned;
     std::once_flag warned_of_buffers;
   };
+  struct Registered {
+    std::span<const std::byte> memory;
+    shm::Pins pins;
+    std::unique_ptr<Registration> registration;
+  };
   [[nodiscard]] bool is_last_resort(std::size_t row) const {
     return settings_.terms.networks >> (row + 1) == 0;
   }
@@ -39,7 +50,9 @@ class Networks {
 
   const Settings& settings_;
   std::vector<Choice> choices_;  // by row of all_networks()
-  std::map<const void*, std::unique_ptr<Registration>> registrations_;
+  // By handle. The lock of the process's list of Networks guards these two.
+  std::map<const void*, Registered> registrations_;
+  std::set<const void*> ended_;
 };
 
 }  // namespace tutti

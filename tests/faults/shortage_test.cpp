@@ -1,4 +1,4 @@
-// Running out of descriptors and memory, and asking for too much.
+// Running out of descriptors, memory and file size, and asking for too much.
 #include <malloc.h>
 #include <sys/resource.h>
 
@@ -143,6 +143,56 @@ TEST(AnIdWhoseThreadIsStarved, LeavesNothingBehindWhicheverRankComesFirst) {
   });
 }
 
+std::function<void()> limited(int resource, rlim_t most) {
+  rlimit before{};
+  getrlimit(resource, &before);
+  std::function<void()> lift = [=] { setrlimit(resource, &before); };
+  const rlimit tight{most, before.rlim_max};
+  EXPECT_EQ(setrlimit(resource, &tight), 0);
+  return lift;
+}
+
+TEST(AFileSizeLimit, OfOneGiBLeavesRoomForOrdinaryJobs) {
+  for (const auto& [ranks, algorithm] :
+       {std::pair{16, "direct"}, {16, "ring,tree"}, {64, "ring"}, {64, "tree"}}) {
+    if (kSanitized && ranks > 16) continue;
+    play(std::string(ranks, 'a'), [name = algorithm](const Seat& seat) {
+      limited(RLIMIT_FSIZE, 1 << 30);
+      setenv("TUTTI_ALGO", name, 1);
+      tuttiComm_t comm = test::joined(seat);
+      for (int kind = 0; kind < Trial::kKinds; ++kind)
+        EXPECT_OK((Trial{static_cast<Trial::Kind>(kind), 300}.run(comm)));
+      EXPECT_OK(tuttiCommDestroy(comm));
+    });
+  }
+}
+
+TEST(AFileSizeLimit, ThatOneRankReachesFailsThemAllWithTheRemedy) {
+  play("aaa", [](const Seat& seat) {
+    tuttiComm_t comm = test::joined(seat);
+    const std::function<void()> lift = limited(RLIMIT_FSIZE, seat.rank == 1 ? 1 << 20 : 1 << 30);
+    // Rank 1 is the first to need the room, since a file that others have made longer would serve it.
+    if (seat.rank != 1) test::async_error(comm);
+    const tuttiResult_t result = tuttiBarrier(comm);
+    lift();
+    expect_error(result, seat.rank == 1 ? tuttiSystemError : tuttiRemoteError, seat.rank == 1 ? "" : "rank 1",
+                 "is 1048576 bytes", "ulimit -f");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(AFileSizeLimit, BoundsWhatIsAllocatedAtOnce) {
+  side_by_side(1, [](int) {
+    limited(RLIMIT_FSIZE, 64 << 20);
+    void* memory = nullptr;
+    for (std::size_t mebibytes = 1; mebibytes < 64; ++mebibytes) {
+      expect_error(tuttiMemAlloc(&memory, 65 << 20), tuttiSystemError, "tuttiMemAlloc", "ulimit -f");
+      ASSERT_OK(tuttiMemAlloc(&memory, mebibytes << 20));
+      ASSERT_OK(tuttiMemFree(memory));
+    }
+  });
+}
+
 #ifdef SHORTAGES_CAN_BE_MADE
 
 TEST(Descriptors, AreFewerThanThePeersOfARankThatTalksToFew) {
@@ -209,15 +259,6 @@ void expect_clean_failures(int levels,
   });
 }
 
-std::function<void()> limited(int resource, rlim_t most) {
-  rlimit before{};
-  getrlimit(resource, &before);
-  std::function<void()> lift = [=] { setrlimit(resource, &before); };
-  const rlimit tight{most, before.rlim_max};
-  EXPECT_EQ(setrlimit(resource, &tight), 0);
-  return lift;
-}
-
 void run_out_of_descriptors() {
   expect_clean_failures(
       20, [](int level, long) { return limited(RLIMIT_NOFILE, Descriptor(dup(0)).get() + level); },
@@ -240,6 +281,12 @@ void run_out_of_address_space() {
       "memory");
 }
 
+void run_out_of_file_size() {
+  expect_clean_failures(
+      8, [](int level, long) { return limited(RLIMIT_FSIZE, level == 0 ? 0 : 32 << 10 << level); },
+      "ulimit -f");
+}
+
 void run_out_of_heap() {
   constexpr int kLevels = 40;
   expect_clean_failures(
@@ -255,8 +302,9 @@ void run_out_of_heap() {
 
 // All at once, since the port of a failed id stays open for five seconds.
 TEST(Shortages, GiveAClearErrorAndLeakNothing) {
-  side_by_side(3, [](int which) {
-    std::array{run_out_of_descriptors, run_out_of_address_space, run_out_of_heap}.at(which)();
+  side_by_side(4, [](int which) {
+    std::array{run_out_of_descriptors, run_out_of_address_space, run_out_of_file_size, run_out_of_heap}.at(
+        which)();
   });
 }
 

@@ -1,4 +1,4 @@
-tutti_test(link_test SOURCES link_test.cpp LIBRARIES tutti_transport)
+tutti_test(link_test SOURCES heap_test.cpp link_test.cpp LIBRARIES tutti_transport)
 
 find_package(benchmark REQUIRED)
 add_executable(link_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/link.cpp)

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "bench/micro/link_pair.hpp"
+#include "tests/host/support.hpp"
 
 namespace tutti::model {
 namespace {
@@ -150,6 +151,39 @@ TEST(RegisteredBuffers, AreReadInPlaceAcrossTwoCards) {
   EXPECT_EQ(message.data, place.data());
   EXPECT_EQ(place, source);
   EXPECT_TRUE(pair.ends[0]->flush());
+}
+
+TEST(RegisteredBuffers, EndWithTheirMemoryOnEveryCommunicatorAndLeaveHarmlessHandles) {
+  install({{.name = "a"}});
+  const test::Setting only("TUTTI_TRANSPORT", "rdma");
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  const auto allocated = [] {
+    void* memory = nullptr;
+    EXPECT_OK(tuttiMemAlloc(&memory, kSlot));
+    return static_cast<char*>(memory);
+  };
+  const auto registered = [](tuttiComm_t comm, char* start, std::size_t bytes) {
+    void* handle = nullptr;
+    EXPECT_OK(tuttiCommRegister(comm, start, bytes, &handle));
+    return handle;
+  };
+  const std::array memory{allocated(), allocated(), allocated()};
+  for (char* each : {memory[0], memory[2]}) registered(comms[0], each, kSlot);
+  const std::array stale{registered(comms[0], memory[1], kSlot), registered(comms[1], memory[1] + 100, 1)};
+  ASSERT_EQ(regions_at(memory[1] + 100), 2);
+
+  EXPECT_OK(tuttiMemFree(memory[1]));
+  EXPECT_EQ(regions_at(memory[1] + 100), 0);
+  char* const again = allocated();
+  for (tuttiComm_t comm : comms) registered(comm, again, kSlot);
+  test::expect_error(tuttiCommDeregister(comms[0], stale[1]), tuttiInvalidArgument, "on this communicator");
+  for (const int rank : {0, 1}) EXPECT_OK(tuttiCommDeregister(comms.at(rank), stale.at(rank)));
+  EXPECT_EQ(regions_at(again), 2);
+  EXPECT_EQ(regions_at(memory[0]) + regions_at(memory[2]), 2);
+
+  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
+  for (char* each : {memory[0], again, memory[2]}) EXPECT_OK(tuttiMemFree(each));
 }
 
 }  // namespace

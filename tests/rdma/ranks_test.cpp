@@ -2,6 +2,7 @@
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <fstream>
@@ -10,6 +11,7 @@
 
 #include "tests/host/support.hpp"
 #include "tests/rdma/guest.hpp"
+#include "transport/shm/heap.hpp"
 #include "tutti/descriptor.hpp"
 
 namespace tutti::test {
@@ -183,6 +185,43 @@ TEST_F(Verbs, ARegisteredBufferIsNotReadAfterItsCallHasFailed) {
       EXPECT_EQ(transfer(), tuttiRemoteError);
       tried.count_down();
     }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+// Rank 0 sends the start of its memory, filled with `value`.
+void expect_to_arrive(char value, void* memory, tuttiComm_t comm, const Seat& seat) {
+  std::vector<char> data(64 << 10);
+  if (seat.rank == 0) {
+    std::fill_n(static_cast<char*>(memory), data.size(), value);
+    EXPECT_OK(tuttiSend(memory, data.size(), tuttiChar, 1, comm, nullptr));
+  } else {
+    EXPECT_OK(tuttiRecv(data.data(), data.size(), tuttiChar, 0, comm, nullptr));
+    EXPECT_EQ(std::ranges::count(data, value), data.size()) << value;
+  }
+}
+
+TEST_F(Verbs, SendsNoOldPagesAfterAForkOrAFree) {
+  const Setting only("TUTTI_TRANSPORT", "rdma");
+  on_processes(2, [](const Seat& seat) {
+    constexpr std::size_t kBytes = shm::kMostCopiedAtFork + 1;
+    tuttiComm_t comm = joined(seat);
+    void* memory = nullptr;
+    void* handle = nullptr;
+    ASSERT_OK(tuttiMemAlloc(&memory, kBytes));
+    ASSERT_OK(tuttiCommRegister(comm, memory, 1 << 20, &handle));
+    expect_to_arrive('a', memory, comm, seat);
+    if (seat.rank == 0) {
+      if (fork() == 0) _exit(*static_cast<char*>(memory) == 'a' ? tuttiMemFree(memory) : 1);
+      int status = -1;
+      wait(&status);
+      EXPECT_EQ(status, 0);
+    }
+    expect_to_arrive('b', memory, comm, seat);
+    ASSERT_OK(tuttiMemFree(memory));
+    ASSERT_OK(tuttiMemAlloc(&memory, kBytes));
+    expect_to_arrive('c', memory, comm, seat);
+    EXPECT_OK(tuttiCommDeregister(comm, handle));
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }

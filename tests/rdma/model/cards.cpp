@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <deque>
@@ -185,6 +186,13 @@ void install(const std::vector<Card>& cards) {
 }
 
 Log& log() { return world.log; }
+
+int regions_at(const void* address) {
+  const std::lock_guard lock(world.mutex);
+  return static_cast<int>(std::ranges::count_if(world.regions, [&](const auto& each) {
+    return address >= each.second.addr && address < static_cast<char*>(each.second.addr) + each.second.length;
+  }));
+}
 
 }  // namespace tutti::model
 

@@ -46,6 +46,8 @@ struct Log {
 void install(const std::vector<Card>& cards);
 // For the test's thread, while no other is in a call.
 Log& log();
+// How many memory regions hold that address.
+int regions_at(const void* address);
 
 }  // namespace tutti::model
 #pragma GCC visibility pop
