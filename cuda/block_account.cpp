@@ -1,12 +1,15 @@
 #include "cuda/block_account.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <cstdio>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
+
+#include "tutti/write.hpp"
 
 namespace tutti::cuda {
 
@@ -78,11 +81,11 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
   const auto has_graph = [](const BlockAccount* account) { return account->captured_ != 0; };
   if (2 * blocks_ < wanted && (captured || std::ranges::any_of(gpu.open, has_graph)) &&
       !std::exchange(gpu.has_warned, true)) {
-    std::fprintf(
-        stderr,
-        "tutti: a call gets %d of the %d thread blocks that it could use, as other communicators and their "
-        "graphs hold the rest of its GPU. Lower their maxCTAs.\n",
-        blocks_, wanted);
+    print_to_stderr(
+        fmt::format("a call gets {} of the {} thread blocks that it could use, as other communicators and "
+                    "their graphs hold the rest of its GPU. Lower their maxCTAs.",
+                    blocks_, wanted)
+            .c_str());
   }
   for (BlockAccount* own : ranks) {
     int& largest = captured ? own->captured_ : own->launched_;

@@ -23,7 +23,7 @@ void print_failure_once(std::uint64_t family, const Settings& settings, bool hol
         fmt::format("a communicator has failed, so its GPU calls {}: {}",
                     holds_streams ? "wait until it is aborted" : "give no results", failure.what()));
   } catch (const std::exception&) {
-    std::fprintf(stderr, "tutti: %s\n", failure.what());
+    print_to_stderr(failure.what());
   }
 }
 

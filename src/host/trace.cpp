@@ -5,6 +5,7 @@
 
 #include "src/host/trace_file.hpp"
 #include "tutti/names.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti::host {
 namespace {
@@ -143,7 +144,7 @@ void Trace::flush() noexcept try {
   }
   if (!events.empty()) add_to_trace_file(path_, events);
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "tutti: %s\n", error.what());
+  print_to_stderr(error.what());
 }
 
 }  // namespace tutti::host

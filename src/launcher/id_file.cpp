@@ -58,9 +58,8 @@ IdFile::IdFile(std::filesystem::path path, const Token& key, const Endpoint& des
     checked(fstat(file.get(), &status), action);
     check_privacy(status, path_);  // some file systems have no permissions
     const IdFileContents contents{.key = key, .desk = desk};
-    errno = ENOSPC;
-    checked(write(file.get(), &contents, sizeof contents) == sizeof contents ? fsync(file.get()) : -1,
-            action);
+    write_at(file, 0, std::as_bytes(std::span(&contents, 1)), action);
+    checked(fsync(file.get()), action);
     checked(rename(draft.c_str(), path_.c_str()), action);
   } catch (const Error&) {
     unlink(draft.c_str());

@@ -6,6 +6,7 @@
 
 #include "src/nccl/export.hpp"
 #include "src/nccl/settings.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -64,7 +65,7 @@ void keep_error(tuttiResult_t code, std::string_view text, bool was_printed) noe
   const std::lock_guard lock(process_failure_mutex);
   // A watchdog finds the same error at every poll.
   if (!was_printed && prints_errors() && std::string_view(process_failure.text.data()) != kept.data())
-    std::fprintf(stderr, "tutti: %s\n", kept.data());
+    print_to_stderr(kept.data());
   process_failure = thread_failure;
 }
 

@@ -8,6 +8,7 @@
 #include "src/nccl/translation.hpp"
 #include "tutti/error.hpp"
 #include "tutti/folder.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -40,7 +41,7 @@ std::vector<RdmaPort> active_ports() {
 }
 
 void say_once(InEffect& state, const std::string& line) {
-  if (state.said.insert(line).second) std::fprintf(stderr, "tutti: %s\n", line.c_str());
+  if (state.said.insert(line).second) print_to_stderr(line.c_str());
 }
 
 void set_default(const std::string& name, const char* value) {

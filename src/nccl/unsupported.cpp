@@ -1,8 +1,11 @@
 // The names that programs import, and that Tutti refuses. Without them the program would not load, or would
 // hand Tutti's communicators to NVIDIA's library. They read no argument, so they declare none.
+#include <array>
+
 #include "src/nccl/errors.hpp"
 #include "src/nccl/export.hpp"
 #include "src/nccl/settings.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti::nccl {
 
@@ -21,7 +24,9 @@ constexpr const char* kAfter228 = "Tutti does not support this call, which came 
 // For a function that has no result code to say it with.
 void refuse_aloud(const char* function, const char* why) {
   refuse(tuttiInvalidUsage, function, why);
-  if (!prints_errors()) std::fprintf(stderr, "tutti: %s: %s\n", function, why);
+  std::array<char, 256> line{};
+  std::snprintf(line.data(), line.size(), "%s: %s", function, why);
+  if (!prints_errors()) print_to_stderr(line.data());
 }
 
 }  // namespace

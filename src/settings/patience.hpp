@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <functional>
 #include <string>
 #include <thread>
 
 #include "src/settings/settings.hpp"
 #include "tutti/error.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti {
 
@@ -17,7 +17,7 @@ inline std::string named(const Settings& settings, std::string_view text) {
 }
 
 inline void say(const Settings& settings, std::string_view text) {
-  std::fputs(("tutti: " + named(settings, text) + "\n").c_str(), stderr);
+  print_to_stderr(named(settings, text).c_str());
 }
 
 // One wait for a late peer: it is named on stderr after a minute, and is an error only past the timeout.

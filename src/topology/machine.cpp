@@ -9,6 +9,7 @@
 #include <map>
 
 #include "tutti/error.hpp"
+#include "tutti/write.hpp"
 
 namespace tutti::topology {
 namespace {
@@ -101,6 +102,7 @@ Machine::Machine(Detail detail, const std::string& xml) {
     check(hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT));
   if (!xml.empty())
     check(hwloc_topology_set_xmlbuffer(topology, xml.c_str(), static_cast<int>(xml.size()) + 1));
+  const WriteSignalGuard guard;  // hwloc prints warnings of its own
   check(hwloc_topology_load(topology));
 }
 

@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -10,6 +11,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
+#include "tutti/descriptor.hpp"
 
 namespace tutti::faults {
 namespace {
@@ -147,6 +149,89 @@ TEST(Signals, KeepTheirHandlersAndAClosedConnectionRaisesNone) {
                  EXPECT_OK(tuttiCommDestroy(comm));
                },
                {0, -SIGKILL});
+}
+
+constexpr rlim_t kLargestFile = 8 << 20;
+
+// Runs the body with the usual, fatal, response to both signals, and checks that it leaves them as they were.
+void with_files_limited_to(rlim_t bytes, const std::function<void(const std::string& path)>& body) {
+  side_by_side(1, [&](int) {
+    for (const int number : {SIGXFSZ, SIGPIPE}) signal(number, SIG_DFL);
+    const std::string path = testing::TempDir() + "tutti-limited-" + std::to_string(getpid());
+    const rlimit limit{bytes, bytes};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    const std::vector<sighandler_t> before = signal_handlers();
+    body(path);
+    std::filesystem::remove(path);
+    EXPECT_EQ(signal_handlers(), before);
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    EXPECT_EQ(sigismember(&blocked, SIGXFSZ) + sigismember(&blocked, SIGPIPE), 0);
+  });
+}
+
+void init_and_destroy_alone() {
+  tuttiComm_t comm = nullptr;
+  ASSERT_OK(tuttiCommInitAll(&comm, 1, nullptr));
+  EXPECT_OK(tuttiCommDestroy(comm));
+}
+
+TEST(Signals, AreNotRaisedByAStderrThatIsFullOrHasNoReader) {
+  with_files_limited_to(kLargestFile, [](const std::string& path) {
+    setenv("TUTTI_DEBUG", "1", 1);
+    const Descriptor full(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600));
+    ASSERT_EQ(ftruncate(full.get(), kLargestFile), 0);
+    std::array<int, 2> pipe_ends{};
+    ASSERT_EQ(pipe(pipe_ends.data()), 0);
+    close(pipe_ends[0]);
+    for (const int file : {full.get(), pipe_ends[1]}) {
+      dup2(file, STDERR_FILENO);
+      std::clearerr(stderr);
+      init_and_destroy_alone();
+      EXPECT_NE(std::ferror(stderr), 0) << "a line was tried";
+    }
+  });
+}
+
+TEST(Signals, AreNotRaisedByAnIdFileThatIsTooLong) {
+  with_files_limited_to(10, [](const std::string& path) {
+    setenv("RANK", "0", 1);
+    setenv("WORLD_SIZE", "2", 1);
+    setenv("TUTTI_ID_FILE", path.c_str(), 1);
+    tuttiComm_t comm = nullptr;
+    expect_error(tuttiCommInitFromEnv(&comm, nullptr), tuttiSystemError, "TUTTI_ID_FILE", "ulimit -f");
+  });
+}
+
+TEST(Signals, AreNotRaisedByATraceThatIsTooLongAndWhatFittedStaysWhole) {
+  with_files_limited_to(kLargestFile, [](const std::string& path) {
+    setenv("TUTTI_TRACE", path.c_str(), 1);
+    tuttiComm_t comm = nullptr;
+    ASSERT_OK(tuttiCommInitAll(&comm, 1, nullptr));
+    testing::internal::CaptureStderr();
+    for (int call = 0; call < 80'000; ++call) ASSERT_OK(tuttiBarrier(comm));
+    EXPECT_OK(tuttiCommDestroy(comm));
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::ContainsRegex("TUTTI_TRACE.*ulimit -f"));
+    std::string text;
+    std::getline(std::ifstream(path), text, '\0');
+    EXPECT_GT(text.size(), kLargestFile / 4);
+    EXPECT_TRUE(text.ends_with("}\n]\n"));
+  });
+}
+
+TEST(Signals, ThatTheProgramHasPendingStayPending) {
+  with_files_limited_to(kLargestFile, [](const std::string&) {
+    sigset_t own;
+    sigemptyset(&own);
+    sigaddset(&own, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &own, nullptr);
+    raise(SIGXFSZ);
+    void* memory = nullptr;
+    expect_error(tuttiMemAlloc(&memory, 2 * kLargestFile), tuttiSystemError, "ulimit -f");
+    const timespec no_wait{};
+    EXPECT_EQ(sigtimedwait(&own, nullptr, &no_wait), SIGXFSZ);
+    pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
+  });
 }
 
 std::atomic<int> interruptions{0};
