@@ -6,12 +6,17 @@
 #include <cstdint>
 #include <cstring>
 
+#include "src/bootstrap/last_words.hpp"
+
 namespace tutti::api {
 namespace {
 
 // A fixed array, so that keeping an error cannot fail.
 thread_local std::array<char, 1280> last_error;
 thread_local bool last_error_was_printed = false;
+
+constexpr const char* kUnknownException =
+    "an exception of unknown type was thrown. Report this as a bug in Tutti.";
 
 // The system's words for a shortage name neither the limit nor the cure.
 void add_advice(std::string_view text) {
@@ -65,7 +70,28 @@ tuttiResult_t absorb_exception(const char* function) noexcept {
     return keep(tuttiSystemError, function, error.what());
   } catch (const std::exception& error) {
     return keep(tuttiInternalError, function, error.what());
+  } catch (...) {
+    return keep(tuttiInternalError, function, kUnknownException);
   }
+}
+
+Error current_error() noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error_of(error);
+  } catch (...) {
+    return last_words([] { return Error(tuttiInternalError, kUnknownException); });
+  }
+}
+
+void refuse_handle(const void* handle, const char* argument, const char* kind) {
+  if (!handle) fail(tuttiInvalidArgument, "{} is NULL.", argument);
+  fail(tuttiInvalidArgument,
+       "{0} is {1}, which is not a Tutti {2}. Pass a {2} that Tutti made, not one from another library such "
+       "as "
+       "NVIDIA's NCCL.",
+       argument, handle, kind);
 }
 
 }  // namespace tutti::api

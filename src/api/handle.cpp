@@ -5,17 +5,22 @@
 
 #include <cstdlib>
 
-#include "src/bootstrap/last_words.hpp"
 #include "tutti/background.hpp"
 
 namespace {
 
 std::atomic<tuttiComm*> newest{nullptr};  // release/acquire: publishes the list of all handles
 
-// Acts as a full fence in every thread of this process.
-void fence_all_threads() {
-  syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
-  syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+// Old kernels and some sandboxes lack it.
+bool has_membarrier() {
+  const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+  return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
+}
+
+// Acts as a full fence in every thread of this process. False if the system refuses.
+bool fence_all_threads() {
+  return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
+         syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
 }  // namespace
@@ -25,7 +30,7 @@ struct tuttiComm::AllHandles {
   AllHandles() {
     pthread_atfork(nullptr, nullptr, [] {
       for (tuttiComm* handle = newest.exchange(nullptr); handle; handle = handle->older_) {
-        handle->open_ = nullptr;
+        handle->open_ = handle->unfenced_ = nullptr;
         handle->stage_ = Stage::inherited;
       }
     });
@@ -80,8 +85,8 @@ tuttiComm* tuttiComm::make(const Maker& maker, tutti::Settings settings, tuttiCo
     tutti::in_background([=] {
       try {
         handle->fill(maker(settings), std::nullopt);
-      } catch (const std::exception& error) {
-        handle->fill(nullptr, tutti::error_of(error));
+      } catch (...) {
+        handle->fill(nullptr, tutti::api::current_error());
       }
       end();
     }).detach();
@@ -98,6 +103,7 @@ void tuttiComm::fill(std::unique_ptr<tutti::Communicator> communicator,
   if (stage_ != Stage::making) return;
   init_failure_ = failure;
   if (communicator && communicator->engine()) AllHandles::leave_before_cuda_ends();
+  if (has_membarrier()) unfenced_.store(communicator.get(), std::memory_order_release);
   open_.store(communicator.release(), std::memory_order_release);
   stage_ = failure ? Stage::unmade : Stage::open;
 }
@@ -106,14 +112,24 @@ void tuttiComm::close() {
   if (inherited()) return;
   std::unique_lock lock(mutex_);
   stage_ = Stage::closed;
+  const bool used_without_fence = unfenced_.exchange(nullptr) != nullptr;
   const std::unique_ptr<tutti::Communicator> communicator(open_.exchange(nullptr));
   lock.unlock();
   // A thread that CUDA holds up for longer cleans up after itself.
   tutti::nap_until([&](tutti::Seconds waited) { return !being_made_ || waited > tutti::Seconds(0.7); });
   if (!communicator) return;
   communicator->monitor().abort();
-  fence_all_threads();
-  tutti::nap_until([&](tutti::Seconds) { return users_.load(std::memory_order_acquire) == 0; });
+  // A sandbox that was entered after init may refuse. A processor's stores then have a long time to drain.
+  if (used_without_fence && !fence_all_threads()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  tutti::nap_until([&](tutti::Seconds) { return users_ == 0; });
+}
+
+tutti::Communicator* tuttiComm::use_with_fence() {
+  // These two and their counterparts in close() are sequentially consistent, so one side sees the other.
+  users_.fetch_add(0);
+  if (tutti::Communicator* communicator = open_.load()) return communicator;
+  end_use();
+  refuse();
 }
 
 void tuttiComm::refuse() const {

@@ -13,32 +13,26 @@
 struct tuttiComm {
  public:
   // The communicator, kept alive for the thread that issues calls. It takes no lock and no fence, which would
-  // stall each call on the previous message's cache miss; close() pays for that instead.
+  // stall each call on the previous message's cache miss; close() pays for that instead, with membarrier.
   class Use {
    public:
     explicit Use(tuttiComm* handle) : handle_(&tutti::api::required(handle, "comm")) {
       handle_->users_.store(handle_->users_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
       std::atomic_signal_fence(std::memory_order_seq_cst);
-      communicator_ = handle_->open_.load(std::memory_order_acquire);
-      if (!communicator_) [[unlikely]] {
-        end();
-        handle_->refuse();
-      }
+      communicator_ = handle_->unfenced_.load(std::memory_order_acquire);
+      if (!communicator_) [[unlikely]]
+        communicator_ = handle_->use_with_fence();
     }
     Use(Use&& other) noexcept
         : handle_(std::exchange(other.handle_, nullptr)), communicator_(other.communicator_) {}
     ~Use() {
-      if (handle_) end();
+      if (handle_) handle_->end_use();
     }
 
     tutti::Communicator& operator*() const { return *communicator_; }
     tutti::Communicator* operator->() const { return communicator_; }
 
    private:
-    void end() {
-      handle_->users_.store(handle_->users_.load(std::memory_order_relaxed) - 1, std::memory_order_release);
-    }
-
     tuttiComm* handle_;
     tutti::Communicator* communicator_;
   };
@@ -75,8 +69,14 @@ struct tuttiComm {
   tuttiComm();
   void fill(std::unique_ptr<tutti::Communicator> communicator, const std::optional<tutti::Error>& failure);
   [[noreturn]] void refuse() const;
+  // The slow path of Use: without membarrier, or on a handle that is not open, for which it throws.
+  tutti::Communicator* use_with_fence();
+  void end_use() { users_.store(users_.load(std::memory_order_relaxed) - 1, std::memory_order_release); }
 
-  std::atomic<tutti::Communicator*> open_{nullptr};  // owned; release/acquire publishes it
+  [[maybe_unused]] const std::uint64_t magic_ = tutti::kCommMagic;  // first, where has_magic looks
+  std::atomic<tutti::Communicator*> open_{nullptr};                 // owned; release/acquire publishes it
+  // A copy of open_ if the system has membarrier, and otherwise null; release/acquire publishes it.
+  std::atomic<tutti::Communicator*> unfenced_{nullptr};
   std::atomic<int> users_{0};  // one writer; release/acquire: its uses precede the freeing
   std::mutex mutex_;
   std::atomic<Stage> stage_{Stage::making};  // publishes the failure

@@ -1,8 +1,17 @@
 #include "src/api/making.hpp"
 
-#include "src/bootstrap/last_words.hpp"
-
 namespace tutti::api {
+namespace {
+
+// A field that the caller's older struct lacks is undefined.
+template <typename Field>
+std::optional<Field> if_defined(const tuttiConfig_t& config, Field tuttiConfig_t::*field) {
+  static constexpr tuttiConfig_t kUndefined = TUTTI_CONFIG_INITIALIZER;
+  if (!has_field(config, config.*field) || config.*field == kUndefined.*field) return std::nullopt;
+  return config.*field;
+}
+
+}  // namespace
 
 Settings default_settings() {
   Settings settings = settings_from_environment();
@@ -23,23 +32,24 @@ std::optional<int> checked_device(int device, std::string_view argument) {
 
 Settings configured(Settings settings, const tuttiConfig_t* config) {
   if (!config) return settings;
-  if (config->magic != TUTTI_CONFIG_MAGIC || config->size < sizeof *config) {
+  if (!is_initialized(*config, TUTTI_CONFIG_MAGIC)) {
     fail(tuttiInvalidArgument, "config did not start from TUTTI_CONFIG_INITIALIZER.");
   }
-  const auto defined = [](int field) { return field != TUTTI_CONFIG_UNDEF_INT; };
-  if (defined(config->blocking)) settings.blocking = in_range(config->blocking, "config.blocking", 0, 1) == 1;
-  if (defined(config->maxCTAs)) settings.max_blocks = in_range(config->maxCTAs, "config.maxCTAs", 1);
-  if (defined(config->timeoutMs)) {
-    const Seconds timeout(in_range(config->timeoutMs, "config.timeoutMs", 0) / 1e3);
-    settings.timeout = config->timeoutMs > 0 ? std::optional(timeout) : std::nullopt;
+  if (const auto blocking = if_defined(*config, &tuttiConfig_t::blocking))
+    settings.blocking = in_range(*blocking, "config.blocking", 0, 1) == 1;
+  if (const auto blocks = if_defined(*config, &tuttiConfig_t::maxCTAs))
+    settings.max_blocks = in_range(*blocks, "config.maxCTAs", 1);
+  if (const auto milliseconds = if_defined(*config, &tuttiConfig_t::timeoutMs)) {
+    const Seconds timeout(in_range(*milliseconds, "config.timeoutMs", 0) / 1e3);
+    settings.timeout = *milliseconds > 0 ? std::optional(timeout) : std::nullopt;
   }
-  if (defined(config->device)) settings.device = checked_device(config->device, "config.device");
-  if (config->commName) settings.name = config->commName;
-  if (config->algorithm) {
-    settings.terms.preferences =
-        parse_preferences("config.algorithm", config->algorithm, settings.reproducible);
+  if (const auto device = if_defined(*config, &tuttiConfig_t::device))
+    settings.device = checked_device(*device, "config.device");
+  if (const auto name = if_defined(*config, &tuttiConfig_t::commName)) settings.name = *name;
+  if (const auto algorithm = if_defined(*config, &tuttiConfig_t::algorithm)) {
+    settings.terms.preferences = parse_preferences("config.algorithm", *algorithm, settings.reproducible);
     settings.terms_as_given.erase("TUTTI_ALGO");
-    settings.terms_as_given["config.algorithm"] = config->algorithm;
+    settings.terms_as_given["config.algorithm"] = *algorithm;
   }
   return settings;
 }
@@ -49,8 +59,8 @@ std::unique_ptr<Communicator> join(const Ticket& ticket, int rank, int ranks, Se
   // The ranks of one host do not wait for a hub that is slow, so it may never hear from them.
   if (communicator->board().all_local()) discard(ticket);
   return communicator;
-} catch (const std::exception& error) {
-  abandon(ticket, rank, error);
+} catch (...) {
+  abandon(ticket, rank, current_error());
   throw;
 }
 
@@ -65,10 +75,10 @@ void Litter::make(tuttiComm_t* comm, const std::function<tuttiComm*()>& maker) t
   const std::lock_guard lock(mutex_);
   if (failure_) throw Error(*failure_);
   made_.push_back(comm);
-} catch (const std::exception& error) {
+} catch (...) {
   const std::lock_guard lock(mutex_);
   // A remote error may be only the echo of another init's.
-  if (!failure_ || failure_->code() == tuttiRemoteError) failure_ = error_of(error);
+  if (!failure_ || failure_->code() == tuttiRemoteError) failure_ = current_error();
   if (*comm) std::exchange(*comm, nullptr)->close();
   for (tuttiComm_t* other : std::exchange(made_, {})) std::exchange(*other, nullptr)->close();
 }

@@ -4,6 +4,7 @@
 #include "src/nccl/export.hpp"
 #include "src/nccl/gpu.hpp"
 #include "src/nccl/settings.hpp"
+#include "tutti/magic.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -118,7 +119,8 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, MemAlloc, (void** memory, size_t size)) {
 
 // PyTorch gives back even a null handle, whatever state the communicator is in.
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommDeregister, (tuttiComm_t comm, void* handle)) {
-  return comm && !handle ? tuttiSuccess : nccl::noted(tuttiCommDeregister(comm, handle));
+  if (!handle && tutti::has_magic(comm, tutti::kCommMagic)) return tuttiSuccess;
+  return nccl::noted(tuttiCommDeregister(comm, handle));
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommWindowDeregister, (tuttiComm_t comm, tuttiWindow_t win)) {

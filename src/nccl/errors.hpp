@@ -33,6 +33,8 @@ tuttiResult_t attempt(const char* function, const Body& body) noexcept {
     return refuse(error.code(), function, error.what());
   } catch (const std::exception& error) {
     return refuse(tuttiSystemError, function, error.what());
+  } catch (...) {
+    return refuse(tuttiInternalError, function, "an exception of unknown type was thrown.");
   }
 }
 

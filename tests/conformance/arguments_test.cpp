@@ -65,6 +65,76 @@ TEST(Refuses, ACallWithNoCommunicator) {
   });
 }
 
+// Another library's handle may hold anything, so each fill stands for other flags and pointers.
+void with_foreign_handles(const std::function<void(void* handle)>& mistakes) {
+  for (const int fill : {0, 1, 4, 0xff}) {
+    const std::vector<char> before(512, static_cast<char>(fill));
+    std::vector<char> foreign = before;
+    mistakes(foreign.data());
+    EXPECT_EQ(foreign, before);
+  }
+  mistakes(reinterpret_cast<void*>(3));
+}
+
+#define EXPECT_FOREIGN(call)                                                     \
+  EXPECT_EQ((call), tuttiInvalidArgument);                                       \
+  EXPECT_THAT(tuttiGetLastError(nullptr), testing::HasSubstr("is not a Tutti")); \
+  forget_error()
+
+TEST(Refuses, ACallWithAForeignCommunicator) {
+  for_every_kind([](Kind kind, const Shape&, Arguments good) {
+    with_foreign_handles(
+        [&](void* comm) { EXPECT_FOREIGN(invoke(kind, with(good, &Arguments::comm, comm))); });
+  });
+}
+
+TEST(Refuses, AForeignCommunicatorEverywhereElse) {
+  with_foreign_handles([](void* handle) {
+    auto* const comm = static_cast<tuttiComm_t>(handle);
+    int number = 0;
+    std::size_t size = 0;
+    tuttiResult_t result{};
+    tuttiRedOp_t op{};
+    tuttiComm_t child = nullptr;
+    tuttiWindow_t window = nullptr;
+    const char* text = nullptr;
+    for (const auto query :
+         {tuttiCommCount, tuttiCommUserRank, tuttiCommLocalRank, tuttiCommHostIndex, tuttiCommCuDevice}) {
+      EXPECT_FOREIGN(query(comm, &number));
+    }
+    for (const auto call : {tuttiBarrier, tuttiCommFinalize, tuttiCommDestroy, tuttiCommAbort}) {
+      EXPECT_FOREIGN(call(comm));
+    }
+    EXPECT_FOREIGN(tuttiCommGpuBytes(comm, &size));
+    EXPECT_FOREIGN(tuttiCommGetAsyncError(comm, &result));
+    EXPECT_FOREIGN(tuttiCommGetFailedRanks(comm, nullptr, &number));
+    EXPECT_FOREIGN(tuttiCommLastRoute(comm, &text, &text));
+    EXPECT_FOREIGN(tuttiCommRevoke(comm, 0));
+    EXPECT_FOREIGN(tuttiCommSplit(comm, 0, 0, &child, nullptr));
+    EXPECT_FOREIGN(tuttiCommShrink(comm, nullptr, 0, &child, nullptr, 0));
+    EXPECT_FOREIGN(tuttiCommRegister(comm, &number, 4, &handle));
+    EXPECT_FOREIGN(tuttiCommDeregister(comm, nullptr));
+    EXPECT_FOREIGN(tuttiCommWindowRegister(comm, &number, 4, &window, 0));
+    EXPECT_FOREIGN(tuttiCommWindowDeregister(comm, window));
+    EXPECT_FOREIGN(tuttiRedOpCreatePreMulSum(&op, &number, tuttiInt32, tuttiScalarHostImmediate, comm));
+    EXPECT_FOREIGN(tuttiRedOpDestroy(op, comm));
+    EXPECT_FOREIGN(tuttiSendTagged(&number, 1, tuttiInt32, 0, 0, comm));
+    EXPECT_FOREIGN(tuttiRecvTagged(&number, 1, tuttiInt32, 0, 0, nullptr, comm));
+    EXPECT_FOREIGN(tuttiAllGatherV(&number, &number, &size, tuttiInt32, comm, nullptr));
+    EXPECT_FOREIGN(tuttiReduceScatterV(&number, &number, &size, tuttiInt32, tuttiSum, comm, nullptr));
+    EXPECT_FOREIGN(tuttiAlltoAllV(&number, &size, &number, &size, tuttiInt32, comm, nullptr));
+  });
+}
+
+TEST(Refuses, AForeignRequest) {
+  const auto use_as_request = [](void* handle) {
+    EXPECT_FOREIGN(tuttiRequestWait(static_cast<tuttiRequest_t>(handle), 0));
+    EXPECT_FOREIGN(tuttiRequestFree(static_cast<tuttiRequest_t>(handle)));
+  };
+  with_foreign_handles(use_as_request);
+  with_good_arguments([&](const Arguments& good) { use_as_request(good.comm); });
+}
+
 TEST(Refuses, NullAndMisalignedBuffers) {
   for_every_kind([](Kind kind, const Shape& shape, Arguments good) {
     if (shape.input != Shape::nowhere && kind != Kind::bcast) {

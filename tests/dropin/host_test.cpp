@@ -84,6 +84,24 @@ TEST(Config, MustStartFromTheInitializer) {
   EXPECT_REFUSED(init_alone(&config), ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER");
 }
 
+// The other calls only pass the handle on.
+TEST(Handles, OfAnotherLibraryAreRefused) {
+  std::vector<char> foreign(512);
+  auto* const comm = reinterpret_cast<ncclComm_t>(foreign.data());
+  ncclResult_t state = ncclSuccess;
+  ncclComm_t child = nullptr;
+  const std::vector<std::function<ncclResult_t()>> calls = {
+      [&] { return ncclBcast(&state, 1, ncclInt, 0, comm, nullptr); },
+      [&] { return ncclCommGetAsyncError(comm, &state); },
+      [&] { return ncclCommSplit(comm, 0, 0, &child, nullptr); },
+      [&] { return ncclCommDeregister(comm, nullptr); },
+      [&] { return ncclCommWindowDeregister(comm, nullptr); },
+      [&] { return ncclCommFinalize(comm); },
+      [&] { return ncclCommDestroy(comm); },
+      [&] { return ncclCommAbort(comm); }};
+  for (const auto& call : calls) EXPECT_REFUSED(call(), ncclInvalidArgument, "is not a Tutti communicator");
+}
+
 TEST(Unsupported, CallsSaySo) {
   for (const std::string& name : names_that_are("refused")) {
     for (const std::string& symbol : {name, "p" + name})

@@ -1,0 +1,5 @@
+tutti_test(abi_test SOURCES abi_test.cpp LIBRARIES test_ranks tutti ${CMAKE_DL_LIBS})
+tutti_test(boundary_test SOURCES boundary_test.cpp LIBRARIES test_ranks tutti_core tutti_gpu)
+foreach(program abi_test boundary_test)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
