@@ -42,6 +42,10 @@ target_link_libraries(tutti PRIVATE tutti_core tutti_gpu)
 target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # A communicator's thread may outlive dlclose.
 target_link_options(tutti PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+# The program may have loaded an older C++ runtime than this build's, as Anaconda's Python does.
+if(NOT TUTTI_SANITIZE)
+  target_link_options(tutti PRIVATE -static-libstdc++)
+endif()
 set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_subdirectory(nccl)

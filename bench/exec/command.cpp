@@ -5,6 +5,7 @@
 
 #include "bench/commands.hpp"
 #include "bench/exec/preload.hpp"
+#include "bench/exec/program.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::bench {
@@ -21,11 +22,30 @@ std::vector<std::string> last_arguments(std::size_t count) {
 
 [[noreturn]] void become(std::vector<std::string> command) {
   const DropIn library = find_drop_in();
+  const Linking linking = linking_of(command.front());
+  if (linking == Linking::static_nccl) {
+    fail(tuttiInvalidUsage,
+         "{} has NCCL linked statically, so it would not run on Tutti. Link it with -lnccl in place of "
+         "-lnccl_static.",
+         command.front());
+  }
+  if (linking == Linking::changes_user) {
+    fail(tuttiInvalidUsage,
+         "{0} runs as another user or group, so the system would drop the preload. Put tutti exec inside it: "
+         "{0} tutti exec -- PROGRAM",
+         command.front());
+  }
   const char* existing = std::getenv("LD_PRELOAD");
   checked(setenv("LD_PRELOAD", preload_with(library.path, existing ? existing : "").c_str(), 1),
           "set LD_PRELOAD");
-  fmt::print(stderr, "tutti: using {} as NCCL {}.{}.{}\n", library.path.native(),
-             library.nccl_version / 10000, library.nccl_version / 100 % 100, library.nccl_version % 100);
+  const std::string reach =
+      linking == Linking::no_loader
+          ? fmt::format(" in the programs that {0} starts, but not in {0}, which is linked statically",
+                        command.front())
+          : "";
+  fmt::print(stderr, "tutti: using {} as NCCL {}.{}.{}{}\n", library.path.native(),
+             library.nccl_version / 10000, library.nccl_version / 100 % 100, library.nccl_version % 100,
+             reach);
 
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);

@@ -11,10 +11,12 @@ namespace {
 
 // Marks the inits in its scope as those of an NCCL client. The thread may also make communicators by tutti.h.
 struct FollowingNccl {
-  FollowingNccl() { tuttiFollowNccl(1); }
+  FollowingNccl() {
+    if (TUTTI_API(tuttiFollowNccl)(1) != tuttiSuccess) throw Error(tuttiSystemError, load_failure());
+  }
   FollowingNccl(const FollowingNccl&) = delete;
   FollowingNccl& operator=(const FollowingNccl&) = delete;
-  ~FollowingNccl() { tuttiFollowNccl(0); }
+  ~FollowingNccl() { TUTTI_API(tuttiFollowNccl)(0); }
 };
 
 // `call` gets Tutti's form of the config.
@@ -32,7 +34,7 @@ tuttiResult_t init_rank(const char* function, tuttiComm_t* comm, int ranks, cons
                         const Config* config) {
   return with_config(function, comm, config, [&](tuttiConfig_t* translated) {
     take_current_gpu();
-    return tuttiCommInitRankConfig(comm, ranks, id, rank, translated);
+    return TUTTI_API(tuttiCommInitRankConfig)(comm, ranks, id, rank, translated);
   });
 }
 
@@ -60,7 +62,7 @@ TUTTI_NCCL_EXPORT(void, ResetDebugInitInternal, ()) { nccl::reread_settings("ncc
 TUTTI_NCCL_EXPORT(tuttiResult_t, GetUniqueId, (tuttiUniqueId * id)) {
   return nccl::attempt("ncclGetUniqueId", [&] {
     nccl::apply_settings();
-    return tuttiGetUniqueId(id);
+    return TUTTI_API(tuttiGetUniqueId)(id);
   });
 }
 
@@ -78,7 +80,7 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, CommInitRankScalable,
                    nccl::Config* config)) {
   return nccl::with_config("ncclCommInitRankScalable", comm, config, [&](tuttiConfig_t* translated) {
     nccl::take_current_gpu();
-    return tuttiCommInitRankScalable(comm, ranks, rank, id_count, ids, translated);
+    return TUTTI_API(tuttiCommInitRankScalable)(comm, ranks, rank, id_count, ids, translated);
   });
 }
 
@@ -87,14 +89,14 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, CommInitAll, (tuttiComm_t * comms, int ranks, c
     nccl::apply_settings();
     if (!devices) nccl::take_current_gpu();
     const nccl::FollowingNccl following;
-    return tuttiCommInitAll(comms, ranks, devices);
+    return TUTTI_API(tuttiCommInitAll)(comms, ranks, devices);
   });
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommSplit,
                   (tuttiComm_t comm, int color, int key, tuttiComm_t* made, nccl::Config* config)) {
   return nccl::with_config("ncclCommSplit", made, config, [&](tuttiConfig_t* translated) {
-    return tuttiCommSplit(comm, color, key, made, translated);
+    return TUTTI_API(tuttiCommSplit)(comm, color, key, made, translated);
   });
 }
 
@@ -102,25 +104,25 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, CommShrink,
                   (tuttiComm_t comm, int* excluded, int excluded_count, tuttiComm_t* made,
                    nccl::Config* config, int flags)) {
   return nccl::with_config("ncclCommShrink", made, config, [&](tuttiConfig_t* translated) {
-    return tuttiCommShrink(comm, excluded, excluded_count, made, translated, flags);
+    return TUTTI_API(tuttiCommShrink)(comm, excluded, excluded_count, made, translated, flags);
   });
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommFinalize, (tuttiComm_t comm)) {
-  return comm ? nccl::noted(tuttiCommFinalize(comm)) : tuttiSuccess;
+  return comm ? nccl::noted(TUTTI_API(tuttiCommFinalize)(comm)) : tuttiSuccess;
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, MemAlloc, (void** memory, size_t size)) {
   return nccl::attempt("ncclMemAlloc", [&] {
     nccl::take_current_gpu();
-    return tuttiMemAlloc(memory, size);
+    return TUTTI_API(tuttiMemAlloc)(memory, size);
   });
 }
 
 // PyTorch gives back even a null handle, whatever state the communicator is in.
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommDeregister, (tuttiComm_t comm, void* handle)) {
   if (!handle && tutti::has_magic(comm, tutti::kCommMagic)) return tuttiSuccess;
-  return nccl::noted(tuttiCommDeregister(comm, handle));
+  return nccl::noted(TUTTI_API(tuttiCommDeregister)(comm, handle));
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommWindowDeregister, (tuttiComm_t comm, tuttiWindow_t win)) {

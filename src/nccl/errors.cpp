@@ -49,7 +49,7 @@ tuttiResult_t leave_group(const End& end) {
   if (open_group.depth == 0 || --open_group.depth > 0 || open_group.refusal.code == tuttiSuccess)
     return noted(end());
   tuttiSimInfo_t unused = TUTTI_SIM_INFO_INITIALIZER;
-  tuttiGroupSimulateEnd(&unused);  // drops the group's calls
+  TUTTI_API(tuttiGroupSimulateEnd)(&unused);  // drops the group's calls
   keep_error(open_group.refusal.code, open_group.refusal.text.data());
   return std::exchange(open_group.refusal.code, tuttiSuccess);
 }
@@ -88,25 +88,26 @@ TUTTI_NCCL_EXPORT(const char*, GetLastError, (tuttiComm_t /*comm*/)) {
 // Many programs print no more than this, PyTorch's init and watchdog among them, so it has the cause too.
 TUTTI_NCCL_EXPORT(const char*, GetErrorString, (tuttiResult_t result)) try {
   const nccl::Failure& last = nccl::last_failure();
-  if (!nccl::is_failure(result) || result != last.code) return tuttiGetErrorString(result);
-  return nccl::for_ever(fmt::format("{} (Tutti: {})", tuttiGetErrorString(result), last.text.data()));
+  if (!nccl::is_failure(result) || result != last.code) return TUTTI_API(tuttiGetErrorString)(result);
+  return nccl::for_ever(
+      fmt::format("{} (Tutti: {})", TUTTI_API(tuttiGetErrorString)(result), last.text.data()));
 } catch (const std::exception&) {
-  return tuttiGetErrorString(result);
+  return TUTTI_API(tuttiGetErrorString)(result);
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommGetAsyncError, (tuttiComm_t comm, tuttiResult_t* asyncError)) {
-  const tuttiResult_t result = nccl::noted(tuttiCommGetAsyncError(comm, asyncError));
+  const tuttiResult_t result = nccl::noted(TUTTI_API(tuttiCommGetAsyncError)(comm, asyncError));
   if (result == tuttiSuccess) nccl::noted(*asyncError);
   return result;
 }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, GroupStart, ()) {
   ++nccl::open_group.depth;
-  return tuttiGroupStart();
+  return nccl::noted(TUTTI_API(tuttiGroupStart)());
 }
 
-TUTTI_NCCL_EXPORT(tuttiResult_t, GroupEnd, ()) { return nccl::leave_group(tuttiGroupEnd); }
+TUTTI_NCCL_EXPORT(tuttiResult_t, GroupEnd, ()) { return nccl::leave_group(TUTTI_API(tuttiGroupEnd)); }
 
 TUTTI_NCCL_EXPORT(tuttiResult_t, GroupSimulateEnd, (tuttiSimInfo_t * simInfo)) {
-  return nccl::leave_group([=] { return tuttiGroupSimulateEnd(simInfo); });
+  return nccl::leave_group([=] { return TUTTI_API(tuttiGroupSimulateEnd)(simInfo); });
 }

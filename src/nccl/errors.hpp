@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "src/nccl/library.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::nccl {
@@ -17,7 +18,7 @@ void keep_error(tuttiResult_t code, std::string_view text, bool was_printed = fa
 // Passes on the result of a call into Tutti.
 inline tuttiResult_t noted(tuttiResult_t result) noexcept {
   if (is_failure(result)) [[unlikely]]
-    keep_error(result, tuttiGetLastError(nullptr), tuttiLastErrorWasPrinted() != 0);
+    keep_error(result, TUTTI_API(tuttiGetLastError)(nullptr), TUTTI_API(tuttiLastErrorWasPrinted)() != 0);
   return result;
 }
 

@@ -10,5 +10,7 @@
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Defines ncclName as tuttiName.
-#define TUTTI_NCCL_FORWARD(Name, parameters, arguments) \
-  TUTTI_NCCL_EXPORT(tuttiResult_t, Name, parameters) { return tutti::nccl::noted(tutti##Name arguments); }
+#define TUTTI_NCCL_FORWARD(Name, parameters, arguments)          \
+  TUTTI_NCCL_EXPORT(tuttiResult_t, Name, parameters) {           \
+    return tutti::nccl::noted(TUTTI_API(tutti##Name) arguments); \
+  }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "src/nccl/library.hpp"
 #include "src/nccl/translation.hpp"
 #include "tutti/error.hpp"
 #include "tutti/folder.hpp"
@@ -45,8 +46,8 @@ void say_once(InEffect& state, const std::string& line) {
 }
 
 void set_default(const std::string& name, const char* value) {
-  const tuttiResult_t result = tuttiSetDefault(name.c_str(), value);
-  if (result != tuttiSuccess) throw Error(result, tuttiGetLastError(nullptr));
+  const tuttiResult_t result = TUTTI_API(tuttiSetDefault)(name.c_str(), value);
+  if (result != tuttiSuccess) throw Error(result, TUTTI_API(tuttiGetLastError)(nullptr));
 }
 
 }  // namespace

@@ -45,7 +45,6 @@ void refuse_aloud(const char* function, const char* why) {
 
 REFUSE(DevCommCreate, kDeviceSide)
 REFUSE(DevCommDestroy, kDeviceSide)
-REFUSE(CommQueryProperties, kDeviceSide)
 REFUSE(GetLsaDevicePointer, kDeviceSide)
 REFUSE(GetLsaMultimemDevicePointer, kDeviceSide)
 REFUSE(GetMultimemDevicePointer, kDeviceSide)

@@ -13,6 +13,7 @@ add_test(NAME dropin_exports
 # A shell cannot preload a sanitized library.
 if(NOT TUTTI_SANITIZE)
   add_test(NAME dropin_exec COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/exec_test.sh ${PROJECT_BINARY_DIR})
+  add_test(NAME dropin_loading COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/loading_test.sh ${PROJECT_BINARY_DIR})
 endif()
 
 if(NVIDIA_NCCL_INCLUDE_DIR AND NVIDIA_NCCL_LIBRARY)
@@ -30,8 +31,11 @@ if(NVIDIA_NCCL_INCLUDE_DIR AND NVIDIA_NCCL_LIBRARY)
   set_tests_properties(dropin_program PROPERTIES TIMEOUT 300
     ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;CUDA_VISIBLE_DEVICES=-1;ASAN_OPTIONS=verify_asan_link_order=0")
 
-  tutti_test(dropin_standin SOURCES gpu_test.cpp streams_test.cpp ${PROJECT_SOURCE_DIR}/src/nccl/gpu.cpp
+  tutti_test(dropin_standin SOURCES gpu_test.cpp streams_test.cpp
+    ${PROJECT_SOURCE_DIR}/src/nccl/gpu.cpp ${PROJECT_SOURCE_DIR}/src/nccl/library.cpp
     LIBRARIES dropin_calls tutti_nccl_core tutti_standin)
+  target_compile_definitions(dropin_standin PRIVATE TUTTI_LIBRARY="$<TARGET_SONAME_FILE_NAME:tutti_standin>")
+  target_link_options(dropin_standin PRIVATE LINKER:--no-as-needed)
   list(APPEND targets dropin_calls dropin_program dropin_standin)
 else()
   message(STATUS "NVIDIA's nccl.h and libnccl.so.2 were not found, so no NCCL program is tested")

@@ -3,20 +3,14 @@
 # shellcheck disable=SC2016 # the programs that are started expand these
 set -euo pipefail
 build=$(realpath "$1")
+tests=$(realpath "$(dirname "$0")")
 tutti=$build/bin/tutti library=$build/lib/tutti/libnccl.so.2
 work=$(realpath "$(mktemp -d)")
 trap 'find "/tmp/tutti-exec-$EUID" -lname "$work/*" -delete 2>/dev/null || true; rm -rf "$work"' EXIT
 unset LD_PRELOAD
 
-# gives STATUS STDOUT STDERR-PART COMMAND...
-gives() {
-  local status=0 out
-  out=$("${@:4}" 2>"$work/err") || status=$?
-  [[ $status == "$1" && $out == "$2" && $(<"$work/err") == *"$3"* ]] && return
-  printf '%s\n' "Ran: ${*:4}" "Expected status $1, stdout \"$2\" and \"$3\" on stderr." \
-    "Got status $status, stdout \"$out\" and:" "$(<"$work/err")"
-  exit 1
-}
+# shellcheck source=tests/dropin/gives.sh
+source "$tests/gives.sh"
 
 gives 0 "$library" "tutti: using $library as NCCL 2.28.99" "$tutti" exec -- printenv LD_PRELOAD
 gives 0 "$library" '' "$tutti" exec printenv LD_PRELOAD
@@ -51,4 +45,4 @@ gives 1 '' "cannot load $prefix/lib/tutti/libnccl.so.2" "$prefix/bin/tutti" exec
 cp "$library" "$prefix/lib/tutti"
 gives 0 "$prefix/lib/tutti/libnccl.so.2" "using $prefix/lib/tutti/libnccl.so.2" \
   "$prefix/bin/tutti" exec -- sh -c 'cd / && grep -om1 "/.*libnccl.*" /proc/self/maps'
-gives 0 "$(realpath "$prefix/lib/libtutti.so")" '' "$prefix/bin/tutti" exec -- grep -om1 '/.*libtutti.*' /proc/self/maps
+gives 0 "$(realpath "$prefix/lib/libtutti.so")" '' "$prefix/bin/tutti" exec -- bash "$tests/loaded_tutti.sh"

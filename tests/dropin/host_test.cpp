@@ -84,6 +84,38 @@ TEST(Config, MustStartFromTheInitializer) {
   EXPECT_REFUSED(init_alone(&config), ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER");
 }
 
+// As NCCL 2.29 lays it out. The header here may be older.
+struct CommProperties {
+  std::size_t size = offsetof(CommProperties, beyond);
+  unsigned magic = 0xcafebeef;
+  unsigned version = 22902;
+  std::array<int, 4> rank_ranks_and_devices{9, 9, 9, 9};
+  bool device_api = true;
+  bool multimem = true;
+  int gin_type = 9;
+  int beyond = 9;
+};
+
+ncclResult_t query_properties(ncclComm_t comm, CommProperties* properties) {
+  return reinterpret_cast<decltype(&query_properties)>(dlsym(RTLD_DEFAULT, "ncclCommQueryProperties"))(
+      comm, properties);
+}
+
+TEST(Properties, GiveTheRankAndNoDeviceApi) {
+  const Comms comms = make_comms(3);
+  CommProperties properties;
+  ASSERT_OK(query_properties(comms[1], &properties));
+  EXPECT_THAT(properties.rank_ranks_and_devices, testing::ElementsAre(1, 3, -1, -1));
+  EXPECT_FALSE(properties.device_api || properties.multimem);
+  EXPECT_EQ(properties.gin_type, 0);
+  EXPECT_EQ(properties.beyond, 9);
+  EXPECT_REFUSED(query_properties(nullptr, &properties), ncclInvalidArgument, "comm is NULL");
+  EXPECT_REFUSED(query_properties(comms[1], nullptr), ncclInvalidArgument, "props is NULL");
+  properties.magic = 0;
+  EXPECT_REFUSED(query_properties(comms[1], &properties), ncclInvalidArgument,
+                 "NCCL_COMM_PROPERTIES_INITIALIZER");
+}
+
 // The other calls only pass the handle on.
 TEST(Handles, OfAnotherLibraryAreRefused) {
   std::vector<char> foreign(512);

@@ -41,7 +41,8 @@ class Settings : public testing::Test {
     const char* algorithm = "";
     const char* transport = "";
     reinterpret_cast<int (*)(ncclComm_t, const char**, const char**)>(
-        dlsym(RTLD_DEFAULT, "tuttiCommLastRoute"))(comms[0], &algorithm, &transport);
+        dlsym(dlopen("libtutti.so.0", RTLD_NOW | RTLD_NOLOAD), "tuttiCommLastRoute"))(comms[0], &algorithm,
+                                                                                      &transport);
     return std::string(algorithm) + " " + transport;
   }
 
