@@ -45,8 +45,8 @@ void write_profile(const OutputFile& file, const Report& report) {
   const Fit fit = report.plan.gpus.empty()
                       ? fit_profile(report.results, run.layout, run.within)
                       : fit_gpu_profile(report.results, run.layout, report.gpu_slot_bytes);
-  fmt::print(stderr, "# The fitted model is within {:.0f}% of half of these times.\n",
-             100 * fit.median_error);
+  refuse_poor_fit(fit, report.max_error_percent);
+  fmt::print(stderr, "{}", summary_of(fit));
   file.write(text_of(with_earlier_sections(fit.profile, file)));
 }
 
@@ -134,7 +134,8 @@ void run_benchmark(Request request, const Outputs& outputs) {
   const Machine machine = survey(request.memory != "host");
   request.reproducible = switch_in(setting("TUTTI_REPRODUCIBLE")).value_or(false);
   const Plan plan = make_plan(request, machine, !setting(kAlgorithmSetting).empty());
-  const Report report{machine, plan, outputs.command, outputs.label, now_in_utc(), {}, {}, 0};
+  const Report report{machine, plan, outputs.command,          outputs.label, now_in_utc(), {},
+                      {},      0,    outputs.max_error_percent};
   const auto body = [&](const Process& process) { take_part(process, report, outputs); };
   if (request.job) return take_part_in(*request.job, body);
   // One process for all ranks stays unpinned: the threads of the library and the driver need CPUs too.

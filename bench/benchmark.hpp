@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/plan.hpp"
+#include "bench/tune/fit.hpp"
 
 namespace tutti::bench {
 
@@ -15,6 +16,7 @@ struct Outputs {
   std::optional<std::string> csv;
   std::optional<std::string> html;
   std::optional<std::string> profile;
+  int max_error_percent = kMaxErrorPercent;  // of a profile's fit
   std::string label;
   std::vector<std::string> command;
 };

@@ -105,6 +105,11 @@ void add_tune(CLI::App& app, BenchOptions& given) {
   options.text("-e,--max-bytes", "SIZE", given.request.max_bytes, "Last size [2M; on GPUs 128M]");
   options.file("-o,--output", given.outputs.profile,
                "The profile, whose other sections stay; - is stdout [tutti-profile.json]");
+  options.value("--max-error", "PERCENT", "Refuse a fit whose median error is above this [35]",
+                [&](std::string percent) {
+                  if (percent.ends_with('%')) percent.pop_back();
+                  given.outputs.max_error_percent = parse_whole("--max-error", percent, 0, 1000);
+                });
   add_effort(options, given.request.effort);
   options.on_run([&] {
     // Calls with a root overlap when made back to back, which hides their latency.

@@ -18,6 +18,7 @@ struct Report {
   std::vector<Placement> placements;
   std::vector<Result> results;
   std::uint64_t gpu_slot_bytes = 0;  // found only for a profile of GPU memory
+  int max_error_percent = 0;         // of a profile's fit
 };
 
 // The library's, such as "0.1.0".

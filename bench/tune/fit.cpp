@@ -4,12 +4,43 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "bench/tune/prices.hpp"
+#include "tutti/error.hpp"
 
 namespace tutti::bench {
+namespace {
 
-Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within) {
+// A price that makes up less than this share of every time is lost in the noise.
+constexpr double kLeastShare = 0.05;
+
+// The largest share that those prices have of any time.
+double largest_share(std::span<const Observation> rows, std::size_t first, std::span<const double> prices) {
+  double largest = 0;
+  for (const Observation& row : rows) {
+    const double time = std::inner_product(prices.begin(), prices.end(), &row.counts.at(first), 0.0);
+    largest = std::max(largest, time / row.nanoseconds);
+  }
+  return largest;
+}
+
+// A price that the times do not show gets the typical value, or less if they would have shown that.
+Fabric fabric_from(std::span<const Observation> rows, std::span<const double> prices, std::size_t first,
+                   const Fabric& typical) {
+  Fabric fabric;
+  std::size_t index = first;
+  for (const auto& [name, cost] : kProfileCosts) {
+    const double least_shown = kLeastShare / largest_share(rows, index, std::array{1.0});
+    fabric.*cost = prices[index] >= least_shown ? prices[index] : std::min(typical.*cost, least_shown);
+    ++index;
+  }
+  return fabric;
+}
+
+// `inner` is the section for the links within a host.
+Fit fit_sections(std::span<const Result> results, const Layout& layout, Fabric within,
+                 const ProfileSection& inner) {
   Counter counter(layout, within);
   std::vector<Observation> rows;
   for (const Result& result : results) {
@@ -28,15 +59,47 @@ Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric wi
     return std::abs(row.predicted_by(prices) / row.nanoseconds - 1);
   });
   Fit fit{.profile = {}, .median_error = percentile(errors, 50)};
-  if (layout.most_on_a_host() > 1) fit.profile.within_host = {prices[0], prices[1], prices[2]};
-  if (layout.hosts() > 1) fit.profile.between_hosts = {prices[3], prices[4], prices[5]};
+  const bool hidden_by_network =
+      layout.hosts() > 1 && largest_share(rows, 0, std::span(prices).first(kProfileCosts.size())) <
+                                std::max(kLeastShare, fit.median_error);
+  if (layout.most_on_a_host() > 1 && !hidden_by_network)
+    fit.profile.*inner.fabric = fabric_from(rows, prices, 0, inner.typical);
+  if (layout.hosts() > 1)
+    fit.profile.between_hosts = fabric_from(rows, prices, kProfileCosts.size(), kBetweenHostsSection.typical);
   return fit;
 }
 
+}  // namespace
+
+Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within) {
+  return fit_sections(results, layout, within, kWithinHostSection);
+}
+
 Fit fit_gpu_profile(std::span<const Result> results, const Layout& layout, std::uint64_t slot_bytes) {
-  Fit fit = fit_profile(results, layout, {.slot_bytes = slot_bytes});
-  fit.profile = {.within_host = {}, .between_hosts = {}, .between_gpus = fit.profile.within_host};
+  Fit fit = fit_sections(results, layout, {.slot_bytes = slot_bytes}, kBetweenGpusSection);
+  fit.profile.between_hosts.reset();
   return fit;
+}
+
+std::string summary_of(const Fit& fit) {
+  std::string text =
+      fmt::format("# The fitted model is within {:.0f}% of half of these times.\n", 100 * fit.median_error);
+  for (const ProfileSection& section : kProfileSections) {
+    if (const std::optional<Fabric>& fabric = fit.profile.*section.fabric) {
+      text += fmt::format("# {}: {:.3g} µs a hop, {:.3g} µs a message, {:.3g} GB/s\n", section.name,
+                          fabric->hop_ns / 1e3, fabric->message_ns / 1e3, 1 / fabric->byte_ns);
+    }
+  }
+  return text;
+}
+
+void refuse_poor_fit(const Fit& fit, int max_error_percent) {
+  if (100 * fit.median_error <= max_error_percent) return;
+  fail(tuttiSystemError,
+       "the fit is poor, so no profile was written: the model misses half of the times by {:.0f}% or more, "
+       "and "
+       "--max-error is {}%. Tune on idle machines with a core for each rank, or raise --seconds.",
+       100 * fit.median_error, max_error_percent);
 }
 
 std::string verdict_on_auto(std::span<const Result> results) {

@@ -38,7 +38,8 @@ double estimate_send_us(tuttiComm_t comm, Workspace& workspace, std::uint64_t by
 
 std::uint64_t gpu_slot_bytes(Meter& meter) {
   Profile counting;
-  counting.between_gpus = Fabric{.message_ns = 1000};
+  constexpr double kNegligible = 1e-30;  // 0 would be read as a typical cost
+  counting.between_gpus = Fabric{.hop_ns = kNegligible, .message_ns = 1000, .byte_ns = kNegligible};
   const std::vector<Communicator> comms = connect_with(counting, meter);
   const auto tiles = [&](std::uint64_t bytes) {
     return estimate_send_us(comms.front().get(), meter.workspace(), bytes) - 1;

@@ -10,7 +10,7 @@ Profile with_earlier_sections(Profile fitted, const OutputFile& file) {
     return fitted;
   try {
     const Profile earlier = read_profile(file.path());
-    for (const auto& [name, section] : kProfileSections) {
+    for (const auto& [name, section, typical] : kProfileSections) {
       if (!(fitted.*section)) fitted.*section = earlier.*section;
     }
   } catch (const Error& error) {

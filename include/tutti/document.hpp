@@ -2,10 +2,13 @@
 // the caller says which file has it.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "tutti/error.hpp"
+#include "tutti/spelling.hpp"
 
 namespace tutti {
 
@@ -29,6 +32,20 @@ inline std::string_view fault_in(const nlohmann::json::exception& error) {
   return text.substr(text.find(' ') + 1);
 }
 
+// Throws if the object has a key that is not among the names, and offers the likely right one.
+inline void refuse_unknown_keys(const nlohmann::json& object, std::span<const std::string_view> names,
+                                std::string_view owner) {
+  if (!object.is_object()) fail(tuttiInvalidArgument, "{} must be an object, in braces", owner);
+  for (const auto& [key, value] : object.items()) {
+    if (std::ranges::find(names, key) != names.end()) continue;
+    if (const std::optional<std::string_view> meant = likely_meant(key, names))
+      fail(tuttiInvalidArgument, R"({} has the unknown key "{}". Write "{}")", owner, key, *meant);
+    fail(tuttiInvalidArgument,
+         R"({} has the unknown key "{}". Its keys are {}; a note can go in a // comment)", owner, key,
+         fmt::format("{}", fmt::join(names, ", ")));
+  }
+}
+
 template <typename Value = nlohmann::json>
 Value field(const nlohmann::json& object, const char* name) try {
   if (!object.contains(name)) fail(tuttiInvalidArgument, "\"{}\" is missing", name);
@@ -40,6 +57,13 @@ Value field(const nlohmann::json& object, const char* name) try {
 inline nlohmann::json document_in(std::istream& text, const DocumentKind& kind) try {
   if (text.peek() == EOF) fail(tuttiInvalidArgument, "it is empty");
   nlohmann::json document = nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
+  for (const std::string_view name : {"format", kind.version_field}) {
+    if (!document.is_object() || document.contains(name)) continue;
+    for (const auto& [key, value] : document.items()) {
+      if (likely_meant(key, {&name, 1}))
+        fail(tuttiInvalidArgument, R"(it has the unknown key "{}". Write "{}")", key, name);
+    }
+  }
   if (!document.contains("format") || document["format"] != kind.format)
     fail(tuttiInvalidArgument, "`{}` did not write it", kind.writer);
   if (const int version = field<int>(document, kind.version_field); version != kind.version)

@@ -62,12 +62,12 @@ tuttiResult_t tuttiCommFinalize(tuttiComm_t comm) {
 
 tuttiResult_t tuttiCommDestroy(tuttiComm_t comm) {
   return api::guarded(__func__, [&] {
-    if (comm) api::destroy(*comm);
+    if (comm) api::destroy(api::required(comm, "comm"));
   });
 }
 
 tuttiResult_t tuttiCommAbort(tuttiComm_t comm) {
   return api::guarded(__func__, [&] {
-    if (comm) comm->close();
+    if (comm) api::required(comm, "comm").close();
   });
 }

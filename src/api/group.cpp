@@ -10,6 +10,7 @@
 #include "tutti/per_thread.hpp"
 
 struct tuttiRequest {
+  std::uint64_t magic;  // first, where has_magic looks
   std::shared_ptr<tutti::Request> request;
 };
 
@@ -264,11 +265,11 @@ tuttiResult_t tuttiGroupEnd() { return api::guarded(__func__, api::end_group); }
 tuttiResult_t tuttiGroupSimulateEnd(tuttiSimInfo_t* simInfo) {
   return api::guarded(__func__, [&] {
     api::leave_outermost("tuttiGroupSimulateEnd", [&] {
-      if (api::required(simInfo, "simInfo").magic != TUTTI_SIM_INFO_MAGIC || simInfo->size < sizeof *simInfo)
+      if (!api::is_initialized(api::required(simInfo, "simInfo"), TUTTI_SIM_INFO_MAGIC))
         tutti::fail(tuttiInvalidArgument, "simInfo did not start from TUTTI_SIM_INFO_INITIALIZER.");
     });
     const std::chrono::duration<float, std::micro> time = api::group().estimate();
-    simInfo->estimatedTime = time.count();
+    if (api::has_field(*simInfo, simInfo->estimatedTime)) simInfo->estimatedTime = time.count();
   });
 }
 
@@ -280,7 +281,7 @@ tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds) {
         tutti::fail(tuttiInvalidArgument, "seconds is {}, but must be at least 0.", seconds);
     });
     api::Group::Outcome outcome = api::group().run(std::min(tutti::Seconds(seconds), api::kLongestLimit));
-    if (outcome.request) *request = new tuttiRequest{std::move(outcome.request)};
+    if (outcome.request) *request = new tuttiRequest{tutti::kRequestMagic, std::move(outcome.request)};
   });
 }
 
@@ -288,12 +289,14 @@ tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds) {
   return api::guarded(__func__, [&] {
     if (std::isnan(seconds)) tutti::fail(tuttiInvalidArgument, "seconds is not a number.");
     const tutti::Seconds limit(seconds);
-    return !request || request->request->wait(
-                           seconds < 0 || limit > api::kLongestLimit ? std::nullopt : std::optional(limit));
+    return !request || api::required(request, "request")
+                           .request->wait(seconds < 0 || limit > api::kLongestLimit ? std::nullopt
+                                                                                    : std::optional(limit));
   });
 }
 
 tuttiResult_t tuttiRequestFree(tuttiRequest_t request) {
-  delete request;
-  return tuttiSuccess;
+  return api::guarded(__func__, [&] {
+    if (request) delete &api::required(request, "request");
+  });
 }

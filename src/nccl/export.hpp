@@ -7,10 +7,10 @@
   extern "C"                                                                                             \
       [[gnu::visibility("default"), gnu::weak, gnu::alias("pnccl" #Name)]] Result nccl##Name parameters; \
   extern "C" [[gnu::visibility("default")]] Result pnccl##Name parameters
-// NOLINTEND(bugprone-macro-parentheses)
 
 // Defines ncclName as tuttiName.
 #define TUTTI_NCCL_FORWARD(Name, parameters, arguments)          \
   TUTTI_NCCL_EXPORT(tuttiResult_t, Name, parameters) {           \
     return tutti::nccl::noted(TUTTI_API(tutti##Name) arguments); \
   }
+// NOLINTEND(bugprone-macro-parentheses)

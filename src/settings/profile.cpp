@@ -7,19 +7,30 @@ namespace {
 
 constexpr DocumentKind kProfile{"tutti-profile", "version", 1, "tutti tune"};
 
-constexpr std::array kConstants = {std::pair{"hop_ns", &Fabric::hop_ns},
-                                   std::pair{"message_ns", &Fabric::message_ns},
-                                   std::pair{"byte_ns", &Fabric::byte_ns}};
+Fabric fabric_in(const nlohmann::json& object, const ProfileSection& section) {
+  std::vector<std::string_view> keys;
+  keys.reserve(kProfileCosts.size());
+  for (const auto& [name, cost] : kProfileCosts) keys.emplace_back(name);
+  refuse_unknown_keys(object, keys, section.name);
+  Fabric fabric;
+  for (const auto& [name, cost] : kProfileCosts) {
+    const auto value = field<double>(object, name);
+    if (value < 0)
+      fail(tuttiInvalidArgument, "{} of {} is negative. Give a positive time, or run `tutti tune` again",
+           name, section.name);
+    // Release 0.1.0 wrote 0 for a cost that it could not measure.
+    fabric.*cost = value > 0 ? value : section.typical.*cost;
+  }
+  return fabric;
+}
 
 Profile profile_in(const nlohmann::json& file) {
+  std::vector<std::string_view> keys{"format", kProfile.version_field};
+  for (const ProfileSection& section : kProfileSections) keys.emplace_back(section.name);
+  refuse_unknown_keys(file, keys, "it");
   Profile profile;
-  for (const auto& [section, fabric] : kProfileSections) {
-    if (!file.contains(section)) continue;
-    (profile.*fabric).emplace();
-    for (const auto& [name, constant] : kConstants) {
-      const double value = (*(profile.*fabric)).*constant = field<double>(file[section], name);
-      if (value < 0) fail(tuttiInvalidArgument, "{} of {} is negative", name, section);
-    }
+  for (const ProfileSection& section : kProfileSections) {
+    if (file.contains(section.name)) profile.*section.fabric = fabric_in(file[section.name], section);
   }
   if (profile == Profile{})
     fail(tuttiInvalidArgument, "it has neither within_host nor between_hosts nor between_gpus");
@@ -37,8 +48,8 @@ Profile read_profile(const std::string& path) try {
 
 std::string text_of(const Profile& profile) {
   nlohmann::json file = {{"format", kProfile.format}, {kProfile.version_field, kProfile.version}};
-  for (const auto& [section, fabric] : kProfileSections) {
-    for (const auto& [name, constant] : kConstants) {
+  for (const auto& [section, fabric, typical] : kProfileSections) {
+    for (const auto& [name, constant] : kProfileCosts) {
       if (profile.*fabric) file[section][name] = (*(profile.*fabric)).*constant;
     }
   }

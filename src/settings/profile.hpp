@@ -19,11 +19,25 @@ struct Profile {
   bool operator==(const Profile&) const = default;
 };
 
-inline constexpr std::array kProfileSections = {std::pair{"within_host", &Profile::within_host},
-                                                std::pair{"between_hosts", &Profile::between_hosts},
-                                                std::pair{"between_gpus", &Profile::between_gpus}};
+struct ProfileSection {
+  const char* name;
+  std::optional<Fabric> Profile::*fabric;
+  Fabric typical;  // stands in for a cost that was not measured
+};
 
-// Throws tuttiInvalidArgument, naming the file and what is wrong with it.
+inline constexpr ProfileSection kWithinHostSection{"within_host", &Profile::within_host, {120, 15, 0.025}};
+inline constexpr ProfileSection kBetweenHostsSection{"between_hosts", &Profile::between_hosts, kBetweenHosts};
+inline constexpr ProfileSection kBetweenGpusSection{
+    "between_gpus", &Profile::between_gpus, {1600, 20, 0.002}};
+inline constexpr std::array kProfileSections = {kWithinHostSection, kBetweenHostsSection,
+                                                kBetweenGpusSection};
+
+inline constexpr std::array kProfileCosts = {std::pair{"hop_ns", &Fabric::hop_ns},
+                                             std::pair{"message_ns", &Fabric::message_ns},
+                                             std::pair{"byte_ns", &Fabric::byte_ns}};
+
+// Every cost that it gives is positive. Throws tuttiInvalidArgument, naming the file and what is wrong with
+// it.
 Profile read_profile(const std::string& path);
 std::string text_of(const Profile& profile);
 

@@ -65,7 +65,7 @@ class GpuTune : public testing::Test {
   ~GpuTune() override { std::filesystem::remove(path); }
 
   [[nodiscard]] Outcome tune(const std::string& setting) const {
-    return run(STANDIN_COMMAND_PATH, "tune --memory cuda -e 512 -o " + path + kBriefly,
+    return run(STANDIN_COMMAND_PATH, "tune --memory cuda -e 512 --max-error 1000 -o " + path + kBriefly,
                {"CUDA_STANDIN=devices=2", setting});
   }
   const std::string path = testing::TempDir() + "tutti-gpu-profile-" + std::to_string(getpid()) + ".json";

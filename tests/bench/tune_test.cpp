@@ -6,7 +6,9 @@
 
 #include "algorithms/cost.hpp"
 #include "bench/tune/fit.hpp"
+#include "src/host/fabric.hpp"
 #include "tests/bench/command.hpp"
+#include "tutti/error.hpp"
 
 namespace tutti::test {
 namespace {
@@ -47,6 +49,39 @@ TEST(Tune, FindsTheConstantsOfGpusWithTheirSlotSize) {
   EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).message_ns, gpus.message_ns, 15);
 }
 
+TEST(Tune, NeverGivesACostOfZero) {
+  for (const auto& [name, cost] : kProfileCosts) {
+    Fabric within{200, 40, 0.05, 128 << 10};
+    within.*cost = 0;
+    const auto results = modelled_results(4, 1 << 20, within);
+    const Fabric fitted = bench::fit_profile(results, 4, within).profile.within_host.value_or(Fabric{});
+    EXPECT_GT(fitted.*cost, 1e-6) << name;
+    // The cost that stands in may not contradict the times.
+    within.*cost = fitted.*cost;
+    const auto predicted = modelled_results(4, 1 << 20, within);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      EXPECT_LT(predicted[i].seconds() / results[i].seconds(), 1.051) << name;
+  }
+}
+
+TEST(Tune, LeavesOutTheLinksThatASlowNetworkHides) {
+  const Layout layout(std::vector{0, 0, 1, 1});
+  const Fabric within{120, 15, 0.025, 128 << 10};
+  const auto results = modelled_results(layout, 1 << 20, within, Fabric{40000, 17000, 8});
+  const Profile profile = bench::fit_profile(results, layout, within).profile;
+  EXPECT_FALSE(profile.within_host);
+  EXPECT_NEAR(profile.between_hosts.value_or(Fabric{}).byte_ns, 8, 0.4);
+}
+
+TEST(Tune, RefusesTimesThatTheModelDoesNotExplain) {
+  const Fabric within{200, 40, 0.05, 128 << 10};
+  auto results = modelled_results(4, 1 << 20, within);
+  EXPECT_NO_THROW(bench::refuse_poor_fit(bench::fit_profile(results, 4, within), bench::kMaxErrorPercent));
+  for (std::size_t i = 0; i < results.size(); ++i) results[i].batch_means[0] *= 1 << (i % 5);
+  EXPECT_THROW(bench::refuse_poor_fit(bench::fit_profile(results, 4, within), bench::kMaxErrorPercent),
+               Error);
+}
+
 TEST(Tune, SaysNothingOfLinksThatItDidNotTime) {
   const std::vector<bench::Result> results{
       {{{.count = 8, .kind = Kind::all_reduce}, 2}, "ring", "tcp", 1, {1e-5}, {}}};
@@ -80,7 +115,7 @@ class Profiles : public testing::Test {
 
 TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
   std::ofstream(path) << "not a profile";
-  const Outcome outcome = run(COMMAND_PATH, "tune -n 2 -o " + path + kBriefly);
+  const Outcome outcome = run(COMMAND_PATH, "tune -n 2 --max-error 1000 -o " + path + kBriefly);
   ASSERT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, testing::HasSubstr("replaced whole"));
   EXPECT_TRUE(read_profile(path).within_host);
@@ -90,7 +125,7 @@ TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
 TEST_F(Profiles, KeepTheSectionsThatTuneDidNotFit) {
   const Profile earlier{Fabric{1e9, 1e9, 1e9}, Fabric{4, 5, 6}, Fabric{7, 8, 9}};
   std::ofstream(path) << text_of(earlier);
-  ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -e 64 -o " + path + kBriefly).status, 0);
+  ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -e 64 --max-error 1000 -o " + path + kBriefly).status, 0);
   const Profile later = read_profile(path);
   EXPECT_NE(later.within_host, earlier.within_host);
   EXPECT_EQ(later.between_hosts, earlier.between_hosts);
@@ -107,6 +142,41 @@ TEST_F(Profiles, OfVersionOneSteerTheChoice) {
   }
 }
 
+TEST_F(Profiles, WithAMisspeltKeyAreRefusedWithTheRightOne) {
+  for (const auto& [right, wrong, advice] :
+       {std::tuple{"between_hosts", "between_host", "Write \"between_hosts\""},
+        {"between_gpus", "Between-GPUs", "Write \"between_gpus\""},
+        {"byte_ns", "bytes_ns", "Write \"byte_ns\""},
+        {"hop_ns", "hop_us", "Write \"hop_ns\""},
+        {"version", "verison", "Write \"version\""},
+        {"format", "fromat", "Write \"format\""},
+        {"between_hosts", "network",
+         "Its keys are format, version, within_host, between_hosts, between_gpus"},
+        {"hop_ns", "latency", "Its keys are hop_ns, message_ns, byte_ns"}}) {
+    std::string text = text_of({Fabric{1, 2, 3}, Fabric{4, 5, 6}, Fabric{7, 8, 9}});
+    std::ofstream(path) << text.replace(text.find(right), std::strlen(right), wrong);
+    EXPECT_THAT(choose().err, testing::HasSubstr(std::string("unknown key \"") + wrong + "\". " + advice));
+  }
+}
+
+TEST_F(Profiles, WithZerosFromAnEarlierTuneGetTheBuiltInCosts) {
+  std::ofstream(path) << text_of({Fabric{}, Fabric{36000, 0, 8}});
+  const Profile profile = read_profile(path);
+  const Fabric built_in = host::fabric_within(2, 2, true);
+  EXPECT_EQ(profile.within_host, (Fabric{built_in.hop_ns, built_in.message_ns, built_in.byte_ns}));
+  EXPECT_EQ(profile.between_hosts, (Fabric{36000, kBetweenHosts.message_ns, 8}));
+}
+
+// No measured times fit exactly.
+TEST_F(Profiles, AreLeftAloneAfterAPoorFit) {
+  const Profile earlier{Fabric{1, 2, 3}, Fabric{4, 5, 6}};
+  std::ofstream(path) << text_of(earlier);
+  const Outcome outcome = run(COMMAND_PATH, "tune -n 2 -e 4K --max-error 0 -o " + path + kBriefly);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("the fit is poor"));
+  EXPECT_EQ(read_profile(path), earlier);
+}
+
 TEST_F(Profiles, ThatAreBadAreRefusedWithTheReason) {
   for (const auto& [text, reason] :
        {std::pair{"[]", "did not write it"},
@@ -114,8 +184,10 @@ TEST_F(Profiles, ThatAreBadAreRefusedWithTheReason) {
         {R"({"format": "tutti-profile", "version": 1, "within_host": {}})", "\"hop_ns\" is missing"},
         {R"({"format": "tutti-profile", "version": 1, "within_host": {"hop_ns": "5"}})",
          "\"hop_ns\": type must be number"},
-        {R"({"format": "tutti-profile", "version": 1, "within-host": {}})",
-         "neither within_host nor between_hosts"},
+        {R"({"format": "tutti-profile", "version": 1})", "neither within_host nor between_hosts"},
+        {R"({"format": "tutti-profile", "version": 1, "within_host": 5})", "within_host must be an object"},
+        {R"({"format": "tutti-profile", "version": 1, "within_host": {"hop_ns": -1}})",
+         "hop_ns of within_host is negative"},
         {"{\n\"version\": 1,}", "writes: parse error at line 2"},
         {"", "it is empty"}}) {
     std::ofstream(path) << text;

@@ -1,4 +1,6 @@
 // A bad argument is refused by name, and leaves the communicator usable.
+#include <gmock/gmock.h>
+
 #include <thread>
 
 #include "tests/conformance/script.hpp"

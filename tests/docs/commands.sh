@@ -26,7 +26,7 @@ doctor_but_for_timings() {
 tutti() {
   case ${1:-} in
     bench) set -- "$@" -b 1K -e 1K --seconds 0.001 ;;
-    tune) set -- "$@" --seconds 0.001 ;;
+    tune) set -- "$@" --seconds 0.001 --max-error 1000 ;;
     doctor) doctor_but_for_timings "$@"; return ;;
   esac
   "$build/bin/tutti" "$@"

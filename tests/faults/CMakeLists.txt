@@ -1,13 +1,14 @@
 add_library(fault_support OBJECT holdings.cpp trial.cpp tripwire.cpp)
-target_link_libraries(fault_support PUBLIC tutti tutti_vocabulary ${CMAKE_DL_LIBS})
+target_link_libraries(fault_support PUBLIC tutti_vocabulary ${CMAKE_DL_LIBS})
 
 add_executable(soak soak.cpp soak_director.cpp soak_rank.cpp)
 add_executable(fault_times times.cpp)
 foreach(program soak fault_times)
-  target_link_libraries(${program} PRIVATE fault_support)
+  target_link_libraries(${program} PRIVATE fault_support tutti)
 endforeach()
 add_executable(faults_test cut_off_test.cpp deadlock_test.cpp death_test.cpp shortage_test.cpp surroundings_test.cpp)
-target_link_libraries(faults_test PRIVATE fault_support test_ranks tutti GTest::gmock GTest::gtest_main)
+# With the library's objects, since libtutti.so keeps to its own operator new.
+target_link_libraries(faults_test PRIVATE fault_support test_ranks tutti_core tutti_gpu GTest::gmock GTest::gtest_main)
 set_target_properties(fault_support soak faults_test PROPERTIES UNITY_BUILD ON)
 foreach(program soak fault_times faults_test)
   target_compile_options(${program} PRIVATE -O0)
