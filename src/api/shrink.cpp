@@ -15,8 +15,8 @@ namespace {
 constexpr Seconds kTimeToAgree{0.8};
 constexpr Seconds kTimeToHear{0.4};
 
-std::uint64_t digest_of(const std::vector<int>& ranks) {
-  return std::hash<std::string>()(fmt::format("{}", fmt::join(ranks, " "))) | 1;
+std::uint64_t digest_of_ranks(const std::vector<int>& ranks) {
+  return digest_of(fmt::format("{}", fmt::join(ranks, " "))) | 1;
 }
 
 class Shrink {
@@ -31,7 +31,7 @@ class Shrink {
       spans_hosts_ = !communicator.board().all_local(members);
       newest_.resize(communicator.ranks());
     });
-    ballot_.members = digest_of(members);
+    ballot_.members = digest_of_ranks(members);
   }
 
   std::unique_ptr<Communicator> run() {
@@ -150,7 +150,7 @@ class Shrink {
 
   void count_losses(Communicator& parent) {
     counted_out_ = gone_;
-    const std::uint64_t losses = digest_of(gone_);
+    const std::uint64_t losses = digest_of_ranks(gone_);
     if (std::exchange(ballot_.losses, losses) != losses) vote(parent);
   }
 

@@ -49,13 +49,13 @@ void Endpoint::add(const Address& address) {
 std::uint64_t own_kernel() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return std::hash<std::string>()(boot);
+  return digest_of(boot);
 }
 
 std::uint64_t own_reach() {
   std::error_code without_proc;
   return own_kernel() ^
-         std::hash<std::string>()(std::filesystem::read_symlink("/proc/thread-self/ns/net", without_proc));
+         digest_of(std::filesystem::read_symlink("/proc/thread-self/ns/net", without_proc).native());
 }
 
 bool picks(std::string_view pattern, std::string_view interface) {

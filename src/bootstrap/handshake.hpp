@@ -89,9 +89,16 @@ struct Answer {
   Descriptor attachment;
 };
 
-struct Unreachable {
+// What a Dial has found at the targets that have failed.
+struct DialFailures {
   std::string tried;  // each target, with what happened there
   bool ever_connected = false;
+};
+
+struct Unreachable : Error, DialFailures {
+  explicit Unreachable(const DialFailures& failures)
+      : Error(tuttiRemoteError, fmt::format("cannot reach a rank: tried {}.", failures.tried)),
+        DialFailures(failures) {}
 };
 
 // The calling side. It starts the targets one after another, and keeps the first that proves the secret.
@@ -123,7 +130,7 @@ class Dial {
   std::vector<Attempt> attempts_;
   Secret secret_;
   Greeting greeting_;
-  Unreachable failures_;
+  DialFailures failures_;
 };
 
 }  // namespace tutti

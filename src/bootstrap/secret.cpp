@@ -32,6 +32,16 @@ Token random_token() {
 
 std::uint64_t random_word() { return std::bit_cast<std::array<std::uint64_t, 4>>(random_token())[0]; }
 
+Token hash_of(std::string_view text) {
+  Token hash{};
+  crypto_hash_sha256(hash.data(), reinterpret_cast<const unsigned char*>(text.data()), text.size());
+  return hash;
+}
+
+std::uint64_t digest_of(std::string_view text) {
+  return std::bit_cast<std::array<std::uint64_t, 4>>(hash_of(text))[0];
+}
+
 Secret Secret::derive(std::string_view purpose) const {
   return Secret(mac(key_, std::as_bytes(std::span(purpose))));
 }

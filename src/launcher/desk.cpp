@@ -108,12 +108,6 @@ class Visit {
 
 }  // namespace
 
-Token hash_of(std::string_view text) {
-  Token hash{};
-  crypto_hash_sha256(hash.data(), reinterpret_cast<const unsigned char*>(text.data()), text.size());
-  return hash;
-}
-
 Desk::Desk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id)
     : bell_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")),
       thread_(in_background([bell = bell_.get(), door = Door(std::move(listener), door_secret(key)),
@@ -140,7 +134,7 @@ tuttiUniqueId fetch_id(const Search& search, const Entrant& entrant, const Setti
       if (const std::optional<tuttiUniqueId> id = visit ? visit->step(waits) : std::nullopt) return *id;
     } catch (const NotYet& not_yet) {
       visit.reset();
-      trouble = not_yet.why;
+      trouble = not_yet.what();
       stranger = {};
     } catch (const Unreachable& unreachable) {
       visit.reset();

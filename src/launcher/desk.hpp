@@ -21,8 +21,6 @@ struct Entrant {
   int call = 0;  // counts this process's calls
 };
 
-Token hash_of(std::string_view text);
-
 class Desk {
  public:
   // Serves each rank once, on a thread of its own. The caller must know the key and, on a Unix socket, be
@@ -45,8 +43,9 @@ struct Search {
   // If given, a listener that keeps failing to prove the key is an error, with this advice.
   std::string advice_on_stranger{};
 };
-struct NotYet {
-  std::string why;
+// Says why rank 0 cannot be asked for the id so far.
+struct NotYet : Error {
+  explicit NotYet(const std::string& why) : Error(tuttiRemoteError, why) {}
 };
 
 // Waits for the desk to open.
