@@ -47,9 +47,11 @@ void init_from_environment(tuttiComm_t* comm, const tuttiConfig_t* config) {
   api::required(comm, "comm") = nullptr;
   const Settings settings = api::configured(api::default_settings(), config);
   const Job job = job_from_environment().value_or(Job{});
-  if (job.ranks == 1)
+  if (job.ranks == 1) {
+    check_process_is_alone();
     return api::defer_making(comm, settings, nullptr,
                              std::bind_front(api::join, Ticket{Secret(random_token())}, 0, 1));
+  }
   api::defer_making(comm, settings, nullptr,
                     [job, turn = std::make_shared<Turn>()](const Settings& final_settings) {
                       const std::promise<void> own_turn = turn->take(final_settings);

@@ -3,6 +3,7 @@
 #include <link.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <charconv>
 #include <cstdlib>
 
@@ -29,24 +30,36 @@ int number_of(const char* variable, int least, int most, std::optional<int> if_u
   return number;
 }
 
+// The number that the variable starts with, or -1. It may be another program's, so no value is an error.
+int hint_in(const char* variable) {
+  const std::string text = text_of(variable);
+  int number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
 Job numbered(const char* launcher, const char* rank, const char* ranks, const char* local_rank,
              const char* local_ranks) {
   Job job{.launcher = launcher, .ranks = number_of(ranks, 1, TUTTI_MAX_RANKS)};
   job.rank = number_of(rank, 0, job.ranks - 1);
   job.local_rank = number_of(local_rank, 0, job.ranks - 1, 0);
   job.local_ranks = number_of(local_ranks, 1, job.ranks, 1);
+  job.on_one_host = job.local_ranks == job.ranks;
   return job;
+}
+
+bool is_loopback(std::string_view host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
 }
 
 // Hosts of one job may spell MASTER_ADDR differently, and count restarts differently.
 Job of_torchrun() {
-  const char* launcher = is_set("TORCHELASTIC_RUN_ID") ? "torchrun" : "RANK and WORLD_SIZE";
-  Job job = numbered(launcher, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+  Job job = numbered(under_torchrun() ? "torchrun" : "RANK and WORLD_SIZE", "RANK", "WORLD_SIZE",
+                     "LOCAL_RANK", "LOCAL_WORLD_SIZE");
   job.name = fmt::format("torchrun {} {}", text_of("TORCHELASTIC_RUN_ID"), text_of("MASTER_PORT"));
   job.first_host = text_of("MASTER_ADDR");
   // Whoever sets the variables by hand seldom sets the local ones.
-  if (!is_set("LOCAL_WORLD_SIZE") &&
-      (job.first_host == "localhost" || job.first_host == "::1" || job.first_host.starts_with("127."))) {
+  if (!is_set("LOCAL_WORLD_SIZE") && is_loopback(job.first_host)) {
     job.local_ranks = job.ranks;
     job.local_rank = number_of("LOCAL_RANK", 0, job.ranks - 1, job.rank);
   }
@@ -93,10 +106,11 @@ bool has_mpi() {
 
 Job of_slurm() {
   Job job = numbered("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "");
-  const int hosts = number_of("SLURM_STEP_NUM_NODES", 1, INT_MAX);
+  const int hosts = number_of("SLURM_STEP_NUM_NODES", 1, INT_MAX, job.ranks);
   job.local_ranks = (job.ranks - 1) / hosts + 1;
   job.name = fmt::format("slurm {}.{}", text_of("SLURM_JOB_ID"), text_of("SLURM_STEP_ID"));
-  if (hosts == 1) job.name_on_only_host = job.name;
+  job.on_one_host = hosts == 1;
+  if (job.on_one_host) job.name_on_only_host = job.name;
   job.first_host = first_of_host_list(text_of("SLURM_STEP_NODELIST"));
   // Slurm answers only a task's first greeting, so the connection cannot be shared with MPI.
   if (!has_mpi()) find_pmi(job);
@@ -107,6 +121,75 @@ Job of_slurm() {
 bool is_slurm_task() {
   return is_set("SLURM_STEP_NUM_TASKS") &&
          !(is_set("SLURM_PTY_PORT") && text_of("SLURM_STEP_NUM_TASKS") == "1");
+}
+
+bool has_rank_and_world_size() { return is_set("RANK") && is_set("WORLD_SIZE"); }
+bool under_mpirun() { return is_set("OMPI_COMM_WORLD_SIZE") || is_set("MPI_LOCALNRANKS"); }
+
+// srun may start mpirun's daemons, so mpirun is the inner one.
+std::optional<Job> of_mpirun_or_srun() {
+  if (is_set("OMPI_COMM_WORLD_SIZE")) return of_open_mpi();
+  if (is_set("MPI_LOCALNRANKS")) return of_pmi();
+  if (is_slurm_task() && (hint_in("SLURM_STEP_NUM_TASKS") != 1 || hint_in("PMI_SIZE") <= 1))
+    return of_slurm();
+  if (is_set("PMI_RANK")) return of_pmi();
+  return std::nullopt;
+}
+
+// The size of the job that of_mpirun_or_srun would give, or -1.
+int ranks_of_mpirun_or_srun() {
+  if (is_set("OMPI_COMM_WORLD_SIZE")) return hint_in("OMPI_COMM_WORLD_SIZE");
+  if (!under_mpirun() && hint_in("SLURM_STEP_NUM_TASKS") > 1) return hint_in("SLURM_STEP_NUM_TASKS");
+  return is_set("PMI_RANK") ? hint_in("PMI_SIZE") : -1;
+}
+
+// RANK and WORLD_SIZE come either from a launcher that mpirun or srun has started, or from a container or a
+// pod in which mpirun or srun runs. True if they are of the second kind, or describe the very same job.
+bool rank_and_world_size_yield() {
+  const int launched = ranks_of_mpirun_or_srun();
+  const int world = hint_in("WORLD_SIZE");
+  if (under_torchrun() || launched <= 1) return false;
+  if (world == 1) return true;
+  // Containers and pods are not told LOCAL_WORLD_SIZE.
+  if (is_set("LOCAL_WORLD_SIZE")) return false;
+  const bool copied_from_slurm =
+      world == hint_in("SLURM_STEP_NUM_TASKS") && hint_in("RANK") == hint_in("SLURM_PROCID");
+  return world == launched || (under_mpirun() && (world < launched || copied_from_slurm));
+}
+
+struct Hint {
+  const char* rank;
+  const char* ranks = "";
+};
+constexpr auto kHints = std::to_array<Hint>({{"RANK", "WORLD_SIZE"},
+                                             {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                             {"PMI_RANK", "PMI_SIZE"},
+                                             {"PMI_ID", "PMI_SIZE"},
+                                             {"PMIX_RANK"},
+                                             {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+                                             {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
+                                             {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
+                                             {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                             {"PALS_RANKID"},
+                                             {"ALPS_APP_PE"}});
+
+// The name of a variable that speaks of other ranks, or null.
+const char* sign_of_other_ranks() {
+  if (under_torchrun() || under_mpirun()) return nullptr;
+  // Open MPI sets PMIX_RANK in a program that has called MPI_Init with no launcher.
+  const bool said_to_be_alone = hint_in("SLURM_STEP_NUM_TASKS") == 1 || hint_in("PMI_SIZE") == 1 ||
+                                text_of("OMPI_MCA_ess") == "singleton";
+  for (const auto& [rank, ranks] : kHints) {
+    if (hint_in(ranks) > 1) return ranks;
+    // With no size, rank 0 may be the first of many.
+    if (hint_in(rank) > 0 || (hint_in(rank) == 0 && !is_set(ranks) && !said_to_be_alone)) return rank;
+  }
+  if (hint_in("SLURM_PROCID") > 0) return "SLURM_PROCID";
+  // These do not come from a launcher that starts processes, so RANK and WORLD_SIZE override them.
+  if (has_rank_and_world_size()) return nullptr;
+  if (hint_in("LOCAL_WORLD_SIZE") > 1) return "LOCAL_WORLD_SIZE";
+  if (hint_in("AWS_BATCH_JOB_NUM_NODES") > 1) return "AWS_BATCH_JOB_NUM_NODES";
+  return hint_in("JOB_COMPLETION_INDEX") >= 0 ? "JOB_COMPLETION_INDEX" : nullptr;
 }
 
 }  // namespace
@@ -130,14 +213,31 @@ std::string first_of_host_list(std::string_view list) {
   return host;
 }
 
-// srun may start mpirun's daemons, and either may start torchrun.
+bool under_torchrun() { return is_set("TORCHELASTIC_RUN_ID") && has_rank_and_world_size(); }
+
+bool has_torch_store() { return is_set("MASTER_ADDR"); }
+
 std::optional<Job> job_from_environment() {
-  if (is_set("RANK") && is_set("WORLD_SIZE")) return of_torchrun();
-  if (is_set("OMPI_COMM_WORLD_SIZE")) return of_open_mpi();
-  if (is_set("MPI_LOCALNRANKS")) return of_pmi();
-  if (is_slurm_task()) return of_slurm();
-  if (is_set("PMI_RANK")) return of_pmi();
-  return std::nullopt;
+  if (!has_rank_and_world_size()) return of_mpirun_or_srun();
+  if (!rank_and_world_size_yield()) return of_torchrun();
+  std::optional<Job> job = of_mpirun_or_srun();
+  if (!job || job->ranks != hint_in("WORLD_SIZE")) return job;
+  // The variables describe the same job. A script under srun may number its ranks in another order.
+  if (!under_mpirun()) job->rank = number_of("RANK", 0, job->ranks - 1);
+  if (const std::string master = text_of("MASTER_ADDR");
+      !master.empty() && (job->first_host.empty() || !is_loopback(master)))
+    job->first_host = master;
+  return job;
+}
+
+void check_process_is_alone() {
+  const char* variable = sign_of_other_ranks();
+  if (!variable) return;
+  fail(tuttiInvalidUsage,
+       "init: {0} is {1}, so this process seems to be part of a larger job, but its rank and the number of "
+       "ranks are not both known. Set RANK and WORLD_SIZE to those in every process. To run this process "
+       "alone, unset {0}.",
+       variable, text_of(variable));
 }
 
 }  // namespace tutti::launcher

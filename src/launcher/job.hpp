@@ -12,17 +12,28 @@ struct Job {
   int rank = 0;
   int ranks = 1;
   int local_rank = 0;
-  int local_ranks = 1;  // an estimate, if the job spans hosts
+  int local_ranks = 1;       // an estimate, if the job spans hosts
+  bool on_one_host = false;  // true only if the launcher says so
   // These tell the job from others that run at the same time, as far as the launcher allows. Neither is
   // secret.
   std::string name{};
-  std::optional<std::string> name_on_only_host{};  // empty unless all ranks are known to be on this host
-  std::string first_host{};                        // rank 0's, if known
-  std::optional<int> pmi{};                        // the descriptor of the launcher's PMI connection
+  // Set if all ranks seem to be on this host. A loopback MASTER_ADDR suggests that, but rank 0 alone may have
+  // it.
+  std::optional<std::string> name_on_only_host{};
+  std::string first_host{};  // rank 0's, if known
+  std::optional<int> pmi{};  // the descriptor of the launcher's PMI connection
 };
 
 // The innermost launcher's, or none. Throws for a bad value, naming the variable.
 std::optional<Job> job_from_environment();
+
+// For a process whose job has one rank, or that has no job. Throws, with the remedy, if some variable speaks
+// of other ranks all the same.
+void check_process_is_alone();
+
+bool under_torchrun();
+// True if the environment names a PyTorch store, which anyone who can reach it may read and write.
+bool has_torch_store();
 
 // "gpu[07-09,12],login1" gives "gpu07".
 std::string first_of_host_list(std::string_view list);
