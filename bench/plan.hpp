@@ -8,7 +8,7 @@
 
 #include "bench/cell.hpp"
 #include "bench/machine.hpp"
-#include "src/launcher/job.hpp"
+#include "src/bootstrap/job.hpp"
 
 namespace tutti::bench {
 

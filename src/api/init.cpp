@@ -2,13 +2,50 @@
 #include <algorithm>
 
 #include "src/api/making.hpp"
+#include "src/bootstrap/job.hpp"
 #include "src/bootstrap/unique_id.hpp"
+#include "src/settings/patience.hpp"
 
 namespace tutti::api {
 namespace {
 
+// Any program may use ids, whatever its launcher's variables hold, so a bad value is no error here.
+bool job_is_on_one_host() try {
+  const std::optional<launcher::Job> job = launcher::job_from_environment();
+  return job && job->ranks > 1 && job->on_one_host;
+} catch (const Error&) {
+  return false;
+}
+
+tuttiUniqueId new_unique_id() {
+  const Settings settings = settings_from_environment();
+  const bool on_one_host = job_is_on_one_host() || (launcher::has_torch_store() &&
+                                                    std::ranges::all_of(offered_addresses(settings.listening),
+                                                                        &Address::is_loopback));
+  return make_unique_id(settings.listening, settings.meeting.secret, on_one_host);
+}
+
+// Anyone may write to torchrun's store, and put there an id that leads to a process of their own.
+void refuse_id_from_outside_job(const Ticket& ticket, int rank, int ranks, const Settings& settings) {
+  if (ticket.lacks_key || !settings.meeting.secret.empty() || ranks == 1 || !launcher::under_torchrun() ||
+      !job_is_on_one_host() || ranks > launcher::job_from_environment().value_or(launcher::Job{}).ranks)
+    return;
+  fail(tuttiInvalidUsage,
+       "init: rank {} belongs to a torchrun job on one host, which admits only its own user, but the id was "
+       "made outside that job. To join other processes, give them and this job the same TUTTI_SECRET.",
+       rank);
+}
+
 void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
-  defer_making(comm, settings, nullptr, std::bind_front(join, ticket, rank, ranks));
+  defer_making(comm, settings, nullptr, [=](Settings final_settings) {
+    Patience patience;
+    const Ticket whole = fetch_key(ticket, rank, [&] {
+      patience.check(final_settings, [&] {
+        return fmt::format("init: rank {} is waiting for the process that made the id", rank);
+      });
+    });
+    return join(whole, rank, ranks, std::move(final_settings));
+  });
 }
 
 void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, const tuttiConfig_t* config) {
@@ -17,7 +54,9 @@ void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, 
   in_range(rank, "rank", 0, ranks - 1);
   const Settings settings = configured(default_settings(), config);
   // A lone rank has nobody to meet, and PyTorch gives it an id that was never filled in.
-  const Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())} : ticket_of(id);
+  const Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())}
+                                                      : ticket_of(id, settings.meeting.secret, rank);
+  refuse_id_from_outside_job(ticket, rank, ranks, settings);
   defer_join(comm, ticket, rank, ranks, settings);
 }
 
@@ -27,8 +66,9 @@ void init_scalable(tuttiComm_t* comm, int ranks, int rank, int id_count, const t
   required(comm, "newcomm") = nullptr;
   in_range(id_count, "nId", 1);
   init_rank(comm, ranks, required(ids, "commIds"), rank, config);
+  const std::string secret = settings_from_environment().meeting.secret;
   for (const tuttiUniqueId& id : std::span(ids, id_count).subspan(1)) {
-    if (std::memcmp(&id, ids, sizeof id) != 0) discard(ticket_of(id));
+    if (std::memcmp(&id, ids, sizeof id) != 0) discard(ticket_of(id, secret, rank));
   }
 }
 
@@ -65,7 +105,7 @@ tuttiResult_t tuttiFollowNccl(int on) {
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId) {
   return api::guarded(__func__, [&] {
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
-    id = tutti::make_unique_id(tutti::settings_from_environment().listening);
+    id = api::new_unique_id();
   });
 }
 

@@ -62,7 +62,7 @@ class Shrink {
     ballot_.attempt = random_word() | 1;
     ballot_.port = listener.endpoint.port;
     const Ticket ticket = make_ticket(ballot_.port);
-    if (spans_hosts_) open_hub(std::move(listener.socket), ticket.secret, hub_);
+    if (spans_hosts_) open_hub(std::move(listener.sockets), ticket.secret, hub_);
     std::unique_ptr<Communicator> communicator = meet(ticket);
     await([&](const Ballot& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
     return communicator;

@@ -60,7 +60,7 @@ class Split {
       ticket.hub = first.hub;
     std::stop_source hub;
     try {
-      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.socket), ticket.secret, hub);
+      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.sockets), ticket.secret, hub);
       return std::make_unique<Communicator>(ticket, std::ranges::find(members, rank_) - members.begin(),
                                             members.size(), std::move(settings));
     } catch (const std::exception& exception) {

@@ -16,6 +16,8 @@ namespace tutti {
 namespace {
 
 constexpr int kSecondsToKnock = 3;
+// The kernel picks a port that is free on the first address, and it may be taken on another.
+constexpr int kTriesForAnyPort = 16;
 
 std::vector<Interface> picked_interfaces(std::string_view pattern) {
   std::vector<Interface> picked = interfaces();
@@ -38,6 +40,28 @@ bool try_listen(const Descriptor& socket, const Target& place) {
     return true;
   if (errno != EADDRINUSE) checked(-1, "listen on " + place.name);
   return false;
+}
+
+// Listens at one port of all the addresses. Empty if the port is taken on any.
+std::optional<Listener> try_listen(std::span<const Address> addresses, std::uint16_t port) {
+  Listener listener;
+  for (const Address& address : addresses) {
+    const Descriptor& socket =
+        listener.sockets.emplace_back(make_socket(address.is_ipv4() ? AF_INET : AF_INET6));
+    set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // Without this, an IPv6 address cannot be bound until its duplicate address detection has ended.
+    set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
+    // A rank's call then arrives with its knock, so no number of strangers can push it out before that.
+    set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsToKnock);
+    if (!try_listen(socket, target_at(address, port))) return std::nullopt;
+    sockaddr_in6 own{};  // the port lies alike in both families
+    socklen_t length = sizeof own;
+    checked(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own), &length), "read a socket's port");
+    port = ntohs(own.sin6_port);
+  }
+  listener.endpoint = {.reach = own_reach(), .port = port};
+  return listener;
 }
 
 }  // namespace
@@ -69,30 +93,29 @@ bool picks(std::string_view pattern, std::string_view interface) {
          });
 }
 
-Listener listen_on_tcp(const ListenOptions& options) {
-  std::vector<Interface> picked = picked_interfaces(options.interfaces);
-  // One socket serves both families on all addresses; but who asks for loopback alone is exposed to no more.
-  const bool any_ipv6 =
-      std::ranges::any_of(picked, [](const Interface& each) { return !each.address.is_ipv4(); });
-  Address bound = any_ipv6 ? Address{} : Address::any_ipv4();
-  if (!picked.empty() && picked.front().address.is_loopback()) {
-    picked.resize(1);
-    bound = picked.front().address;
+std::vector<Address> offered_addresses(const ListenOptions& options) {
+  std::vector<Address> addresses;
+  for (const Interface& each : picked_interfaces(options.interfaces)) {
+    if (std::ranges::find(addresses, each.address) == addresses.end()) addresses.push_back(each.address);
   }
-  for (int port = options.first_port; port <= options.last_port; ++port) {
-    Listener listener{make_socket(bound.is_ipv4() ? AF_INET : AF_INET6), {}};
-    set_option(listener.socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    set_option(listener.socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    // A rank's call then arrives with its knock, so no number of strangers can push it out before that.
-    set_option(listener.socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsToKnock);
-    if (!try_listen(listener.socket, target_at(bound, port))) continue;
-    sockaddr_in6 own{};  // the port lies alike in both families
-    socklen_t length = sizeof own;
-    checked(getsockname(listener.socket.get(), reinterpret_cast<sockaddr*>(&own), &length),
-            "read a socket's port");
-    listener.endpoint = {.reach = own_reach(), .port = ntohs(own.sin6_port)};
-    for (const Interface& each : picked) listener.endpoint.add(each.address);
-    return listener;
+  // Loopback comes last, so here there is nothing else, and one address reaches all who can call.
+  if (!addresses.empty() && addresses.front().is_loopback()) addresses.resize(1);
+  return addresses;
+}
+
+Listener listen_on_tcp(const ListenOptions& options) {
+  const std::vector<Address> offered = offered_addresses(options);
+  std::vector<Address> bound = offered;
+  // One socket serves both families on all addresses.
+  if (options.interfaces.empty() && (offered.empty() || !offered.front().is_loopback()))
+    bound = {std::ranges::all_of(offered, &Address::is_ipv4) ? Address::any_ipv4() : Address{}};
+  const int tries = options.last_port == 0 ? kTriesForAnyPort : options.last_port - options.first_port + 1;
+  for (int tried = 0; tried < tries; ++tried) {
+    std::optional<Listener> listener =
+        try_listen(bound, options.last_port == 0 ? 0 : options.first_port + tried);
+    if (!listener) continue;
+    for (const Address& address : offered) listener->endpoint.add(address);
+    return std::move(*listener);
   }
   fail(tuttiSystemError,
        "every TCP port from {} to {} is taken. Each rank and each id needs one; widen TUTTI_PORT_RANGE.",
@@ -126,7 +149,7 @@ Target target_at(const Address& address, std::uint16_t port) {
 }
 
 Target unix_target(const Secret& secret) {
-  Target target{.name = "@" + secret.public_name()};
+  Target target{.name = "@" + secret.derive(fmt::format("user {}", geteuid())).public_name()};
   auto& address = reinterpret_cast<sockaddr_un&>(target.address);
   address.sun_family = AF_UNIX;
   target.length =

@@ -41,17 +41,21 @@ struct ListenOptions {
 // "eth,ib" picks by prefix, "=eth0" by whole name, and a leading "^" picks all the others.
 bool picks(std::string_view pattern, std::string_view interface);
 
+// The addresses that a listener offers, the best first. Throws if the options pick no interface.
+std::vector<Address> offered_addresses(const ListenOptions& options);
+
 struct Listener {
-  Descriptor socket;
+  ListeningSockets sockets;
   Endpoint endpoint;
 };
+// Listens on the picked interfaces alone, or on every address if the options pick none by name.
 Listener listen_on_tcp(const ListenOptions& options);
 
 // The addresses worth trying from here, the likeliest first.
 std::vector<Target> targets_of(const Endpoint& endpoint);
 Target target_at(const Address& address, std::uint16_t port);
 
-// The abstract Unix socket that a secret names.
+// The abstract Unix socket that a secret names. Each user has another, so users count as separate hosts.
 Target unix_target(const Secret& secret);
 // Empty if another listens there.
 Descriptor listen_on_unix(const Secret& secret);

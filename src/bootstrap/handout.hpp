@@ -1,4 +1,4 @@
-// Hands a descriptor to the other ranks of this host, over an abstract Unix socket that the secret names.
+// Hands a descriptor to this user's other ranks on this host, over a Unix socket that the secret names.
 #pragma once
 
 #include <functional>

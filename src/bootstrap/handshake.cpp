@@ -45,6 +45,17 @@ Descriptor accept_from(const Descriptor& listener) {
   return own_socket([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
+// False for TCP, where the kernel does not name the peer's user.
+bool is_another_user(const Descriptor& socket) {
+  int family = AF_UNIX;
+  socklen_t length = sizeof family;
+  getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &length);
+  ucred peer{};
+  length = sizeof peer;
+  return family == AF_UNIX &&
+         (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid());
+}
+
 using TokenAndProof = std::array<Token, 2>;
 
 struct Credentials {
@@ -109,8 +120,13 @@ bool Visitor::answer(bool welcome, const Descriptor& attachment) const {
   return sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) == 1;
 }
 
-Door::Door(Descriptor listener, const Secret& secret) : listener_(std::move(listener)), secret_(secret) {
+Door::Door(ListeningSockets listeners, const Secret& secret)
+    : listeners_(std::move(listeners)), secret_(secret) {
   checked(hold_spare() ? 0 : -1, "make an eventfd");
+}
+
+Door::Door(Descriptor listener, const Secret& secret) : Door(ListeningSockets(1), secret) {
+  listeners_.front() = std::move(listener);
 }
 
 std::vector<Visitor> Door::step(Waits& waits) {
@@ -125,17 +141,19 @@ std::vector<Visitor> Door::step(Waits& waits) {
   while (!hold_spare() && !visitors.empty()) {
     if (!drop_idlest()) checked(-1, "accept a rank's connection");
   }
-  if (waits.quiet(listener_) || take_call()) waits.add(listener_, POLLIN);
+  for (const Descriptor& listener : listeners_) {
+    if (waits.quiet(listener) || take_call(listener)) waits.add(listener, POLLIN);
+  }
   hold_spare();
   for (const Caller& caller : callers_) waits.add(caller.socket, POLLIN);
   return visitors;
 }
 
 // False if callers that have knocked must finish first.
-bool Door::take_call() {
+bool Door::take_call(const Descriptor& listener) {
   if (callers_.size() == kMostCallers && !drop_idlest()) return false;
   Caller caller{.socket = {}, .since = Clock::now()};
-  while (!(caller.socket = accept_from(listener_))) {
+  while (!(caller.socket = accept_from(listener))) {
     if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return true;
     listeners_shortage = errno;
     if (spare_) {
@@ -146,6 +164,7 @@ bool Door::take_call() {
       return false;
     }
   }
+  if (is_another_user(caller.socket)) return true;
   hear_knock(caller);
   if (caller.socket) callers_.push_back(std::move(caller));
   if (std::ranges::count_if(callers_, [](const Caller& each) { return !each.challenge; }) > kMostUnknown)
@@ -247,8 +266,11 @@ void Dial::start(Attempt& attempt) {
   attempt.challenge = {.caller = random_token()};
   attempt.scrap = {};
   if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) == 0 ||
-      errno == EINPROGRESS)
-    return;
+      errno == EINPROGRESS) {
+    if (!is_another_user(attempt.socket)) return;
+    failures_.ever_connected = failures_.met_another_user = true;
+    return give_up(attempt, "another user's process holds it");
+  }
   if (errno != EAGAIN) return give_up(attempt, std::generic_category().message(errno));
   // A Unix socket's queue is full, but its listener is there.
   attempt.stage = Stage::idle;

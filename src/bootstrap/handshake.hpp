@@ -5,6 +5,8 @@
 //   listener: a fresh token, and its proof over both
 //   caller:   its proof over both, and a greeting
 //   listener: a verdict, perhaps with a descriptor
+//
+// On a Unix socket, each end first checks that the other is its own user, since descriptors may pass.
 #pragma once
 
 #include <sys/socket.h>
@@ -24,6 +26,9 @@ namespace tutti {
 // Does not block. A TCP socket sends at once, and finds out within half a minute that its peer is cut off.
 Descriptor make_socket(int family);
 void set_option(const Descriptor& socket, int level, int option, int value);
+
+// The sockets of one listener: one for each address that it is bound to.
+using ListeningSockets = std::vector<Descriptor>;
 
 // Who calls, and what for.
 struct Greeting {
@@ -53,6 +58,7 @@ class Door {
   // Callers that have not knocked yet. The oldest makes way for a new one.
   static constexpr int kMostUnknown = 16;
 
+  Door(ListeningSockets listeners, const Secret& secret);
   Door(Descriptor listener, const Secret& secret);
 
   // Those who have just proved the secret, and await an answer. Throws if there is no descriptor for a rank.
@@ -65,13 +71,13 @@ class Door {
     std::optional<Challenge> challenge{};  // once it has knocked
     Scrap scrap{};
   };
-  bool take_call();
+  bool take_call(const Descriptor& listener);
   bool drop_idlest();
   bool hold_spare();
   void hear_knock(Caller& caller) const;
   void hear_proof(Caller& caller, std::vector<Visitor>& visitors) const;
 
-  Descriptor listener_;
+  ListeningSockets listeners_;
   Descriptor spare_;  // given up when descriptors run out, to find out whether it is a rank that calls
   Secret secret_;
   std::vector<Caller> callers_;  // the oldest first
@@ -93,6 +99,7 @@ struct Answer {
 struct DialFailures {
   std::string tried;  // each target, with what happened there
   bool ever_connected = false;
+  bool met_another_user = false;
 };
 
 struct Unreachable : Error, DialFailures {

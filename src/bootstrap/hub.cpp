@@ -16,7 +16,8 @@ namespace {
 
 class Hub {
  public:
-  Hub(Descriptor listener, const Secret& secret) : door_(std::move(listener), hub_secret(secret)) {}
+  Hub(ListeningSockets listeners, const Secret& secret, std::optional<KeyHandout> key)
+      : door_(std::move(listeners), hub_secret(secret)), key_(std::move(key)) {}
 
   void run(const std::stop_token& stop) try {
     for (Waits waits; !stop.stop_requested() && step(waits);) waits.sleep();
@@ -46,7 +47,10 @@ class Hub {
   }
 
   // Out of descriptors, it gives up its spare one, so that callers can still be told why.
-  std::vector<Visitor> let_in(Waits& waits) try { return door_.step(waits); } catch (const Error& error) {
+  std::vector<Visitor> let_in(Waits& waits) try {
+    if (key_) key_->handout.step(key_->key, waits);
+    return door_.step(waits);
+  } catch (const Error& error) {
     spare_ = Descriptor();
     give_up(error);
     waits.within(std::chrono::milliseconds(10));
@@ -95,6 +99,7 @@ class Hub {
   }
 
   Door door_;
+  std::optional<KeyHandout> key_;
   Descriptor spare_{checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")};
   std::list<Host> hosts_;
   std::vector<Remark> said_;
@@ -104,12 +109,13 @@ class Hub {
 
 }  // namespace
 
-void open_hub(Descriptor listener, const Secret& secret, std::stop_source stop) {
+void open_hub(ListeningSockets listeners, const Secret& secret, std::stop_source stop,
+              std::optional<KeyHandout> key) {
   listeners_shortage = 0;
   // The thread is up before this returns, so that a fork that follows does not catch it half started.
   std::promise<void> started;
   const std::future<void> up = started.get_future();
-  in_background([hub = Hub(std::move(listener), secret), stop = std::move(stop),
+  in_background([hub = Hub(std::move(listeners), secret, std::move(key)), stop = std::move(stop),
                  started = std::move(started)]() mutable {
     started.set_value();
     hub.run(stop.get_token());

@@ -11,8 +11,7 @@ using Token = std::array<unsigned char, 32>;
 Token random_token();
 std::uint64_t random_word();
 
-// SHA-256, and its first 64 bits. Unlike std::hash, they are the same in every build, so hosts can compare
-// them.
+// SHA-256, and its first 64 bits. Unlike std::hash, they are the same in every build and on every host.
 Token hash_of(std::string_view text);
 std::uint64_t digest_of(std::string_view text);
 

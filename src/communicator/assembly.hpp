@@ -31,8 +31,8 @@ class Assembly {
     Seconds all, topology, meeting;
   };
   [[nodiscard]] Times times() const { return {age_.waited(), topology_time_, meeting_time_}; }
-  // The socket at which the other ranks were told to call this one.
-  Descriptor take_listener() { return std::move(listener_.socket); }
+  // The sockets at which the other ranks were told to call this one.
+  ListeningSockets take_listener() { return std::move(listener_.sockets); }
 
  private:
   void enter(const Ticket& ticket, int ranks);

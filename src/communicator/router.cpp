@@ -19,7 +19,7 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
                // back.
                on_one_board_ ? &lent_ : nullptr},
               rank) {
-  Descriptor listener = assembly.take_listener();
+  ListeningSockets listener = assembly.take_listener();
   bool all_shared = shares_memory_ && !(settings.gpus_need_network() && board_.all_have_gpus());
   for (int peer = 0; peer < board_.ranks(); ++peer) all_shared &= by_shared_memory(peer);
   if (all_shared) {

@@ -44,8 +44,8 @@ std::vector<Descriptor> Setup::share(const Descriptor& mine) {
   const auto secret_of = [&](int owner) { return round.derive(std::to_string(owner)); };
   std::optional<Handout> handout = mine ? Handout::open(secret_of(rank())) : std::nullopt;
   if (mine && !handout)
-    fail(tuttiSystemError, "another program holds the socket @{}. Make a new id.",
-         secret_of(rank()).public_name());
+    fail(tuttiSystemError, "another program holds the socket {}. Make a new id.",
+         unix_target(secret_of(rank())).name);
   const std::vector<char> offers = all_gather(static_cast<char>(handout.has_value()));
 
   std::vector<Descriptor> all(ranks());

@@ -1,5 +1,5 @@
 # The `tutti` command reads the launcher's variables too.
-add_library(tutti_job STATIC job.cpp)
+add_library(tutti_job STATIC ../bootstrap/job.cpp)
 target_link_libraries(tutti_job PUBLIC tutti_vocabulary)
 
 set(sources desk.cpp from_env.cpp id_file.cpp meeting.cpp pmi.cpp)

@@ -3,7 +3,7 @@
 #include <sodium.h>
 #include <sys/eventfd.h>
 
-#include <bit>
+#include <list>
 #include <set>
 
 #include "src/bootstrap/conversation.hpp"
@@ -40,37 +40,43 @@ tuttiUniqueId unseal(const SealedId& sealed, const Token& key) {
   return id;
 }
 
+// A greeting's channel has the call's number in these bits, and a digest of TUTTI_SECRET in the others.
+constexpr std::int32_t kCallBits = 0xffff;
+
 Greeting greeting_of(const Entrant& entrant) {
+  const auto secret =
+      static_cast<std::int32_t>(entrant.secret.empty() ? 0 : digest_of("greeting" + entrant.secret));
   return {.rank = entrant.job.rank,
-          .channel = entrant.call,
-          .strand = std::bit_cast<std::array<std::int32_t, 8>>(hash_of(entrant.job.name))[0]};
+          .channel = (entrant.call & kCallBits) | (secret & ~kCallBits),
+          .strand = static_cast<std::int32_t>(digest_of(entrant.job.name))};
 }
 
-bool is_another_user(const Descriptor& socket) {
-  int family = AF_UNIX;
-  socklen_t length = sizeof family;
-  getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &length);
-  ucred peer{};
-  length = sizeof peer;
-  return family == AF_UNIX &&
-         (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid());
+struct OpenEntrance {
+  Door door;
+  SealedId id;
+};
+
+// A process with the wrong secret gets the id too, which is of no use to it but tells it of its mistake. It
+// does not count as served, so the real rank can still come.
+void serve_visitors(OpenEntrance& entrance, const Greeting& own, std::set<int>& served, Waits& waits) {
+  for (Visitor& visitor : entrance.door.step(waits)) {
+    const auto [rank, channel, job] = visitor.greeting;
+    // A rank that comes again is in the job's next program.
+    const bool welcome = (channel & kCallBits) == (own.channel & kCallBits) && job == own.strand &&
+                         rank > 0 && !served.contains(rank);
+    if (!visitor.answer(welcome) || !welcome) continue;
+    Conversation(std::move(visitor.socket)).say(Remark::of(Remark::Topic::hello, entrance.id));
+    if (channel == own.channel) served.insert(rank);
+  }
 }
 
-void serve(Door& door, const Greeting& own, const SealedId& id, int bell, const std::stop_token& stop) {
+void serve(std::vector<OpenEntrance>& entrances, const Greeting& own, int bell, const std::stop_token& stop) {
   const std::stop_callback ring(stop, [bell] { eventfd_write(bell, 1); });
   std::set<int> served;
   for (Waits waits; !stop.stop_requested(); waits.sleep()) {
     try {
       waits.add(bell, POLLIN);
-      for (Visitor& visitor : door.step(waits)) {
-        const auto [rank, call, job] = visitor.greeting;
-        // A rank that comes again is in the job's next program.
-        const bool welcome = !is_another_user(visitor.socket) && call == own.channel && job == own.strand &&
-                             rank > 0 && !served.contains(rank);
-        if (!visitor.answer(welcome) || !welcome) continue;
-        Conversation(std::move(visitor.socket)).say(Remark::of(Remark::Topic::hello, id));
-        served.insert(rank);
-      }
+      for (OpenEntrance& entrance : entrances) serve_visitors(entrance, own, served, waits);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a shortage; callers try again
     }
   }
@@ -89,8 +95,6 @@ class Visit {
     if (!talk_) {
       std::optional<Answer> answer = dial_.step(waits);
       if (!answer) return std::nullopt;
-      if (is_another_user(answer->socket))
-        fail(tuttiSystemError, "another user's process holds this job's Unix socket. Set TUTTI_ID_FILE.");
       if (!answer->welcome) throw NotYet{"the rank 0 that answers is in another call, or of another job"};
       talk_.emplace(std::move(answer->socket));
     }
@@ -106,46 +110,76 @@ class Visit {
   std::optional<Conversation> talk_;
 };
 
+// Visits a desk by one way, again and again until it has the id.
+class Retries {
+ public:
+  Retries(const Search& search, const Entrant& entrant, bool is_only_way)
+      : search_(search), entrant_(entrant), is_only_way_(is_only_way) {}
+
+  [[nodiscard]] const std::string& trouble() const { return trouble_; }
+
+  std::optional<tuttiUniqueId> step(bool look_again, Waits& waits) try {
+    if (look_again) {
+      const Directions directions = search_.directions();
+      if (!visit_ || visit_->key() != directions.key) visit_.emplace(directions, entrant_);
+    }
+    return visit_ ? visit_->step(waits) : std::nullopt;
+  } catch (const NotYet& not_yet) {
+    visit_.reset();
+    trouble_ = not_yet.what();
+    stranger_ = {};
+    return std::nullopt;
+  } catch (const Unreachable& unreachable) {
+    visit_.reset();
+    trouble_ = "tried " + unreachable.tried;
+    if (unreachable.met_another_user && is_only_way_)
+      fail(tuttiSystemError, "another user's process holds this job's Unix socket. Set TUTTI_ID_FILE.");
+    if (stranger_.outlasted(unreachable.ever_connected, kStrangersGrace) &&
+        !search_.advice_on_stranger.empty())
+      fail(tuttiInvalidUsage, "init: rank {} cannot get the id from rank 0: {}. {}", entrant_.job.rank,
+           trouble_, search_.advice_on_stranger);
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr Seconds kStrangersGrace{2};  // a desk that is closing hangs up too
+
+  const Search& search_;
+  const Entrant& entrant_;
+  const bool is_only_way_;
+  std::optional<Visit> visit_;
+  Grace stranger_;
+  std::string trouble_ = "it has not answered";
+};
+
 }  // namespace
 
-Desk::Desk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id)
-    : bell_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")),
-      thread_(in_background([bell = bell_.get(), door = Door(std::move(listener), door_secret(key)),
-                             own = greeting_of(owner),
-                             sealed = seal(id, key)](const std::stop_token& stop) mutable {
-        serve(door, own, sealed, bell, stop);
-      })) {}
+Desk::Desk(std::vector<Entrance> entrances, const Entrant& owner, const tuttiUniqueId& id)
+    : bell_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")) {
+  std::vector<OpenEntrance> open;
+  open.reserve(entrances.size());
+  for (Entrance& entrance : entrances)
+    open.push_back({Door(std::move(entrance.listeners), door_secret(entrance.key)), seal(id, entrance.key)});
+  thread_ = in_background([bell = bell_.get(), open = std::move(open), own = greeting_of(owner)](
+                              const std::stop_token& stop) mutable { serve(open, own, bell, stop); });
+}
 
-tuttiUniqueId fetch_id(const Search& search, const Entrant& entrant, const Settings& settings) {
-  constexpr Seconds kStrangersGrace{2};  // a desk that is closing hangs up too
+tuttiUniqueId fetch_id(const std::vector<Search>& searches, const Entrant& entrant,
+                       const Settings& settings) {
+  std::list<Retries> ways;
+  for (const Search& search : searches) ways.emplace_back(search, entrant, searches.size() == 1);
   Patience patience;
-  Grace stranger;
-  std::string trouble = "it has not answered";
-  std::optional<Visit> visit;
   Seconds next_look{0};
   for (Waits waits;; waits.sleep()) {
-    try {
-      // Ever more seldom, since a thousand ranks may be asking one name server or file server.
-      if (const Seconds waited = patience.waited(); waited >= next_look) {
-        next_look = waited + std::clamp(waited / 8, Seconds(0.002), Seconds(1));
-        const Directions directions = search.directions();
-        if (!visit || visit->key() != directions.key) visit.emplace(directions, entrant);
-      }
-      if (const std::optional<tuttiUniqueId> id = visit ? visit->step(waits) : std::nullopt) return *id;
-    } catch (const NotYet& not_yet) {
-      visit.reset();
-      trouble = not_yet.what();
-      stranger = {};
-    } catch (const Unreachable& unreachable) {
-      visit.reset();
-      trouble = "tried " + unreachable.tried;
-      if (stranger.outlasted(unreachable.ever_connected, kStrangersGrace) &&
-          !search.advice_on_stranger.empty())
-        fail(tuttiInvalidUsage, "init: rank {} cannot get the id from rank 0: {}. {}", entrant.job.rank,
-             trouble, search.advice_on_stranger);
+    // Ever more seldom, since a thousand ranks may be asking one name server or file server.
+    const Seconds waited = patience.waited();
+    const bool look_again = waited >= next_look;
+    if (look_again) next_look = waited + std::clamp(waited / 8, Seconds(0.002), Seconds(1));
+    for (Retries& way : ways) {
+      if (const std::optional<tuttiUniqueId> id = way.step(look_again, waits)) return *id;
     }
     patience.check(settings, [&] {
-      return fmt::format("init: rank {} is waiting for rank 0 ({})", entrant.job.rank, trouble);
+      return fmt::format("init: rank {} is waiting for rank 0 ({})", entrant.job.rank, ways.back().trouble());
     });
     waits.within(std::chrono::duration_cast<std::chrono::nanoseconds>(next_look - patience.waited()));
   }

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "src/bootstrap/handshake.hpp"
-#include "src/launcher/job.hpp"
+#include "src/bootstrap/job.hpp"
 #include "src/settings/settings.hpp"
 
 namespace tutti::launcher {
@@ -18,14 +18,21 @@ namespace tutti::launcher {
 // One rank's part in one call of tuttiCommInitFromEnv.
 struct Entrant {
   Job job;
-  int call = 0;  // counts this process's calls
+  int call = 0;          // counts this process's calls
+  std::string secret{};  // its TUTTI_SECRET
+};
+
+// One way to reach a desk.
+struct Entrance {
+  ListeningSockets listeners;
+  Token key;
 };
 
 class Desk {
  public:
-  // Serves each rank once, on a thread of its own. The caller must know the key and, on a Unix socket, be
-  // this user. The id travels encrypted.
-  Desk(Descriptor listener, const Token& key, const Entrant& owner, const tuttiUniqueId& id);
+  // Serves each rank once, on a thread of its own. The caller must know its entrance's key and, on a Unix
+  // socket, be this user. The id travels encrypted.
+  Desk(std::vector<Entrance> entrances, const Entrant& owner, const tuttiUniqueId& id);
 
  private:
   Descriptor bell_;  // wakes the thread
@@ -48,8 +55,8 @@ struct NotYet : Error {
   explicit NotYet(const std::string& why) : Error(tuttiRemoteError, why) {}
 };
 
-// Waits for the desk to open.
-tuttiUniqueId fetch_id(const Search& search, const Entrant& entrant, const Settings& settings);
+// Waits for the desk to open, and tries all the ways to it at once.
+tuttiUniqueId fetch_id(const std::vector<Search>& searches, const Entrant& entrant, const Settings& settings);
 
 // Whether a desk answers there within a second.
 bool is_open(const Directions& directions);

@@ -55,9 +55,10 @@ void init_from_environment(tuttiComm_t* comm, const tuttiConfig_t* config) {
   api::defer_making(comm, settings, nullptr,
                     [job, turn = std::make_shared<Turn>()](const Settings& final_settings) {
                       const std::promise<void> own_turn = turn->take(final_settings);
-                      const Entrant entrant{job, turn->call()};
+                      const Entrant entrant{job, turn->call(), final_settings.meeting.secret};
                       const Meeting meeting(entrant, final_settings);
-                      return api::join(ticket_of(meeting.id()), job.rank, job.ranks, final_settings);
+                      return api::join(ticket_of(meeting.id(), final_settings.meeting.secret, job.rank),
+                                       job.rank, job.ranks, final_settings);
                     });
 }
 

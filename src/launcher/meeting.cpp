@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "src/bootstrap/unique_id.hpp"
@@ -20,7 +21,12 @@ std::uint16_t desk_port(const Job& job, const Settings& settings) {
   return kFirstDeskPort + std::bit_cast<std::array<unsigned, 8>>(hash_of(job.name))[0] % kDeskPorts;
 }
 
-std::vector<Target> resolve(const std::string& host, std::uint16_t port) {
+std::string root_host(const Job& job, const Settings& settings) {
+  if (!settings.meeting.root_host.empty()) return settings.meeting.root_host;
+  return job.on_one_host ? "127.0.0.1" : job.first_host;
+}
+
+std::vector<Address> resolve(const std::string& host) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
@@ -28,10 +34,30 @@ std::vector<Target> resolve(const std::string& host, std::uint16_t port) {
   if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &first); error != 0)
     throw NotYet{fmt::format("its host \"{}\" is not found: {}", host, gai_strerror(error))};
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
-  std::vector<Target> targets;
+  std::vector<Address> addresses;
   for (const addrinfo* each = first; each; each = each->ai_next)
-    targets.push_back(target_at(Address::of(*each->ai_addr), port));
-  return targets;
+    addresses.push_back(Address::of(*each->ai_addr));
+  return addresses;
+}
+
+// The other ranks would wait for ever if they called at an address of this host that is not listened on. Only
+// a rank of this host calls at a loopback address, and it tries the picked ones too.
+void check_root_is_listened_on(const std::string& host, const ListenOptions& options) try {
+  if (options.interfaces.empty()) return;
+  std::vector<Address> called = resolve(host);
+  std::erase_if(called, [](const Address& address) { return address.is_loopback(); });
+  const auto is_called = [&](const Address& address) {
+    return std::ranges::find(called, address) != called.end();
+  };
+  const std::vector<Address> offered = offered_addresses(options);
+  if (std::ranges::any_of(offered, is_called) ||
+      std::ranges::none_of(interfaces(), is_called, &Interface::address))
+    return;
+  fail(tuttiInvalidUsage,
+       "init: the other ranks call rank 0 at {}, but TUTTI_SOCKET_IFNAME is \"{}\", so it does not listen "
+       "there. Give every rank TUTTI_ROOT={}, or pick that interface too.",
+       host, options.interfaces, offered.front().text());
+} catch (const NotYet&) {  // NOLINT(bugprone-empty-catch): the other hosts may know the name
 }
 
 }  // namespace
@@ -40,7 +66,7 @@ Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(en
   try {
     meet();
   } catch (const std::exception&) {
-    if (is_genuine(id_)) discard(ticket_of(id_));
+    if (entrant_.job.rank == 0 && is_genuine(id_)) discard(ticket_of(id_, entrant_.secret));
     throw;
   }
 }
@@ -48,13 +74,12 @@ Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(en
 void Meeting::meet() {
   const Job& job = entrant_.job;
   const MeetingOptions& given = settings_.meeting;
-  const bool knows_root = !given.root_host.empty() || (!job.first_host.empty() && !job.name_on_only_host);
+  const bool knows_root = !given.root_host.empty() || !job.first_host.empty();
+  const bool over_tcp = !given.secret.empty() && knows_root;
   if (!given.id_file.empty()) {
     by_file();
-  } else if (!given.secret.empty() && knows_root) {
-    by_secret();
-  } else if (job.name_on_only_host) {
-    on_one_host();
+  } else if (over_tcp || job.name_on_only_host) {
+    by_sockets(over_tcp);
   } else if (job.pmi) {
     by_pmi();
   } else {
@@ -67,67 +92,100 @@ void Meeting::meet() {
   }
 }
 
-void Meeting::open_desk(Descriptor listener, const Token& key) {
-  id_ = make_unique_id(settings_.listening);
-  desk_.emplace(std::move(listener), key, entrant_, id_);
+void Meeting::open_desk(std::vector<Entrance> entrances) {
+  id_ = make_unique_id(settings_.listening, entrant_.secret);
+  desk_.emplace(std::move(entrances), entrant_, id_);
 }
 
 void Meeting::by_file() {
   const std::filesystem::path path = settings_.meeting.id_file;
   if (entrant_.job.rank != 0) {
-    id_ = fetch_id({[&] { return read_id_file(path); }}, entrant_, settings_);
+    id_ = fetch_id({Search{[&] { return read_id_file(path); }}}, entrant_, settings_);
     return;
   }
   Listener listener = listen_on_tcp(settings_.listening);
   const Token key = random_token();
   // A stale file may name this very port, so the desk must answer before the file is looked at.
-  open_desk(std::move(listener.socket), key);
+  std::vector<Entrance> entrances;
+  entrances.push_back({std::move(listener.sockets), key});
+  open_desk(std::move(entrances));
   file_.emplace(path, key, listener.endpoint);
 }
 
-void Meeting::by_secret() {
-  const MeetingOptions& given = settings_.meeting;
-  const Token key = hash_of(given.secret);
-  const std::uint16_t port = desk_port(entrant_.job, settings_);
+// Ranks may differ on whether the job is on one host, on whether they have a secret, and in their user. So
+// each uses both the Unix socket and TCP, if it can.
+void Meeting::by_sockets(bool over_tcp) {
+  const bool over_unix = entrant_.job.name_on_only_host.has_value();
   if (entrant_.job.rank != 0) {
-    const std::string& host = given.root_host.empty() ? entrant_.job.first_host : given.root_host;
-    const auto directions = [&] { return Directions{key, resolve(host, port)}; };
-    id_ = fetch_id({directions,
-                    "Give every rank the same TUTTI_SECRET, and check that TUTTI_ROOT is rank 0's host "
-                    "and a free port."},
-                   entrant_, settings_);
+    std::vector<Search> searches;
+    if (over_unix) {
+      const Token key = key_on_one_host();
+      searches.push_back({[key] { return Directions{key, {unix_target(Secret(key))}}; }});
+    }
+    if (over_tcp) searches.push_back(search_over_tcp());
+    id_ = fetch_id(searches, entrant_, settings_);
     return;
   }
-  Listener listener;
+  std::vector<Entrance> entrances;
+  if (std::optional<Entrance> entrance = over_tcp ? entrance_over_tcp() : std::nullopt)
+    entrances.push_back(std::move(*entrance));
+  if (over_unix) entrances.push_back(entrance_on_one_host());
+  open_desk(std::move(entrances));
+}
+
+Search Meeting::search_over_tcp() const {
+  const auto directions = [this] {
+    std::vector<Address> addresses = resolve(root_host(entrant_.job, settings_));
+    // Rank 0 is then on this host, where it may listen on the picked interfaces alone.
+    if (!settings_.listening.interfaces.empty() && std::ranges::any_of(addresses, &Address::is_loopback)) {
+      const Address picked = offered_addresses(settings_.listening).front();
+      if (std::ranges::find(addresses, picked) == addresses.end()) addresses.push_back(picked);
+    }
+    Directions found{hash_of(entrant_.secret), {}};
+    for (const Address& address : addresses)
+      found.targets.push_back(target_at(address, desk_port(entrant_.job, settings_)));
+    return found;
+  };
+  // Another program may hold the port of a job that the Unix socket serves well.
+  if (entrant_.job.on_one_host && entrant_.job.name_on_only_host && settings_.meeting.root_host.empty())
+    return {directions};
+  return {
+      directions,
+      "Give every rank the same TUTTI_SECRET, and check that TUTTI_ROOT is rank 0's host and a free port."};
+}
+
+// Empty if the port is taken, but the job may well need no more than its Unix socket.
+std::optional<Entrance> Meeting::entrance_over_tcp() const {
+  const Job& job = entrant_.job;
+  const std::uint16_t port = desk_port(job, settings_);
+  if (!job.name_on_only_host) check_root_is_listened_on(root_host(job, settings_), settings_.listening);
   try {
-    listener = listen_on_tcp({settings_.listening.interfaces, port, port});
+    return Entrance{listen_on_tcp({settings_.listening.interfaces, port, port}).sockets,
+                    hash_of(entrant_.secret)};
   } catch (const Error& error) {
     if (std::string_view(error.what()).find("is taken") == std::string_view::npos) throw;
+    if (job.name_on_only_host && settings_.meeting.root_host.empty()) return std::nullopt;
     fail(tuttiSystemError,
          "rank 0 cannot listen on port {}, which is taken. Name another in TUTTI_ROOT=HOST:PORT.", port);
   }
-  open_desk(std::move(listener.socket), key);
 }
 
 // Anyone can work out this key. What keeps others out is that the kernel names the user at each end.
-void Meeting::on_one_host() {
-  const Token key = hash_of(fmt::format("user {} {}", geteuid(), *entrant_.job.name_on_only_host));
-  if (entrant_.job.rank != 0) {
-    id_ = fetch_id({[&] { return Directions{key, {unix_target(Secret(key))}}; }}, entrant_, settings_);
-    return;
-  }
-  Descriptor listener = listen_on_unix(Secret(key));
-  if (!listener) {
+Token Meeting::key_on_one_host() const { return hash_of(entrant_.job.name_on_only_host.value_or("")); }
+
+Entrance Meeting::entrance_on_one_host() const {
+  Entrance entrance{{}, key_on_one_host()};
+  if (!entrance.listeners.emplace_back(listen_on_unix(Secret(entrance.key)))) {
     fail(tuttiInvalidUsage,
          "init: another process on this host is also rank 0 of the job \"{}\". End it, or give each job a "
          "TUTTI_ID_FILE of its own.",
-         *entrant_.job.name_on_only_host);
+         entrant_.job.name_on_only_host.value_or(""));
   }
-  open_desk(std::move(listener), key);
+  return entrance;
 }
 
 void Meeting::by_pmi() {
-  if (entrant_.job.rank == 0) id_ = make_unique_id(settings_.listening);
+  if (entrant_.job.rank == 0) id_ = make_unique_id(settings_.listening, entrant_.secret);
   id_ = share_by_pmi(id_, entrant_, settings_);
 }
 

@@ -18,10 +18,13 @@ class Meeting {
  private:
   void meet();
   void by_file();
-  void by_secret();
-  void on_one_host();
+  void by_sockets(bool over_tcp);
+  [[nodiscard]] Search search_over_tcp() const;
+  [[nodiscard]] std::optional<Entrance> entrance_over_tcp() const;
+  [[nodiscard]] Token key_on_one_host() const;
+  [[nodiscard]] Entrance entrance_on_one_host() const;
   void by_pmi();
-  void open_desk(Descriptor listener, const Token& key);
+  void open_desk(std::vector<Entrance> entrances);
 
   const Entrant& entrant_;
   const Settings& settings_;

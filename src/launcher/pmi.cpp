@@ -65,8 +65,10 @@ class PmiSession {
       if (got == 1) return line;
       if (got == 0 || (errno != EAGAIN && errno != EINTR)) give_up("it is closed");
       patience.check(settings, [&] {
-        return fmt::format("init: rank {} is waiting for a rank that has not reached the launcher's barrier",
-                           rank_);
+        return fmt::format(
+            "init: rank {} is waiting for a rank that has not reached the launcher's barrier, or that has "
+            "another TUTTI_SECRET or TUTTI_ID_FILE",
+            rank_);
       });
     }
   }

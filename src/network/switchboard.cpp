@@ -38,7 +38,7 @@ class Switchboard::PeerWire final : public Wire {
   std::stop_token stop_;
 };
 
-Switchboard::Switchboard(Descriptor listener, const Secret& secret, const Board& board, int rank,
+Switchboard::Switchboard(ListeningSockets listener, const Secret& secret, const Board& board, int rank,
                          const Settings& settings, std::size_t slot_bytes)
     : secret_(secret),
       board_(board),

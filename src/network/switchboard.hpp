@@ -14,7 +14,7 @@ namespace tutti {
 
 class Switchboard {
  public:
-  Switchboard(Descriptor listener, const Secret& secret, const Board& board, int rank,
+  Switchboard(ListeningSockets listener, const Secret& secret, const Board& board, int rank,
               const Settings& settings, std::size_t slot_bytes);
   ~Switchboard();
 

@@ -33,7 +33,7 @@ struct Terms {
 // How tuttiCommInitFromEnv may find the job's other ranks.
 struct MeetingOptions {
   std::string id_file;
-  std::string secret;
+  std::string secret;  // it also guards the ids that programs pass themselves
   std::string root_host;
   std::uint16_t root_port = 0;
 };

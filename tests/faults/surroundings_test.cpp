@@ -70,7 +70,14 @@ TEST_F(Containers, MayRunAsUsersOtherThanRootAndThanEachOther) {
       ASSERT_EQ(setresuid(user, user, user), 0);
       // As after an exec. A change of user alone would also lock the process out of its own /proc entries.
       ASSERT_EQ(prctl(PR_SET_DUMPABLE, 1), 0);
-      join_and_share_memory(seat);
+      if (apart == 0) return join_and_share_memory(seat);
+      // Different users share no memory, and so count as separate hosts.
+      tuttiComm_t comm = test::joined(seat);
+      int host = -1;
+      EXPECT_OK(tuttiCommHostIndex(comm, &host));
+      EXPECT_EQ(host, seat.rank);
+      expect_every_call_right(comm);
+      EXPECT_OK(tuttiCommDestroy(comm));
     });
   }
 }

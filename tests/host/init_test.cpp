@@ -123,6 +123,9 @@ TEST(Init, NamesTheAbsentPastTheTimeout) {
   expect_error(try_init({1, 3, new_id()}), tuttiRemoteError, "rank 1 is waiting for rank 0, rank 2,");
 }
 
+// The first bytes of the standard's own example of SHA-256.
+TEST(Digests, AreTheSameInEveryBuild) { EXPECT_EQ(digest_of("abc"), 0xeacf018fbf1678baU); }
+
 TEST(Settings, ReadAsPeopleTypeThem) {
   const Setting timeout("TUTTI_TIMEOUT", " \"1.5s\"\r");
   const Setting transport("TUTTI_TRANSPORT", "SHM, tcp,");

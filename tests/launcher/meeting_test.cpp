@@ -4,9 +4,10 @@
 #include <sys/wait.h>
 
 #include <fstream>
+#include <set>
 #include <thread>
 
-#include "src/launcher/job.hpp"
+#include "src/bootstrap/job.hpp"
 #include "tests/hosts/on_two_hosts.hpp"
 #include "tests/launcher/support.hpp"
 
@@ -25,6 +26,8 @@ const std::string kOpenMpiOnThreeHosts =
     "OMPI_COMM_WORLD_RANK={0} OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_RANK=0 "
     "OMPI_COMM_WORLD_LOCAL_SIZE=1 "
     "PMIX_NAMESPACE={1} TUTTI_HOSTID={0}";
+const std::string kOpenMpiOnOneHost =
+    "OMPI_COMM_WORLD_RANK={0} OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_SIZE=3 PMIX_NAMESPACE={1}";
 const std::string kByFile = kOpenMpiOnThreeHosts + " TUTTI_ID_FILE={2}/id";
 const std::string kBySecret = kOpenMpiOnThreeHosts + kSecret + " TUTTI_ROOT=localhost:{1}";
 
@@ -37,6 +40,48 @@ TEST_F(Meeting, NoLauncherOrOnlyAShellInsideSlurmGivesALoneRank) {
   expect_job_to_meet(1, "");
   expect_job_to_meet(1, "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=7");
   expect_job_to_meet(1, "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1");
+}
+
+TEST_F(Meeting, ALauncherThatStartsOneProcessGivesALoneRank) {
+  expect_job_to_meet(1, "RANK=0 WORLD_SIZE=1 JOB_COMPLETION_INDEX=3");
+  expect_job_to_meet(1, "WORLD_SIZE=1");
+  expect_job_to_meet(1, "RANK=first");
+  expect_job_to_meet(1, "PMIX_RANK=0 OMPI_MCA_ess=singleton");
+  expect_job_to_meet(1, "PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 SLURM_NTASKS=8");
+  expect_job_to_meet(1, kSlurmOnOneHost + " SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 RANK=0 WORLD_SIZE=1");
+  expect_job_to_meet(1, kOpenMpiOnOneHost + " PMIX_RANK=2 TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1");
+}
+
+TEST_F(Meeting, ASignOfOtherRanksIsAnErrorAndNeverALoneRank) {
+  for (const std::string settings :
+       {"RANK=0", "RANK=1", "WORLD_SIZE=8", "LOCAL_WORLD_SIZE=8", "PMIX_RANK=0", "PMIX_RANK=3", "PMI_SIZE=2",
+        "PMI_ID=1", "OMPI_COMM_WORLD_RANK=1", "SLURM_PROCID=1", "JOB_COMPLETION_INDEX=0", "PALS_RANKID=2",
+        "MV2_COMM_WORLD_SIZE=2", "PMIX_RANK=0 RANK=0 WORLD_SIZE=1",
+        "PMIX_RANK=3 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_STEP_NUM_NODES=1"}) {
+    const std::string variable = settings.substr(0, settings.find('='));
+    EXPECT_THAT(refusal(0, settings),
+                AllOf(HasSubstr("init: " + variable + " is "), HasSubstr("Set RANK and WORLD_SIZE"),
+                      HasSubstr("unset " + variable)));
+  }
+}
+
+TEST_F(Meeting, AContainersVariablesDoNotHideTheLauncherInside) {
+  const std::string container = " MASTER_ADDR=node1 MASTER_PORT=61000 LOCAL_RANK=0 RANK=0";
+  for (const char* world : {" WORLD_SIZE=1", " WORLD_SIZE=2", " WORLD_SIZE=3",
+                            " WORLD_SIZE=8 SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=0"})
+    expect_job_to_meet(3, kOpenMpiOnOneHost + container + world);
+  expect_job_to_meet(3, kSlurmOnOneHost + container + " WORLD_SIZE=1");
+}
+
+TEST_F(Meeting, ACopyOfSlurmsVariablesDoesNotHideThatTheJobIsOnOneHost) {
+  expect_job_to_meet(3, kSlurmOnOneHost + " RANK={0} WORLD_SIZE=3 MASTER_ADDR=node1 MASTER_PORT=61000");
+}
+
+TEST_F(Meeting, RanksThatAScriptNumbersUnderALauncherKeepTheirNumbers) {
+  const std::string script = " RANK={0} MASTER_ADDR=localhost MASTER_PORT={1} WORLD_SIZE=";
+  expect_job_to_meet(2, kSlurmOnOneHost + script + "2");
+  expect_job_to_meet(3, kSlurmOnOneHost + " SLURM_PROCID=1" + script + "3");
+  expect_job_to_meet(4, kOpenMpiOnOneHost + " OMPI_COMM_WORLD_RANK=0" + script + "4");
 }
 
 TEST_F(Meeting, OneHostNeedsNoSetting) {
@@ -82,6 +127,26 @@ TEST_F(Meeting, ARankWithAnotherSecretIsRefusedAndHarmsNobody) {
   start(1, kBySecret);
   start(2, kBySecret);
   expect_ranks_met(finish_all(), 3);
+}
+
+TEST_F(Meeting, ASecretAlsoGuardsAJobThatMeetsOnOneHostOrByAFile) {
+  for (const std::string& settings : {kOpenMpiOnOneHost, kByFile}) {
+    start(0, settings + kSecret);
+    EXPECT_THAT(refusal(1, settings), HasSubstr("rank 1 has no TUTTI_SECRET"));
+    EXPECT_THAT(refusal(1, settings + kSecret + "0"), HasSubstr("rank 1 has another TUTTI_SECRET"));
+    start(1, settings + kSecret);
+    start(2, settings + kSecret);
+    expect_ranks_met(finish_all(), 3);
+  }
+}
+
+TEST_F(Meeting, ARankIsToldIfOnlyOneSideHasASecretAndARoot) {
+  const std::string with_secret = kOpenMpiOnOneHost + kSecret + " TUTTI_ROOT=127.0.0.1:{1}";
+  start(0, kOpenMpiOnOneHost);
+  EXPECT_THAT(refusal(1, with_secret), HasSubstr("rank 1 has a TUTTI_SECRET, but the id was made with none"));
+  started.clear();
+  start(0, with_secret);
+  EXPECT_THAT(refusal(1, kOpenMpiOnOneHost), HasSubstr("rank 1 has no TUTTI_SECRET"));
 }
 
 TEST_F(Meeting, AFileJoinsHostsAndIsGoneAfterwards) {
@@ -137,6 +202,56 @@ TEST_F(MeetingInNamespaces, ASecretOrAFileIsAllThatTwoHostsNeed) {
   }
 }
 
+TEST_F(MeetingInNamespaces, ARankZeroThatIsToldLocalhostIsFoundFromBothHosts) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  const std::string job = "RANK={0} WORLD_SIZE=3 MASTER_PORT=29500 TUTTI_SOCKET_IFNAME=" + kSecret;
+  a->inside([&] {
+    for (const int rank : {0, 1}) start(rank, job + " MASTER_ADDR=localhost");
+  });
+  b->inside([&] { start(2, job + " MASTER_ADDR=10.0.0.1"); });
+  expect_ranks_met(finish_all(), 3);
+}
+
+TEST_F(MeetingInNamespaces, RankZeroSaysSoIfItIsCalledOnAnInterfaceThatIsNotPicked) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  a->plug(*b, "ib0", "10.1.0.1/24", "10.1.0.2/24");
+  const std::string job = "RANK={0} WORLD_SIZE=2 MASTER_ADDR=10.0.0.1 TUTTI_SOCKET_IFNAME=ib" + kSecret;
+  a->inside([&] {
+    EXPECT_THAT(refusal(0, job), HasSubstr("does not listen there. Give every rank TUTTI_ROOT=10.1.0.1"));
+    expect_job_to_meet(2, job + " TUTTI_ROOT=localhost");
+    start(0, job + " TUTTI_ROOT=10.1.0.1");
+  });
+  b->inside([&] { start(1, job + " TUTTI_ROOT=10.1.0.1"); });
+  expect_ranks_met(finish_all(), 2);
+}
+
+// The local addresses of the TCP sockets that listen in the calling thread's network namespace.
+std::multiset<std::string> listening_addresses() {
+  std::multiset<std::string> addresses;
+  for (const Words& row : rows_of(run("/bin/ss", "-Hltn").out))
+    addresses.insert(row.at(3).substr(0, row.at(3).rfind(':')));
+  return addresses;
+}
+
+TEST_F(MeetingInNamespaces, NothingListensBeyondThePickedInterfaces) {
+  a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.0.0.2/24 fd00::2/64");
+  a->plug(*b, "ib0", "10.1.0.1/24", "10.1.0.2/24");
+  a->plug(*b, "ib1", "fd01::1/64", "fd01::2/64");
+  b->run("ip link set ib0 down");  // so that rank 1 needs the second address of each listener
+  const std::string job = "RANK={0} WORLD_SIZE=2 TUTTI_ROOT=fd01::1 TUTTI_SOCKET_IFNAME=ib" + kSecret;
+  a->inside([&] {
+    start(0, job);
+    // The launcher's meeting port, the hub and the rank's own port.
+    const std::multiset<std::string> expected{"10.1.0.1",  "10.1.0.1",  "10.1.0.1",
+                                              "[fd01::1]", "[fd01::1]", "[fd01::1]"};
+    for (int naps = 0; naps < 1000 && listening_addresses() != expected; ++naps)
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_EQ(listening_addresses(), expected);
+  });
+  b->inside([&] { start(1, job); });
+  expect_ranks_met(finish_all(), 2);
+}
+
 TEST_F(MeetingInNamespaces, AFileInUseIsRefusedAndAStaleOneIsReplaced) {
   a->inside([&] {
     start(0, kByFile);
@@ -168,6 +283,34 @@ TEST_F(MeetingInNamespaces, AFileInUseIsRefusedAndAStaleOneIsReplaced) {
   const bool refused = tuttiCommInitFromEnv(&comm, nullptr) == tuttiSystemError &&
                        std::string(tuttiGetLastError(nullptr)).find("another user") != std::string::npos;
   _exit(refused ? 0 : 1);
+}
+
+// Joins as rank 1 of 2, and checks that the two ranks count as separate hosts.
+[[noreturn]] void join_as_another_user(const std::string& settings) {
+  constexpr uid_t kOther = 12345;
+  if (setresuid(kOther, kOther, kOther) != 0) _exit(1);
+  Words variables = words_of(settings);
+  for (std::string& variable : variables) putenv(variable.data());
+  tuttiComm_t comm = nullptr;
+  int host = 0;
+  _exit(tuttiCommInitFromEnv(&comm, nullptr) == tuttiSuccess &&
+                tuttiCommHostIndex(comm, &host) == tuttiSuccess && host == 1 &&
+                tuttiCommDestroy(comm) == tuttiSuccess
+            ? 0
+            : 1);
+}
+
+TEST_F(MeetingInNamespaces, UsersOfOneHostWhoShareTheSecretMeetAsSeparateHosts) {
+  const std::string job =
+      "RANK={0} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500" + kSecret;
+  a->inside([&] {
+    start(0, job);
+    const pid_t other = fork();
+    if (other == 0) join_as_another_user(fmt::format(fmt::runtime(job), 1));
+    int status = 0;
+    waitpid(other, &status, 0);
+    EXPECT_EQ(status, 0);
+  });
 }
 
 TEST_F(Meeting, AnotherUserGetsNoIdAndTakesNoSeat) {

@@ -48,6 +48,10 @@ TEST_F(OpenMpi, RunsProgramsOneAfterAnotherWithNoSetting) {
   expect_one_table(outcome, "Started by Open MPI on 1 host.", "shm");
 }
 
+TEST_F(OpenMpi, IsFollowedInsideAContainerOfOneTask) {
+  expect_ranks_met(launch("-n 3", RANK_PATH, "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1").finish().out, 3);
+}
+
 class Mpich : public UnderLauncher {
   void SetUp() override { need("/usr/bin/mpirun.mpich", "-launcher fork -iface lo"); }
 };
@@ -65,6 +69,16 @@ TEST_F(Mpich, SpansHostsWithNoSetting) {
   expect_ranks_met(outcome.out, 3);
   expect_one_table(launch(kTwoHydraHosts, "TUTTI_HOSTID=$MPI_LOCALNRANKS " + kBench).finish(),
                    "rank 2: host 1, pid", "shm.tcp");
+}
+
+TEST_F(Mpich, ASecretGuardsTheIdThatPmiCarries) {
+  // Hydra ends the other ranks only if one dies of a signal.
+  const Outcome outcome =
+      launch(kTwoHydraHosts, "[ $PMI_RANK != 2 ] || unset TUTTI_SECRET; " RANK_PATH " || kill $$", kSecret)
+          .finish();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("rank 2 has no TUTTI_SECRET"));
+  expect_ranks_met(launch(kTwoHydraHosts, RANK_PATH, kSecret).finish().out, 3);
 }
 
 TEST_F(Mpich, LeavesPmiOpenForMpiToEndAtExit) {

@@ -45,6 +45,53 @@ def test_a_store_serves_one_group_after_another():
     fork(2, body)
 
 
+def expect_rank_1_to_be_refused(become, words):
+    """Each rank calls become(rank) before it joins. Rank 0 waits until rank 1 has been refused."""
+
+    def body(rank, folder):
+        store = dist.FileStore(f"{folder}/store", 2)
+        os.chmod(folder, 0o777)
+        os.chmod(f"{folder}/store", 0o666)
+        become(rank)
+        if rank == 0:
+            threading.Thread(
+                target=dist.init_process_group,
+                args=("tutti",),
+                kwargs={"store": store, "rank": 0, "world_size": 2},
+                daemon=True,
+            ).start()
+            dist.FileStore(f"{folder}/store").wait(["done"])
+            os._exit(0)
+        try:
+            with pytest.raises(dist.DistBackendError, match=words):
+                dist.init_process_group("tutti", store=store, rank=1, world_size=2)
+        finally:
+            store.set("done", "")
+
+    fork(2, body)
+
+
+@pytest.mark.parametrize(("secret", "words"), [("", "no"), ("b" * 32, "another")])
+def test_the_id_in_the_store_is_of_no_use_without_the_secret(secret, words):
+    expect_rank_1_to_be_refused(
+        lambda rank: os.environ.update(TUTTI_SECRET=secret if rank else "a" * 32),
+        f"rank 1 has {words} TUTTI_SECRET",
+    )
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="this test needs root")
+def test_a_job_on_one_host_admits_no_other_user():
+    def become(rank):
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", TORCHELASTIC_RUN_ID="none")
+        del os.environ["MASTER_ADDR"]
+        if rank == 1:
+            import tutti._group  # noqa: F401  # while its files can still be read
+
+            os.setuid(12345)
+
+    expect_rank_1_to_be_refused(become, "rank 1 .* admits only its own user")
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_group_bound_to_a_device_gives_a_mesh(device):
     if device == "cpu" and torch.__version__ < (2, 16):

@@ -149,6 +149,7 @@ TEST_F(Doors, TellAnotherJobsRankThatItHasTheWrongAddress) {
     ADD_FAILURE() << "it was not turned away";
   } catch (const Unreachable& unreachable) {
     EXPECT_THAT(unreachable.tried, testing::HasSubstr("does not know the id's secret"));
+    EXPECT_EQ(as_error(unreachable).code(), tuttiRemoteError);
   }
 }
 

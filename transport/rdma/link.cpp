@@ -83,7 +83,7 @@ class Lifeline {
   std::optional<std::uint64_t> goodbye_;
 };
 
-struct Garbled {};
+struct Garbled : std::exception {};
 
 // What the two directions share.
 struct Rings {

@@ -104,7 +104,7 @@ Descriptor admit(Envoy& envoy, Door& door) {
 void arrivals(std::string_view input) {
   static Listener listener = listen_on_tcp({.interfaces = "=lo"});
   static const Ticket ticket{Secret(random_token()), listener.endpoint};
-  static Door door(std::move(listener.socket), hub_secret(ticket.secret));
+  static Door door(std::move(listener.sockets), hub_secret(ticket.secret));
   const Board board = board_of(1);
   Envoy envoy(ticket, board);
   const auto listen = [&] {

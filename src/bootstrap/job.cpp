@@ -1,4 +1,4 @@
-#include "src/launcher/job.hpp"
+#include "src/bootstrap/job.hpp"
 
 #include <link.h>
 #include <sys/socket.h>
@@ -224,6 +224,7 @@ std::optional<Job> job_from_environment() {
   if (!job || job->ranks != hint_in("WORLD_SIZE")) return job;
   // The variables describe the same job. A script under srun may number its ranks in another order.
   if (!under_mpirun()) job->rank = number_of("RANK", 0, job->ranks - 1);
+  job->name += fmt::format(" {} {}", text_of("MASTER_PORT"), job->name_on_only_host.value_or(""));
   if (const std::string master = text_of("MASTER_ADDR");
       !master.empty() && (job->first_host.empty() || !is_loopback(master)))
     job->first_host = master;

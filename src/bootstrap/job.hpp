@@ -17,8 +17,7 @@ struct Job {
   // These tell the job from others that run at the same time, as far as the launcher allows. Neither is
   // secret.
   std::string name{};
-  // Set if all ranks seem to be on this host. A loopback MASTER_ADDR suggests that, but rank 0 alone may have
-  // it.
+  // Set if all ranks seem to be on this host, which a loopback MASTER_ADDR suggests but does not prove.
   std::optional<std::string> name_on_only_host{};
   std::string first_host{};  // rank 0's, if known
   std::optional<int> pmi{};  // the descriptor of the launcher's PMI connection

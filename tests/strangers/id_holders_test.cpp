@@ -1,0 +1,217 @@
+// A process that has an id's bytes, but not the job's TUTTI_SECRET or not its user.
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include "src/bootstrap/handout.hpp"
+#include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/unique_id.hpp"
+#include "tests/conformance/arena.hpp"
+#include "tests/host/support.hpp"
+#include "tests/hosts/on_two_hosts.hpp"
+#include "tests/strangers/crowd.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr const char* kJobSecret = "00112233445566778899aabbccddeeff";
+
+tuttiResult_t init_as(const Seat& seat) {
+  tuttiComm_t comm = nullptr;
+  return init_on_host("", &comm, seat);
+}
+
+// Takes one of two seats, and expects the other rank on the same host or not.
+void work_as(int rank, const tuttiUniqueId& id, const std::string& host, bool together) {
+  tuttiComm_t comm = nullptr;
+  ASSERT_OK(init_on_host(host, &comm, {rank, 2, id}));
+  int index = -1;
+  EXPECT_OK(tuttiCommHostIndex(comm, &index));
+  EXPECT_EQ(index, together ? 0 : rank);
+  EXPECT_THAT(all_of_them(comm, rank), testing::ElementsAre(0, 1));
+  EXPECT_OK(tuttiCommDestroy(comm));
+}
+
+void expect_id_to_work(const tuttiUniqueId& id, const std::string& second_host) {
+  const std::jthread first(work_as, 0, id, "a", second_host == "a");
+  work_as(1, id, second_host, second_host == "a");
+}
+
+// Whether that secret gets a caller into the ticket's hub.
+bool opens_hub(const Ticket& ticket, const Secret& secret) try {
+  return Dial(targets_of(ticket.hub.value_or(Endpoint{})), hub_secret(secret)).finish([] {}).welcome;
+} catch (const Unreachable&) {
+  return false;
+}
+
+class IdHolders : public testing::Test {
+  const Setting loopback_{"TUTTI_SOCKET_IFNAME", "lo"};
+  const Setting no_hang_{"TUTTI_TIMEOUT", "60"};
+};
+
+TEST_F(IdHolders, NeedTheSecretThatTheIdWasMadeWith) {
+  const tuttiUniqueId unguarded = new_id();
+  const Setting secret("TUTTI_SECRET", kJobSecret);
+  expect_error(init_as({1, 2, unguarded}), tuttiInvalidUsage, "rank 1 has a TUTTI_SECRET",
+               "same TUTTI_SECRET");
+  discard(ticket_of(unguarded));
+  for (const char* second_host : {"a", "b"}) {
+    const tuttiUniqueId id = new_id();
+    for (const auto& [other, words] :
+         {std::pair<const char*, const char*>{nullptr, "rank 1 has no TUTTI_SECRET"},
+          {"ffeeddccbbaa99887766554433221100", "rank 1 has another TUTTI_SECRET"}}) {
+      const Setting instead("TUTTI_SECRET", other);
+      expect_error(init_as({1, 2, id}), tuttiInvalidUsage, words, "same TUTTI_SECRET");
+    }
+    expect_id_to_work(id, second_host);
+  }
+}
+
+// Among these ids is the one that claims to need no secret.
+TEST_F(IdHolders, GainNothingByAlteringTheId) {
+  const Setting secret("TUTTI_SECRET", kJobSecret);
+  const tuttiUniqueId id = new_id();
+  const Ticket real = ticket_of(id, kJobSecret);
+  int accepted_without_secret = 0;
+  for (std::size_t byte = 0; byte < sizeof id; ++byte) {
+    tuttiUniqueId altered = id;
+    altered.internal[byte] ^= 1;
+    EXPECT_THROW(ticket_of(altered, kJobSecret), Error) << byte;
+    try {
+      EXPECT_FALSE(opens_hub(real, ticket_of(altered).secret));
+      ++accepted_without_secret;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it still asks for the secret
+    }
+  }
+  EXPECT_EQ(accepted_without_secret, 1);
+  expect_id_to_work(id, "b");
+}
+
+// The variables of torchrun on one host.
+struct OneHostJob {
+  Setting rank{"RANK", "0"};
+  Setting ranks{"WORLD_SIZE", "2"};
+  Setting local_ranks{"LOCAL_WORLD_SIZE", "2"};
+  Setting run{"TORCHELASTIC_RUN_ID", "none"};
+};
+
+TEST_F(IdHolders, CannotCallTheHubOfAJobOnOneHostWithTheIdAlone) {
+  const OneHostJob job;
+  const tuttiUniqueId id = new_id();
+  EXPECT_FALSE(opens_hub(ticket_of(id), ticket_of(id).secret));
+  expect_id_to_work(id, "b");
+}
+
+TEST_F(IdHolders, CannotLeadTorchrunsRanksToAnIdOfTheirOwn) {
+  const tuttiUniqueId foreign = new_id();
+  const OneHostJob job;
+  expect_error(init_as({1, 2, foreign}), tuttiInvalidUsage, "rank 1", "made outside that job",
+               "TUTTI_SECRET");
+  discard(ticket_of(foreign));
+}
+
+TEST_F(IdHolders, NeedNothingMoreIfALaunchersVariableIsBad) {
+  const OneHostJob job;
+  const Setting bad("RANK", "7");
+  expect_id_to_work(new_id(), "a");
+}
+
+// A forked process of another user. Its failed expectations fail the test.
+class OtherUser {
+ public:
+  static constexpr uid_t kUid = 12345;
+
+  explicit OtherUser(const std::function<void()>& body) {
+    std::fflush(stdout);
+    pid_ = checked(fork(), "fork");
+    if (pid_ != 0) return;
+    alarm(120);
+    EXPECT_EQ(setresuid(kUid, kUid, kUid), 0);
+    EXPECT_NO_THROW(body());
+    std::fflush(stdout);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  OtherUser(const OtherUser&) = delete;
+  ~OtherUser() {
+    int status = -1;
+    waitpid(pid_, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+
+ private:
+  pid_t pid_ = 0;
+};
+
+class OtherUsers : public OnTwoHosts<IdHolders> {
+  void SetUp() override {
+    if (conformance::kSanitized) GTEST_SKIP() << "the sanitizers allow no thread after a fork";
+    OnTwoHosts::SetUp();
+  }
+};
+
+TEST_F(OtherUsers, WhoShareTheSecretWorkAsSeparateHosts) {
+  const OneHostJob job;
+  const Setting secret("TUTTI_SECRET", kJobSecret);
+  a->inside([] {
+    const tuttiUniqueId id = new_id();
+    const OtherUser other([&] { work_as(1, id, "", false); });
+    work_as(0, id, "", false);
+  });
+}
+
+TEST_F(OtherUsers, AndOtherHostsDoNotGetIntoAJobOnOneHost) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  const Setting any_interface("TUTTI_SOCKET_IFNAME", nullptr);
+  const tuttiUniqueId id = a->inside([] {
+    const OneHostJob job;
+    return new_id();
+  });
+  const auto expect_refusal = [&] {
+    expect_error(init_as({1, 2, id}), tuttiRemoteError, "rank 1", "only its own user", "TUTTI_SECRET");
+  };
+  b->inside(expect_refusal);
+  a->inside([&] {
+    { const OtherUser other(expect_refusal); }
+    expect_id_to_work(id, "a");
+  });
+}
+
+TEST_F(OtherUsers, AreHandedNoDescriptorThoughTheyKnowTheSecret) {
+  a->inside([] {
+    const Secret secret(random_token());
+    const Target target = unix_target(secret);
+    std::optional<Handout> handout = Handout::open(secret);
+    if (!handout) FAIL();
+    const Descriptor memory = anonymous_memory(1);
+    int served = 0;
+    {
+      const std::jthread founder([&](const std::stop_token& stop) {
+        for (Waits waits; !stop.stop_requested(); waits.sleep()) served = handout->step(memory, waits);
+      });
+      const OtherUser other([&] {
+        const Descriptor caller = call(target);
+        tell(caller, knock_for(secret));
+        Introduction reply{};
+        EXPECT_LE(recv(caller.get(), &reply, sizeof reply, 0), 0) << "the knock was answered";
+      });
+    }
+    EXPECT_EQ(served, 0);
+  });
+}
+
+TEST_F(OtherUsers, AreNotAskedForADescriptorThoughTheyKnowTheSecret) {
+  a->inside([] {
+    const Secret secret(random_token());
+    const Target target = unix_target(secret);
+    const Descriptor listener = make_socket(AF_UNIX);
+    ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length), 0);
+    const Descriptor shared(dup(listener.get()));  // a forked child closes the library's own
+    {
+      const OtherUser other([&] { EXPECT_EQ(listen(shared.get(), 1), 0); });
+    }
+    EXPECT_THAT([&] { fetch(secret, 1, [] { fail(tuttiInternalError, "it waits for an answer"); }); },
+                testing::ThrowsMessage<Unreachable>(testing::HasSubstr("another user")));
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
