@@ -1,6 +1,5 @@
 // Changes that make a program wrong in a way that a library can notice. These are left out:
-// - any change to a collective of one rank, and a change of peer in a receive from any rank, which may be
-// valid;
+// - any change to a collective of one rank, and a new peer for a receive from any rank, as both may be valid;
 // - an even collective in place of its uneven form, which may be the same call;
 // - a call that leaves or joins a queue in which two of the calls from there on are alike. A peer cannot tell
 //   one of those from the other, so it would rightly take the wrong one's data.
@@ -11,29 +10,34 @@
 namespace tutti::random_programs {
 namespace {
 
-struct Place {
-  int rank;
-  int thread;
-  std::size_t step;
-  std::size_t call;
+enum class Change : std::uint8_t {
+  count,
+  entry,
+  type,
+  op,
+  root,
+  collective,
+  peer,
+  tag,
+  path,
+  leave_out,
+  add
 };
 
-std::vector<Place> places_of_calls(const Program& program, int rank, int thread) {
-  std::vector<Place> places;
-  const std::vector<Step>& steps = program.steps[rank][thread];
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    for (std::size_t call = 0; call < steps[step].calls.size(); ++call)
-      places.push_back({rank, thread, step, call});
-  }
-  return places;
-}
-
-Step& step_at(Program& program, const Place& place) {
-  return program.steps[place.rank][place.thread][place.step];
-}
-
 void change_count(std::size_t& count, Dice& dice) {
-  count = dice.one_of<std::size_t>({0, count + 1, count / 2, count * 2, count == 0 ? 1 : count - 1});
+  count = count == 0 ? 1 : dice.one_of<std::size_t>({0, count - 1, count + 1, count / 2, count * 2});
+}
+
+void change_entry(Call& call, Dice& dice) {
+  std::vector<std::size_t>* counts = &call.counts;
+  if (call.kind == Kind::all_to_all_v) counts = dice.one_of({&call.send_counts, &call.recv_counts});
+  if (!counts->empty()) change_count((*counts)[dice.below(call.ranks)], dice);
+}
+
+void change_type(Call& call, Dice& dice) {
+  const std::size_t size = call.format().size;
+  call.type = static_cast<tuttiDataType_t>(dice.below(tuttiNumTypes));
+  if (call.format().size != size) call.input = call.output = kNone;
 }
 
 void change_collective(Call& call, Dice& dice) {
@@ -55,38 +59,36 @@ void change_collective(Call& call, Dice& dice) {
   call = other;
 }
 
-// It may happen to change nothing.
-void change_argument(Call& call, Dice& dice) {
-  const int argument = dice.below(6);
-  if (argument == 0 && !is_transfer(call.kind)) return change_collective(call, dice);
+bool is_empty(const Call& call) {
+  return call.kind != Kind::barrier && call.input_range().bytes + call.output_range().bytes == 0;
+}
+
+// Changes nothing if the call has no such argument, or draws the same value again.
+void change_argument(Call& call, Change change, bool has_gpus, Dice& dice) {
+  using enum Change;
+  const bool transfers = is_transfer(call.kind);
+  if (change == collective && !transfers) return change_collective(call, dice);
   if (call.kind == Kind::barrier) return;
-  if (argument == 0 && call.tag != kNone) call.tag = dice.below(4);
-  if (argument == 1) {
-    const std::size_t size = call.format().size;
-    call.type = static_cast<tuttiDataType_t>(dice.below(tuttiNumTypes));
-    if (call.format().size != size) call.input = call.output = kNone;
-  }
-  if (argument == 2 && reduces(call.kind)) call.op = dice.one_of({tuttiSum, tuttiProd, tuttiMax, tuttiAvg});
-  if (argument == 3 && (has_root(call.kind) || is_transfer(call.kind)) && !call.is_from_any_rank())
-    call.peer = dice.below(call.ranks);
-  if (argument < 4) return;
-  std::vector<std::size_t>* counts = &call.counts;
-  if (call.kind == Kind::all_to_all_v) counts = dice.one_of({&call.send_counts, &call.recv_counts});
-  change_count(counts->empty() ? call.count : (*counts)[dice.below(call.ranks)], dice);
+  if (change == count && (transfers || call.kind < Kind::all_gather_v)) change_count(call.count, dice);
+  if (change == entry) change_entry(call, dice);
+  if (change == type) change_type(call, dice);
+  if (change == op && reduces(call.kind)) call.op = dice.one_of({tuttiSum, tuttiProd, tuttiMax, tuttiAvg});
+  if (change == root && has_root(call.kind)) call.peer = dice.below(call.ranks);
+  if (change == peer && transfers && !call.is_from_any_rank()) call.peer = dice.below(call.ranks);
+  if (change == tag && call.tag != kNone) call.tag = dice.below(4);
+  if (change == path && has_gpus && call.tag == kNone && !is_empty(call))
+    std::tie(call.on_gpu, call.input, call.output) = std::tuple(!call.on_gpu, kNone, kNone);
 }
 
 bool are_same(const Call& one, const Call& other) {
-  return one.signature() == other.signature() && one.send_counts == other.send_counts &&
-         one.recv_counts == other.recv_counts;
+  return one.signature() == other.signature() && one.on_gpu == other.on_gpu &&
+         one.send_counts == other.send_counts && one.recv_counts == other.recv_counts;
 }
 
-// The GPU path and the host path match their calls apart, and an empty call has no buffer to choose one by.
-bool takes_same_queue(const Program& program, const Call& one, const Call& other) {
-  const auto path = [](const Call& call) {
-    return std::pair(call.on_gpu,
-                     call.kind != Kind::barrier && call.input_range().bytes + call.output_range().bytes == 0);
-  };
-  return one.queue() == other.queue() && (program.gpus == 0 || path(one) == path(other));
+// The GPU path and the host path match their calls apart, and an empty transfer has no buffer to choose by.
+bool takes_same_queue(const Call& one, const Call& other, bool has_gpus) {
+  return one.queue() == other.queue() && one.on_gpu == other.on_gpu &&
+         !(has_gpus && is_transfer(one.kind) && is_empty(one) != is_empty(other));
 }
 
 bool are_all_different(const std::vector<Call>& calls, const Call& in_queue_of) {
@@ -99,61 +101,77 @@ bool are_all_different(const std::vector<Call>& calls, const Call& in_queue_of) 
   return true;
 }
 
+bool receives_from_any_rank(const Program& program) {
+  return std::ranges::any_of(program.calls(), &Call::is_from_any_rank);
+}
+
 // Whether docs/troubleshooting.md promises an error for any deadlock of this program.
 bool deadlocks_are_errors(const Program& program) {
-  if (program.gpus > 0 || program.threads() > 1 || !program.blocking[0]) return false;
-  bool simple = program.comms.size() == 1;
+  if (program.gpus > 0 || program.threads() > 1 || !program.blocking[0] || receives_from_any_rank(program))
+    return false;
+  bool blocks_on_one_comm = program.comms.size() == 1;
   for (const std::vector<std::vector<Step>>& threads : program.steps) {
     bool destroy_waits = false;
     for (const Step& step : threads[0]) {
-      if (std::ranges::any_of(step.calls, &Call::is_from_any_rank)) return false;
-      simple &= step.form != Step::Form::background;
+      blocks_on_one_comm &= step.form != Step::Form::background;
       destroy_waits = (destroy_waits || step.form == Step::Form::background) && !step.then_waits;
     }
     if (destroy_waits) return false;
   }
-  return simple || program.processes;
+  return blocks_on_one_comm || program.processes;
 }
 
-bool try_change(Program& program, Dice& dice) {
+// An error need not reach the communicator of a receive from any rank: it may be another one's, or the
+// refusal of a transfer to the rank itself. That receive then waits for a rank that has stopped, while others
+// wait for it.
+bool may_strand_a_receive(const Program& program, const Call& changed) {
+  return receives_from_any_rank(program) && (program.comms.size() > 1 || changed.kind >= Kind::all_to_all_v);
+}
+
+// A thread's calls from a random one on. A change in the last call is the hardest to notice.
+std::vector<std::pair<Step*, int>> draw_last_calls(std::vector<Step>& steps, Dice& dice) {
+  std::vector<std::pair<Step*, int>> places;
+  for (Step& step : steps) {
+    for (int index = 0; index < std::ssize(step.calls); ++index) places.emplace_back(&step, index);
+  }
+  if (places.empty()) return {};
+  return {dice.percent(50) ? places.end() - 1 : places.begin() + dice.below(places.size()), places.end()};
+}
+
+bool try_change(Program& program, Change change, Dice& dice) {
   const int rank = dice.below(program.ranks);
-  std::vector<Place> places = places_of_calls(program, rank, dice.below(program.threads()));
+  const auto places = draw_last_calls(program.steps[rank][dice.below(program.threads())], dice);
   if (places.empty()) return false;
-  // A change in the last call is the hardest to notice.
-  places.erase(places.begin(),
-               places.end() - (dice.percent(30) ? 1 : dice.between(1, static_cast<int>(places.size()))));
-  std::vector<Call>& calls = step_at(program, places[0]).calls;
-  const auto position = calls.begin() + static_cast<std::ptrdiff_t>(places[0].call);
+  std::vector<Call>& calls = places[0].first->calls;
+  const auto position = calls.begin() + places[0].second;
   const Call old = *position;
   if (old.ranks == 1 && !is_transfer(old.kind)) return false;
 
-  const bool leaves_out = dice.percent(7);
-  const bool adds = !leaves_out && dice.percent(10);
+  std::vector<Call> rest;
+  rest.reserve(places.size() + 1);
+  for (const auto& [step, index] : places) rest.push_back(step->calls[index]);
   Call changed = old;
-  if (!leaves_out) change_argument(changed, dice);
-  if (!leaves_out && are_same(changed, old)) return false;
-  if (adds || leaves_out || !takes_same_queue(program, changed, old)) {
-    std::vector<Call> rest;
-    rest.reserve(places.size() + 1);
-    for (const Place& place : places) rest.push_back(step_at(program, place).calls[place.call]);
-    if (!leaves_out) rest.push_back(changed);
-    if (!are_all_different(rest, old) || !are_all_different(rest, changed)) return false;
-    program.needs_timeout = !deadlocks_are_errors(program);
+  if (change != Change::leave_out) {
+    const Change argument = change == Change::add ? dice.one_of({Change::count, Change::collective}) : change;
+    change_argument(changed, argument, program.gpus > 0, dice);
+    if (are_same(changed, old)) return false;
+    if (change != Change::path) rest.push_back(changed);
   }
+  const bool shifts = change >= Change::leave_out || !takes_same_queue(changed, old, program.gpus > 0);
+  if (shifts && !(are_all_different(rest, old) && are_all_different(rest, changed))) return false;
+  program.needs_timeout = shifts ? !deadlocks_are_errors(program) : may_strand_a_receive(program, changed);
 
-  if (leaves_out) {
+  if (change == Change::leave_out) {
     program.change = fmt::format("rank {} leaves out {}", rank, describe(old));
     calls.erase(position);
-    return true;
-  }
-  if (adds) changed.operation = 0, changed.input = changed.output = kNone;
-  provide_buffers(program, changed, dice);
-  program.change = fmt::format("rank {} calls {}\n  {} {}", rank, describe(changed),
-                               adds ? "beside" : "in place of", describe(old));
-  if (adds) {
-    calls.insert(position + dice.below(2), changed);
+  } else if (change == Change::add) {
+    std::tie(changed.operation, changed.input, changed.output) = std::tuple(0, kNone, kNone);
+    program.change = fmt::format("rank {} adds {}", rank, describe(changed));
+    provide_buffers(program, *calls.insert(position + dice.below(2), changed), dice);
   } else {
-    *position = changed;
+    program.change =
+        fmt::format("rank {} calls {}\n  in place of {}", rank, describe(changed), describe(old));
+    provide_buffers(program, *position = changed, dice);
   }
   return true;
 }
@@ -161,9 +179,15 @@ bool try_change(Program& program, Dice& dice) {
 }  // namespace
 
 void change_one_call(Program& program) {
+  using enum Change;
   Dice dice(~program.seed);
-  for (int tries = 0; tries < 1000; ++tries) {
-    if (try_change(program, dice)) return;
+  std::vector changes{count, count,      entry, entry, type, op,        root,
+                      root,  collective, peer,  tag,   path, leave_out, add};
+  dice.shuffle(changes);
+  for (const Change change : changes) {
+    for (int tries = 0; tries < 100; ++tries) {
+      if (try_change(program, change, dice)) return;
+    }
   }
   // A few programs have only collectives of one rank.
   const Call barrier{.ranks = program.ranks};

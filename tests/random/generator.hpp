@@ -1,3 +1,4 @@
+// Makes a program from a seed.
 #pragma once
 
 #include "tests/random/dice.hpp"

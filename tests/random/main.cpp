@@ -1,3 +1,4 @@
+// The command: runs each seed of a range in a process of its own.
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>

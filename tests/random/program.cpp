@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <numeric>
+#include <ranges>
 
 namespace tutti::random_programs {
 namespace {
@@ -89,6 +90,16 @@ Range Call::output_range() const {
   return range_within(*this, out, in);
 }
 
+std::vector<const Call*> Program::calls() const {
+  std::vector<const Call*> all;
+  for (const std::vector<std::vector<Step>>& of_rank : steps) {
+    for (const Step& step : std::views::join(of_rank)) {
+      for (const Call& call : step.calls) all.push_back(&call);
+    }
+  }
+  return all;
+}
+
 bool Program::outlasts_return(const Step& step, int thread) const {
   return step.form == Step::Form::background || !blocking[thread] ||
          std::ranges::any_of(step.calls, &Call::on_gpu);
@@ -110,7 +121,7 @@ std::string describe(const Call& call) {
   if (is_transfer(call.kind))
     text += call.is_from_any_rank() ? ", any peer" : fmt::format(", peer {}", call.peer);
   if (call.tag != kNone) text += fmt::format(", tag {}", call.tag);
-  return text;
+  return call.on_gpu ? text + ", on the GPU" : text;
 }
 
 std::string describe(const Program& program) {

@@ -121,6 +121,7 @@ struct Program {
   bool needs_timeout = false;
 
   [[nodiscard]] int threads() const { return static_cast<int>(blocking.size()); }
+  [[nodiscard]] std::vector<const Call*> calls() const;  // of all ranks
   // False if the step's calls have ended when it returns.
   [[nodiscard]] bool outlasts_return(const Step& step, int thread) const;
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
+#include <deque>
 #include <mutex>
 #include <set>
 #include <span>
@@ -165,7 +166,8 @@ class Thread {
       if (program_.gpus > 0) gpu::make_current(rank_.number % program_.gpus);
       for (const Step& step : program_.steps[rank_.number][number_]) {
         if (!rank_.failed) issue(step);
-        if (!rank_.failed && step.then_waits) await_pending();
+        for (; !rank_.failed && step.then_waits && !pending_.empty(); pending_.pop_front())
+          await(pending_.front());
       }
     });
     // The first communicator goes last, as deadlocks are found only while one has a rank of each process.
@@ -174,18 +176,21 @@ class Thread {
       write(report_.doing, fmt::format("the destroy of comm {}", comm));
       attempt([&] { require(tuttiCommDestroy(std::exchange(rank_.comms[comm], nullptr))); });
     }
-    attempt([&] {
-      if (!rank_.failed) await_pending();
-    });
+    // Destroys that succeeded vouch for all calls. After an error, only a request still tells how its calls
+    // ended.
+    for (const Pending& pending : pending_) {
+      const bool has_result = pending.step->form == Step::Form::background &&
+                              std::ranges::none_of(pending.step->calls, &Call::on_gpu);
+      if (!rank_.failed || has_result) attempt([&] { await(pending); });
+    }
     attempt([&] { check_all_buffers(); });
-    for (const Pending& pending : pending_) tuttiRequestFree(pending.request);
     write(report_.doing, "");
   }
 
  private:
   struct Pending {
     const Step* step;
-    tuttiRequest_t request = nullptr;
+    std::shared_ptr<tuttiRequest> request;
   };
 
   void attempt(const std::function<void()>& body) {
@@ -193,7 +198,7 @@ class Thread {
       body();
     } catch (const Error& error) {
       rank_.failed = true;
-      write_once(report_.first_error, fmt::format("{}, in {}", error.what(), report_.doing.data()));
+      write_once(report_.first_error, fmt::format("in {}: {}", report_.doing.data(), error.what()));
       const tuttiResult_t code = error.code();
       if (code != tuttiInvalidUsage && code != tuttiRemoteError && code != tuttiInvalidArgument)
         write_once(report_.fault, fmt::format("{}: {}", tuttiGetErrorString(code), error.what()));
@@ -204,7 +209,7 @@ class Thread {
     if (step.calls.empty()) return;
     std::this_thread::sleep_for(std::chrono::microseconds(step.late_microseconds));
     write(report_.doing, describe(step.calls.front()));
-    Pending pending{&step};
+    tuttiRequest_t request = nullptr;
     const auto require_accepted = program_.blocking[number_] ? require : require_begun;
     if (step.form != Step::Form::call) require(tuttiGroupStart());
     for (const Call& call : step.calls) {
@@ -214,8 +219,9 @@ class Thread {
       if (step.form == Step::Form::call) require_accepted(result);
     }
     if (step.form == Step::Form::group) require_accepted(tuttiGroupEnd());
-    if (step.form == Step::Form::background) require(tuttiGroupEndAsync(&pending.request, step.seconds));
-    program_.outlasts_return(step, number_) ? pending_.push_back(pending) : check(step);
+    if (step.form == Step::Form::background) require(tuttiGroupEndAsync(&request, step.seconds));
+    if (!program_.outlasts_return(step, number_)) return check(step);
+    pending_.push_back({&step, {request, tuttiRequestFree}});
   }
 
   [[nodiscard]] std::byte* address(int buffer, Range range) const {
@@ -252,19 +258,16 @@ class Thread {
     // clang-format on
   }
 
-  // A destroy that succeeded stands for the communicator's state.
-  void await_pending() {
-    for (const auto& [step, request] : pending_) {
-      write(report_.doing, "the wait for " + describe(step->calls.front()));
-      require(tuttiRequestWait(request, -1));
-      for (const Call& call : step->calls) {
-        if (call.on_gpu) gpu::synchronize(stream_);
-        const bool has_no_request = step->form != Step::Form::background && !program_.blocking[number_];
-        if (rank_.comms[call.comm] && (call.on_gpu || has_no_request)) require_ended(rank_.comms[call.comm]);
-      }
-      check(*step);
+  void await(const Pending& pending) {
+    const Step& step = *pending.step;
+    write(report_.doing, "the wait for " + describe(step.calls.front()));
+    require(tuttiRequestWait(pending.request.get(), -1));
+    const bool needs_polling = step.form != Step::Form::background && !program_.blocking[number_];
+    for (const Call& call : step.calls) {
+      if (call.on_gpu) gpu::synchronize(stream_);
+      if (rank_.comms[call.comm] && (call.on_gpu || needs_polling)) require_ended(rank_.comms[call.comm]);
     }
-    for (const Pending& pending : std::exchange(pending_, {})) tuttiRequestFree(pending.request);
+    check(step);
   }
 
   void check(const Step& step) {
@@ -314,7 +317,7 @@ class Thread {
   const int number_;
   tuttiStream_t stream_;
   Report& report_;
-  std::vector<Pending> pending_;
+  std::deque<Pending> pending_;
   std::map<int, const Call*> last_writers_;        // by buffer, of the calls issued so far
   std::map<const Call*, const Bytes*> confirmed_;  // the results that have been checked
   std::map<const Call*, int> sources_;             // of tagged receives
@@ -330,7 +333,7 @@ void run_rank(const Run& run, int rank) {
   try {
     own.set_up();
   } catch (const Error& error) {
-    write(report.first_error, error.what());
+    write(report.first_error, fmt::format("in the setup: {}", error.what()));
     run.progress->setup_failed = true;
     return;
   }

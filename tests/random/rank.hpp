@@ -11,7 +11,7 @@ namespace tutti::random_programs {
 
 // What one thread of a rank has seen. It is read once the rank's process has ended.
 struct Report {
-  using Text = std::array<char, 600>;
+  using Text = std::array<char, 1000>;
   Text doing;        // empty when the thread has ended
   Text first_error;  // of the library
   Text fault;        // the first thing that no program may see, such as wrong data

@@ -95,6 +95,7 @@ std::size_t offset_for(const Call& giver, int rank) {
 }
 
 bool agree(const Call& taker, const Call& giver) {
+  if (taker.on_gpu != giver.on_gpu) return false;
   if (taker.kind == Kind::recv) {
     return giver.kind == Kind::send && giver.peer == taker.rank && giver.tag == taker.tag &&
            giver.count == taker.count && giver.type == taker.type;
@@ -111,13 +112,7 @@ Reference::Reference(const Program& program) : program_(program) {
     initial_.push_back(std::make_shared<Bytes>(draw_contents(buffer, dice)));
   current_ = initial_;
   std::map<int, std::vector<const Call*>> operations;
-  for (const std::vector<std::vector<Step>>& threads : program.steps) {
-    for (const std::vector<Step>& steps : threads) {
-      for (const Step& step : steps) {
-        for (const Call& call : step.calls) operations[call.operation].push_back(&call);
-      }
-    }
-  }
+  for (const Call* call : program.calls()) operations[call->operation].push_back(call);
   for (const auto& [number, calls] : operations) run(calls);
 }
 

@@ -52,7 +52,7 @@ void add_reports(const Run& run, Verdict& verdict) {
       const std::string_view error = report.first_error.data();
       if (report.fault[0] != '\0' && verdict.failure.empty())
         verdict.failure = fmt::format("{}: {}", who, report.fault.data());
-      if (!error.empty()) verdict.details += fmt::format("{} got: {}\n", who, error);
+      if (!error.empty()) verdict.details += fmt::format("{} got an error {}\n", who, error);
       if (report.doing[0] != '\0') verdict.details += fmt::format("{} is in {}\n", who, report.doing.data());
       any_error |= !error.empty();
       verdict.timed_out |= error.find("TUTTI_TIMEOUT") != std::string_view::npos;
