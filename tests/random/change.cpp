@@ -5,6 +5,8 @@
 //   one of those from the other, so it would rightly take the wrong one's data.
 #include <fmt/core.h>
 
+#include <ranges>
+
 #include "tests/random/generator.hpp"
 
 namespace tutti::random_programs {
@@ -121,11 +123,23 @@ bool deadlocks_are_errors(const Program& program) {
   return blocks_on_one_comm || program.processes;
 }
 
-// An error need not reach the communicator of a receive from any rank: it may be another one's, or the
-// refusal of a transfer to the rank itself. That receive then waits for a rank that has stopped, while others
-// wait for it.
-bool may_strand_a_receive(const Program& program, const Call& changed) {
-  return receives_from_any_rank(program) && (program.comms.size() > 1 || changed.kind >= Kind::all_to_all_v);
+bool issues_out_of_order(const std::vector<Step>& steps) {
+  int latest = 0;
+  for (const Step& step : steps) {
+    const auto [first, last] = std::ranges::minmax(step.calls, {}, &Call::operation);
+    if (first.operation < std::exchange(latest, last.operation)) return true;
+  }
+  return false;
+}
+
+// Ranks that stop at an error can leave a deadlock on a communicator that has not failed, which is reported
+// as lateness. A receive from any rank waits while any peer is there, and a destroy for calls that were
+// issued ahead of their turn. With one communicator, that takes a refused call, as a rank's transfer to
+// itself may be.
+bool stopping_may_deadlock(const Program& program, const Call& call) {
+  if (program.comms.size() == 1 && call.kind < Kind::all_to_all_v) return false;
+  return receives_from_any_rank(program) ||
+         std::ranges::any_of(std::views::join(program.steps), issues_out_of_order);
 }
 
 // A thread's calls from a random one on. A change in the last call is the hardest to notice.
@@ -159,7 +173,7 @@ bool try_change(Program& program, Change change, Dice& dice) {
   }
   const bool shifts = change >= Change::leave_out || !takes_same_queue(changed, old, program.gpus > 0);
   if (shifts && !(are_all_different(rest, old) && are_all_different(rest, changed))) return false;
-  program.needs_timeout = shifts ? !deadlocks_are_errors(program) : may_strand_a_receive(program, changed);
+  program.needs_timeout = (shifts && !deadlocks_are_errors(program)) || stopping_may_deadlock(program, old);
 
   if (change == Change::leave_out) {
     program.change = fmt::format("rank {} leaves out {}", rank, describe(old));

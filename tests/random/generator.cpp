@@ -163,7 +163,7 @@ class Generator {
     const int receiver = dice_.percent(10) ? senders.front() : senders.back();
     if (!call.on_gpu && dice_.percent(50)) call.tag = dice_.one_of({0, 1, 2, INT_MAX});
     // Receives from any rank have a tag to themselves, so that they take no other operation's message.
-    const bool from_any = call.tag != kNone && dice_.percent(25);
+    const bool from_any = any_rank_ && call.tag != kNone && dice_.percent(50);
     if (from_any) call.tag = 100 + call.operation;
     senders.resize(from_any ? dice_.between(1, call.ranks) : 1);
     for (const int sender : senders) {
@@ -247,7 +247,7 @@ class Generator {
     const bool in_background = background_ && dice_.percent(60);
     const bool together = dice_.percent(groups_) || std::ranges::any_of(calls, is_to_itself);
     // A GPU runs the calls of separate launches one after another.
-    if (together || (in_background && program_.gpus == 0)) shuffle_queues(calls);
+    if (together || (in_background && out_of_order_ && program_.gpus == 0)) shuffle_queues(calls);
     Step step{together ? Step::Form::group : Step::Form::call};
     if (in_background) step.form = Step::Form::background;
     for (const Call& call : calls) {
@@ -279,6 +279,8 @@ class Generator {
   Dice dice_;
   // Each program leaves some features out, as a fault may show only without them.
   const bool background_ = dice_.percent(60);
+  const bool out_of_order_ = dice_.percent(40);
+  const bool any_rank_ = dice_.percent(30);
   const bool large_ = dice_.percent(25);
   const bool late_ = dice_.percent(40);
   const int groups_ = dice_.one_of({0, 40, 40, 100});
