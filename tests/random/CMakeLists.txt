@@ -10,7 +10,7 @@ else()
   target_link_libraries(random_programs PRIVATE tutti)
 endif()
 
-set(last_seed 400)
+set(last_seed 500)
 if(TUTTI_SANITIZE)
   set(last_seed 40)
 endif()

@@ -5,7 +5,7 @@
 //   one of those from the other, so it would rightly take the wrong one's data.
 #include <fmt/core.h>
 
-#include <ranges>
+#include <utility>
 
 #include "tests/random/generator.hpp"
 
@@ -138,8 +138,9 @@ bool issues_out_of_order(const std::vector<Step>& steps) {
 // itself may be.
 bool stopping_may_deadlock(const Program& program, const Call& call) {
   if (program.comms.size() == 1 && call.kind < Kind::all_to_all_v) return false;
-  return receives_from_any_rank(program) ||
-         std::ranges::any_of(std::views::join(program.steps), issues_out_of_order);
+  return receives_from_any_rank(program) || std::ranges::any_of(program.steps, [](const auto& threads) {
+           return std::ranges::any_of(threads, issues_out_of_order);
+         });
 }
 
 // A thread's calls from a random one on. A change in the last call is the hardest to notice.

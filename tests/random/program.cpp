@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <numeric>
-#include <ranges>
 
 namespace tutti::random_programs {
 namespace {
@@ -93,8 +92,10 @@ Range Call::output_range() const {
 std::vector<const Call*> Program::calls() const {
   std::vector<const Call*> all;
   for (const std::vector<std::vector<Step>>& of_rank : steps) {
-    for (const Step& step : std::views::join(of_rank)) {
-      for (const Call& call : step.calls) all.push_back(&call);
+    for (const std::vector<Step>& of_thread : of_rank) {
+      for (const Step& step : of_thread) {
+        for (const Call& call : step.calls) all.push_back(&call);
+      }
     }
   }
   return all;

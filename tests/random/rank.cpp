@@ -176,8 +176,7 @@ class Thread {
       write(report_.doing, fmt::format("the destroy of comm {}", comm));
       attempt([&] { require(tuttiCommDestroy(std::exchange(rank_.comms[comm], nullptr))); });
     }
-    // Destroys that succeeded vouch for all calls. After an error, only a request still tells how its calls
-    // ended.
+    // Destroys that succeeded vouch for all calls. After an error, only a request still has a result.
     for (const Pending& pending : pending_) {
       const bool has_result = pending.step->form == Step::Form::background &&
                               std::ranges::none_of(pending.step->calls, &Call::on_gpu);

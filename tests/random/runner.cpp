@@ -16,12 +16,12 @@ using faults::Clock;
 // A timeout that strikes too early can only hide a missing error.
 constexpr int kTimeoutMs = 500;
 
-int run_process(const Run& run, int first_rank, int ranks, int output) {
+int run_process(const Run& run, int first, int ranks_each, int output) {
   dup2(output, STDERR_FILENO);
   std::vector<std::jthread> others;
-  for (int rank = first_rank + 1; rank < first_rank + ranks; ++rank)
+  for (int rank = first + 1; rank < first + ranks_each; ++rank)
     others.emplace_back(run_rank, std::cref(run), rank);
-  run_rank(run, first_rank);
+  run_rank(run, first);
   return 0;
 }
 
