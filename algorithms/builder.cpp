@@ -19,7 +19,7 @@ std::uint8_t store(const Places& places, std::span<Place, kMaxPlaces> stored, in
 }  // namespace
 
 Builder::Builder(Position at, Shape shape)
-    : ranks_(at.ranks), schedule_{{}, {}, shape.blocks, shape.widest} {}
+    : ranks_(at.ranks), schedule_{{}, {}, shape.blocks, shape.widest, {}, shape.group} {}
 
 int Builder::lane(int channel, int after) {
   schedule_.lanes.push_back({static_cast<int>(schedule_.steps.size()), 0, channel, after});

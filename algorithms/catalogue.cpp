@@ -21,13 +21,12 @@
 #include "algorithms/tree/all_to_all.hpp"
 #include "algorithms/tree/broadcast_reduce.hpp"
 #include "algorithms/tree/scatter_gather.hpp"
+#include "algorithms/two_level/reductions.hpp"
 
 namespace tutti {
 namespace {
 
 using namespace algorithms;
-
-constexpr bool kSymmetric = true;
 
 // Of two rows that cost the same, the planner takes the earlier.
 constexpr auto kAlgorithms = std::to_array<Algorithm>({
@@ -50,26 +49,29 @@ constexpr auto kAlgorithms = std::to_array<Algorithm>({
     {Kind::reduce, "ring", "ring", ring_reduce},
     {Kind::reduce, "tree", "tree", tree_reduce},
     {Kind::reduce, "hierarchical", "hierarchical", hierarchical_reduce},
+    {Kind::reduce, "two_level", "two_level", two_level_reduce},
 
-    {Kind::all_gather, "direct", "direct", direct_all_gather, kSymmetric},
-    {Kind::all_gather, "ring", "ring", ring_all_gather, kSymmetric},
-    {Kind::all_gather, "tree", "tree", tree_all_gather, kSymmetric},
-    {Kind::all_gather, "hierarchical", "hierarchical", hierarchical_all_gather},
+    {Kind::all_gather, "direct", "direct", direct_all_gather, kSymmetric | kUneven},
+    {Kind::all_gather, "ring", "ring", ring_all_gather, kSymmetric | kUneven},
+    {Kind::all_gather, "tree", "tree", tree_all_gather, kSymmetric | kUneven},
+    {Kind::all_gather, "hierarchical", "hierarchical", hierarchical_all_gather, kUneven},
 
-    {Kind::all_reduce, "direct", "one_shot", one_shot_all_reduce, kSymmetric},
+    {Kind::all_reduce, "direct", "one_shot", one_shot_all_reduce, kSymmetric | kOverwritesSentInput},
     {Kind::all_reduce, "direct", "two_shot", two_shot_all_reduce, kSymmetric},
     {Kind::all_reduce, "ring", "ring", ring_all_reduce, kSymmetric},
     {Kind::all_reduce, "tree", "tree", tree_all_reduce},
     {Kind::all_reduce, "hierarchical", "hierarchical", hierarchical_all_reduce},
+    {Kind::all_reduce, "two_level", "two_level", two_level_all_reduce},
 
-    {Kind::reduce_scatter, "direct", "direct", direct_reduce_scatter, kSymmetric},
-    {Kind::reduce_scatter, "ring", "ring", ring_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "direct", "direct", direct_reduce_scatter, kSymmetric | kUneven},
+    {Kind::reduce_scatter, "ring", "ring", ring_reduce_scatter, kSymmetric | kUneven},
     {Kind::reduce_scatter, "tree", "tree", tree_reduce_scatter, kSymmetric},
     {Kind::reduce_scatter, "hierarchical", "hierarchical", hierarchical_reduce_scatter},
+    {Kind::reduce_scatter, "two_level", "two_level", two_level_reduce_scatter, kUneven},
 
-    {Kind::all_to_all, "direct", "direct", direct_all_to_all, kSymmetric},
-    {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric},
-    {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric},
+    {Kind::all_to_all, "direct", "direct", direct_all_to_all, kSymmetric | kUneven | kOverwritesSentInput},
+    {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric | kOverwritesSentInput},
+    {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric | kOverwritesSentInput},
 });
 static_assert(kAlgorithms.size() <= kMostAlgorithms);
 
@@ -86,10 +88,16 @@ std::span<const Algorithm> all_algorithms() { return kAlgorithms; }
 
 Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank, int root) {
   const int ranks = layout.ranks();
-  if (ranks == 1) return one_copy({}, 0, input(), output());
-  if (algorithm.is("direct")) return algorithm.build({ranks, rank, root});
-  Schedule schedule = algorithm.build({ranks, layout.position_of(rank), layout.position_of(root), &layout});
-  if (!layout.in_rank_order()) schedule.order = layout.order();
+  Schedule schedule;
+  if (ranks == 1) {
+    schedule = one_copy({}, 0, input(), output());
+  } else if (algorithm.is("direct")) {
+    schedule = algorithm.build({ranks, rank, root});
+  } else {
+    schedule = algorithm.build({ranks, layout.position_of(rank), layout.position_of(root), &layout});
+    if (!layout.in_rank_order()) schedule.order = layout.order();
+  }
+  if (algorithm.folds_once || ranks == 1) schedule.group = ranks;
   return schedule;
 }
 

@@ -20,16 +20,29 @@ struct Position {
   const Layout* layout = nullptr;
 };
 
+// What a row of the table may say of its schedules. The verifier proves what executors rely on.
+enum Property : std::uint8_t {
+  kSymmetric = 1,  // all ranks make the same moves, so the cost model follows only one
+  // Each step names the block that it moves, so blocks may differ in length, and empty tiles be left out.
+  kUneven = 2,
+  // In place, it may overwrite input before a peer has read it, so that input is copied and never lent.
+  kOverwritesSentInput = 4
+};
+
 struct Algorithm {
   Kind collective;
-  const char* family;              // "ring", "tree", "direct" or "hierarchical"
-  const char* name;                // the family's, unless the family has several for this collective
-  Schedule (*build)(Position);     // for two ranks or more
-  bool symmetric = false;          // all ranks make the same moves, so the cost model follows only one
+  const char* family;           // "ring", "tree", "direct", "hierarchical" or "two_level"
+  const char* name;             // the family's, unless the family has several for this collective
+  Schedule (*build)(Position);  // for two ranks or more
+  int properties = 0;
   bool folds_once = is("direct");  // any reduction happens in one step, over the inputs in rank order
 
+  [[nodiscard]] constexpr bool has(Property property) const { return (properties & property) != 0; }
   [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }
 };
+
+// A two-level algorithm has at most this many groups, and a rank has a peer in each.
+inline constexpr int kMostGroups = 128;
 
 inline constexpr int kMostAlgorithms = 64;  // Preferences has one bit for each
 std::span<const Algorithm> all_algorithms();

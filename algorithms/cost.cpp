@@ -49,7 +49,7 @@ Tally tally_of(const Step& step, double messages, double crossings, double sent_
 class Cards {
  public:
   Cards(const Algorithm& algorithm, const Layout& layout)
-      : symmetric_(algorithm.symmetric), hosts_(layout.ranks()), traffic_(2 * layout.hosts()) {
+      : symmetric_(algorithm.has(kSymmetric)), hosts_(layout.ranks()), traffic_(2 * layout.hosts()) {
     for (int k = 0; k < layout.ranks(); ++k)
       hosts_[k] = algorithm.is("direct") ? layout.host_of(k) : layout.host_at(k);
   }
@@ -80,7 +80,7 @@ class Cards {
 
 // The schedules to follow, numbered as their steps name each other.
 std::vector<Schedule> by_position(const Algorithm& algorithm, const Layout& layout) {
-  std::vector<Schedule> schedules(algorithm.symmetric ? 1 : layout.ranks());
+  std::vector<Schedule> schedules(algorithm.has(kSymmetric) ? 1 : layout.ranks());
   for (int k = 0; k < std::ssize(schedules); ++k) {
     schedules[k] = schedule_for(algorithm, layout, algorithm.is("direct") ? k : layout.order()[k]);
     schedules[k].order = std::vector<int>();
@@ -130,9 +130,9 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
 
   first.raise(later);  // a rank's lanes share its time
   // Where every rank waits for the tile to come round, tiles cannot overlap.
-  if (algorithm.symmetric) later = first;
+  if (algorithm.has(kSymmetric)) later = first;
   Effort total;
-  for (const Tally& rank : work) add_to(total, rank.all, algorithm.symmetric ? layout.ranks() : 1);
+  for (const Tally& rank : work) add_to(total, rank.all, algorithm.has(kSymmetric) ? layout.ranks() : 1);
   return {first.all,       later.all,           first.across,        later.across,
           cards.busiest(), schedules[0].blocks, schedules[0].widest, total};
 }

@@ -35,6 +35,7 @@ class Layout {
   [[nodiscard]] int host_at(int position) const { return host_of_[order_[position]]; }
   // The number wraps round.
   [[nodiscard]] Host host(int index) const { return hosts_[(index % hosts() + hosts()) % hosts()]; }
+  [[nodiscard]] Host host_with(int rank) const { return hosts_[host_of(rank)]; }
   [[nodiscard]] int fewest_on_a_host() const { return fewest_on_a_host_; }
   [[nodiscard]] int most_on_a_host() const;
 

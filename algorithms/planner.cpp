@@ -12,17 +12,19 @@ namespace tutti {
 namespace {
 
 // Narrow floats lose too much if they are rounded at every hop.
-bool must_round_once(const Call& call) {
+bool needs_few_roundings(const Call& call) {
   return reduces(call.kind) && is_float(call.type) && size_of(call.type) <= 2 && call.op != Operator::max &&
          call.op != Operator::min;
 }
 
 // Whether the algorithm is made for this layout, and needs few enough links.
-bool suits(const Algorithm& row, const Layout& layout) {
+bool suits(const Algorithm& row, const Layout& layout, bool few_roundings) {
   // A root with one peer has nobody to share its traffic with.
   if (layout.ranks() == 2 && has_root(row.collective) && row.name == std::string_view("two_shot"))
     return false;
-  if (row.is("direct")) return layout.ranks() <= kMostDirectRanks;
+  // With one rank on each host, groups would save links and no traffic.
+  const bool rivals_groups = few_roundings && layout.most_on_a_host() == 1;
+  if (row.is("direct")) return layout.ranks() <= (rivals_groups ? kMostGroups : kMostDirectRanks);
   if (!row.is("hierarchical")) return true;
   const bool calls_every_host = has_block_per_rank(row.collective);
   return layout.hosts() > 1 && layout.most_on_a_host() > 1 &&
@@ -37,26 +39,44 @@ void prefer(std::vector<const Algorithm*>& rows, Preferred preferred) {
 
 }  // namespace
 
-std::vector<const Algorithm*> Planner::allowed(Kind collective) const {
+// The user's choice gives way if none of it takes uneven blocks.
+std::vector<const Algorithm*> Planner::allowed(Needs needs) const {
+  const auto is_wanted = [&](const Algorithm* row) {
+    return (preferences_.excluded >> (row - all_algorithms().data()) & 1) == 0;
+  };
   std::vector<const Algorithm*> rows;
   for (const Algorithm& row : all_algorithms()) {
-    const bool excluded = (preferences_.excluded >> (&row - all_algorithms().data()) & 1) != 0;
-    if (row.collective != collective || excluded) continue;
-    if (schedule_for(row, layout_).widest * kMemberAlignment <= within_.slot_bytes) rows.push_back(&row);
+    if (row.collective == needs.collective && (!needs.uneven || row.has(kUneven))) rows.push_back(&row);
   }
+  prefer(rows, is_wanted);
+  std::erase_if(rows, [&](const Algorithm* row) {
+    return schedule_for(*row, layout_).widest * kMemberAlignment > within_.slot_bytes;
+  });
   if (rows.empty()) {
     fail(tuttiInvalidUsage,
          "no allowed algorithm for {} fits {} ranks into slots of {} bytes. Allow another.",
-         name_of(collective), layout_.ranks(), within_.slot_bytes);
+         name_of(needs.collective), layout_.ranks(), within_.slot_bytes);
   }
   return rows;
 }
 
-void Planner::fill(Shortlist& list, Kind collective, bool round_once) const {
+Planner::Shortlist& Planner::list_for(Needs needs) {
+  return lists_.at(4 * static_cast<int>(needs.collective) + (needs.few_roundings ? 2 : 0) +
+                   (needs.uneven ? 1 : 0));
+}
+
+void Planner::fill(Needs needs) {
+  Shortlist& list = list_for(needs);
   if (!list.candidates.empty()) return;
-  std::vector<const Algorithm*> rows = allowed(collective);
-  if (round_once) prefer(rows, [](const Algorithm* row) { return row->folds_once; });
-  prefer(rows, [&](const Algorithm* row) { return suits(*row, layout_); });
+  std::vector<const Algorithm*> rows = allowed(needs);
+  if (needs.few_roundings) {
+    prefer(rows, [](const Algorithm* row) { return row->folds_once || row->is("two_level"); });
+    // Within a host links are cheap, so there even a large job rounds once.
+    if (layout_.hosts() == 1) prefer(rows, [](const Algorithm* row) { return row->folds_once; });
+  } else {
+    prefer(rows, [](const Algorithm* row) { return !row->is("two_level"); });
+  }
+  prefer(rows, [&](const Algorithm* row) { return suits(*row, layout_, needs.few_roundings); });
   std::vector<Candidate> candidates(rows.size());
   std::ranges::transform(rows, candidates.begin(), [&](const Algorithm* row) {
     return Candidate{row, rows.size() > 1 ? cost_of(*row, layout_) : Cost{}};
@@ -64,20 +84,19 @@ void Planner::fill(Shortlist& list, Kind collective, bool round_once) const {
   list.candidates = std::move(candidates);
 }
 
-Planner::Shortlist& Planner::shortlist(const Call& call) {
-  const auto index = static_cast<std::size_t>(call.kind);
-  const bool round_once = layout_.hosts() == 1 && must_round_once(call);
-  Shortlist& list = round_once ? rounding_once_.at(index) : usual_.at(index);
+Planner::Shortlist& Planner::shortlist(const Call& call, bool uneven) {
+  const Needs needs{call.kind, needs_few_roundings(call), uneven || has_pairwise_counts(call)};
+  Shortlist& list = list_for(needs);
   if (!list.candidates.empty()) return list;
-  fill(usual_.at(index), call.kind, false);
+  fill(needs);
   // Costing direct algorithms takes time in the square of the ranks, so a large job does it on demand.
-  if (round_once || (reduces(call.kind) && layout_.hosts() == 1 && layout_.ranks() <= kMostDirectRanks))
-    fill(rounding_once_.at(index), call.kind, true);
+  if (reduces(call.kind) && layout_.ranks() <= kMostDirectRanks)
+    fill({call.kind, !needs.few_roundings, needs.uneven});
   return list;
 }
 
-const Algorithm& Planner::choose(const Call& call) {
-  Shortlist& list = shortlist(call);
+const Algorithm& Planner::choose(const Call& call, bool uneven) {
+  Shortlist& list = shortlist(call, uneven);
   const std::uint64_t bytes = call.count * size_of(call.type);
   if (list.last_choice && list.last_bytes == bytes) return *list.last_choice;
 
@@ -92,6 +111,13 @@ const Algorithm& Planner::choose(const Call& call) {
     }
   }
   return *list.last_choice;
+}
+
+double Planner::nanoseconds(const Call& call, bool uneven, int rank) {
+  if (is_collective(call.kind))
+    return cost_of(choose(call, uneven), layout_).nanoseconds(call, within_, between_);
+  const bool crosses = layout_.host_of(rank) != layout_.host_of(call.root);
+  return (crosses ? kPairCostAcross : kPairCost).nanoseconds(call, within_, between_);
 }
 
 }  // namespace tutti

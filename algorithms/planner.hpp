@@ -29,9 +29,13 @@ class Planner {
   Planner(Layout layout, Fabric within, Preferences preferences, Fabric between = kBetweenHosts)
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
-  // A row of all_algorithms(), the same on every rank. Allocates only at the first call of each collective
-  // and, above kMostDirectRanks, at its first call that must round once.
-  const Algorithm& choose(const Call& call);
+  // A row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in length.
+  // Allocates only at the first call of each collective, at its first uneven call and, above kMostDirectRanks,
+  // at its first call on narrow floats.
+  const Algorithm& choose(const Call& call, bool uneven = false);
+
+  // The cost model's time for a call of that rank, by the algorithm that would run.
+  double nanoseconds(const Call& call, bool uneven, int rank);
 
  private:
   struct Candidate {
@@ -45,16 +49,23 @@ class Planner {
     std::uint64_t last_bytes = 0;
   };
 
-  [[nodiscard]] std::vector<const Algorithm*> allowed(Kind collective) const;
-  void fill(Shortlist& list, Kind collective, bool round_once) const;
-  Shortlist& shortlist(const Call& call);
+  // What a call asks of its algorithm.
+  struct Needs {
+    Kind collective;
+    bool few_roundings = false;
+    bool uneven = false;
+  };
+
+  [[nodiscard]] std::vector<const Algorithm*> allowed(Needs needs) const;
+  Shortlist& list_for(Needs needs);
+  void fill(Needs needs);
+  Shortlist& shortlist(const Call& call, bool uneven);
 
   Layout layout_;
   Fabric within_;
   Fabric between_;
   Preferences preferences_;
-  std::array<Shortlist, kCollectives> usual_;
-  std::array<Shortlist, kCollectives> rounding_once_;
+  std::array<Shortlist, 4 * kCollectives> lists_;
 };
 
 }  // namespace tutti

@@ -56,6 +56,9 @@ struct Schedule {
   // Steps name peers, and the blocks of a buffer with one for each rank, by position. This has the rank at
   // each position, or is empty if positions are ranks. It too is the same on all ranks.
   std::vector<int> order{};
+  // If set, each input is first folded with inputs alone, at most this many, and a fold of such sums finishes
+  // the reduction. So it is rounded at most twice, and only once if this is the number of ranks.
+  int group = 0;
 
   [[nodiscard]] int rank_at(int position) const { return order.empty() ? position : order[position]; }
   // Where in its buffer the block lies that a step names so.

@@ -15,6 +15,9 @@ struct Claim {
   int root = 0;
   bool folds_once = false;
   std::vector<Schedule> schedules;  // in rank order
+  int properties = 0;  // as in Algorithm
+
+  [[nodiscard]] bool has(Property property) const { return (properties & property) != 0; }
 };
 
 Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root = 0);

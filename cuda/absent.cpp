@@ -21,6 +21,6 @@ std::shared_ptr<std::byte> allocate(std::size_t /*bytes*/, int /*device*/) { ref
 std::unique_ptr<Engine> make_engine(Colleagues& /*colleagues*/, const EngineOptions& /*options*/) {
   refuse();
 }
-void enqueue(std::span<const Request> /*requests*/) { refuse(); }
+bool enqueue(std::span<const Request> /*requests*/) { refuse(); }
 
 }  // namespace tutti::cuda

@@ -74,7 +74,12 @@ class Engine {
   // exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
 
-  [[nodiscard]] virtual Fabric fabric() const = 0;
+  // A message from another host that no kernel has taken.
+  [[nodiscard]] virtual std::optional<Unreceived> unreceived() const = 0;
+
+  // For a call that has no data on the GPU. The user's streams do not wait for it.
+  [[nodiscard]] virtual tuttiStream_t own_stream() const = 0;
+  [[nodiscard]] virtual Planner& planner() = 0;
   [[nodiscard]] virtual std::size_t gpu_bytes() const = 0;
   // Of the last collective; the strings are static.
   [[nodiscard]] virtual const char* last_algorithm() const = 0;
@@ -105,9 +110,11 @@ struct Request {
   Engine* engine = nullptr;
   Operation operation;
   bool on_own_gpu = false;  // all its buffers are known to be device memory of the engine's GPU
+  bool awaits_earlier = false;  // it may use memory that an earlier call of the group writes, or the reverse
+  bool copies_input = false;  // it is a send whose buffer a later call of the group writes
 };
 
-// Enqueues one call, or a group's calls in their order, without waiting for any GPU.
-void enqueue(std::span<const Request> requests);
+// Enqueues one call, or a group's calls in their order, without waiting for any GPU. True if any was captured into a graph.
+bool enqueue(std::span<const Request> requests);
 
 }  // namespace tutti::cuda

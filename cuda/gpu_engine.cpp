@@ -47,16 +47,14 @@ const char* GpuEngine::transport() const {
   return names.empty() ? "none" : texts->insert(fmt::format("{}", fmt::join(names, "+"))).first->c_str();
 }
 
-Task GpuEngine::task_for(const Operation& operation) {
+Task GpuEngine::task_for(const Operation& operation, std::vector<UnevenBlock>& blocks) {
   const Call& call = operation.call;
   Task task;
   if (is_collective(call.kind)) {
-    const Algorithm& algorithm = planner_->choose(call);
+    const Algorithm& algorithm = planner_->choose(call, operation.uneven != nullptr);
     last_algorithm_ = algorithm.name;
-    task = tasks_->collective(call, algorithm);
-    if (reduces(call.kind))
-      task.reduction =
-          reduction_for(call, operation.premultiplier, ranks_, algorithm.folds_once || ranks_ == 1);
+    task = tasks_->collective(call, algorithm, operation.premultiplier);
+    if (operation.uneven) tasks_->make_uneven(task, call, algorithm, *operation.uneven, blocks);
   } else {
     task = tasks_->transfer(call);
   }

@@ -1,6 +1,7 @@
 // Turns a group's calls into one launch for each GPU, so that they all advance together.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <vector>
 
 #include "cuda/gpu_engine.hpp"
@@ -27,7 +28,10 @@ struct LaunchPlan {
   std::vector<BlockAccount*> accounts{};  // of those ranks
   std::vector<cudaStream_t> streams{};
   std::vector<const Request*> requests{};
-  std::vector<Task> tasks{};
+  std::vector<Task> tasks{};  // and, past `task_count`, the bytes of their uneven blocks
+  std::size_t task_count = 0;
+  std::vector<UnevenBlock> blocks{};
+  std::vector<std::size_t> copying_tasks{};  // sends that take a copy of their input
   Task* table = nullptr;
 };
 
@@ -136,6 +140,13 @@ Operation as_seen_from_gpu(const Request& request, const LaunchPlan& plan) {
   return operation;
 }
 
+// `reader` and `writer` are the same but for a copy within a rank.
+void add_task(LaunchPlan& plan, Task task, const Request& reader, const Request& writer) {
+  task.barrier = writer.awaits_earlier ? 1 : 0;
+  if (reader.copies_input) plan.copying_tasks.push_back(plan.tasks.size());
+  plan.tasks.push_back(task);
+}
+
 // A rank's sends to itself lie just before its receives from itself, and each pair becomes one copy.
 void add_own_transfers(LaunchPlan& plan, GpuEngine& rank, std::span<const Request* const> requests) {
   const std::size_t pairs = requests.size() / 2;
@@ -147,16 +158,11 @@ void add_own_transfers(LaunchPlan& plan, GpuEngine& rank, std::span<const Reques
            "the sends of rank {} to itself differ from its receives. Give each send a receive of the same "
            "count and type, in the same group.",
            rank.rank());
-    plan.tasks.push_back(
-        rank.task_for_copy(receive.output, send.input, send.call.count * size_of(send.call.type)));
+    add_task(plan, rank.task_for_copy(receive.output, send.input, send.input_bytes(1)), *requests[i], *requests[pairs + i]);
   }
 }
 
 void make_tasks(LaunchPlan& plan) {
-  if (plan.table && plan.requests.size() > kMaxGroupCalls)
-    fail(tuttiInvalidUsage,
-         "a group can hold {} calls for one GPU, and this one has {} for GPU {}. Split it.", kMaxGroupCalls,
-         plan.requests.size(), plan.device);
   std::ranges::sort(plan.requests, {}, [](const Request* request) {
     return std::tuple(request->engine, engine_of(*request).queue_for(request->operation.call), request);
   });
@@ -167,7 +173,8 @@ void make_tasks(LaunchPlan& plan) {
       return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
     });
     if (past_own == next) {
-      plan.tasks.push_back(rank.task_for(as_seen_from_gpu(**next++, plan)));
+      const Request& request = **next++;
+      add_task(plan, rank.task_for(as_seen_from_gpu(request, plan), plan.blocks), request, request);
     } else {
       add_own_transfers(plan, rank, {next, past_own});
       next = past_own;
@@ -177,12 +184,37 @@ void make_tasks(LaunchPlan& plan) {
   for (Task& task : plan.tasks) task.counted = task.counted && !plan.capture;
 }
 
+// The blocks travel to the GPU as tasks do, so they count towards the limit.
+void append_blocks(LaunchPlan& plan) {
+  const std::size_t bytes = std::span(plan.blocks).size_bytes();
+  const std::size_t records = (bytes + sizeof(Task) - 1) / sizeof(Task);
+  if (plan.table && plan.requests.size() + records > kMaxGroupCalls)
+    fail(tuttiInvalidUsage,
+         "a group can hold {} calls for one GPU, and this one has {} for GPU {}{}. Split it.", kMaxGroupCalls,
+         plan.requests.size(), plan.device,
+         records == 0 ? "" : fmt::format(", whose uneven counts take the room of {} more", records));
+  plan.task_count = plan.tasks.size();
+  plan.tasks.resize(plan.task_count + records);
+  if (bytes > 0) std::memcpy(static_cast<void*>(&plan.tasks[plan.task_count]), plan.blocks.data(), bytes);
+}
+
+// The copy is freed in the stream's order, when its owner goes.
+std::shared_ptr<void> copy_input(Task& send, cudaStream_t stream) {
+  void* copy = nullptr;
+  check(cudaMallocAsync(&copy, send.tiling.total, stream), "copy a send's buffer, which its group overwrites");
+  std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
+  check(cudaMemcpyAsync(copy, send.input, send.tiling.total, cudaMemcpyDefault, stream),
+        "copy a send's buffer, which its group overwrites");
+  send.input = static_cast<const std::byte*>(copy);
+  return owner;
+}
+
 // No more than the ranks' shares, nor than the tasks have work for.
 int blocks_wanted(const LaunchPlan& plan) {
   int shares = 0;
   int jobs = 0;
   for (const GpuEngine* rank : plan.ranks) shares += rank->blocks();
-  for (const Task& task : plan.tasks) jobs += task.jobs;
+  for (const Task& task : std::span(plan.tasks).first(plan.task_count)) jobs += task.jobs;
   return std::min(shares, jobs);
 }
 
@@ -195,10 +227,14 @@ void launch_plan(LaunchPlan& plan) {
                          plan.capture.has_value());
   for (cudaStream_t other : others) first.order().join(other, stream);
   for (const GpuEngine* rank : plan.ranks) rank->order().before_launch(stream, plan.capture);
-  launch(plan.tasks, plan.table, grant.blocks(), first.grid().threads, stream);
+  std::vector<std::shared_ptr<void>> copies;
+  copies.reserve(plan.copying_tasks.size());
+  for (const std::size_t send : plan.copying_tasks) copies.push_back(copy_input(plan.tasks[send], stream));
+  launch(plan.tasks, plan.task_count, plan.table, grant.blocks(), first.grid().threads, stream);
+  copies.clear();
   for (GpuEngine* rank : plan.ranks) {
     rank->order().after_launch(stream, plan.capture);
-    rank->launched(plan.tasks);
+    rank->launched(std::span(plan.tasks).first(plan.task_count));
   }
   for (cudaStream_t other : others) first.order().join(stream, other);
 }
@@ -220,18 +256,20 @@ void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t s
 }
 
 // Everything that can be refused is refused before the first launch.
-void enqueue(std::span<const Request> requests) {
+bool enqueue(std::span<const Request> requests) {
   ContextScope scope;
   const std::span<LaunchPlan> plans = sort_into_plans(requests, scope);
   for (LaunchPlan& plan : plans) {
     scope.switch_to(plan.context);
     make_tasks(plan);
+    append_blocks(plan);
   }
   const auto no_frees = hold_off_frees();
   for (LaunchPlan& plan : plans) {
     scope.switch_to(plan.context);
     launch_plan(plan);
   }
+  return std::ranges::any_of(plans, [](const LaunchPlan& plan) { return plan.capture.has_value(); });
 }
 
 }  // namespace tutti::cuda

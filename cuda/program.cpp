@@ -132,7 +132,7 @@ void ProgramTable::add_small_form(Program& program, int depth) {
 }
 
 Program ProgramTable::add(const Schedule& schedule, Kind kind) {
-  Program program{.blocks = schedule.blocks, .widest = schedule.widest};
+  Program program{.blocks = schedule.blocks, .widest = schedule.widest, .group = schedule.group};
   for (const Lane& lane : schedule.lanes) {
     start_lane(program, lane.after);
     for (const Step& step : std::span(schedule.steps).subspan(lane.first_step, lane.step_count))

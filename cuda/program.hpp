@@ -18,6 +18,7 @@ struct Program {
   int operands = 0;  // that its lanes hold at once
   int blocks = 1;    // as in Schedule
   int widest = 1;
+  int group = 0;
   SmallForm small{};
 };
 

@@ -105,9 +105,9 @@ GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
 
   const Fabric between_gpus = options.between_gpus.value_or(kNvLink);
   const Fabric between_hosts = at_least(options.between_hosts.value_or(kBetweenHosts), between_gpus);
-  fabric_ = allows_links ? between_gpus : between_hosts;
-  fabric_.slot_bytes = std::uint64_t{geometry_.shapes[0].slot_bytes} * geometry_.stripes;
-  planner_.emplace(options.layout, fabric_, options.preferences, between_hosts);
+  Fabric within_host = allows_links ? between_gpus : between_hosts;
+  within_host.slot_bytes = std::uint64_t{geometry_.shapes[0].slot_bytes} * geometry_.stripes;
+  planner_.emplace(options.layout, within_host, options.preferences, between_hosts);
 
   // The copies that prove the links are tasks too, so they come before the FIFOs' ends are known.
   TaskMaker::Addresses addresses = load(colleagues, options);
@@ -137,6 +137,7 @@ TaskMaker::Addresses GpuEngine::load(Colleagues& colleagues, const EngineOptions
                   .scratch_bytes = geometry_.scratch_bytes()};
   if (ranks_ > 1) {
     comm.scratch = reserve<std::byte>(*resources_, geometry_.stripes * geometry_.scratch_bytes());
+    comm.blocks = reserve<UnevenBlock>(*resources_, geometry_.stripes * 2 * ranks_);
     table_ = reserve<Task>(*resources_, kMaxGroupCalls);
   }
   comm_ = upload(*resources_, std::vector{comm});
@@ -150,7 +151,7 @@ std::vector<PeerAreas> GpuEngine::connect(Colleagues& colleagues, std::vector<Gp
   cudaStream_t stream = resources_->stream.get();
   const auto copy = [&](std::byte* to, const std::byte* from, std::size_t bytes) {
     Task task = task_for_copy(to, from, bytes);
-    launch({&task, 1}, nullptr, 1, grid_.threads, stream);
+    launch({&task, 1}, 1, nullptr, 1, grid_.threads, stream);
     check(cudaStreamSynchronize(stream), "test a link between GPUs");
   };
   Links& links = resources_->links;

@@ -65,19 +65,23 @@ TaskMaker::TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometr
 }
 
 // Every stripe that takes part gets the same number of tiles, as large as the slots allow.
-Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shape,
+TaskMaker::Protocol TaskMaker::protocol_for(const Program& program, const Call& call, FifoShape shape,
                         std::uint64_t wanted_stripes) const {
-  const int queue = queue_of(call, rank_, ranks_);
-  const int all_stripes = is_collective(call.kind) ? geometry_.stripes : geometry_.pair_stripes;
-  const std::uint64_t stripes = std::clamp<std::uint64_t>(wanted_stripes, 1, all_stripes);
+  const std::uint64_t stripes = std::clamp<std::uint64_t>(wanted_stripes, 1, stripes_of(call));
   const Tiling largest = tiling_for(call, program.blocks, program.widest, shape.slot_bytes);
   const std::uint64_t tiles = round_up(largest.tiles, stripes);
   const std::uint64_t tile =
       std::clamp<std::uint64_t>(round_up(parts_in(largest.block, tiles), kLineBytes), 1, largest.tile);
-
-  Task task;
-  task.tiling =
+  const Tiling tiling =
       tiling_for(call, program.blocks, program.widest, round_up(tile, kMemberAlignment) * program.widest);
+  return {tiling, tiling.pitch(0) * program.widest <= shape.ll_bytes};
+}
+
+Task TaskMaker::task_of(const Program& program, const Call& call, const Protocol& protocol) const {
+  const int queue = queue_of(call, rank_, ranks_);
+  const int all_stripes = stripes_of(call);
+  Task task;
+  task.tiling = protocol.tiling;
   std::ranges::copy(program.lanes, task.lanes);
   Call sent = call;
   sent.number = 0;
@@ -96,14 +100,13 @@ Task TaskMaker::task_of(const Program& program, const Call& call, FifoShape shap
   task.lane_count = program.lane_count;
   task.kind = call.kind;
   task.type = call.type;
-  task.ll = task.tiling.pitch(0) * program.widest <= shape.ll_bytes;
+  task.ll = protocol.ll;
   if (task.tiling.tiles <= task.stripes) task.small = program.small;
   return task;
 }
 
-Task TaskMaker::collective(const Call& call, const Algorithm& algorithm) const {
-  const Row& row = rows_[&algorithm - all_algorithms().data()];
-  const Program& program = row.by_root[has_root(call.kind) ? call.root : 0];
+TaskMaker::Protocol TaskMaker::protocol_for(const Row& row, const Call& call) const {
+  const Program& program = row.program_for(call);
   FifoShape shape = geometry_.shapes.at(row.needs.second_channel ? 1 : 0);
   if (row.needs.scratch_blocks != 0) {
     const std::uint64_t room = geometry_.scratch_bytes() / row.needs.scratch_blocks * program.widest;
@@ -111,10 +114,38 @@ Task TaskMaker::collective(const Call& call, const Algorithm& algorithm) const {
   }
   if (ranks_ == 1) shape.slot_bytes = kCopyTileBytes;
   const std::uint64_t bytes = call.count * size_of(call.type) * (has_block_per_rank(call.kind) ? ranks_ : 1);
-  Task task =
-      task_of(program, call, shape, parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
-  if (call.count == 0) task.tiling.tiles = 0;
+  return protocol_for(program, call, shape, parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
+}
+
+Task TaskMaker::collective(const Call& call, const Algorithm& algorithm, Factor premultiplier) const {
+  const Row& row = row_of(algorithm);
+  const Program& program = row.program_for(call);
+  Task task = task_of(program, call, protocol_for(row, call));
+  // With pairwise counts the peers may have something to send, so even an empty call has its messages.
+  if (call.count == 0 && !has_pairwise_counts(call)) task.tiling.tiles = 0;
+  if (reduces(call.kind)) task.reduction = reduction_for(call, premultiplier, ranks_, program.group);
   return task;
+}
+
+void TaskMaker::make_uneven(Task& task, const Call& call, const Algorithm& algorithm, const UnevenBlocks& uneven,
+                            std::vector<UnevenBlock>& blocks) const {
+  task.first_block = static_cast<std::int32_t>(blocks.size());
+  task.uneven_blocks = uneven.input.size() + uneven.output.size();
+  task.header = header_of(common_part(call));
+  task.small = {};
+  const Protocol of_longest{task.tiling, task.ll};
+  for (const std::vector<Block>* buffer : {&uneven.input, &uneven.output}) {
+    for (const Block& block : *buffer) {
+      Call own = call;
+      own.count = block.bytes / size_of(call.type);
+      const Protocol protocol = has_pairwise_counts(call) ? protocol_for(row_of(algorithm), own) : of_longest;
+      blocks.push_back({block, own.count << 8, static_cast<std::uint32_t>(protocol.tiling.tile), protocol.ll ? 1U : 0U});
+      task.tiling.tiles = std::max(task.tiling.tiles, protocol.tiling.tiles);
+      task.ll = task.ll || protocol.ll;
+    }
+  }
+  task.tiling.total = uneven.output_bytes();
+  task.jobs = std::min<std::uint64_t>(task.tiling.tiles, task.stripes);
 }
 
 // A send takes all its stripes before it takes several slots of each, so that as many sends as possible can
@@ -126,14 +157,14 @@ Task TaskMaker::transfer(const Call& call) const {
   const std::uint64_t messages = parts_in(bytes, shape.slot_bytes);
   int k = 0;
   while (k + 1 < kTransferPrograms && messages > static_cast<std::uint64_t>(geometry_.pair_stripes) << k) ++k;
-  return task_of(transfers_[queue_of(call, rank_, ranks_) * kTransferPrograms + k], call, shape,
-                 ll_messages <= kLlTransferStripes ? ll_messages : messages);
+  const Program& program = transfers_[queue_of(call, rank_, ranks_) * kTransferPrograms + k];
+  return task_of(program, call, protocol_for(program, call, shape, ll_messages <= kLlTransferStripes ? ll_messages : messages));
 }
 
 Task TaskMaker::copy(std::size_t bytes) const {
-  return task_of(copy_, {.count = bytes, .root = rank_, .kind = Kind::send},
-                 {.ll_bytes = geometry_.shapes[0].ll_bytes, .slot_bytes = kCopyTileBytes},
-                 parts_in(bytes, geometry_.scratch_bytes()));
+  const Call call{.count = bytes, .root = rank_, .kind = Kind::send};
+  const FifoShape shape{.ll_bytes = geometry_.shapes[0].ll_bytes, .slot_bytes = kCopyTileBytes};
+  return task_of(copy_, call, protocol_for(copy_, call, shape, parts_in(bytes, geometry_.scratch_bytes())));
 }
 
 }  // namespace tutti::cuda

@@ -41,7 +41,10 @@ class TaskMaker {
   void set_addresses(const Addresses& addresses) { addresses_ = addresses; }
 
   // These tasks have no buffers yet.
-  [[nodiscard]] Task collective(const Call& call, const Algorithm& algorithm) const;
+  [[nodiscard]] Task collective(const Call& call, const Algorithm& algorithm, Factor premultiplier) const;
+  // Turns a collective's task into that of its uneven form, and adds its blocks to those of the launch.
+  void make_uneven(Task& task, const Call& call, const Algorithm& algorithm, const UnevenBlocks& uneven,
+                   std::vector<UnevenBlock>& blocks) const;
   [[nodiscard]] Task transfer(const Call& call) const;  // with another rank
   [[nodiscard]] Task copy(std::size_t bytes) const;
 
@@ -54,10 +57,21 @@ class TaskMaker {
   struct Row {
     std::vector<Program> by_root;
     Needs needs;
+
+    [[nodiscard]] const Program& program_for(const Call& call) const { return by_root[has_root(call.kind) ? call.root : 0]; }
   };
   static void raise(Needs& needs, const Schedule& schedule, int ranks);
-  [[nodiscard]] Task task_of(const Program& program, const Call& call, FifoShape shape,
+  // How a call's blocks are cut and sent.
+  struct Protocol {
+    Tiling tiling;
+    bool ll = false;
+  };
+  [[nodiscard]] const Row& row_of(const Algorithm& algorithm) const { return rows_[&algorithm - all_algorithms().data()]; }
+  [[nodiscard]] int stripes_of(const Call& call) const { return is_collective(call.kind) ? geometry_.stripes : geometry_.pair_stripes; }
+  [[nodiscard]] Protocol protocol_for(const Program& program, const Call& call, FifoShape shape,
                              std::uint64_t wanted_stripes) const;
+  [[nodiscard]] Protocol protocol_for(const Row& row, const Call& call) const;
+  [[nodiscard]] Task task_of(const Program& program, const Call& call, const Protocol& protocol) const;
 
   int rank_;
   int ranks_;

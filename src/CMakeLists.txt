@@ -11,11 +11,12 @@ target_link_libraries(tutti_profile PUBLIC tutti_vocabulary PRIVATE nlohmann_jso
 # Everything but the GPU path, which the tests also link in another form.
 add_library(tutti_core OBJECT
   api/arguments.cpp api/boundary.cpp api/calls.cpp api/ending.cpp api/group.cpp api/handle.cpp api/init.cpp
-  api/making.cpp api/memory.cpp api/operators.cpp api/queries.cpp api/registration.cpp api/shrink.cpp
+  api/making.cpp api/memory.cpp api/operators.cpp api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp
   api/split.cpp api/uneven.cpp
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
   bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
   communicator/assembly.cpp board/board.cpp communicator/communicator.cpp board/diagnosis.cpp
+  communicator/call_counts.cpp communicator/leave.cpp
   communicator/deadlock.cpp communicator/monitor.cpp communicator/progress.cpp board/roll.cpp communicator/router.cpp
   settings/settings.cpp communicator/setup.cpp communicator/worker.cpp
   network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
@@ -31,7 +32,7 @@ get_target_property(sources tutti_core SOURCES)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP setup)
 list(FILTER sources INCLUDE REGEX "^api/|^host/|communicator.cpp|progress.cpp|worker.cpp")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP others)
-list(FILTER sources INCLUDE REGEX "arguments|calls|group|communicator.cpp|progress|executor")
+list(FILTER sources INCLUDE REGEX "arguments|calls|uneven|group|communicator.cpp|progress|executor")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP calls)
 
 add_subdirectory(launcher)

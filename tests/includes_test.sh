@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The vocabulary that has no I/O or threads in it.
-pure='tutti\.h|tutti/(arithmetic|arithmetic_types|call|error|names|operation|portable|reduction|typed)\.hpp'
+pure='tutti\.h|tutti/(arithmetic|arithmetic_types|call|error|names|operation|portable|reduction|typed|uneven)\.hpp'
 impure='(cstdio|cstdlib|csignal|ctime|chrono|filesystem|[fio]+stream|print|random'
 impure+='|atomic|barrier|condition_variable|future|latch|(shared_)?mutex|semaphore|thread)$'
 impure+='|cuda|(?!(limits|stddef|fmt/(core|format|ranges))\.h).*\.h'

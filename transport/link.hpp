@@ -30,9 +30,10 @@ struct Landing {
 };
 
 // Thrown when a link can carry nothing more, but only after all that had arrived has been taken.
-struct LinkLost {
+struct LinkLost : Error {
+  LinkLost(int its_peer, const std::string& why) : Error(tuttiRemoteError, why), peer(its_peer) {}
+
   int peer;
-  std::string why;
 };
 
 class Link {
@@ -65,6 +66,13 @@ class Link {
   virtual void release() = 0;
   // False if the message that peek() has shown came over a network, and has another length.
   [[nodiscard]] virtual bool length_is(std::size_t /*bytes*/) const { return true; }
+
+  // Whether all that was flushed is on the peer's host. Throws LinkLost if it never will be. From any thread.
+  [[nodiscard]] virtual bool delivered() { return true; }
+  // The peer will find the link lost, once it has taken what was flushed. From any thread.
+  virtual void stop_sending() {}
+  // From now on a message cannot count as delivered, unless peek() shows it.
+  virtual void stop_receiving() {}
 
   // Makes sure that no device touches the user's buffers again, at the cost of the link. From any thread.
   virtual void recall_buffers() {}

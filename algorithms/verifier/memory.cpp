@@ -9,7 +9,9 @@ Memory::Memory(const Claim& claim, const Symbols& symbols, int rank, int tiles)
       rank_(rank),
       blocks_(claim.schedules[rank].blocks),
       tiles_(tiles),
+      ranks_(static_cast<int>(claim.schedules.size())),
       reduces_(reduces(claim.collective)),
+ may_overwrite_sent_input_(claim.has(kOverwritesSentInput)),
       input_start_(blocks_in(Where::input, claim, rank) < blocks_ ? rank : 0),
       output_start_(blocks_in(Where::output, claim, rank) < blocks_ ? rank : 0),
       cells_(tiles * blocks_ + claim.schedules.size()) {}
@@ -20,6 +22,8 @@ Symbol Memory::read(Where buffer, int block, const Access& access) {
   cell.reads[access.lane] = {access.seen[access.lane], access.member};
   if (buffer == Where::input) {
     if (cell.input_lost) flaw("reads input block {}, which a call in place has overwritten", block);
+    ++cell.input_reads;
+    cell.input_readers += access.readers;
     return symbols_->input(rank_, block);
   }
   // All tiles take the same steps, so what would be stale in a later tile is unwritten in the first, or a
@@ -41,7 +45,18 @@ void Memory::write(Where buffer, int block, Symbol symbol, const Access& access)
     const int beneath = output_start_ + block - input_start_;
     const bool same = beneath == symbols_->block_of(symbol) && symbol == symbols_->input(rank_, beneath);
     cell.input_lost = reduces_ || !same;
+    if (cell.input_lost) check_sent_input(cell, beneath, symbol);
   }
+}
+
+// A result shows that the peer has read the input, if it contains that input and can have it by no other way.
+void Memory::check_sent_input(const Cell& cell, int block, Symbol result) const {
+  if (cell.input_readers == 0 || may_overwrite_sent_input_) return;
+  if (cell.input_reads == 1 && cell.input_readers == 1 && symbols_->block_of(result) == block &&
+      symbols_->contributions(result) == ranks_)
+    return;
+  flaw("in place, may overwrite input block {} before a peer has read it; mark the row kOverwritesSentInput",
+       block);
 }
 
 Symbol Memory::result(int block, int tile) const {

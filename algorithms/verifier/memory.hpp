@@ -14,6 +14,7 @@ struct Access {
   int tile = 0;
   int lane = 0;
   int member = 0;
+  int readers = 0;  // the peers to which the step sends its one source, where that lies
   // For each of this rank's lanes, how many of its steps surely have begun, whatever the interleaving.
   std::array<int, kMaxLanes> seen{};
 };
@@ -41,18 +42,23 @@ class Memory {
   struct Cell {
     Symbol written = kNothing;
     bool input_lost = false;
+    int input_reads = 0;
+    int input_readers = 0;  // peers that were sent the input where it lies
     Touches reads{};
     Touches writes{};
   };
 
   [[nodiscard]] int index_of(Where buffer, int block, int tile) const;
+  void check_sent_input(const Cell& cell, int block, Symbol result) const;
   static void follow(const Touches& earlier, Where buffer, int block, const Access& access);
 
   const Symbols* symbols_;
   int rank_;
   int blocks_;
   int tiles_;
+  int ranks_;
   bool reduces_;
+  bool may_overwrite_sent_input_;
   int input_start_;  // where the smaller buffer lies within the larger, in place
   int output_start_;
   std::vector<Cell> cells_;

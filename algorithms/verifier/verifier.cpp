@@ -24,7 +24,7 @@ void learn(Clock& clock, const Clock& other) {
 
 struct Member {
   Symbol symbol = 0;
-  int length = kLongest;  // the block that it is as long as
+  int length = kLongest;  // names the block that it is as long as
 };
 
 struct Message {
@@ -100,6 +100,7 @@ class Proof {
       }
     }
     Access access = advance_clock(at, received);
+    if (step.source_count == 1 && step.width == 1) access.readers = static_cast<int>(sent.size());
     for (Message* message : sent) {
       message->members.resize(step.width);
       message->sender = at.rank;
@@ -113,7 +114,7 @@ class Proof {
         return claim_.schedules[at.rank].block_at(claim_.collective, place.where,
                                                   place.at(at.repeat, offset, ranks_));
       };
-      const int length = uneven_ ? length_of(step, block) : kLongest;
+      const int length = uneven_ ? length_of(step, at.rank, block) : kLongest;
 
       parts_.clear();
       auto message = received.begin();
@@ -150,19 +151,37 @@ class Proof {
     return access;
   }
 
+  // What a block of that rank's output must hold or, in a reduction, one of its inputs.
+  [[nodiscard]] Symbol origin_of(int rank, int block) const {
+    const Kind kind = claim_.collective;
+    // A buffer with a block for each rank gives this rank its own.
+    int source_block = output_per_rank(kind) ? 0 : block;
+    if (input_per_rank(kind)) source_block = rank;
+    return symbols_.input(output_per_rank(kind) ? block : claim_.root, source_block);
+  }
+
+  // Data is sure to have the same length only if it has the same name here.
+  [[nodiscard]] int length_of(Symbol symbol) const {
+    return output_per_rank(claim_.collective) ? symbol : symbols_.block_of(symbol);
+  }
+
   // Uneven blocks differ in length, so a member may name only one of them.
   template <typename Block>
-  static int length_of(const Step& step, Block block) {
+  int length_of(const Step& step, int rank, Block block) const {
     int length = kLongest;
+    int named = 0;
     for (const auto places : {sources_of(step), destinations_of(step)}) {
       for (const Place& place : places) {
         if (place.where != Where::input && place.where != Where::output) continue;
-        if (length != kLongest && length != block(place)) {
-          flaw("names blocks {} and {}, which may differ in length", length, block(place));
-        }
-        length = block(place);
+        const int own = length_of(place.where == Where::input ? symbols_.input(rank, block(place))
+                                                              : origin_of(rank, block(place)));
+        if (length != kLongest && length != own)
+          flaw("names blocks {} and {}, which may differ in length", named, block(place));
+        length = own;
+        named = block(place);
       }
     }
+    if (length == kLongest && claim_.has(kUneven)) flaw("claims to take uneven blocks, but names no block");
     return length;
   }
 
@@ -184,21 +203,27 @@ class Proof {
     if (folds && claim_.folds_once && !(std::ssize(parts_) == ranks_ && std::ranges::is_sorted(parts_))) {
       flaw("claims to fold once, but does not fold all inputs in rank order");
     }
-    if (length != kLongest && length != symbols_.block_of(result)) {
-      flaw("gives {} the length of block {}", symbols_.describe(result), length);
+    if (folds) check_group(completes);
+    if (length != kLongest && length != length_of(result)) {
+      flaw("gives {} the length of another block", symbols_.describe(result));
     }
     return result;
   }
 
-  void check_result(int rank, int block, Symbol found) {
-    const Kind kind = claim_.collective;
-    // Which block of the input belongs here: a buffer with a block for each rank gives this rank its own.
-    int source_block = block;
-    if (output_per_rank(kind)) source_block = 0;
-    if (input_per_rank(kind)) source_block = rank;
+  void check_group(bool completes) const {
+    const int group = claim_.schedules[0].group;
+    const bool takes_sums = completes && group < ranks_;
+    const auto suits = [&](Symbol part) { return (symbols_.contributions(part) > 1) == takes_sums; };
+    if (group == 0 || (std::ranges::all_of(parts_, suits) && (takes_sums || std::ssize(parts_) <= group)))
+      return;
+    flaw("claims groups of {}, but does not fold {}", group,
+         takes_sums ? "the groups' sums alone" : "only the inputs of one group");
+  }
 
-    if (!reduces(kind)) {
-      const Symbol wanted = symbols_.input(output_per_rank(kind) ? block : claim_.root, source_block);
+  void check_result(int rank, int block, Symbol found) {
+    const Symbol wanted = origin_of(rank, block);
+    const int source_block = symbols_.block_of(wanted);
+    if (!reduces(claim_.collective)) {
       if (found == wanted) return;
       flaw("output block {} holds {}, not {}", block, symbols_.describe(found), symbols_.describe(wanted));
     }
@@ -213,7 +238,8 @@ class Proof {
 
   const Claim& claim_;
   int ranks_ = static_cast<int>(claim_.schedules.size());
-  bool uneven_ = claim_.schedules[0].blocks > 1 && !has_block_per_rank(claim_.collective);
+  bool uneven_ =
+      claim_.has(kUneven) || (claim_.schedules[0].blocks > 1 && !has_block_per_rank(claim_.collective));
   Symbols symbols_{ranks_, claim_.schedules[0].blocks};
   std::vector<RankState> states_ = std::vector<RankState>(ranks_);
   std::vector<Symbol> parts_;
@@ -240,7 +266,7 @@ void on_each_rank(const Claim& claim, Check check) {
   }
 }
 
-void prove(const Claim& claim) {
+std::optional<std::string> try_to_prove(const Claim& claim) try {
   const auto ranks = std::ssize(claim.schedules);
   if (ranks < 1 || ranks > TUTTI_MAX_RANKS) flaw("there are {} ranks, not 1 to {}", ranks, TUTTI_MAX_RANKS);
   if (claim.root < 0 || claim.root >= ranks) flaw("the root, rank {}, does not exist", claim.root);
@@ -249,22 +275,26 @@ void prove(const Claim& claim) {
   Proof proof(claim);
   proof.run();
   on_each_rank(claim, [&](int rank) { proof.check_output(rank); });
+  return std::nullopt;
+} catch (const Error& error) {
+  return error.what();
 }
 
 }  // namespace
 }  // namespace verifier
 
 Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root) {
-  return {algorithm.collective, root, algorithm.folds_once, all_schedules(algorithm, layout, root)};
+  return {algorithm.collective, root, algorithm.folds_once, all_schedules(algorithm, layout, root),
+          algorithm.properties};
 }
 
+// A flaw in the steps may also break a property, and is then the cause.
 std::optional<std::string> find_flaw(const Claim& claim) {
-  try {
-    verifier::prove(claim);
-    return std::nullopt;
-  } catch (const Error& error) {
-    return error.what();
-  }
+  const std::optional<std::string> flaw = verifier::try_to_prove(claim);
+  if (!flaw) return std::nullopt;
+  Claim plain = claim;
+  plain.properties = kOverwritesSentInput;
+  return verifier::try_to_prove(plain).value_or(*flaw);
 }
 
 }  // namespace tutti

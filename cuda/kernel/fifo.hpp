@@ -73,12 +73,17 @@ TUTTI_PORTABLE bool stamps(Header header, std::uint64_t message) {
   return (header.first & 0xff) == tag_of(message) && (header.second & 0xff) == tag_of(message);
 }
 
+// Marks the count in an uneven call's header. Unless the counts are pairwise, their digest takes its place.
+inline constexpr std::uint64_t kUnevenCount = std::uint64_t{1} << 55;
+
 // The header of a call, with no tag yet.
 TUTTI_PORTABLE Header header_of(const Call& call) {
   const std::uint64_t what = static_cast<std::uint64_t>(call.root) << 12 |
                              static_cast<std::uint64_t>(call.kind) << 8 |
                              static_cast<std::uint64_t>(call.type) << 4 | static_cast<std::uint64_t>(call.op);
-  return {call.count << 8, std::uint64_t{call.number} << 32 | what << 8};
+  std::uint64_t count = call.count;
+  if (call.counts_digest != 0) count = kUnevenCount | (has_pairwise_counts(call) ? count : call.counts_digest);
+  return {count << 8, std::uint64_t{call.number} << 32 | what << 8};
 }
 // Gives a number to the header of a call whose number is 0.
 TUTTI_PORTABLE Header numbered(Header header, std::uint32_t number) {
@@ -97,6 +102,10 @@ TUTTI_PORTABLE Call call_in(Header header) {
   call.kind = static_cast<Kind>(what >> 8 & 0xf);
   call.type = static_cast<DataType>(what >> 4 & 0xf);
   call.op = static_cast<Operator>(what & 0xf);
+  if (call.count < kUnevenCount) return call;
+  const bool pairwise = call.kind == Kind::all_to_all;
+  call.counts_digest = pairwise ? kPairwiseDigest : static_cast<std::uint32_t>(call.count);
+  call.count = pairwise ? call.count - kUnevenCount : 0;
   return call;
 }
 

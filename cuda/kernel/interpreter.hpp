@@ -8,6 +8,7 @@
 
 #include "cuda/kernel/job.hpp"
 #include "cuda/kernel/move.hpp"
+#include "cuda/kernel/uneven.hpp"
 
 namespace tutti::cuda {
 
@@ -58,8 +59,11 @@ TUTTI_DEVICE void for_operands(const Team& team, int first, Lanes lanes, Visit v
 TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   Lanes waiting = 0;
   for_operands(team, team.first_watched(), lanes, [&](int watched, int lane) {
-    const Operand operand = has(prepared, lane) ? team.operand(watched) : prepare(team, lane, watched);
-    if (!poll(team.first_operand + watched, operand, header_in(team.state()))) waiting |= 1U << lane;
+    const Operand operand = has(prepared, lane)              ? team.operand(watched)
+                            : team.task().uneven_blocks != 0 ? prepare_uneven(lane, watched)
+                                                             : prepare(team, lane, watched);
+    if (!poll(team.first_operand + watched, operand, header_for(team.state(), operand)))
+      waiting |= 1U << lane;
   });
   Lanes ready = 0;
   TUTTI_NO_UNROLL
@@ -68,14 +72,17 @@ TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   }
   if (!team.task().ll) return ready;
   for_operands(team, team.first_watched(), ready, [&](int watched, int /*lane*/) {
-    if (team.is_ll(watched)) announce(team.operand(watched), header_in(team.state()));
+    const Operand operand = team.operand(watched);
+    if (team.is_ll(watched)) announce(operand, header_for(team.state(), operand));
   });
   return ready;
 }
 
 TUTTI_DEVICE void move_data(int lane) {
   const auto stage = [&]() -> const Stage& { return own_team().state().stages[lane].stage; };
-  if (stage().sources == 1) return copy_stage(lane);
+  if (stage().sources == 1)
+    return own_team().task().uneven_blocks != 0 && !stage().is_wide ? copy_uneven_stage(lane)
+                                                                    : copy_stage(lane);
   TUTTI_NO_UNROLL
   for (int move = 0; move < stage().moves; ++move) reduce_move(lane, move);
 }
@@ -91,7 +98,7 @@ TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
     if (team.is_ll(index)) return;
     release(pending);
     const Stage& stage = state.stages[lane].stage;
-    pending = prepare_release(operand, header_in(state), stage.is_wide ? stage.moves : 1);
+    pending = prepare_release(operand, header_for(state, operand), stage.is_wide ? stage.moves : 1);
   });
   if (team.first_watched() == 0) advance(state, lanes);
   device::barrier(team.barrier());
@@ -116,8 +123,24 @@ TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
   return Outcome::moved;
 }
 
+// Waits for all the queue's jobs to arrive at the task. Those that have not yet report what holds them up.
+TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
+  const Team team = own_team();
+  const Task& task = team.task();
+  if (team.state().queue_has_failed) return Outcome::failed;
+  for (;; device::pause()) {
+    const bool all_arrived = team.leads() && device::load_acquire(&task.queue->arrivals) >=
+                                                 std::uint32_t{task.barrier} * task.jobs;
+    if (device::barrier_or(team.barrier(), all_arrived)) return Outcome::finished;
+    const bool stops = team.leads() && check_is_due(team.state().cursor, device::nanoseconds() | 1) &&
+                       must_stop(team.state());
+    if (device::barrier_or(team.barrier(), stops)) return Outcome::failed;
+    if (team.state().has_several_jobs) return Outcome::stuck;
+  }
+}
+
 // A job that shares its team returns as soon as it would have to wait.
-TUTTI_DEVICE_OUTLINED Outcome run_task(bool shares_team) {
+TUTTI_DEVICE_OUTLINED Outcome run_task() {
   if (own_team().state().queue_has_failed) return Outcome::failed;
   Lanes prepared = 0;
   for (unsigned polls = 1;; ++polls) {
@@ -125,6 +148,7 @@ TUTTI_DEVICE_OUTLINED Outcome run_task(bool shares_team) {
     if (outcome == Outcome::moved) continue;
     if (outcome != Outcome::stuck) return outcome;
     const Team team = own_team();
+    const bool shares_team = team.state().has_several_jobs;
     if ((shares_team || polls % kPollsPerReview == 0) && must_give_up(team, team.task().operands, prepared))
       return Outcome::failed;
     if (shares_team) return Outcome::stuck;
@@ -174,9 +198,9 @@ TUTTI_DEVICE bool take_job(const Team& team, const Arguments& arguments, int job
 
 TUTTI_DEVICE void interpret(const Arguments& arguments) {
   const int all_teams = arguments.teams * device::block_count();
-  const auto shares_team = [&](const Team& team) { return first_job_of(team) + all_teams < arguments.jobs; };
   if (const Team team = own_team(); team.leads()) {
     team.state().is_first_pass = team.state().all_ended = true;
+    team.state().has_several_jobs = first_job_of(team) + all_teams < arguments.jobs;
     take_job(team, arguments, first_job_of(team));
   }
   for (bool has_task = true;;) {
@@ -184,18 +208,23 @@ TUTTI_DEVICE void interpret(const Arguments& arguments) {
     if (!device::barrier_and(team.barrier(), has_task)) return;
     const int index = team.state().cursor.task;
     load_task(team, arguments, index);
+    if (team.state().starts_task) load_blocks(team, arguments, index);
     if (team.leads())
       from_task(arguments, index, [&](const Task& task) {
         number_call(team.state(), task, load_queue(task), team.state().starts_task);
+        if (task.barrier == 0 || !team.state().starts_task) return;
+        device::fence();
+        device::fetch_add(&task.queue->arrivals, 1);
       });
     device::barrier(team.barrier());
-    const Outcome outcome = run_task(shares_team(team));
+    Outcome outcome = team.task().barrier != 0 ? await_earlier_tasks() : Outcome::finished;
+    if (outcome == Outcome::finished) outcome = run_task();
 
     team = own_team();
     TeamState& state = team.state();
     const bool goes_on = outcome == Outcome::finished && !state.task.last;
     const bool ends = !goes_on && outcome != Outcome::stuck;
-    if (team.leads() && !goes_on && shares_team(team)) {
+    if (team.leads() && !goes_on && state.has_several_jobs) {
       state.cursor.done = ends;
       state.all_ended = state.all_ended && ends;
       *saved_cursor(state.task, state.stripe) = state.cursor;

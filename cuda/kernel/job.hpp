@@ -17,11 +17,14 @@ TUTTI_DEVICE auto from_task(const Arguments& arguments, int index, Read read) {
                          : read(arguments.tasks[index]);
 }
 
+TUTTI_DEVICE Chunk chunk_of_task(const Arguments& arguments, int index, int chunk) {
+  return from_task(arguments, index, [&](const Task& task) { return reinterpret_cast<const Chunk*>(&task)[chunk]; });
+}
+
 // The next barrier publishes the copy.
 TUTTI_DEVICE void load_task(const Team& team, const Arguments& arguments, int index) {
   if (team.thread >= static_cast<int>(sizeof(Task) / kChunkBytes)) return;
-  reinterpret_cast<Chunk*>(&team.state().task)[team.thread] = from_task(
-      arguments, index, [&](const Task& task) { return reinterpret_cast<const Chunk*>(&task)[team.thread]; });
+  reinterpret_cast<Chunk*>(&team.state().task)[team.thread] = chunk_of_task(arguments, index, team.thread);
 }
 
 // The first task of the queue that the job belongs to.
@@ -56,7 +59,7 @@ TUTTI_DEVICE void fill_outputs(const Team& team, const Arguments& arguments, int
     load_task(team, arguments, index);
     device::barrier(team.barrier());
     const Task& task = team.task();
-    const bool is_one_block = input_per_rank(task.kind) && !output_per_rank(task.kind);
+    const bool is_one_block = input_per_rank(task.kind) && !output_per_rank(task.kind) && task.uneven_blocks == 0;
     const std::uint64_t bytes = is_one_block ? task.tiling.block : task.tiling.total;
     if (task.output) fill(task.output, bytes);
     last = task.last;
@@ -82,6 +85,7 @@ TUTTI_DEVICE bool leave_queue(TeamState& state, bool failed) {
   if (failed || task.counted) device::fence();
   Queue& queue = *device::global(task.queue);
   queue.number = state.number;
+  device::store_relaxed(&task.queue->arrivals, 0U);
   queue.failed = failed ? 1 : 0;
   if (task.counted) device::store_release(&status_of(task, 0)->counted_launches, ++queue.counted_launches);
   return failed;

@@ -27,7 +27,7 @@ TUTTI_DEVICE_OUTLINED void reduce_move(int index, int move) {
   reduce_as(task.type, task.reduction.fold,
             {first, stage.sources, stage.destinations, task.ll, has_few_whole_sources},
             {team.thread * unit, team.threads * unit, pitch},
-            stage.finishes ? task.reduction.last_divisor : 1);
+            task.reduction.divisor(stage.finishes));
 }
 
 }  // namespace tutti::cuda

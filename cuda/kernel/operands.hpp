@@ -21,6 +21,29 @@ TUTTI_DEVICE FifoEnd* fifo_end_of(const Task& task, int stripe, int index) {
 
 TUTTI_DEVICE Header header_in(const TeamState& state) { return numbered(state.task.header, state.number); }
 
+TUTTI_DEVICE UnevenBlock* blocks_of(const Task& task, int stripe) {
+  return device::global(task.comm)->blocks + stripe * 2 * task.ranks;
+}
+
+TUTTI_DEVICE UnevenBlock uneven_block(const TeamState& state, bool is_input, int block) {
+  const int inputs = input_per_rank(state.task.kind) ? state.task.ranks : 1;
+  return load_global(blocks_of(state.task, state.stripe) + (is_input ? block : inputs + block));
+}
+
+TUTTI_DEVICE std::uint64_t pairwise_stamp(int fifo_end, bool receives) {
+  const TeamState& state = own_team().state();
+  if (state.task.kind != Kind::all_to_all) return 0;
+  return uneven_block(state, !receives, peer_in(fifo_end, state.task.ranks)).stamp;
+}
+
+// The header of the message that an operand sends or awaits.
+TUTTI_DEVICE Header header_for(const TeamState& state, const Operand& operand) {
+  const std::uint64_t stamp =
+      state.task.uneven_blocks != 0 ? pairwise_stamp(operand.fifo_end, operand.is_source) : 0;
+  const Header header = header_in(state);
+  return {header.first | stamp, header.second};
+}
+
 // ---- Preparing ----
 
 struct Located {
@@ -28,15 +51,19 @@ struct Located {
   Operand operand;
 };
 
-TUTTI_DEVICE Located locate_block(const Task& task, bool is_input, int block, std::uint64_t tile) {
-  std::byte* data =
-      (is_input ? const_cast<std::byte*>(task.input) : task.output) + task.tiling.offset(block, tile);
-  const auto bytes = static_cast<std::uint32_t>(task.tiling.length(block, tile));
-  const std::uint32_t unit = task.ll ? kLlUnitBytes : kChunkBytes;
+TUTTI_DEVICE Located locate_bytes(const Task& task, bool is_input, std::uint64_t offset, std::uint32_t bytes,
+                                  std::uint32_t unit) {
+  std::byte* data = (is_input ? const_cast<std::byte*>(task.input) : task.output) + offset;
   Operand operand{};
   operand.bytes = bytes;
   operand.is_scaled = is_input && task.reduction.scales_input;
   return {{data, skew_of(data, unit) != 0 || operand.is_scaled ? 0 : bytes & ~(unit - 1), 0}, operand};
+}
+
+TUTTI_DEVICE Located locate_block(const Task& task, bool is_input, int block, std::uint64_t tile) {
+  return locate_bytes(task, is_input, task.tiling.offset(block, tile),
+                      static_cast<std::uint32_t>(task.tiling.length(block, tile)),
+                      task.ll ? kLlUnitBytes : kChunkBytes);
 }
 
 TUTTI_DEVICE Located locate_slot(const FifoEnd& end, OperandSpec spec, bool ll, std::uint32_t pitch) {
@@ -51,31 +78,40 @@ TUTTI_DEVICE Located locate_slot(const FifoEnd& end, OperandSpec spec, bool ll, 
            spec.is_source, false, 0}};
 }
 
-TUTTI_DEVICE Located locate(const TeamState& state, OperandSpec spec, LaneCursor at, int member, int run,
-                            std::uint32_t pitch) {
+// Where in its buffer, or in scratch, the block lies that a spec names.
+TUTTI_DEVICE int block_of(const Task& task, OperandSpec spec, LaneCursor at, int member, int run) {
+  const int offset = member == 0 ? 0 : member_offset(member, run);
+  int block = spec.index;
+  if ((at.repeat | offset) != 0)
+    block = Place{spec.where, spec.stride, 1, block}.at(at.repeat, offset, task.ranks);
+  return spec.is_reordered ? *device::global(device::global(task.comm)->order + block) : block;
+}
+
+// For an operand that is a peer or scratch.
+TUTTI_DEVICE Located locate_staging(const TeamState& state, OperandSpec spec, LaneCursor at, int member,
+                                    int run, std::uint32_t pitch, bool ll) {
   const Task& task = state.task;
   if (spec.where == Where::peer) {
     const FifoEnd end = load_global(fifo_end_of(task, state.stripe, spec.index));
-    Located slot = locate_slot(end, spec, task.ll && !end.proxied, pitch);
+    Located slot = locate_slot(end, spec, ll && !end.proxied, pitch);
     if (member == 0) return slot;
     // Only a message's first member waits and publishes.
     slot.extent.data += member * pitch * (slot.extent.flag != 0 ? 2 : 1);
     slot.operand.awaited = slot.operand.published = nullptr;
     return slot;
   }
-  const int offset = member == 0 ? 0 : member_offset(member, run);
-  int block = spec.index;
-  if ((at.repeat | offset) != 0)
-    block = Place{spec.where, spec.stride, block}.at(at.repeat, offset, task.ranks);
-  if (spec.where == Where::scratch) {
-    const DeviceComm& comm = *device::global(task.comm);
-    Located scratch{{comm.scratch + state.stripe * comm.scratch_bytes + block * task.tiling.tile, pitch, 0},
-                    {}};
-    scratch.operand.bytes = pitch;
-    return scratch;
-  }
-  if (spec.is_reordered) block = *device::global(device::global(task.comm)->order + block);
-  return locate_block(task, spec.where == Where::input, block, at.tile);
+  const DeviceComm& comm = *device::global(task.comm);
+  const std::uint64_t offset = block_of(task, spec, at, member, run) * task.tiling.tile;
+  Located scratch{{comm.scratch + state.stripe * comm.scratch_bytes + offset, pitch, 0}, {}};
+  scratch.operand.bytes = pitch;
+  return scratch;
+}
+
+TUTTI_DEVICE const Stage* stage_of(const Task& task, LaneSpec lane, LaneCursor at) {
+  return reinterpret_cast<const Stage*>(task.program + (lane.first_word + at.word));
+}
+TUTTI_DEVICE const OperandSpec* specs_of(const Stage* stage) {
+  return reinterpret_cast<const OperandSpec*>(stage + 1);
 }
 
 // The next barrier publishes the operand.
@@ -90,11 +126,11 @@ TUTTI_DEVICE Operand prepare(const Team& team, int lane, int watched) {
   const LaneSpec lane_spec = device::load_record(state.task.lanes[lane]);
   const LaneCursor at = state.cursor.lanes[lane];
   const int index = watched - lane_spec.first_operand;
-  const std::uint64_t* words = state.task.program + (lane_spec.first_word + at.word);
-  const auto* specs = reinterpret_cast<const OperandSpec*>(words + sizeof(Stage) / sizeof *words);
+  const Stage* in_program = stage_of(state.task, lane_spec, at);
+  const OperandSpec* specs = specs_of(in_program);
   // Programs are padded, so the usual spec can be loaded before the stage says whether it exists.
   OperandSpec spec = load_global(specs + index);
-  const Stage stage = load_global(reinterpret_cast<const Stage*>(words));
+  const Stage stage = load_global(in_program);
   const auto pitch = static_cast<std::uint32_t>(state.task.tiling.pitch(at.tile));
   if (index == 0) device::store_record(state.stages[lane], {stage, pitch});
   Located located{};
@@ -102,7 +138,10 @@ TUTTI_DEVICE Operand prepare(const Team& team, int lane, int watched) {
     const int per_move = stage.sources + stage.destinations;
     const int member = stage.is_wide ? index / per_move : 0;
     if (member != 0) spec = load_global(specs + (index - member * per_move));
-    located = locate(state, spec, at, member, stage.run, pitch);
+    const Task& task = state.task;
+    located = spec.where > Where::output ? locate_staging(state, spec, at, member, stage.run, pitch, task.ll)
+                                         : locate_block(task, spec.where == Where::input,
+                                                        block_of(task, spec, at, member, stage.run), at.tile);
   }
   share(team.first_operand + watched, located);
   return located.operand;

@@ -13,6 +13,7 @@
 #include "algorithms/tiling.hpp"
 #include "cuda/kernel/fifo.hpp"
 #include "tutti/reduction.hpp"
+#include "tutti/uneven.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {
@@ -105,6 +106,7 @@ struct alignas(8) Queue {
   std::uint32_t failed = 0;  // the FIFOs were left in the middle of a call, so they are never used again
   std::uint32_t left = 0;    // jobs of this launch that have left, and in the high half those that failed
   std::uint32_t counted_launches = 0;
+  std::uint32_t arrivals = 0;  // of this launch's jobs at tasks that await the earlier ones; publishes those
 };
 
 // What a job tells the host, in pinned memory. The job stores each word with release order and the host loads
@@ -122,6 +124,15 @@ struct KernelStatus {
   std::uint32_t counted_launches = 0;  // the queue's; publishes all that they have sent
 };
 
+// One block of an uneven task. In an all-to-all only the two ranks that it joins know its count, so each block
+// is cut and sent as it would be in an even call of that count.
+struct alignas(16) UnevenBlock {
+  Block place;
+  std::uint64_t stamp = 0;  // what it adds to the first word of the task's header
+  std::uint32_t tile = 0;
+  std::uint32_t ll = 0;
+};
+
 // What a rank's calls share, and seldom need.
 struct DeviceComm {
   const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
@@ -130,6 +141,7 @@ struct DeviceComm {
   const int* order = nullptr;           // as in Schedule
   std::byte* scratch = nullptr;         // by stripe
   std::size_t scratch_bytes = 0;        // of one stripe
+  UnevenBlock* blocks = nullptr;  // by stripe, with room for two of each rank: those of its latest task
 };
 
 // ---- Launches ----
@@ -137,7 +149,7 @@ struct DeviceComm {
 // One call. It holds all the addresses that a small call starts with, so that no load waits for another. The
 // tasks of a queue lie side by side, in order.
 struct alignas(16) Task {
-  Tiling tiling;
+  Tiling tiling;  // of an uneven task's longest block, but with the most tiles and the output's total
   LaneSpec lanes[kMaxLanes];
   Header header;  // of its messages, with no number
   const std::byte* input = nullptr;
@@ -149,6 +161,11 @@ struct alignas(16) Task {
   Reduction reduction;
   std::int32_t first_slot = 0;  // of the queue's jobs
   std::int32_t first_job = 0;   // of the queue's jobs, within the launch
+  std::int32_t first_block = 0;  // among the launch's uneven blocks, which follow its tasks
+  std::uint16_t uneven_blocks = 0;  // the input's and then the output's; 0 if the tiling says all
+  // Stripes cut each task differently, so one that uses an earlier task's memory waits for all the queue's
+  // jobs to arrive at it. This numbers such tasks within the queue, and is 0 for the others.
+  std::uint16_t barrier = 0;
   std::uint16_t jobs = 0;
   std::uint16_t stripes = 0;
   std::uint16_t position = 0;  // among the queue's tasks in this launch

@@ -17,10 +17,6 @@ TUTTI_DEVICE KernelStatus* status_of(const Task& task, int stripe) {
   return device::global(task.comm)->statuses + (task.first_slot + stripe);
 }
 
-TUTTI_DEVICE int peer_of(const TeamState& state, const Operand& operand) {
-  return peer_in(operand.fifo_end, state.task.ranks);
-}
-
 TUTTI_DEVICE bool must_stop(const TeamState& state) {
   return device::load_relaxed(device::global(state.task.comm)->stop) != 0;
 }
@@ -31,10 +27,12 @@ TUTTI_DEVICE void store_header(Header* to, Header header) {
 }
 
 // A receive's messages have the header of the send, so its own call must be made from that.
-TUTTI_DEVICE_OUTLINED void report_wait(int peer, std::uint64_t wait) {
+TUTTI_DEVICE_OUTLINED void report_wait(int operand_index, std::uint64_t wait) {
   const TeamState& state = own_team().state();
+  const Operand& operand = shared().operands[operand_index];
+  const int peer = peer_in(operand.fifo_end, state.task.ranks);
   KernelStatus* status = status_of(state.task, state.stripe);
-  Call call = call_in(header_in(state));
+  Call call = call_in(header_for(state, operand));
   call.kind = state.task.kind;
   if (call.kind == Kind::receive) call.root = peer;
   device::store_release(&status->peer, static_cast<std::uint64_t>(peer));
@@ -70,20 +68,20 @@ TUTTI_DEVICE bool check_is_due(Cursor& cursor, std::uint64_t now) {
 // Reports a message of another call if there is one, and otherwise the first peer that is late.
 TUTTI_DEVICE void report_cause(const Team& team, int operands, unsigned stuck_lanes) {
   const TeamState& state = team.state();
-  int peer = -1;
+  int cause = -1;
   std::uint64_t wait = state.cursor.waiting_since;
   TUTTI_NO_UNROLL
   for (int i = 0; i < operands && wait != KernelStatus::kMismatch; ++i) {
     const Operand& operand = shared().operands[team.first_operand + i];
     if ((stuck_lanes >> team.lane_of(i) & 1) == 0 || !operand.awaited) continue;
     const Header seen = load_awaited(operand);
-    if (operand.is_source && stamps(seen, operand.message) && !is_ready(operand, seen, header_in(state))) {
+    if (operand.is_source && stamps(seen, operand.message) && !is_ready(operand, seen, header_for(state, operand))) {
       store_header(&status_of(state.task, state.stripe)->theirs, seen);
       wait = KernelStatus::kMismatch;
     }
-    if (peer < 0 || wait == KernelStatus::kMismatch) peer = peer_of(state, operand);
+    if (cause < 0 || wait == KernelStatus::kMismatch) cause = team.first_operand + i;
   }
-  report_wait(peer, wait);
+  if (cause >= 0) report_wait(cause, wait);
 }
 
 // Called by thread 0 when none of the `stuck_lanes` could start. True if the job must give up.
@@ -105,11 +103,10 @@ TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
 TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
   if (own_stall() == Stall::trying) own_stall() = Stall::gave_up;
   if (own_stall() == Stall::gave_up) return true;
-  const Operand& operand = shared().operands[index];
   const TeamState& state = own_team().state();
   own_stall() = must_stop(state) ? Stall::gave_up : Stall::reported;
   // All the team's threads must give the wait the same number, so that is not a time.
-  report_wait(peer_of(state, operand), std::uint64_t{state.number} << 16 | shared().extents[index].flag);
+  report_wait(index, std::uint64_t{state.number} << 16 | shared().extents[index].flag);
   return own_stall() == Stall::gave_up;
 }
 

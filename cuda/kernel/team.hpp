@@ -52,6 +52,7 @@ struct TeamState {
   bool queue_has_failed;
   int small_stages;  // that the small-message path has to run
   // Where the interpreter is among the team's jobs.
+  bool has_several_jobs;
   bool starts_task;
   bool is_first_pass;
   bool all_ended;  // so far in this pass

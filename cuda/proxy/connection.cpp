@@ -17,6 +17,12 @@ std::atomic_ref<std::uint64_t> word(std::byte* line, int index = 0) {
   return std::atomic_ref(reinterpret_cast<std::uint64_t*>(line)[index]);
 }
 
+// Empty unless the slot holds that message.
+std::optional<Header> header_of_message(std::byte* slot, std::uint64_t message) {
+  const Header header{word(slot).load(std::memory_order_acquire), word(slot, 1).load(std::memory_order_relaxed)};
+  return stamps(header, message) ? std::optional(header) : std::nullopt;
+}
+
 // A link's stamp says only how long the message is.
 Call stamp_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send}; }
 
@@ -52,12 +58,11 @@ void ProxyConnection::add_waits(Link& link, Waits& waits) const {
 std::optional<ProxyConnection::Entry> ProxyConnection::posted(int fifo) const {
   const std::uint64_t message = fifos_[fifo].sent;
   std::byte* slot = slot_of(areas_.outbox, fifo, message);
-  const Header header{word(slot).load(std::memory_order_acquire),
-                      word(slot, 1).load(std::memory_order_relaxed)};
-  if (!stamps(header, message)) return std::nullopt;
+  const std::optional<Header> header = header_of_message(slot, message);
+  if (!header) return std::nullopt;
   return Entry{.fifo = static_cast<std::uint16_t>(fifo),
                .bytes = static_cast<std::uint32_t>(word(slot, kLengthWord).load(std::memory_order_relaxed)),
-               .header = header};
+               .header = *header};
 }
 
 std::optional<Call> ProxyConnection::unsent() const {
@@ -129,6 +134,16 @@ bool ProxyConnection::send(Link& link) {
 }
 
 // ---- Receiving ----
+
+// The credit that the kernel has returned counts what it has taken.
+std::optional<Call> ProxyConnection::unreceived() const {
+  for (int fifo = 0; fifo < geometry_.fifos(); ++fifo) {
+    const std::uint64_t taken = word(areas_.outbox + geometry_.offset_of(fifo)).load(std::memory_order_acquire);
+    if (const std::optional<Header> header = header_of_message(slot_of(areas_.inbox, fifo, taken), taken))
+      return call_in(*header);
+  }
+  return std::nullopt;
+}
 
 void ProxyConnection::refuse() const { throw LinkLost{rank_, "it sent a garbled message for the GPU"}; }
 

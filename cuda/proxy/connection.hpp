@@ -34,6 +34,9 @@ class ProxyConnection {
   void ask_for_ack() { wants_ack_ = acked_ != sent_; }
   [[nodiscard]] std::optional<Call> unconfirmed() const;
 
+  // The call of a message in the inbox that no kernel has taken. From any thread, while no kernel runs.
+  [[nodiscard]] std::optional<Call> unreceived() const;
+
   // Ranks that disagree may all wait, with no message to show it. So they tell whom they wait for.
   void tell_of_wait(const Call& call);
   [[nodiscard]] const std::optional<Call>& their_wait() const { return their_wait_; }

@@ -61,6 +61,13 @@ bool Proxy::flush(std::chrono::milliseconds limit) {
   return flushed_.wait_for(lock, limit, [&] { return flushes_done_ >= flush; });
 }
 
+std::optional<Unreceived> Proxy::unreceived() const {
+  for (const Route& route : routes_) {
+    if (const std::optional<Call> call = route.connection.unreceived()) return Unreceived{route.peer, *call};
+  }
+  return std::nullopt;
+}
+
 EngineStatus Proxy::amend(EngineStatus status) const {
   const std::scoped_lock lock(mutex_);
   if (status.state == EngineStatus::State::mismatch || finding_.state == EngineStatus::State::fine)
@@ -109,8 +116,6 @@ template <typename Work>
 void Proxy::attempt(Route& route, Work work) {
   try {
     return work();
-  } catch (const LinkLost& lost) {
-    route.loss = lost.why;
   } catch (const std::exception& error) {
     route.loss = error.what();
   }
@@ -166,7 +171,7 @@ EngineStatus Proxy::review(bool flushing) {
   for (const Route& route : routes_) {
     const std::optional<Call>& theirs = route.connection.their_wait();
     if (waiting && is_collective(kernel.call.kind) && theirs && theirs->number == kernel.call.number &&
-        !matches(kernel.call, *theirs))
+        common_part(kernel.call) != common_part(*theirs))
       return {EngineStatus::State::mismatch, route.peer, kernel.call, *theirs};
   }
   if (!kernel.loss.empty()) return kernel;

@@ -35,6 +35,7 @@ class Proxy {
   // Waits for the peers to confirm all that kernels have posted so far. False if that takes too long.
   bool flush(std::chrono::milliseconds limit);
 
+  [[nodiscard]] std::optional<Unreceived> unreceived() const;
   // The kernels' status, or what the proxy has found that matters more.
   [[nodiscard]] EngineStatus amend(EngineStatus status) const;
   // Of the links made so far, or "network" if there is none.

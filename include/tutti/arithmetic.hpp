@@ -97,7 +97,7 @@ class Accumulator {
     if constexpr (kCanOverflow) shrunk_ += wide::times(value, Wide{0x1p-16});
   }
 
-  // `divisor` serves Fold::mean alone: 1 or Reduction::last_divisor, cast to Wide. For floats it may be a
+  // `divisor` serves Fold::mean alone: it is Reduction::divisor(), cast to Wide. For floats it may be a
   // wide::PowerOfTwo.
   template <typename Divisor>
   [[nodiscard]] TUTTI_PORTABLE Element result([[maybe_unused]] Divisor divisor) const {

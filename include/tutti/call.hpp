@@ -56,16 +56,22 @@ enum class Operator : std::uint8_t {
 };
 
 struct Call {
-  std::uint64_t count = 0;   // as the user passed it
+  std::uint64_t count = 0;   // as the user passed it, or the largest of an uneven collective's counts
   std::uint32_t number = 0;  // from 1; host collectives, GPU collectives and each ordered pair count apart
   std::int32_t root = 0;     // the peer, for a send or receive
   Kind kind = Kind::broadcast;
   DataType type = DataType::int8;
   Operator op = Operator::sum;
   std::uint8_t tagged = 0;  // 1 for a send or receive that has a tag in place of its number
-  std::uint32_t padding = 0;
+  std::uint32_t counts_digest = 0;  // not 0 if the collective is uneven; of the counts that all ranks share
 
   bool operator==(const Call&) const = default;
+};
+
+// A message that has arrived, and that no call has taken.
+struct Unreceived {
+  int sender = 0;
+  Call call;
 };
 
 // Numbers wrap round.
@@ -73,9 +79,8 @@ constexpr bool precedes(std::uint32_t number, std::uint32_t other) {
   return static_cast<std::int32_t>(number - other) < 0;
 }
 
-inline constexpr int kUnevenTag = -1;  // of the transfers that make up an uneven all-to-all
-constexpr std::uint32_t number_for_tag(int tag) { return static_cast<std::uint32_t>(tag) + 2; }
-constexpr int tag_of(const Call& call) { return static_cast<int>(call.number - 2); }
+constexpr std::uint32_t number_for_tag(int tag) { return static_cast<std::uint32_t>(tag) + 1; }
+constexpr int tag_of(const Call& call) { return static_cast<int>(call.number - 1); }
 
 TUTTI_PORTABLE constexpr bool is_collective(Kind kind) { return kind < Kind::send; }
 TUTTI_PORTABLE constexpr bool has_root(Kind kind) { return kind <= Kind::reduce; }
@@ -94,6 +99,17 @@ TUTTI_PORTABLE constexpr bool uses_input(Kind kind, bool is_root) {
 }
 TUTTI_PORTABLE constexpr bool uses_output(Kind kind, bool is_root) {
   return kind != Kind::send && (is_root || (kind != Kind::gather && kind != Kind::reduce));
+}
+
+// In an uneven all-to-all only each pair of ranks shares a count, so a message is stamped with that one.
+inline constexpr std::uint32_t kPairwiseDigest = 1;
+TUTTI_PORTABLE constexpr bool has_pairwise_counts(const Call& call) {
+  return call.kind == Kind::all_to_all && call.counts_digest != 0;
+}
+// The part of a collective that is the same on all ranks.
+constexpr Call common_part(Call call) {
+  if (has_pairwise_counts(call)) call.count = 0;
+  return call;
 }
 
 TUTTI_PORTABLE constexpr bool is_float(DataType type) { return type >= DataType::float16; }
@@ -124,7 +140,8 @@ TUTTI_PORTABLE constexpr bool is_valid(const Call& call) {
 TUTTI_PORTABLE constexpr bool matches(const Call& mine, const Call& theirs) {
   return mine.number == theirs.number && mine.count == theirs.count && mine.type == theirs.type &&
          (is_collective(mine.kind)
-              ? mine.kind == theirs.kind && mine.op == theirs.op && mine.root == theirs.root
+              ? mine.kind == theirs.kind && mine.op == theirs.op && mine.root == theirs.root &&
+ mine.counts_digest == theirs.counts_digest
               : theirs.kind == Kind::send);
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 #include "tutti.h"
 #include "tutti/call.hpp"
 #include "tutti/reduction.hpp"
+#include "tutti/uneven.hpp"
 
 namespace tutti {
 
@@ -14,9 +16,20 @@ struct Operation {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   bool in_place = false;
-  Factor premultiplier;
+  Factor premultiplier{};
   tuttiStream_t stream = nullptr;
-  int* source = nullptr;  // for the sender of a tagged receive
+  int* source = nullptr;                         // for the sender of a tagged receive
+  std::shared_ptr<const UnevenBlocks> uneven{};  // null if each block has call.count elements
+
+  // What the buffers hold on the ranks that use them.
+  [[nodiscard]] std::uint64_t input_bytes(int ranks) const {
+    if (uneven) return uneven->input_bytes();
+    return call.count * size_of(call.type) * (input_per_rank(call.kind) ? ranks : 1);
+  }
+  [[nodiscard]] std::uint64_t output_bytes(int ranks) const {
+    if (uneven) return uneven->output_bytes();
+    return call.count * size_of(call.type) * (output_per_rank(call.kind) ? ranks : 1);
+  }
 };
 
 }  // namespace tutti

@@ -47,11 +47,6 @@ void check_size(const Call& call, int ranks) {
        call.kind == Kind::all_gather ? "sendcount" : name, call.count);
 }
 
-void check_pointer(const void* buffer, const char* argument, DataType type) {
-  if (!buffer) fail(tuttiInvalidArgument, "{} is NULL, but count is not 0.", argument);
-  check_alignment(buffer, argument, type);
-}
-
 bool is_in_place(const Operation& operation, int rank, int ranks) {
   const Call& call = operation.call;
   const std::uintptr_t block = call.count * size_of(call.type);
@@ -162,6 +157,11 @@ void check_alignment(const void* pointer, const char* argument, DataType type) {
   }
 }
 
+void check_pointer(const void* buffer, const char* argument, DataType type) {
+  if (!buffer) fail(tuttiInvalidArgument, "{} is NULL, but count is not 0.", argument);
+  check_alignment(buffer, argument, type);
+}
+
 void refuse_if_finalized(const Communicator& communicator) {
   if (communicator.finalized()) fail(tuttiInvalidUsage, "comm has been finalized, and takes no more calls.");
 }
@@ -173,6 +173,17 @@ Checked barrier_on(Communicator& communicator) {
   barrier.operation.input = barrier.operation.output = communicator.spare_byte();
   barrier.operation.in_place = true;
   return barrier;
+}
+
+void find_path(Communicator& communicator, Checked& checked) {
+  static const bool gpus_possible = cuda::driver_installed();
+  checked.on_gpu = gpus_possible && PathFinder(communicator, checked).takes_gpu_path();
+  checked.on_host = !checked.on_gpu;
+  if (const Terms& terms = communicator.settings().terms;
+      checked.on_host && !terms.allows_shm && terms.networks == 0) {
+    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only {}.",
+         terms.allows_cuda_ipc ? "cuda_ipc" : "cuda_pinned");
+  }
 }
 
 Checked check(Communicator& communicator, const Arguments& arguments) {
@@ -208,14 +219,7 @@ Checked check(Communicator& communicator, const Arguments& arguments) {
     operation.output = static_cast<std::byte*>(arguments.recvbuff);
     operation.in_place = operation.input && is_in_place(operation, communicator.rank(), ranks);
   }
-  static const bool gpus_possible = cuda::driver_installed();
-  checked.on_gpu = gpus_possible && PathFinder(communicator, checked).takes_gpu_path();
-  checked.on_host = !checked.on_gpu;
-  if (const Terms& terms = communicator.settings().terms;
-      checked.on_host && !terms.allows_shm && terms.networks == 0) {
-    fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only {}.",
-         terms.allows_cuda_ipc ? "cuda_ipc" : "cuda_pinned");
-  }
+  find_path(communicator, checked);
   return checked;
 }
 

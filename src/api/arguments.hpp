@@ -30,15 +30,22 @@ struct Checked {
   bool on_host = true;
   bool on_gpu = false;
   bool on_own_gpu = false;  // all its buffers are device memory of the rank's GPU
+  // These two come from its overlap with other calls of its group.
+  bool awaits_earlier = false;
+  bool copies_input = false;
 };
 
 // Throws, naming the argument, and changes nothing.
 Checked check(Communicator& communicator, const Arguments& arguments);
 
+// The last part of that, for a call that has its buffers.
+void find_path(Communicator& communicator, Checked& checked);
+
 Checked barrier_on(Communicator& communicator);
 
 DataType checked_type(tuttiDataType_t datatype);
 void check_alignment(const void* pointer, const char* argument, DataType type);
+void check_pointer(const void* buffer, const char* argument, DataType type);
 void refuse_if_finalized(const Communicator& communicator);
 
 }  // namespace tutti::api

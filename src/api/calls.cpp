@@ -8,15 +8,7 @@ tuttiResult_t submit(const char* function, tuttiComm_t comm, const Arguments& ar
   return groupable(function, [&] {
     const tuttiComm::Use communicator(comm);
     Checked call = check(*communicator, arguments);
-    const bool to_itself = !is_collective(arguments.kind) && arguments.root == communicator->rank();
-    if (group_depth > 0 || call.on_gpu || to_itself || !communicator->settings().blocking ||
-        communicator->worker().busy()) {
-      defer(comm, call);
-      ++group_depth;
-      return end_group();
-    }
-    communicator->run(call.operation);
-    return true;
+    return issue(comm, *communicator, call);
   });
 }
 

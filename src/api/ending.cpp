@@ -36,8 +36,7 @@ void destroy(tuttiComm& handle) {
       if (!communicator->monitor().reported()) {
         communicator->monitor().release_streams();
         if (cuda::Engine* engine = communicator->engine()) engine->await_replays();
-        communicator->settle();
-        communicator->leave();
+        communicator->end();
       }
     } catch (const Error& error) {
       news = error;

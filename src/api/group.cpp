@@ -6,6 +6,7 @@
 #include <future>
 #include <map>
 
+#include "src/api/overlap.hpp"
 #include "src/board/diagnosis.hpp"
 #include "tutti/per_thread.hpp"
 
@@ -20,11 +21,6 @@ namespace {
 // A longer one is as good as none, and could overflow a clock.
 constexpr Seconds kLongestLimit = std::chrono::years(10);
 
-struct Deferred {
-  tuttiComm* handle;
-  Checked call;
-};
-
 class Group {
  public:
   // What has been deferred.
@@ -38,12 +34,12 @@ class Group {
     std::shared_ptr<Request> request;  // of the host calls, if they are still going on
     bool errands_done;
   };
-  // Without a limit it waits for the host calls, unless a communicator is non-blocking.
+  // Without a limit it waits for the host calls, unless they are all on non-blocking communicators.
   Outcome run(std::optional<Seconds> limit) {
     const Clearing clearing{*this};
     run_calls(limit);
     if (errands.empty()) return {std::move(request_), true};
-    if (request_) request_->keepsake = std::make_shared<std::vector<Errand>>(errands);
+    if (request_) request_->keepsakes.push_back(std::make_shared<std::vector<Errand>>(errands));
     uses_.clear();
     const bool errands_done = run_errands();
     std::shared_ptr<Request> request = std::exchange(request_, nullptr);
@@ -58,10 +54,10 @@ class Group {
     if (refusal) std::rethrow_exception(refusal);
     std::map<tuttiComm*, Seconds> times;
     Seconds longest{0};
-    for (const auto& [handle, call] : calls) {
+    for (const auto& [handle, call, rank, ranks] : calls) {
       if (call.operation.call.count == 0 || call.operation.call.root == TUTTI_ANY_RANK) continue;
-      longest = std::max(longest,
-                         times[handle] += tuttiComm::Use(handle)->estimate(call.operation.call, call.on_gpu));
+      longest =
+          std::max(longest, times[handle] += tuttiComm::Use(handle)->estimate(call.operation, call.on_gpu));
     }
     return longest;
   }
@@ -75,6 +71,9 @@ class Group {
       group.last_calls.clear();
       group.errands.clear();
       group.uses_.clear();
+      group.jobs_.clear();
+      group.requests_.clear();
+      group.copies_.clear();
       group.request_ = nullptr;
       group.refusal = nullptr;
       group.litter = nullptr;
@@ -105,18 +104,24 @@ class Group {
 
   void run_calls(std::optional<Seconds> limit) {
     if (refusal) std::rethrow_exception(refusal);
-    for (const Deferred& each : calls) uses_.emplace_back(each.handle);
+    for (Deferred& each : calls) {
+      const Communicator& communicator = *uses_.emplace_back(each.handle);
+      each.rank = communicator.rank();
+      each.ranks = communicator.ranks();
+    }
     refuse_unmatched_self_transfers();
+    overlaps_.resolve(calls);
     requests_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
       Communicator& communicator = *uses_[i];
-      const Checked& call = calls[i].call;
+      Checked& call = calls[i].call;
       communicator.monitor().check();
-      if (!limit && !communicator.settings().blocking) limit = Seconds(0);
+      if (call.copies_input && call.on_host) copy_input(call.operation);
       if (!call.on_gpu) continue;
-      communicator.note_gpu_call(call.operation.call);
-      requests_.push_back({communicator.engine(), call.operation, call.on_own_gpu});
+      requests_.push_back(
+          {communicator.engine(), call.operation, call.on_own_gpu, call.awaits_earlier, call.copies_input});
     }
+    if (!limit && !has_blocking_host_call()) limit = Seconds(0);
     enqueue_on_gpus();
     try {
       run_on_host(limit);
@@ -125,6 +130,20 @@ class Group {
       throw;
     }
     if (request_ && request_->wait(jobs_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
+  }
+
+  // Such a call must be done when the group ends, as nobody would ask its communicator later.
+  [[nodiscard]] bool has_blocking_host_call() const {
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      if (calls[i].call.on_host && uses_[i]->settings().blocking) return true;
+    }
+    return false;
+  }
+
+  void copy_input(Operation& send) {
+    const auto copy = std::make_shared<std::vector<std::byte>>(send.input, send.input + send.input_bytes(1));
+    copies_.push_back(copy);
+    send.input = copy->data();
   }
 
   void run_on_host(std::optional<Seconds> limit) {
@@ -147,7 +166,10 @@ class Group {
   }
 
   void hand_over(Communicator& communicator, const Worker::Work& work) {
-    if (!request_) request_ = std::make_shared<Request>();
+    if (!request_) {
+      request_ = std::make_shared<Request>();
+      request_->keepsakes = copies_;
+    }
     communicator.worker().take(work, request_);
   }
 
@@ -162,8 +184,12 @@ class Group {
   }
 
   void enqueue_on_gpus() {
+    if (requests_.empty()) return;
     try {
-      if (!requests_.empty()) cuda::enqueue(requests_);
+      const bool captured = cuda::enqueue(requests_);
+      for (std::size_t i = 0; i < calls.size(); ++i) {
+        if (calls[i].call.on_gpu) uses_[i]->note_gpu_call(calls[i].call.operation.call, captured);
+      }
     } catch (const Error& error) {
       // A refusal launches nothing. After any other error some ranks may be running without the rest.
       if (error.code() == tuttiInvalidArgument || error.code() == tuttiInvalidUsage) throw;
@@ -201,6 +227,8 @@ class Group {
 
   std::vector<tuttiComm::Use> uses_;  // one for each call
   std::vector<Surplus> surplus_;
+  Overlaps overlaps_;
+  std::vector<std::shared_ptr<void>> copies_;  // of the input of sends
   std::vector<Job> jobs_;
   std::vector<cuda::Request> requests_;
   std::shared_ptr<Request> request_;

@@ -40,6 +40,20 @@ void spoil_group();
 // Ends one level; the outermost runs what was deferred. False if some of that goes on in the background.
 bool end_group();
 
+// Runs a call, or holds it back if a group is open. False if it goes on in the background.
+[[gnu::always_inline]] inline bool issue(tuttiComm* handle, Communicator& communicator, Checked& checked) {
+  const Call& call = checked.operation.call;
+  const bool to_itself = !is_collective(call.kind) && call.root == communicator.rank();
+  if (group_depth > 0 || checked.on_gpu || to_itself || !communicator.settings().blocking ||
+      communicator.worker().busy()) {
+    defer(handle, checked);
+    ++group_depth;
+    return end_group();
+  }
+  communicator.run(checked.operation);
+  return true;
+}
+
 // As guarded(), for a call that may be part of a group.
 template <typename Body>
 tuttiResult_t groupable(const char* function, const Body& body) noexcept {

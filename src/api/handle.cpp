@@ -36,24 +36,32 @@ struct tuttiComm::AllHandles {
     });
   }
 
-  ~AllHandles() { leave(false); }
-
   // A process that exits in good order has left, not died.
-  static void leave(bool with_gpus) {
+  ~AllHandles() {
+    stop_sending(false);
+    for_each([](tutti::Communicator& communicator) { communicator.finish_exit(); });
+  }
+
+  template <typename Visit>
+  static void for_each(const Visit& visit) {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
       if (handle->stage_ == Stage::making) handle->close();
       const std::lock_guard lock(handle->mutex_);
-      tutti::Communicator* communicator = handle->open_.load();
-      if (!communicator || (communicator->engine() != nullptr) != with_gpus) continue;
-      tutti::api::guarded("exit", [&] { communicator->leave(); });
-      if (with_gpus) communicator->engine()->stop();
+      if (tutti::Communicator* communicator = handle->open_.load())
+        tutti::api::guarded("exit", [&] { visit(*communicator); });
     }
+  }
+
+  static void stop_sending(bool with_gpus) {
+    for_each([&](tutti::Communicator& communicator) {
+      if ((communicator.engine() != nullptr) == with_gpus) communicator.start_exit();
+    });
   }
 
   // CUDA's exit handlers may wait for running kernels, so those must be stopped first. Handlers run in
   // reverse order, so this one can be registered only after CUDA has started.
   static void leave_before_cuda_ends() {
-    [[maybe_unused]] static const int registered = std::atexit([] { leave(true); });
+    [[maybe_unused]] static const int registered = std::atexit([] { stop_sending(true); });
   }
 };
 

@@ -23,21 +23,6 @@ bool raise_to(std::atomic<Value>& value, Value least) {
 
 }  // namespace
 
-std::optional<Call> PostedCall::read(std::uint32_t number) const {
-  if (number == 0 || number_.load(std::memory_order_acquire) != number) return std::nullopt;
-  const std::uint64_t count = count_.load(std::memory_order_acquire);
-  const Rest rest = rest_.load(std::memory_order_acquire);
-  if (number_.load(std::memory_order_relaxed) != number) return std::nullopt;
-  return Call{count, number, rest.root, rest.kind, rest.type, rest.op, rest.tagged};
-}
-
-Seat::History Seat::recent() const {
-  History calls;
-  std::ranges::transform(history, calls.begin(),
-                         [](const PostedCall& call) { return call.read().value_or(Call{}); });
-  return calls;
-}
-
 std::size_t Board::bytes(int ranks) { return kHeadBytes + body_bytes(ranks); }
 
 void Board::prepare(const shm::Segment& segment, int ranks, int rank) {
@@ -105,9 +90,10 @@ Standing Board::standing(int rank) const {
   const Seat& its = seat(rank);
   Standing standing = its.standing.read();
   if (standing.edition == 0 || !is_local(rank)) return standing;
-  standing.collective = its.past(its.collectives.load()).value_or(standing.collective);
-  standing.last = its.transfer.read().value_or(standing.collective);
-  standing.on_gpu = its.on_gpu.read().value_or(standing.on_gpu);
+  if (const auto latest = its.host_history.at(its.host_history.latest.load()))
+    standing.collective = latest->call;
+  standing.last = its.transfer.read().value_or(PastCall{standing.collective}).call;
+  if (const auto latest = its.on_gpu.read()) standing.on_gpu = latest->call;
   return standing;
 }
 

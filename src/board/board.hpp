@@ -14,6 +14,7 @@
 #include <span>
 #include <string>
 
+#include "src/board/history.hpp"
 #include "src/board/standing.hpp"
 #include "src/settings/settings.hpp"
 #include "transport/doorbell.hpp"
@@ -38,63 +39,21 @@ struct Card {
 };
 static_assert(std::has_unique_object_representations_v<Card>, "a gap could carry a secret off the stack");
 
-// A call that one rank writes while others may read. Writing costs four plain stores.
-class PostedCall {
- public:
-  void post(const Call& call) {
-    number_.store(0, std::memory_order_relaxed);
-    count_.store(call.count, std::memory_order_release);
-    rest_.store({call.root, call.kind, call.type, call.op, call.tagged}, std::memory_order_release);
-    number_.store(call.number, std::memory_order_release);
-  }
-  void clear() { number_.store(0, std::memory_order_relaxed); }
-  // Empty unless it holds the call of that number.
-  [[nodiscard]] std::optional<Call> read(std::uint32_t number) const;
-  [[nodiscard]] std::optional<Call> read() const { return read(number_.load(std::memory_order_relaxed)); }
-
- private:
-  struct alignas(8) Rest {
-    std::int32_t root;
-    Kind kind;
-    DataType type;
-    Operator op;
-    std::uint8_t tagged;
-  };
-  // A sequence lock: the number, read before and after the other two, vouches for them.
-  std::atomic<std::uint32_t> number_;
-  std::atomic<std::uint64_t> count_;
-  std::atomic<Rest> rest_;
-};
-
 // It only moves on. `failed` is a rank that died, was cut off, or had left when it was needed.
 enum class Presence : std::uint32_t { absent, arriving, present, revoked, left, failed };
 
 struct alignas(128) Seat {
-  static constexpr std::uint32_t kHistory = 32;
-  using History = std::array<Call, kHistory>;
-
   std::atomic<Presence> presence;  // `present` publishes the card; `left` follows the rank's last message
   Card card;
   // Held by a thread of the rank. The kernel marks it when that process dies, and fork does not copy it.
   pthread_mutex_t lifeline;
   Notice<Standing> standing;
-  PostedCall on_gpu;
-  alignas(128) std::array<PostedCall, kHistory> history;  // of host collectives, by number
-  std::atomic<std::uint32_t> collectives;                 // release/acquire: the latest number there
-  PostedCall transfer;                                    // unless a collective has followed it
+  PostedCall on_gpu;    // the latest collective that its kernels have begun
+  History gpu_history;  // of what it has enqueued, until it captures a graph, whose replays nothing counts
+  History host_history;
+  PostedCall transfer;  // on host memory, unless a collective has followed it
 
-  void note(const Call& call) {
-    if (!is_collective(call.kind)) return transfer.post(call);
-    history[call.number % kHistory].post(call);
-    collectives.store(call.number, std::memory_order_release);
-    transfer.clear();
-  }
-
-  [[nodiscard]] std::optional<Call> past(std::uint32_t number) const {
-    return history[number % kHistory].read(number);
-  }
-  // In no order; a gap has the number 0.
-  [[nodiscard]] History recent() const;
+  [[nodiscard]] Histories histories() const { return {host_history.copy(), gpu_history.copy()}; }
 };
 
 class Board {

@@ -18,11 +18,24 @@ Difference difference(const Call& mine, const Call& theirs) {
     return {amount, "A send and its receive must have the same count and type."};
   }
   if (mine.number != theirs.number || mine.kind != theirs.kind ||
+      (mine.counts_digest == 0) != (theirs.counts_digest == 0) ||
       (mine.op == Operator::barrier) != (theirs.op == Operator::barrier)) {
     return {[](const Call& call) { return "called " + title_of(call); },
             "Every rank must make the same calls in the same order."};
   }
+  if (mine.type != theirs.type && mine.counts_digest != 0) {
+    return {[](const Call& call) { return fmt::format("passed {}", name_of(call.type)); },
+            "Every rank must pass the same type."};
+  }
   if (mine.type != theirs.type) return {amount, "Every rank must pass the same type."};
+  if (has_pairwise_counts(mine))
+    return {amount, "What a rank sends to a peer must have the count that the peer receives from it."};
+  if (mine.counts_digest != theirs.counts_digest || (mine.counts_digest != 0 && mine.count != theirs.count)) {
+    return {[](const Call& call) {
+              return fmt::format("passed counts whose digest is {:08x}", call.counts_digest);
+            },
+            "Every rank must pass the same counts."};
+  }
   if (mine.count != theirs.count) return {amount, "Every rank must pass the same count."};
   if (mine.op != theirs.op) {
     return {[](const Call& call) { return fmt::format("passed {}", name_of(call.op)); },
@@ -32,16 +45,32 @@ Difference difference(const Call& mine, const Call& theirs) {
           "Every rank must pass the same root."};
 }
 
+std::optional<Error> first_difference(const Board& board, int rank, const History& own, int peer,
+                                      std::span<const PastCall> history) {
+  std::optional<std::pair<Call, Call>> first;
+  for (const auto& [theirs, digest] : history) {
+    const std::optional<PastCall> mine = own.at(theirs.number);
+    if (!mine || !is_valid(theirs) || (first && precedes(first->first.number, theirs.number))) continue;
+    if (mine->call != theirs || (mine->digest != digest && mine->digest != 0 && digest != 0))
+      first = {mine->call, theirs};
+  }
+  if (!first) return std::nullopt;
+  if (first->first != first->second) return disagreement(board, rank, first->first, peer, first->second);
+  return Error(tuttiInvalidUsage, fmt::format("{}: {} and rank {} differed in an earlier collective. Every "
+                                              "rank must make the same calls, with the same arguments.",
+                                              title_of(first->first), board.who(peer), rank));
+}
+
 }  // namespace
 
 std::string title_of(const Call& call) {
   const std::string_view name = call.op == Operator::barrier ? "barrier" : name_of(call.kind);
-  if (is_collective(call.kind)) return fmt::format("{} #{}", name, call.number);
+  if (is_collective(call.kind))
+    return fmt::format("{}{} #{}", name, call.counts_digest != 0 ? "_v" : "", call.number);
   const std::string peer =
       fmt::format("{} {}", call.kind == Kind::send ? "to" : "from",
                   call.root == TUTTI_ANY_RANK ? "any rank" : fmt::format("rank {}", call.root));
   if (call.tagged == 0) return fmt::format("{} #{} {}", name, call.number, peer);
-  if (tag_of(call) < 0) return fmt::format("uneven all_to_all, {}", peer);
   return fmt::format("{} {} with tag {}", name, peer, tag_of(call));
 }
 
@@ -51,21 +80,27 @@ Error disagreement(const Board& board, int rank, const Call& mine, int peer, con
                                          describe(theirs), rank, describe(mine), advice)};
 }
 
-std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number,
-                                       std::span<const Call> history) {
-  std::optional<Error> earliest;
-  for (const Call& theirs : history) {
-    const std::optional<Call> mine = board.seat(rank).past(theirs.number);
-    if (!mine || *mine == theirs || precedes(number, theirs.number) || !is_valid(theirs)) continue;
-    earliest = disagreement(board, rank, *mine, peer, theirs);
-    number = theirs.number;
-  }
-  return earliest;
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer, const Histories& theirs) {
+  const Seat& seat = board.seat(rank);
+  if (auto error = first_difference(board, rank, seat.host_history, peer, theirs.on_host)) return error;
+  return first_difference(board, rank, seat.gpu_history, peer, theirs.on_gpu);
 }
 
-std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number) {
-  if (board.is_local(peer)) return past_disagreement(board, rank, peer, number, board.seat(peer).recent());
-  return past_disagreement(board, rank, peer, number, std::array{board.standing(peer).collective});
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer) {
+  if (board.is_local(peer)) return past_disagreement(board, rank, peer, board.seat(peer).histories());
+  return first_difference(board, rank, board.seat(rank).host_history, peer,
+                          std::array{PastCall{board.standing(peer).collective}});
+}
+
+Error never_received(const Board& board, int rank, const Unreceived& message) {
+  Call call = message.call;
+  if (!is_collective(call.kind)) call.root = rank;
+  return {
+      tuttiInvalidUsage,
+      fmt::format("{}: rank {} is destroying its communicator, but never received this from {}. {}",
+                  title_of(call), rank, board.who(message.sender),
+                  is_collective(call.kind) ? "Every rank must make the same calls, with the same arguments."
+                                           : "Every send needs its receive.")};
 }
 
 Error death(const Board& board, int rank, std::string_view doubt) {

@@ -14,11 +14,13 @@ std::string title_of(const Call& call);
 // `rank` is in the call `mine`, and `peer` in `theirs`.
 Error disagreement(const Board& board, int rank, const Call& mine, int peer, const Call& theirs);
 
-// The earliest host collective, up to `number`, on which the two ranks' histories differ. The peer's is the
-// one given, or else what the board has.
-std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number,
-                                       std::span<const Call> history);
-std::optional<Error> past_disagreement(const Board& board, int rank, int peer, std::uint32_t number);
+// The earliest collective on which the two ranks' histories differ. The peer's are those given, or else what
+// the board has.
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer, const Histories& theirs);
+std::optional<Error> past_disagreement(const Board& board, int rank, int peer);
+
+// `rank` has made its last call, and the message is still there.
+Error never_received(const Board& board, int rank, const Unreceived& message);
 
 // `doubt` is a clause that names another possible cause.
 Error death(const Board& board, int rank, std::string_view doubt = "");

@@ -67,6 +67,12 @@ void Roll::answer() {
   post();
 }
 
+void Roll::post_totals(const CallTotals& totals) {
+  const std::lock_guard lock(mutex_);
+  standing_.totals = totals;
+  post();
+}
+
 void Roll::vote(const Ballot& ballot) {
   const std::lock_guard lock(mutex_);
   standing_.ballot = ballot;

@@ -17,6 +17,7 @@ class Roll {
 
   // Posts this rank's standing, if a roll has been called since it last did.
   void answer();
+  void post_totals(const CallTotals& totals);
   void vote(const Ballot& ballot);
   [[nodiscard]] Ballot ballot() const;
 

@@ -5,9 +5,10 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
+#include <numeric>
 
 #include "tutti/call.hpp"
+#include "tutti/digest.hpp"
 
 namespace tutti {
 
@@ -34,6 +35,20 @@ struct Ballot {
   std::uint16_t ready = 0;      // 1 once it has its side of the new communicator
 };
 
+struct CollectiveTotals {
+  std::uint64_t calls = 0;
+  std::uint64_t digest = 0;  // of them all, in order
+};
+
+// All that a rank has called. The flags are 0 or 1.
+struct CallTotals {
+  CollectiveTotals on_host{};
+  CollectiveTotals on_gpu{};
+  std::uint16_t is_final = 0;  // they are posted only at destroy
+  std::uint16_t has_graphs = 0;
+  std::uint32_t has_row = 0;  // in its host's table of transfers
+};
+
 struct Standing {
   std::uint32_t edition = 0;    // grows with each posting
   std::uint32_t roll = 0;       // the latest roll call that it has answered
@@ -46,6 +61,7 @@ struct Standing {
   std::uint64_t vouched = 0;    // these two name a circle of stalls; see deadlock.hpp
   std::uint64_t confirmed = 0;
   Ballot ballot{};
+  CallTotals totals{};
 };
 
 // A record in shared memory with no lock, which a process that stops or dies could keep. Zeroed memory
@@ -74,7 +90,7 @@ class Notice {
   static constexpr std::size_t kWords = (sizeof(Record) + 7) / 8 + 1;
   using Words = std::array<std::uint64_t, kWords>;
   static std::uint64_t checksum(const Words& words) {
-    return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), sizeof(Record)}) | 1;
+    return std::accumulate(words.begin(), words.end() - 1, std::uint64_t{1}, digest_with) | 1;
   }
 
   std::array<std::atomic<std::uint64_t>, kWords> words_;  // the last vouches for the rest

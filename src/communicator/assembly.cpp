@@ -32,7 +32,7 @@ std::uint64_t digest_of(const Terms& terms) {
     text += fmt::format(" {}", parameter);
   for (const std::optional<Fabric>& fabric : {within_host, between_hosts, between_gpus})
     text += fabric ? fmt::format(" {} {} {}", fabric->hop_ns, fabric->message_ns, fabric->byte_ns) : " none";
-  return std::hash<std::string>()(text);
+  return tutti::digest_of(text);
 }
 
 host::Pace pace_on(const Board& board, std::uint64_t kernel) {
@@ -87,7 +87,7 @@ void Assembly::give_up() {
 }
 
 std::vector<std::string> Assembly::nearest_devices() const {
-  const int turn = layout_.position_of(rank_) - layout_.host(layout_.host_of(rank_)).first;
+  const int turn = layout_.position_of(rank_) - layout_.host_with(rank_).first;
   return topology::nearest_devices_here(whereabouts_, turn);
 }
 

@@ -1,6 +1,5 @@
 #include "src/communicator/communicator.hpp"
 
-#include "algorithms/cost.hpp"
 #include "src/communicator/deadlock.hpp"
 #include "src/communicator/setup.hpp"
 #include "src/host/fabric.hpp"
@@ -27,8 +26,7 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
       assembly_(ticket, rank, ranks, settings_),
       router_(assembly_, secret_, rank, settings_),
       executor_(router_, rank, layout(), fabric_within_a_host(settings_.terms, assembly_, router_),
-                settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences),
-      pairs_(ranks) {
+                settings_.terms.profile.between_hosts.value_or(kBetweenHosts), settings_.terms.preferences) {
   try {
     set_up();
     enrol(*this);  // last, as only the destructor undoes it
@@ -41,14 +39,6 @@ Communicator::Communicator(const Ticket& ticket, int rank, int ranks, Settings s
 Communicator::~Communicator() {
   withdraw(*this);
   monitor().watch(nullptr);
-}
-
-void Communicator::leave() {
-  if (engine_) engine_->deliver(std::chrono::seconds(2));
-  flush_trace();
-  monitor().leave();
-  if (Switchboard* switchboard = router_.switchboard())
-    switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
 void Communicator::set_up() {
@@ -69,6 +59,7 @@ void Communicator::set_up() {
                                              .allows_gpu_links = terms.allows_cuda_ipc,
                                              .allows_pinned_links = terms.allows_cuda_pinned,
                                              .graph_mixing = settings_.graph_mixing});
+    counts_.count_blocks_as_transfers();
     // All ranks of a call must take the same path.
     const int enqueues = settings_.follows_nccl && cuda::reaches_pageable_memory(*settings_.device) ? 1 : 0;
     enqueues_pageable_memory_ = std::ranges::min(colleagues.all_gather(enqueues)) != 0;
@@ -112,28 +103,14 @@ Route Communicator::last_route() const {
   return algorithm ? Route{algorithm->name, router_.names()} : Route{};
 }
 
-[[gnu::always_inline]] inline void Communicator::number(Call& call) {
-  Seat& seat = board().seat(rank_);
-  if (is_collective(call.kind)) {
-    call.number = seat.collectives.load(std::memory_order_relaxed) + 1;
-  } else if (call.tagged == 0) {
-    PairNumbers& pair = pairs_[call.root];
-    call.number = ++(call.kind == Kind::send ? pair.sends : pair.receives);
-  } else if (call.number == number_for_tag(kUnevenTag)) {
-    // Past every tag, and tied to the collective that it is part of.
-    call.number = (3U << 30) + seat.collectives.load(std::memory_order_relaxed) % (1U << 30);
-  }
-  host::kChecksCalls ? seat.note(call) : seat.collectives.store(call.number, std::memory_order_relaxed);
-}
-
 void Communicator::start(Operation operation, host::Task& task) {
-  number(operation.call);
+  counts_.number(operation, host::kChecksCalls);
   resume(operation, task, {});
 }
 
 void Communicator::run(Operation& operation) {
   if (host::kChecksCalls) monitor().check();
-  number(operation.call);
+  counts_.number(operation, host::kChecksCalls);
   host::Shortcut::Stop stop;
   if (const host::Plan* plan = executor_.take_shortcut(operation, pace(), stop))
     return note_algorithm(plan->algorithm);
@@ -149,7 +126,9 @@ void Communicator::run(Operation& operation) {
 void Communicator::resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop) {
   const Call& call = operation.call;
   // An empty send still travels, so that its receive can differ; on a GPU communicator the kernel carries it.
-  if (call.count == 0 && (is_collective(call.kind) || (engine_ && call.tagged == 0))) return;
+  // So do the blocks of an empty all-to-all with pairwise counts.
+  const bool travels_empty = !is_collective(call.kind) || has_pairwise_counts(call);
+  if (call.count == 0 && (!travels_empty || (engine_ && call.tagged == 0))) return;
   try {
     note_algorithm(executor_.start(operation, task));
   } catch (const std::exception& error) {
@@ -165,27 +144,16 @@ void Communicator::note_algorithm(const Algorithm* algorithm) {
   last_was_on_gpu_.store(false, std::memory_order_relaxed);
 }
 
-void Communicator::note_gpu_call(const Call& call) {
+void Communicator::note_gpu_call(const Call& call, bool captured) {
+  counts_.count_gpu_call(call, captured);
   if (is_collective(call.kind) && call.count > 0) last_was_on_gpu_.store(true, std::memory_order_relaxed);
   if (trace_) trace_->enqueued(call);
 }
 
-bool Communicator::has_matched(int peer, const Call& theirs) const {
-  std::uint32_t begun = theirs.kind == Kind::send ? pairs_[peer].receives : pairs_[peer].sends;
-  if (is_collective(theirs.kind)) begun = board().seat(rank_).collectives.load();
-  return !precedes(begun, theirs.number);
-}
-
-Seconds Communicator::estimate(const Call& call, bool on_gpu) const {
-  const Fabric fabric = on_gpu ? engine_->fabric() : executor_.plans().within();
-  const Fabric between = executor_.plans().between();
-  Cost cost = kPairCost;
-  if (is_collective(call.kind)) {
-    cost = cost_of(Planner(layout(), fabric, settings_.terms.preferences, between).choose(call), layout());
-  } else if (!board().is_local(call.root)) {
-    cost = kPairCostAcross;
-  }
-  return std::chrono::duration<double, std::nano>(cost.nanoseconds(call, fabric, between));
+Seconds Communicator::estimate(const Operation& operation, bool on_gpu) {
+  Planner& planner = on_gpu ? engine_->planner() : executor_.planner();
+  return std::chrono::duration<double, std::nano>(
+      planner.nanoseconds(operation.call, operation.uneven != nullptr, rank_));
 }
 
 void Communicator::settle() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
+#include "src/communicator/call_counts.hpp"
 #include "src/communicator/router.hpp"
 #include "src/communicator/worker.hpp"
 #include "src/host/executor.hpp"
@@ -56,13 +57,15 @@ class Communicator {
   void start(Operation operation, host::Task& task);
   // Numbers a call on host memory, and returns when it is done.
   void run(Operation& operation);
-  // Notes a call that is about to be enqueued on the GPU.
-  void note_gpu_call(const Call& call);
+  // Notes a call that has been enqueued on the GPU, or captured into a graph.
+  void note_gpu_call(const Call& call, bool captured);
 
   // Whether this rank has begun its side of another rank's host call.
-  [[nodiscard]] bool has_matched(int peer, const Call& theirs) const;
+  [[nodiscard]] bool has_matched(int peer, const Call& theirs) const {
+    return counts_.has_begun(peer, theirs);
+  }
   // The cost model's time for a call.
-  [[nodiscard]] Seconds estimate(const Call& call, bool on_gpu) const;
+  [[nodiscard]] Seconds estimate(const Operation& operation, bool on_gpu);
 
   // As Monitor::fail_all, and tells the other hosts at once.
   Error fail(const Error& error);
@@ -74,24 +77,31 @@ class Communicator {
   // Waits for those, and throws if the communicator has failed.
   void settle();
   void finalize() { finalized_ = true; }
-  // Tells the peers that nothing more will come. From any thread.
-  void leave();
   [[nodiscard]] bool finalized() const { return finalized_; }
 
- private:
-  struct PairNumbers {
-    std::uint32_t sends = 0;
-    std::uint32_t receives = 0;
-  };
+  // For destroy. Settles, compares this rank's calls with its peers', and waits until what it has sent has
+  // arrived. Throws if the ranks disagree, or a message is lost.
+  void end();
+  // For exit, from any thread. A peer may be waiting for this process on another communicator, so all of them
+  // stop sending before any waits.
+  void start_exit();
+  void finish_exit();
 
-  void number(Call& call);
+ private:
   void run_the_long_way(const Operation& operation, host::Shortcut::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
   void set_up();
+  std::vector<std::pair<int, Link*>> network_links();
+  void refuse_unreceived();
+  void await_gpu_delivery();
+  void stop_sending();
+  void await_delivery(const std::function<void()>& meanwhile);
+  void report_at_exit(const std::function<void()>& wait);
+  void say_goodbye();
 
   const Secret secret_;
-  const std::uint64_t family_ = std::hash<std::string>()(secret_.public_name()) | 1;
+  const std::uint64_t family_ = digest_of(secret_.public_name()) | 1;
   const int rank_;
   const int ranks_;
   Settings settings_;
@@ -102,7 +112,7 @@ class Communicator {
   std::unique_ptr<cuda::Engine> engine_;
   bool enqueues_pageable_memory_ = false;
 
-  std::vector<PairNumbers> pairs_;
+  CallCounts counts_{assembly_, rank_};
   std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
   // These order nothing.

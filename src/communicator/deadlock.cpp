@@ -21,7 +21,8 @@ int rank_of_process(const Board& board, std::uint32_t process) {
 }
 
 bool in_same_call(const Stall& one, const Stall& other) {
-  return one.family == other.family && is_collective(one.call.kind) && one.call == other.call;
+  return one.family == other.family && is_collective(one.call.kind) &&
+         common_part(one.call) == common_part(other.call);
 }
 
 // Ranks that wait for each other, the last for the first.
@@ -122,7 +123,16 @@ struct Search {
       return false;
     if (theirs.call.tagged != 0)
       return !awaited->executor().mailroom().has_matched(theirs.rank, theirs.call.kind, theirs.serial);
-    return !awaited->has_matched(theirs.rank, theirs.call) && !may_make_room(*awaited, theirs);
+    const Call& call = job.task.call;
+    const bool is_queued_behind = awaited == job.communicator && is_collective(call.kind) &&
+                                  is_collective(theirs.call.kind) &&
+                                  precedes(call.number, theirs.call.number);
+    if (is_queued_behind || !awaited->has_matched(theirs.rank, theirs.call))
+      return !may_make_room(*awaited, theirs);
+    // A rank that still waits for a collective that is over here has passed other arguments. Its message may
+    // have come just now, so this counts only where that rank tries again.
+    return theirs != own && is_collective(theirs.call.kind) &&
+           awaited->executor().has_delivered(theirs.call.number, theirs.rank);
   }
 
   // Fails the stage, and all of this process's communicators that have a call in the circle.

@@ -4,6 +4,7 @@
 
 #include "src/board/diagnosis.hpp"
 #include "src/bootstrap/last_words.hpp"
+#include "src/bootstrap/process.hpp"
 #include "tutti/background.hpp"
 
 namespace tutti {
@@ -51,6 +52,7 @@ void Monitor::keep_watch(const std::stop_token& stop) {
     try {
       look_for_deaths();
       gather_news();
+      if (!failure_) compare_histories();
       if (engine_ && !failure_) watch_gpu();
       roll_.answer();
     } catch (const Error& error) {
@@ -78,14 +80,26 @@ void Monitor::look_for_deaths() const {
   }
 }
 
+// Ranks that only send never wait, and so would never compare their calls. Each looks at the next of its
+// host.
+void Monitor::compare_histories() const {
+  if (!board_.admitted() || board_.presence(rank_) != Presence::present) return;
+  int peer = rank_;
+  do peer = (peer + 1) % board_.ranks();
+  while (!board_.is_local(peer));
+  if (const std::optional<Error> error = past_disagreement(board_, rank_, peer)) throw Error(*error);
+}
+
 void Monitor::watch_gpu() {
   if (const std::optional<Call> latest = engine_->latest()) board_.seat(rank_).on_gpu.post(*latest);
   const cuda::EngineStatus status = engine_->status();
   if (status.state != cuda::EngineStatus::State::waiting) return gpu_wait_.reset();
   if (!gpu_wait_ || gpu_wait_->wait != status.wait) gpu_wait_ = GpuWait{status.wait};
   for (int peer = 0; peer < board_.ranks() && is_collective(status.call.kind); ++peer) {
+    if (const std::optional<Error> error = past_disagreement(board_, rank_, peer)) throw Error(*error);
     const Call theirs = board_.standing(peer).on_gpu;
-    if (theirs.number == status.call.number && theirs.number != 0 && !matches(status.call, theirs))
+    if (theirs.number == status.call.number && theirs.number != 0 &&
+        common_part(status.call) != common_part(theirs))
       throw disagreement(board_, rank_, status.call, peer, theirs);
   }
   // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
@@ -146,10 +160,15 @@ void Monitor::fail_gpu_calls() {
   if (!holds_streams_) engine_->stop();
 }
 
+// A failure that the library's own thread finds has reached nobody yet.
+void Monitor::note_report() {
+  if (on_programs_thread()) *reported_ = true;
+}
+
 std::optional<Error> Monitor::failure() {
   const std::lock_guard lock(mutex_);
   gather_news();
-  if (failure_) reported_.store(true, std::memory_order_relaxed);
+  if (failure_) note_report();
   return failure_;
 }
 
@@ -164,7 +183,7 @@ Error Monitor::fail_all(const Error& error) {
     board_.post(own ? own_trouble(board_, rank_, error) : error);
     record(error);
   }
-  reported_.store(true, std::memory_order_relaxed);
+  note_report();
   return *failure_;
 }
 
@@ -181,7 +200,7 @@ void Monitor::revoke() {
   failure_.reset();
   end_calls(Error(tuttiInvalidUsage,
                   fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
-  reported_.store(true, std::memory_order_relaxed);
+  *reported_ = true;
   board_.mark(rank_, Presence::revoked);
 }
 

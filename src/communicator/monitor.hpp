@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -28,8 +29,10 @@ class Monitor {
   }
   // Also asks the GPU.
   std::optional<Error> failure();
-  // Whether check() or failure() has told the user of a failure.
-  [[nodiscard]] bool reported() const { return reported_.load(std::memory_order_relaxed); }
+  // Whether the user has been told of a failure.
+  [[nodiscard]] bool reported() const { return *reported_; }
+  // For a request, which may tell the user later and outlive the communicator.
+  [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& report_flag() const { return reported_; }
 
   // Fails every rank. Returns the communicator's failure, which may be an earlier one.
   Error fail_all(const Error& error);
@@ -71,6 +74,7 @@ class Monitor {
 
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
+  void compare_histories() const;
   void watch_gpu();
   bool is_to_blame_for_loss(const cuda::EngineStatus& status);
   // These need the mutex held.
@@ -79,14 +83,16 @@ class Monitor {
   void record(const Error& error);
   void end_calls(const Error& error);
   void note_failure(const Error& error);
+  void note_report();
   void fail_gpu_calls();
 
   const Board& board_;
   const int rank_;
   const Settings& settings_;
-  std::atomic<bool> failed_{false};    // orders nothing: the mutex guards the error itself
-  std::atomic<bool> reported_{false};  // orders nothing
-  std::atomic<bool> revoked_{false};   // orders nothing
+  std::atomic<bool> failed_{false};  // orders nothing: the mutex guards the error itself
+  const std::shared_ptr<std::atomic<bool>> reported_ =
+      std::make_shared<std::atomic<bool>>(false);  // orders nothing
+  std::atomic<bool> revoked_{false};               // orders nothing
 
   Roll roll_;
 

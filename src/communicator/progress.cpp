@@ -18,22 +18,23 @@ using Clock = Patience::Clock;
 Error explain(const Job& job, const host::Mismatch& mismatch) {
   const Board& board = job.communicator->board();
   const int rank = job.communicator->rank();
-  const Call& call = job.task.call;
+  const Call& call = mismatch.mine;
   if (!is_collective(call.kind)) return disagreement(board, rank, call, mismatch.peer, mismatch.theirs);
   if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer))
     nap_until([&](Seconds waited) { return job.communicator->monitor().failure() || waited > kNewsDelay; });
   // A message left over from an earlier call is set against that call.
-  const std::optional<Call> then = board.seat(rank).past(mismatch.theirs.number);
-  return past_disagreement(board, rank, mismatch.peer, call.number)
-      .value_or(disagreement(board, rank, then && *then != mismatch.theirs ? *then : call, mismatch.peer,
-                             mismatch.theirs));
+  const std::optional<PastCall> then = board.seat(rank).host_history.at(mismatch.theirs.number);
+  return past_disagreement(board, rank, mismatch.peer)
+      .value_or(disagreement(board, rank,
+                             then && then->call != common_part(mismatch.theirs) ? then->call : call,
+                             mismatch.peer, mismatch.theirs));
 }
 
 Error explain(const Job& job, const LinkLost& loss) {
   const Inquest inquest(job.communicator->board(), loss.peer);
   Monitor& monitor = job.communicator->monitor();
   nap_until([&](Seconds) { return monitor.failure() || inquest.is_over(job.communicator->settings()); });
-  return monitor.desertion(job.task.call, loss.peer, loss.why);
+  return monitor.desertion(job.task.call, loss.peer, loss.what());
 }
 
 void finish_reading() {
@@ -65,7 +66,12 @@ bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {
          communicator.rank());
   }
   const bool near = communicator.router().by_shared_memory(peer);
-  if (!communicator.monitor().has_quit(peer, near) || (!near && !job.wait->hopeless.outlasted(true)))
+  // A peer that has left keeps its links open until its own messages have arrived, but makes no room.
+  const bool makes_no_room = !near && !cursor.receiving &&
+                             communicator.board().presence(peer) == Presence::left && cursor.link &&
+                             !cursor.link->in_transit();
+  if (!(makes_no_room || communicator.monitor().has_quit(peer, near)) ||
+      (!near && !job.wait->hopeless.outlasted(true)))
     return false;
   // Its last message may have come since the last poll.
   if (advance(job)) return true;
@@ -81,14 +87,9 @@ bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
   if (!job.wait) job.wait.emplace();
   Communicator& communicator = *job.communicator;
   const Call& call = job.task.call;
-  Seat& seat = communicator.board().seat(communicator.rank());
-  // Calls that are queued behind it may have pushed it out of the history.
-  if (is_collective(call.kind) && !seat.past(call.number))
-    seat.history[call.number % Seat::kHistory].post(call);
-  const std::uint32_t latest = is_collective(call.kind) ? call.number : seat.collectives.load();
+  if (is_collective(call.kind)) communicator.board().seat(communicator.rank()).host_history.restore(call);
   for (int peer = 0; peer < communicator.ranks(); ++peer) {
-    if (const std::optional<Error> error =
-            past_disagreement(communicator.board(), communicator.rank(), peer, latest))
+    if (const std::optional<Error> error = past_disagreement(communicator.board(), communicator.rank(), peer))
       throw Error(*error);
   }
   for (const host::Task::Cursor& cursor : job.task.cursors) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "src/communicator/call_counts.hpp"
 #include "src/host/task.hpp"
 
 namespace tutti {
@@ -12,8 +13,9 @@ Router::Router(Assembly& assembly, const Secret& secret, int rank, Settings& set
       // With no transport for host memory at all, set-up and split still need one.
       shares_memory_(settings.terms.allows_shm || settings.terms.networks == 0),
       on_one_board_(shares_memory_ && assembly.layout().hosts() == 1),
-      region_({&assembly.segment(), Board::bytes(board_.ranks()), board_.doorbells(),
-               assembly.layout().host(assembly.layout().host_of(rank)).size, host::kHostChannels,
+      region_({&assembly.segment(),
+               Board::bytes(board_.ranks()) + CallCounts::table_bytes(assembly.layout().host_with(rank).size),
+               board_.doorbells(), assembly.layout().host_with(rank).size, host::kHostChannels,
                shm::slot_bytes(assembly.layout().most_on_a_host(), !on_one_board_),
                // A failure reaches other hosts too late to stop the use of a buffer that its lender has taken
                // back.

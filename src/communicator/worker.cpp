@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <bit>
+
 #include "src/bootstrap/last_words.hpp"
 #include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
@@ -9,8 +11,9 @@
 
 namespace tutti {
 
-void Request::add_call() {
+void Request::add_call(const std::shared_ptr<std::atomic<bool>>& reported) {
   const std::lock_guard lock(mutex_);
+  if (std::ranges::count(reported_, reported) == 0) reported_.push_back(reported);
   ++calls_;
 }
 
@@ -26,8 +29,11 @@ bool Request::wait(std::optional<Seconds> limit) {
   if (!limit && !ended() && on_programs_thread()) awaited_ = true;
   if (!limit) ended_.wait(lock, ended);
   if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
-  if (failure_) throw Error(*failure_);
-  return true;
+  if (!failure_) return true;
+  for (const auto& reported : reported_) {
+    if (on_programs_thread()) *reported = true;
+  }
+  throw Error(*failure_);
 }
 
 Worker::~Worker() {
@@ -41,8 +47,10 @@ void Worker::take(const Work& work, std::shared_ptr<Request> request) {
   }
   {
     const std::lock_guard lock(mutex_);
-    inbox_.push_back({work, std::move(request)});
-    inbox_.back().request->add_call();
+    Assignment assignment{work, std::move(request)};
+    inbox_.reserve(std::bit_ceil(inbox_.size() + 1));  // so that a call that was added is sure to end
+    assignment.request->add_call(communicator_.monitor().report_flag());
+    inbox_.push_back(std::move(assignment));
     busy_.store(true, std::memory_order_relaxed);
     news_ = true;
     eventfd_write(bell_.get(), 1);

@@ -16,14 +16,16 @@ namespace tutti {
 // The calls of one group, on any communicators. Safe from any thread.
 class Request {
  public:
-  void add_call();
+  // The flag is set if wait() throws to one of the program's threads.
+  void add_call(const std::shared_ptr<std::atomic<bool>>& reported);
   void end_call(const std::optional<Error>& failure);
   // False if some call is still going on after `limit`. Otherwise throws the first failure, if any.
   bool wait(std::optional<Seconds> limit = std::nullopt);
   // Whether one of the program's threads waits for it with no limit.
   [[nodiscard]] bool awaited() const { return awaited_; }
 
-  std::shared_ptr<void> keepsake;  // what the calls' buffers belong to, if they are the library's
+  std::vector<std::shared_ptr<void>>
+      keepsakes;  // what the calls' buffers belong to, if they are the library's
 
  private:
   std::atomic<bool> awaited_{false};  // publishes the calls that the thread made before
@@ -31,6 +33,7 @@ class Request {
   std::condition_variable ended_;
   int calls_ = 0;
   std::optional<Error> failure_;
+  std::vector<std::shared_ptr<std::atomic<bool>>> reported_;
 };
 
 class Worker {

@@ -9,15 +9,6 @@ namespace {
 
 constexpr std::size_t kLargerThanCache = 8 << 20;
 
-// Whether, in place, no block of input is overwritten before the peer that was sent it has read it.
-bool leaves_sent_input_alone(const Plan& plan) {
-  const Kind kind = plan.call.kind;
-  // Here a block that was sent comes back only as the result, for which the peer had to read it.
-  if (kind == Kind::all_reduce) return plan.algorithm->symmetric && plan.schedule->blocks > 1;
-  if (kind == Kind::reduce_scatter) return plan.algorithm->folds_once;
-  return kind != Kind::reduce && kind != Kind::all_to_all;
-}
-
 }  // namespace
 
 void Executor::add_waits(const Task& task, Waits& waits) const {
@@ -51,19 +42,20 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
     mailroom_.start(operation, task);
     return nullptr;
   }
-  const Plan& plan = plans_.plan_for(call);
+  const Plan& plan = plans_.plan_for(call, operation.uneven != nullptr);
   task.algorithm = plan.algorithm;
   task.input = operation.input;
   task.output = operation.output;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
-  task.steady_input = !operation.in_place || leaves_sent_input_alone(plan);
+  task.steady_input = !operation.in_place || !plan.algorithm->has(kOverwritesSentInput);
   task.in_place = operation.in_place;
-  task.outgrows_cache = plan.tiling.total >= kLargerThanCache;
+  task.uneven = operation.uneven;
+  task.outgrows_cache =
+      std::max(operation.input_bytes(ranks_), operation.output_bytes(ranks_)) >= kLargerThanCache;
   task.lanes_left = plan.schedule->lanes.size();
   if (reduces(call.kind)) {
-    task.reduction =
-        reduction_for(call, operation.premultiplier, ranks_, plan.algorithm->folds_once || ranks_ == 1);
+    task.reduction = reduction_for(call, operation.premultiplier, ranks_, plan.schedule->group);
     task.fold = fold_kernel(call.type, task.reduction.fold);
   }
   task.queue = &collectives_;
@@ -71,11 +63,22 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   if (call.kind == Kind::receive) task.queue = &peers_[call.root].receives;
   task.turn = task.queue->started++;
   // The call before this one has ended, so the links that it took are there.
-  if (task.turn == task.queue->finished && !trace_) {
+  if (task.turn == task.queue->finished && !trace_ && !task.uneven) {
     shortcuts_[static_cast<std::size_t>(call.kind)].learn(
         plan, task.reduction, ranks_, [this](int peer, int channel) { return peers_[peer].links[channel]; });
   }
   return plan.algorithm;
+}
+
+bool Executor::has_delivered(std::uint32_t collective, int peer) const {
+  if (collectives_.started != collectives_.finished && !precedes(collective, oldest_collective_))
+    return false;
+  try {
+    return std::ranges::all_of(std::span(peers_[peer].links).first(kPairChannel),
+                               [](Link* link) { return !link || link->delivered(); });
+  } catch (const LinkLost&) {
+    return false;  // the peer reports that
+  }
 }
 
 bool Executor::advance_traced(Task& task) {
@@ -89,6 +92,7 @@ bool Executor::advance_plainly(Task& task) {
   if (task.letter) [[unlikely]]
     return mailroom_.advance(task);
   if (task.queue->finished != task.turn) return false;
+  if (task.queue == &collectives_) oldest_collective_ = task.call.number;
   bool moved = false;
   Task::Cursor* cursor = task.cursors.data();
   for (const Lane& lane : task.schedule->lanes) moved |= advance_lane(task, lane, *cursor++);

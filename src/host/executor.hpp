@@ -23,8 +23,9 @@ class Executor {
   // task must begin.
   const Plan* take_shortcut(const Operation& operation, Pace pace, Shortcut::Stop& stop) const {
     const Shortcut& shortcut = shortcuts_[static_cast<std::size_t>(operation.call.kind)];
-    return shortcut.serves(operation.call) && shortcut.run(operation, pace, stop) ? &shortcut.plan()
-                                                                                  : nullptr;
+    return shortcut.serves(operation.call) && !operation.uneven && shortcut.run(operation, pace, stop)
+               ? &shortcut.plan()
+               : nullptr;
   }
   // Fills in a fresh task, and returns its algorithm; null for a send or receive.
   const Algorithm* start(const Operation& operation, Task& task);
@@ -33,7 +34,10 @@ class Executor {
   bool advance(Task& task) { return trace_ ? advance_traced(task) : advance_plainly(task); }
   void add_waits(const Task& task, Waits& waits) const;
 
-  [[nodiscard]] const Plans& plans() const { return plans_; }
+  // Whether this rank has done its part of that collective, and none of it is still on its way to the peer.
+  [[nodiscard]] bool has_delivered(std::uint32_t collective, int peer) const;
+
+  Planner& planner() { return plans_.planner(); }
   [[nodiscard]] const Mailroom& mailroom() const { return mailroom_; }
   // It must outlive all tasks.
   void trace_to(Trace* trace) { trace_ = trace; }
@@ -67,6 +71,7 @@ class Executor {
   Mailroom mailroom_;
   Trace* trace_ = nullptr;
   Queue collectives_;
+  std::uint32_t oldest_collective_ = 0;  // the number of the one that is running, or ran last
   std::vector<Peer> peers_;
   std::vector<std::byte>
       scratch_;  // the schedule's slots, then one for a scaled tile of input, and one for a fold
@@ -74,6 +79,7 @@ class Executor {
   Lookahead lookahead_;
 
   // The step being run.
+  Call stamp_;  // of its messages, if that is not the task's call
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;
   std::vector<Link*> receivers_;

@@ -36,7 +36,7 @@ void Mailroom::start(const Operation& operation, Task& task) {
   Letter& letter = *(task.letter = *early);
   early_.erase(early);
   if (!matches(call, letter.call)) {
-    letter.mismatch = {letter.call.root, letter.call};
+    letter.mismatch.emplace(call, letter.call.root, letter.call);
     return;
   }
   std::ranges::copy(std::exchange(letter.kept, {}), operation.output);
@@ -92,6 +92,11 @@ bool Mailroom::has_matched(int peer, Kind theirs, std::uint64_t serial) const {
   };
   return box.arrivals_ended >= serial || (box.arriving && !box.arriving->early) ||
          std::ranges::any_of(expected_, pulls);
+}
+
+std::optional<Unreceived> Mailroom::unreceived() const {
+  if (early_.empty()) return std::nullopt;
+  return Unreceived{early_.front()->call.root, early_.front()->call};
 }
 
 Link* Mailroom::link_to(int peer) {
@@ -161,7 +166,7 @@ Letter& Mailroom::addressee(int peer, const Call& theirs) {
     expected_.erase(expected);
     letter.call.root = peer;
     if (matches(letter.call, theirs)) return letter;
-    letter.mismatch = {peer, theirs};
+    letter.mismatch.emplace(letter.call, peer, theirs);
   }
   Letter& letter = add({.call = theirs, .early = true});
   letter.call.root = peer;

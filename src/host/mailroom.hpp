@@ -39,6 +39,14 @@ class Mailroom {
   [[nodiscard]] std::uint64_t serial_of(const Letter& letter) const;
   // Whether this rank has begun its side of that message, which is `theirs` to the peer.
   [[nodiscard]] bool has_matched(int peer, Kind theirs, std::uint64_t serial) const;
+  // A message that was taken off its link, and has had no receive.
+  [[nodiscard]] std::optional<Unreceived> unreceived() const;
+  [[nodiscard]] std::uint64_t sends_to(int peer) const {
+    return boxes_.empty() ? 0 : boxes_[peer].sends_begun;
+  }
+  [[nodiscard]] std::uint64_t arrivals_from(int peer) const {
+    return boxes_.empty() ? 0 : boxes_[peer].arrivals_ended;
+  }
 
  private:
   struct Box {

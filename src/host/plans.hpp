@@ -14,6 +14,7 @@ struct Plan {
   const Algorithm* algorithm = nullptr;  // null for a send or receive
   const Schedule* schedule = nullptr;
   Tiling tiling;
+  bool uneven = false;
 };
 
 // One rank's schedules, each built at its first use.
@@ -22,24 +23,22 @@ class Plans {
   Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences);
 
   // Valid until the next call of the same kind; the schedule stays.
-  const Plan& plan_for(const Call& call) {
+  const Plan& plan_for(const Call& call, bool uneven) {
     Plan& plan = latest_[static_cast<std::size_t>(call.kind)];
     plan.call.number = call.number;
-    if (plan.call != call || !plan.schedule) [[unlikely]]
-      plan = make_plan(call);
+    if (plan.call != call || plan.uneven != uneven || !plan.schedule) [[unlikely]]
+      plan = make_plan(call, uneven);
     return plan;
   }
 
-  [[nodiscard]] const Fabric& within() const { return within_; }
-  [[nodiscard]] const Fabric& between() const { return between_; }
+  Planner& planner() { return planner_; }
 
  private:
-  Plan make_plan(const Call& call);
+  Plan make_plan(const Call& call, bool uneven);
 
   int rank_;
   Layout layout_;
-  Fabric within_;
-  Fabric between_;
+  std::uint64_t slot_bytes_;
   Planner planner_;
   std::unordered_map<std::int64_t, Schedule> schedules_;
   std::array<Plan, kCollectives + 2> latest_;

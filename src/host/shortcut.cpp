@@ -30,7 +30,7 @@ bool Shortcut::spell_out(const Reduction& reduction, int ranks,
       Move& move = moves_[move_count_++] = {.place = {index, repeat},
                                             .bytes = kNoLength,
                                             .first_end = static_cast<std::uint8_t>(end_count_),
-                                            .divisor = step.finishes ? reduction.last_divisor : 1};
+                                            .divisor = reduction.divisor(step.finishes)};
       if (!add_ends({step.sources, step.source_count}, move, move.sources, ranks, link_on_lane) ||
           !add_ends({step.destinations, step.destination_count}, move, move.destinations, ranks,
                     link_on_lane))

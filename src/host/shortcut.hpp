@@ -70,7 +70,7 @@ class Shortcut {
   [[nodiscard]] bool alike(const Call& call) const {
     const Call& known = plan_.call;
     return call.count == known.count && call.root == known.root && call.type == known.type &&
-           call.op == known.op && call.tagged == 0;
+           call.op == known.op && call.counts_digest == known.counts_digest && call.tagged == 0;
   }
   bool spell_out(const Reduction& reduction, int ranks, const std::function<Link*(int, int)>& link_to);
   bool add_ends(std::span<const Place> places, Move& move, std::uint8_t& count, int ranks,

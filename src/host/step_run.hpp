@@ -27,6 +27,8 @@ class Executor::StepRun {
   bool run() {
     for (const Place& place : from_) note_user_block(place);
     for (const Place& place : to_) note_user_block(place);
+    if (task_.uneven && !prepare_uneven()) [[unlikely]]
+      return true;
     if (!find_sources() || !find_destinations()) return false;
     if (sources_ == 1 && step_.width == 1 && !(task_.reduction.scales_input && input_ != kNone)) {
       pass_on();
@@ -46,6 +48,16 @@ class Executor::StepRun {
   }
 
  private:
+  // False if the step is left out. Its peers name the same block, and so leave it out too.
+  bool prepare_uneven() {
+    if (has_pairwise_counts(task_.call)) {
+      executor_.stamp_ = task_.call;
+      executor_.stamp_.count = uneven_block(*user_block_, 0).bytes / size_of(task_.call.type);
+      stamp_ = &executor_.stamp_;
+    }
+    return step_.width > 1 || length_of(0) > 0 || (cursor_.tile == 0 && task_.uneven->sends_empty_blocks);
+  }
+
   bool find_sources() {
     for (const Place& place : from_) {
       if (place.where != Where::peer) {
@@ -58,8 +70,8 @@ class Executor::StepRun {
         Link* link = executor_.link_to(peer, channel_);
         const Message message = link ? link->peek(landing()) : Message{};
         if (!message.call) return held_up_by(peer, link, true);
-        if (!matches(task_.call, *message.call)) [[unlikely]]
-          throw Mismatch{peer, *message.call};
+        if (!matches(*stamp_, *message.call)) [[unlikely]]
+          throw Mismatch(*stamp_, peer, *message.call);
         executor_.sources_[sources_++] = message.data;
         if (message.lent) lent_ = message.data;
         executor_.receivers_[receiving_++] = link;
@@ -93,7 +105,7 @@ class Executor::StepRun {
     if (task_.tiling.block < kLeastToLand || from_.size() > 1 || from_[0].count > 1 || step_.width > 1 ||
         !user_block_)
       return {};
-    return {&task_.call, address_of(*user_block_, 0), length_of(0)};
+    return {stamp_, address_of(*user_block_, 0), length_of(0)};
   }
 
   // A plain copy, which a link may send from where it lies.
@@ -130,13 +142,13 @@ class Executor::StepRun {
   }
 
   void commit_rooms() const {
-    for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(task_.call));
+    for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(*stamp_));
   }
 
   void send(const std::byte* source, bool steady) const {
     std::byte* shared_copy = nullptr;
     for (const Queue::Unflushed& to : senders())
-      note_commit(to, to.link->commit_among_others(task_.call, source, steady, shared_copy));
+      note_commit(to, to.link->commit_among_others(*stamp_, source, steady, shared_copy));
   }
 
   // Copies to the destinations that are not peers.
@@ -182,7 +194,15 @@ class Executor::StepRun {
                                     place.at(cursor_.repeat, step_.offset_of(member), ranks_));
   }
 
+  [[nodiscard]] const Block& uneven_block(const Place& place, int member) const {
+    return (place.where == Where::input ? task_.uneven->input
+                                        : task_.uneven->output)[block_of(place, member)];
+  }
+
   [[nodiscard]] std::size_t length_of(int member) const {
+    if (task_.uneven) [[unlikely]]
+      return uneven_block(*user_block_, member)
+          .tile_length(cursor_.tile * task_.tiling.tile, task_.tiling.tile);
     return user_block_ ? task_.tiling.length(block_of(*user_block_, member), cursor_.tile)
                        : task_.tiling.longest(cursor_.tile);
   }
@@ -192,6 +212,8 @@ class Executor::StepRun {
     const int block = block_of(place, member);
     if (place.where == Where::scratch) return executor_.scratch() + block * task_.tiling.tile;
     std::byte* buffer = place.where == Where::input ? const_cast<std::byte*>(task_.input) : task_.output;
+    if (task_.uneven) [[unlikely]]
+      return buffer + uneven_block(place, member).offset + cursor_.tile * task_.tiling.tile;
     return buffer + task_.tiling.offset(block, cursor_.tile);
   }
 
@@ -214,7 +236,7 @@ class Executor::StepRun {
       sources[input_] = scaled;
     }
     if (sources.size() > 1)
-      return task_.fold(sources, destinations, bytes, step_.finishes ? task_.reduction.last_divisor : 1);
+      return task_.fold(sources, destinations, bytes, task_.reduction.divisor(step_.finishes));
     for (std::byte* destination : destinations) {
       if (destination != sources[0]) std::memcpy(destination, sources[0], bytes);
     }
@@ -231,6 +253,7 @@ class Executor::StepRun {
   Task::Cursor& cursor_;
   const int channel_;
   const int ranks_;
+  const Call* stamp_ = &task_.call;
   const Place* user_block_ = nullptr;
   const std::byte* lent_ = nullptr;  // a source in a peer's own buffer
   std::byte* last_room_ = nullptr;

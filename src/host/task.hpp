@@ -2,12 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "algorithms/catalogue.hpp"
 #include "algorithms/tiling.hpp"
 #include "src/host/reduce.hpp"
 #include "transport/link.hpp"
+#include "tutti/uneven.hpp"
 
 namespace tutti::host {
 
@@ -46,6 +48,7 @@ struct Task {
   const Algorithm* algorithm = nullptr;
   const Schedule* schedule = nullptr;
   Tiling tiling;
+  std::shared_ptr<const UnevenBlocks> uneven;  // if set, the tiling is that of the longest block
   Reduction reduction;
   FoldKernel fold = nullptr;
   Queue* queue = nullptr;
@@ -62,7 +65,14 @@ struct Task {
 };
 
 // Thrown at a message that belongs to another call than the task's.
-struct Mismatch {
+struct Mismatch : Error {
+  Mismatch(const Call& expected, int sender, const Call& its_call)
+      : Error(tuttiInvalidUsage, "ranks disagree on a call"),
+        mine(expected),
+        peer(sender),
+        theirs(its_call) {}
+
+  Call mine;
   int peer;
   Call theirs;
 };

@@ -61,9 +61,12 @@ void Grapevine::say_goodbye() {
 
 bool Grapevine::goodbye_has_arrived(Waits& waits) {
   neighbours_.remove_if([&](Neighbour& neighbour) {
-    while (neighbour.conversation.hear(waits)) {
+    // Read in this order, of two ranks that leave at once at least one hears the other's last standing.
+    const bool delivered = neighbour.conversation.delivered();
+    while (const std::optional<Remark> remark = neighbour.conversation.hear({})) {
+      if (remark->topic == Remark::Topic::gossip) gossip_.hear(*remark, neighbour.hearsay);
     }
-    return neighbour.conversation.delivered() || !neighbour.conversation.ended().empty();
+    return delivered || !neighbour.conversation.ended().empty();
   });
   for (const Neighbour& neighbour : neighbours_) neighbour.conversation.add_to(waits);
   return neighbours_.empty();
@@ -145,9 +148,7 @@ void Grapevine::mourn(const Neighbour& neighbour) {
 }
 
 void Grapevine::compare(int peer, const Remark& history) const {
-  const std::uint32_t latest = board_.seat(rank_).collectives.load();
-  if (const std::optional<Error> error =
-          past_disagreement(board_, rank_, peer, latest, history.as<Seat::History>()))
+  if (const std::optional<Error> error = past_disagreement(board_, rank_, peer, history.as<Histories>()))
     board_.post(*error);
 }
 
@@ -155,7 +156,7 @@ void Grapevine::compare(int peer, const Remark& history) const {
 void Grapevine::share_stalled_history() {
   if (Clock::now() < next_look_) return;
   next_look_ = Clock::now() + kLookPeriod;
-  const Seat::History before = std::exchange(seen_, board_.seat(rank_).recent());
+  const Histories before = std::exchange(seen_, board_.seat(rank_).histories());
   if (seen_ != before || std::exchange(shared_, seen_) == seen_) return;
   for (Neighbour& neighbour : neighbours_) {
     if (!neighbour.conversation.backed_up())

@@ -73,8 +73,8 @@ class Grapevine {
   Gossip gossip_;
   Clock::time_point next_growth_;
   Clock::time_point next_look_;
-  Seat::History seen_{};
-  Seat::History shared_{};
+  Histories seen_{};
+  Histories shared_{};
 };
 
 }  // namespace tutti

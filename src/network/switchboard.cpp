@@ -68,6 +68,15 @@ void Switchboard::join_grapevine(const Settings& settings) {
   if (broken_) throw board_.failure().value_or(out_of_memory);
 }
 
+std::vector<std::pair<int, Link*>> Switchboard::host_links() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<int, Link*>> links;
+  for (auto& [key, line] : lines_) {
+    if (line.link && key.channel < host::kHostChannels) links.emplace_back(key.peer, line.link.get());
+  }
+  return links;
+}
+
 void Switchboard::recall_buffers() {
   const std::lock_guard lock(mutex_);
   for (auto& [key, line] : lines_) {

@@ -24,6 +24,8 @@ class Switchboard {
   Link* link(int peer, int channel);
   // Those with which either end has started a link on that channel.
   std::vector<int> peers_on(int channel);
+  // The links of the host path that are up, each with its peer.
+  std::vector<std::pair<int, Link*>> host_links();
   // As Link's, for the links of the host path.
   void recall_buffers();
   // Does at once what its thread would soon do. From any thread.

@@ -47,7 +47,7 @@ TEST_P(EveryAlgorithm, IsRightForLargerCounts) {
 
 TEST_P(EveryAlgorithm, CostsTheSameWhenAllRanksAreFollowed) {
   Algorithm in_full = algorithm();
-  in_full.symmetric = false;
+  in_full.properties &= ~kSymmetric;
   for (const int ranks : {1, 2, 3, 7, 8, 21}) {
     EXPECT_EQ(cost_of(algorithm(), ranks).first_tile, cost_of(in_full, ranks).first_tile)
         << ranks << " ranks";

@@ -244,8 +244,34 @@ TEST(Planner, TakesFewHopsAndFewLinksOnManyHosts) {
   EXPECT_EQ(chosen(dealt(128, 8), Kind::all_gather, 1 << 30), "ring");
 }
 
-TEST(Planner, LetsNarrowFloatsRoundMoreThanOnceBetweenHosts) {
-  EXPECT_EQ(chosen(dealt(2, 4), Kind::all_reduce, 64 << 20, DataType::bfloat16), "hierarchical");
+// The last ones have more hosts than there may be groups, and more ranks on a host than a group may have.
+std::vector<Layout> large_layouts() {
+  return {dealt(2, 4), dealt(40, 1), dealt(129, 1), dealt(16, 8), dealt(130, 2), dealt(2, 67)};
+}
+
+TEST(Planner, RoundsNarrowFloatsAtMostTwiceBetweenHosts) {
+  for (const Layout& layout : large_layouts()) {
+    for (const Kind kind : {Kind::reduce, Kind::all_reduce, Kind::reduce_scatter}) {
+      for (const int bytes : {4096, 64 << 20}) {
+        const std::string name = chosen(layout, kind, bytes, DataType::float8e4m3);
+        EXPECT_NE(schedule_for(row(kind, name), layout).group, 0) << name << " on " << layout.ranks();
+        EXPECT_NE(chosen(layout, kind, bytes), "two_level");
+      }
+    }
+  }
+}
+
+TEST(TwoLevel, IsRightWhereGroupsAreNotHosts) {
+  for (const Layout& layout : {dealt(130, 2), dealt(2, 67)})
+    EXPECT_EQ(find_flaw(claim_of(row(Kind::all_reduce, "two_level"), layout)).value_or(""), "");
+}
+
+TEST(TwoLevel, AllReduceLoadsACardNoMoreThanARingDoes) {
+  for (const Layout& layout : {dealt(2, 4), dealt(40, 1), dealt(16, 8)}) {
+    EXPECT_LE(cost_of(row(Kind::all_reduce, "two_level"), layout).through_card,
+              cost_of(row(Kind::all_reduce, "ring"), layout).through_card * 1.1)
+        << layout.ranks();
+  }
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ Claim broken(Kind collective, const char* name, const std::function<void(Schedul
 }
 
 Claim written(Kind collective, int ranks, Shape shape, const std::function<void(Builder&, int)>& write) {
-  Claim claim{collective, 0, false, {}};
+  Claim claim{collective, 0, false, {}, kOverwritesSentInput};
   for (int me = 0; me < ranks; ++me) {
     Builder plan({ranks, me}, shape);
     write(plan, me);
@@ -160,6 +160,41 @@ TEST(Verifier, RejectsAFalseClaimToFoldOnce) {
   EXPECT_TRUE(complains(broken(Kind::reduce_scatter, "direct", swap), "claims to fold once"));
 }
 
+TEST(Verifier, RejectsPropertiesThatARowLacks) {
+  const auto with = [](Kind collective, const char* name, int properties) {
+    Claim claim = claim_of(row(collective, name), 5);
+    claim.properties = properties;
+    return claim;
+  };
+  EXPECT_TRUE(complains(with(Kind::all_reduce, "tree", kSymmetric), "claims to be symmetric"));
+  EXPECT_TRUE(complains(with(Kind::reduce_scatter, "tree", kUneven), "names no block"));
+  EXPECT_TRUE(complains(with(Kind::all_to_all, "ring", kUneven), "several blocks in a message"));
+  for (const auto& [collective, name] :
+       {std::pair{Kind::all_reduce, "one_shot"}, {Kind::all_to_all, "direct"}})
+    EXPECT_TRUE(complains(with(collective, name, kSymmetric), "before a peer has read it"));
+}
+
+TEST(Verifier, RejectsOneShotOnTwoHalvesUnlessItsInputIsCopied) {
+  Claim claim = written(Kind::all_reduce, 2, {.blocks = 2}, [](Builder& plan, int me) {
+    for (const int half : {0, 1}) {
+      plan.step(from(input(half)), to(peer(1 - me)));
+      plan.finish(me == 0 ? from(input(half), peer(1)) : from(peer(0), input(half)), to(output(half)));
+    }
+  });
+  claim.properties = kSymmetric;
+  EXPECT_TRUE(complains(claim, "may overwrite input block 0"));
+  claim.properties |= kOverwritesSentInput;
+  EXPECT_TRUE(complains(claim, "no flaw"));
+}
+
+TEST(Verifier, RejectsAFalseClaimToRoundTwice) {
+  for (const auto& [name, group] : {std::pair{"ring", 4}, {"two_level", 2}}) {
+    Claim claim = claim_of(row(Kind::all_reduce, name), 5);
+    for (Schedule& schedule : claim.schedules) schedule.group = group;
+    EXPECT_TRUE(complains(claim, "claims groups of"));
+  }
+}
+
 TEST(Verifier, RejectsAFoldInACollectiveThatOnlyCopies) {
   Claim claim = claim_of(row(Kind::all_reduce, "ring"), 3);
   claim.collective = Kind::all_to_all;
@@ -178,7 +213,7 @@ TEST(Verifier, RejectsDataCutToAnotherBlocksLength) {
     if (me == 0) plan.step(from(input(0)), to(scratch(0)));
     plan.step(from(me == 0 ? scratch(0) : peer(0)), to(output(1), me == 0 ? peer(1) : nowhere));
   });
-  EXPECT_TRUE(complains(claim, "gives block 0 of rank 0 the length of block 1"));
+  EXPECT_TRUE(complains(claim, "gives block 0 of rank 0 the length of another block"));
 }
 
 TEST(Verifier, FindsRanksThatWaitForEachOther) {

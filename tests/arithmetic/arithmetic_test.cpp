@@ -127,7 +127,7 @@ TEST(Mean, OfTheLargestValuesIsFinite) {
 TEST(Mean, OfTheLargestValuesIsFiniteWhenItRoundsAtEachHop) {
   for (const DataType type : kFloats) {
     for (const int ranks : {2, 3, 5, 7, 8, 13, 31, 1000, 1024}) {
-      const Reduction reduction = reduction_for({.type = type, .op = Operator::avg}, {}, ranks, false);
+      const Reduction reduction = reduction_for({.type = type, .op = Operator::avg}, {}, ranks, 0);
       Bytes input = pack(type, Elements(8, largest(type)));
       host::scale(type, reduction.factor, input.data(), input.data(), input.size());
       Bytes partial = input;

@@ -9,7 +9,7 @@ target_link_libraries(conformance_support PUBLIC test_ranks PRIVATE tutti_algori
 # One unoptimised translation unit, as compiling and linting these takes far longer than running them.
 add_library(conformance OBJECT
   additions_test.cpp arguments_test.cpp bits_test.cpp bounds_test.cpp collectives_test.cpp communicators_test.cpp
-  reductions_test.cpp sequences_test.cpp main.cpp)
+  overlap_test.cpp reductions_test.cpp sequences_test.cpp uneven_test.cpp main.cpp)
 set_target_properties(conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(conformance PRIVATE -O0)
 target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
@@ -19,7 +19,7 @@ tutti_test(conformance_host SOURCES arena_host.cpp LIBRARIES ${suite} tutti)
 # The algorithms that follow the layout, on unequal hosts and on interleaved ones.
 foreach(hosts aab abab)
   add_test(NAME conformance_host_on_${hosts} COMMAND conformance_host --gtest_brief=1
-    --gtest_filter=*/hierarchical:Every*/auto:Every*/ring:Every*/tree)
+    --gtest_filter=*/hierarchical:*/two_level:Uneven*:Overlap.*:Every*/auto:Every*/ring:Every*/tree)
   set_tests_properties(conformance_host_on_${hosts} PROPERTIES
     TIMEOUT 600 ENVIRONMENT "TUTTI_SOCKET_IFNAME=lo;TUTTI_TEST_HOSTS=${hosts}")
 endforeach()

@@ -19,6 +19,7 @@ int most_roundings(std::string_view algorithm, std::string_view hosts) {
   for (const char name : names)
     most_on_a_host = std::max<std::size_t>(most_on_a_host, std::ranges::count(hosts, name));
   if (algorithm == "ring") return static_cast<int>(hosts.size()) - 1;
+  if (algorithm == "two_level") return 2;
   if (algorithm == "tree") return std::bit_width(names.size() - 1) + std::bit_width(most_on_a_host - 1);
   return algorithm == "hierarchical" ? static_cast<int>(names.size()) : 1;
 }
@@ -106,7 +107,8 @@ INSTANTIATE_TEST_SUITE_P(, ReducedError,
                          testing::Values(Placement{"direct", "aaaaaaa"}, Placement{"ring", "aaaaaaa"},
                                          Placement{"tree", "aaaaaaa"}, Placement{"tree", "abbbbcd"},
                                          Placement{"hierarchical", "aabaaba"},
-                                         Placement{"hierarchical", "abcdeab"}),
+                                         Placement{"hierarchical", "abcdeab"},
+                                         Placement{"two_level", "abcdeab"}),
                          [](const auto& test) {
                            return std::string(test.param.algorithm) + "_on_" + test.param.hosts;
                          });
@@ -130,6 +132,48 @@ TEST_P(ReducedError, StaysWithinItsBoundAndCanComeNearIt) {
   }
   RecordProperty("nearest", std::to_string(nearest));
   EXPECT_GT(nearest, 0.5) << "the bound is loose, or the inputs are easy";
+}
+
+// Each value from the smallest up, as long as the sum is in range; of 16-bit floats, every so many.
+Elements equal_terms(DataType type, int ranks) {
+  Elements terms;
+  const double most = reference::decode(type, reference::largest(type)) / ranks;
+  for (Bits bits = 1; reference::decode(type, bits) <= most; bits += size_of(type) == 1 ? 1 : 37)
+    terms.push_back(bits);
+  return terms;
+}
+
+class ReducedBetweenHosts : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, ReducedBetweenHosts,
+                         testing::Values("abcdefghijklmnopqrstuvwxyzABCDEFGHI",
+                                         "aabbccddeeffgghhiijjkkllmmnnooppq", "aabbccd"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(ReducedBetweenHosts, EqualNarrowFloatsComeOutWithinTwoUnitsInTheLastPlace) {
+  // Above 32 ranks the planner leaves out the direct algorithms, and a GPU's suite has no time for so many.
+  const std::string hosts =
+      std::string(GetParam()).substr(0, effort().thinning == 1 ? std::string::npos : effort().most_ranks);
+  const auto ranks = static_cast<int>(hosts.size());
+  const test::Setting loopback("TUTTI_SOCKET_IFNAME", "lo");
+  const test::Setting placed("TUTTI_TEST_HOSTS", hosts.c_str());
+  std::vector<Trial> trials;
+  for (const DataType type :
+       {DataType::float16, DataType::bfloat16, DataType::float8e4m3, DataType::float8e5m2}) {
+    for (const Kind kind : kReductions) {
+      for (const Fold fold : {Fold::sum, Fold::mean})
+        trials.push_back({type, fold, std::vector(ranks, equal_terms(type, ranks)), kind});
+    }
+  }
+  const std::vector<Elements> results = results_of("auto", trials);
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    const Trial& trial = trials[i];
+    for (std::size_t k = 0; k < results[i].size(); ++k) {
+      const double term = reference::decode(trial.type, trial.inputs[0][k]);
+      const Bits right = reference::encode(trial.type, trial.fold == Fold::sum ? ranks * term : term);
+      ASSERT_LE(std::max(right, results[i][k]) - std::min(right, results[i][k]), 2U)
+          << trial << ", of " << term;
+    }
+  }
 }
 
 }  // namespace

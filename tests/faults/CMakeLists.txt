@@ -6,7 +6,7 @@ add_executable(fault_times times.cpp)
 foreach(program soak fault_times)
   target_link_libraries(${program} PRIVATE fault_support tutti)
 endforeach()
-add_executable(faults_test cut_off_test.cpp deadlock_test.cpp death_test.cpp shortage_test.cpp surroundings_test.cpp)
+add_executable(faults_test cut_off_test.cpp delivery_test.cpp deadlock_test.cpp death_test.cpp shortage_test.cpp surroundings_test.cpp)
 # With the library's objects, since libtutti.so keeps to its own operator new.
 target_link_libraries(faults_test PRIVATE fault_support test_ranks tutti_core tutti_gpu GTest::gmock GTest::gtest_main)
 set_target_properties(fault_support soak faults_test PROPERTIES UNITY_BUILD ON)

@@ -17,7 +17,8 @@ World::World(std::uint64_t soak_seed, int number, const std::string& network)
   const int most_hosts = std::array{1, 2, 3, kMostRanks}.at(dice.below(4));
   for (int rank = 0; rank < ranks; ++rank) hosts += static_cast<char>('a' + dice.below(most_hosts));
   transport = dice.percent(20) ? network : "shm," + network;
-  algorithm = std::array{"auto", "auto", "ring", "tree", "direct", "hierarchical"}.at(dice.below(6));
+  algorithm =
+      std::array{"auto", "auto", "ring", "tree", "direct", "hierarchical", "two_level"}.at(dice.below(7));
   rank_makes_id = dice.percent(50);
 }
 

@@ -141,6 +141,35 @@ void expect_disagreement(Rig& rig, const std::function<tuttiResult_t(Node&)>& ca
   }
 }
 
+TEST(Disagreement, IsFoundWhenThePeerHasOnlySentAndGoneOn) {
+  Rig rig(spread(3), [](int, tuttiConfig_t& config) { config.algorithm = "direct"; });
+  for (Node& node : rig.nodes) {
+    ASSERT_OK(tuttiGather(node.in, node.out, 1, tuttiInt32, node.rank == 2 ? 1 : 0, node.comm, node.stream));
+    for (int k = 0; k < 40; ++k) tuttiBcast(nullptr, 0, tuttiInt32, 0, node.comm, node.stream);
+  }
+  EXPECT_THAT(rig[0].await_failure(tuttiInvalidUsage), HasSubstr("rank 2"));
+  EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
+}
+
+TEST(Disagreement, OnAnEmptyBlockOfAnUnevenAllToAll) {
+  Rig rig(spread(2));
+  const auto calls = [](Node& node) {
+    const std::array<std::size_t, 2> sent{0, 0};
+    const std::array<std::size_t, 2> received{node.rank == 1 ? kSmall : 0, 0};
+    return tuttiAlltoAllV(nullptr, sent.data(), node.out, received.data(), tuttiInt32, node.comm,
+                          node.stream);
+  };
+  expect_disagreement(rig, calls, "passed 0 int32", "passed 33 int32");
+}
+
+TEST(Disagreement, OnASendThatIsNeverReceivedIsFoundAtDestroy) {
+  Rig rig(spread(2));
+  ASSERT_OK(tuttiSend(rig[0].in, kSmall, tuttiInt32, 1, rig[0].comm, rig[0].stream));
+  ASSERT_OK(tuttiCommDestroy(std::exchange(rig[0].comm, nullptr)));
+  EXPECT_EQ(tuttiCommDestroy(std::exchange(rig[1].comm, nullptr)), tuttiInvalidUsage);
+  EXPECT_THAT(tuttiGetLastError(nullptr), HasSubstr("never received"));
+}
+
 TEST(Disagreement, OnACountThatAlsoChangesProtocolAndBlocks) {
   Rig rig(spread(2));
   expect_disagreement(

@@ -194,6 +194,29 @@ void sum_on_one_stream(Rig& rig, std::size_t count) {
   }));
 }
 
+TEST(Graphs, KeepTheCountsOfAnUnevenCallAndCopyASwappedBufferAtEachReplay) {
+  Rig rig(spread(2));
+  std::list<Graph> graphs;
+  for (Node& node : rig.nodes) {
+    graphs.emplace_back(node.stream, [&] {
+      const std::vector<std::size_t> counts{kSmall, 1};
+      EXPECT_OK(tuttiGroupStart());
+      EXPECT_OK(tuttiSend(node.in, kSmall, tuttiInt32, 1 - node.rank, node.comm, node.stream));
+      EXPECT_OK(tuttiRecv(node.in, kSmall, tuttiInt32, 1 - node.rank, node.comm, node.stream));
+      EXPECT_OK(tuttiGroupEnd());
+      EXPECT_OK(tuttiAllGatherV(node.in, node.out, counts.data(), tuttiInt32, node.comm, node.stream));
+    });
+  }
+  for (int round = 0; round < 2; ++round) {
+    rig.fill(kSmall, round);
+    graphs.front().launch(rig[0].stream);
+    graphs.back().launch(rig[1].stream);
+    Numbers expected = input_of(1, kSmall, round);
+    expected.push_back(input_of(0, kSmall, round).front());
+    for (const Node& node : rig.nodes) EXPECT_EQ(node.read(node.out, kSmall + 1), expected);
+  }
+}
+
 TEST(Graphs, ReplaysSeeFreshInputAndMixWithOrdinaryCalls) {
   Rig rig({0, 0});
   for (const std::size_t count : {kSmall, kLarge}) {

@@ -122,5 +122,62 @@ TEST(Tags, AReceiveOfAnotherSizeWritesNothing) {
   }
 }
 
+TEST(Background, AnUnevenAllToAllWaitsForTheCollectiveBeforeIt) {
+  std::latch first_has_called(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::array data{1, 1, -1, -1};
+    const std::array<std::size_t, 2> counts{1, 1};
+    if (seat.rank == 1) first_has_called.wait();
+    tuttiRequest_t sum = started(
+        [&] { return tuttiAllReduce(data.data(), data.data(), 2, tuttiInt, tuttiSum, comm, nullptr); });
+    tuttiRequest_t exchange = started([&] {
+      return tuttiAlltoAllV(data.data(), counts.data(), &data[2], counts.data(), tuttiInt, comm, nullptr);
+    });
+    if (seat.rank == 0) first_has_called.count_down();
+    EXPECT_OK(ended(exchange));
+    EXPECT_OK(ended(sum));
+    EXPECT_THAT(data, testing::Each(2));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Background, ASendKeepsItsCopyOfABufferThatItsGroupOverwrites) {
+  std::latch first_has_called(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::vector<int> data(1 << 20, seat.rank);
+    if (seat.rank == 1) first_has_called.wait();
+    tuttiRequest_t swap = started([&] {
+      tuttiSend(data.data(), data.size(), tuttiInt, 1 - seat.rank, comm, nullptr);
+      return tuttiRecv(data.data(), data.size(), tuttiInt, 1 - seat.rank, comm, nullptr);
+    });
+    if (seat.rank == 0) first_has_called.count_down();
+    EXPECT_OK(ended(swap));
+    EXPECT_TRUE(data == std::vector(data.size(), 1 - seat.rank));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Background, AGroupWaitsForABlockingCommunicatorsCallBesideANonBlockingOnes) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t blocking = joined(seat);
+    tuttiComm_t other = nullptr;
+    tuttiConfig_t config = TUTTI_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    tuttiCommSplit(blocking, 0, 0, &other, &config);
+    ASSERT_OK(state_after(tuttiInProgress, other));
+    ASSERT_OK(state_after(tuttiInProgress, blocking));
+    std::array data{1, 1};
+    if (seat.rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    tuttiGroupStart();
+    tuttiAllReduce(data.data(), data.data(), 1, tuttiInt, tuttiSum, other, nullptr);
+    tuttiAllReduce(&data[1], &data[1], 1, tuttiInt, tuttiSum, blocking, nullptr);
+    EXPECT_OK(tuttiGroupEnd());
+    EXPECT_THAT(data, testing::Each(2));
+    for (tuttiComm_t comm : {other, blocking}) EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -130,7 +130,43 @@ TEST(Disagreements, AnUnevenAllToAllTakesNothingFromALaterOne) {
     std::array<int, 2> out{};
     if (seat.rank == 1) tuttiBcast(in.data(), 1, tuttiInt, 1, comm, nullptr);
     expect_error(tuttiAlltoAllV(in.data(), counts.data(), out.data(), counts.data(), tuttiInt, comm, nullptr),
-                 tuttiInvalidUsage, "called broadcast #1", "called all_to_all #1");
+                 tuttiInvalidUsage, "called broadcast #1", "called all_to_all_v #1");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Disagreements, AmongRanksThatOnlySendAreFoundWithNoFurtherCall) {
+  on_threads(3, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    int data = 0;
+    tuttiBcast(&data, 1, tuttiInt, seat.rank, comm, nullptr);
+    expect_error(async_error(comm), tuttiInvalidUsage, "broadcast #1", "same root");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Disagreements, AreFoundWhenOneRankWaitsAndTheOtherIsFarAhead) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    int data = 0;
+    tuttiResult_t result = tuttiBcast(&data, 1 - seat.rank, tuttiInt, 1, comm, nullptr);
+    for (int k = 0; k < 1000 && result == tuttiSuccess; ++k)
+      result = tuttiBcast(&data, 0, tuttiInt, 0, comm, nullptr);
+    if (result == tuttiSuccess) result = tuttiBcast(&data, 1, tuttiInt, 0, comm, nullptr);
+    expect_error(result, tuttiInvalidUsage, "broadcast #1");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Disagreements, AreADeadlockThoughTheNeededCallIsQueuedInAGroup) {
+  const Setting ring("TUTTI_ALGO", "ring");
+  on_threads(3, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::array<int, 2> data{};
+    tuttiGroupStart();
+    if (seat.rank == 1) tuttiRecv(data.data(), 1, tuttiInt, 0, comm, nullptr);
+    for (int k = 0; k < 2 && seat.rank != 1; ++k) tuttiBcast(&data.at(k), 1, tuttiInt, 2 * k, comm, nullptr);
+    expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "deadlock");
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }

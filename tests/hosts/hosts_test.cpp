@@ -56,7 +56,7 @@ class TwoHosts : public OnTwoHosts<> {
 TEST_F(TwoHosts, AllCollectivesAreExactHoweverTheRanksLie) {
   plug_ipv4();
   for (const char* hosts : {"aabb", "abab", "aaabb"}) {
-    for (const char* algorithm : {"auto", "ring", "tree", "direct", "hierarchical"})
+    for (const char* algorithm : {"auto", "ring", "tree", "direct", "hierarchical", "two_level"})
       expect_all_collectives_exact(hosts, algorithm);
   }
 }

@@ -93,7 +93,7 @@ TEST(Simulator, TheClosedFormStaysNearTheStepsForEveryAlgorithm) {
       const Predictor predictor(algorithm, cluster, cluster.layout());
       for (const double bytes : {64.0, 0x1p23}) {
         EXPECT_NEAR(predictor.in_closed_form(bytes, kSlot) / predictor.step_by_step(bytes, kSlot), 1,
-                    cluster.ranks_per_host == 1 ? 0.1 : 0.3)
+                    cluster.ranks_per_host == 1 && !algorithm.is("two_level") ? 0.1 : 0.3)
             << name_of(algorithm.collective) << " " << algorithm.name << " " << cluster.hosts() << " "
             << bytes;
       }

@@ -13,7 +13,7 @@ run() {
 
 run link_test '*/rdma' TUTTI_TRANSPORT=rdma
 # Emulation is slow, so this leaves out repeats that differ only above the links.
-repeats='Reductions.*/ring:Reductions.*/tree:Reductions.*_shot:Reductions.*/hierarchical:Reduced*:Split.*/processes'
+repeats='Reductions.*/ring:Reductions.*/tree:Reductions.*_shot:Reductions.*/hierarchical:*/two_level:UnevenBy.*/hierarchical:UnevenBy.*/direct:Reduced*:Split.*/processes'
 run conformance_host "-$repeats" TUTTI_TRANSPORT=rdma TUTTI_TIMEOUT=300
 echo "---- tutti doctor"
 TUTTI_TRANSPORT=rdma bin/tutti doctor -n 2 | tee /tmp/output

@@ -73,12 +73,6 @@ const Mapping* known_mapping(std::uintptr_t address) {
   return mapping && mapping->kind != Kind::graph ? mapping : nullptr;
 }
 
-std::shared_ptr<Stream> capturing(cudaStream_t handle) {
-  auto stream = find_stream(handle);
-  if (!stream->captured.capture) fault("stream-ordered allocation is modelled only during a capture");
-  return stream;
-}
-
 void read_attribute(void* data, CUpointer_attribute attribute, std::uintptr_t address) {
   const Mapping* found = known_mapping(address);
   const Mapping mapping = found ? *found : Mapping{Kind::device, 0, 0, CU_DEVICE_INVALID};
@@ -126,26 +120,31 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
   });
 }
 
-// The memory lasts as long as the graph, its executables and their launches.
+// In a capture, the memory lasts as long as the graph, its executables and their launches.
 cudaError_t cudaMallocAsync(void** devPtr, size_t size, cudaStream_t hStream) {
   return runtime_call([&] {
-    const auto stream = capturing(hStream);
+    const auto stream = find_stream(hStream);
     const int device = stream->device;
     const std::uintptr_t begin = fresh_addresses(size) + promised_alignment;
     out(devPtr) = pointer_from(begin);
-    add_mapping({Kind::graph, begin, size, device, Backing::create(size, {gpu_of(device), false}),
-                 only(device), only(device)});
-    stream->captured.capture->graph->allocations[begin] =
-        std::shared_ptr<void>(nullptr, [begin](void*) { remove_mapping(begin); });
+    add_mapping({stream->captured.capture ? Kind::graph : Kind::device, begin, size, device,
+                 Backing::create(size, {gpu_of(device), false}), only(device), only(device)});
+    if (stream->captured.capture)
+      stream->captured.capture->graph->allocations[begin] =
+          std::shared_ptr<void>(nullptr, [begin](void*) { remove_mapping(begin); });
     enqueue(*stream, {"an allocation", device});
   });
 }
 
 cudaError_t cudaFreeAsync(void* devPtr, cudaStream_t hStream) {
   return runtime_call([&] {
-    const auto stream = capturing(hStream);
-    require(stream->captured.capture->graph->allocations.contains(number(devPtr)));
-    enqueue(*stream, {"a free", stream->device});
+    const auto stream = find_stream(hStream);
+    const std::uintptr_t begin = number(devPtr);
+    const auto& capture = stream->captured.capture;
+    require(capture ? capture->graph->allocations.contains(begin) : starts(devPtr, Kind::device));
+    Work work{"a free", stream->device};
+    if (!capture) work.action = [begin] { remove_mapping(begin); };
+    enqueue(*stream, std::move(work));
   });
 }
 

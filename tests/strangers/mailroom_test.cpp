@@ -36,8 +36,8 @@ TEST(Mailrooms, RefuseAShortFrameThatClaimsToFillASlot) {
   host::Task task;
   task.call = receive.call;
   mailroom.start(receive, task);
-  EXPECT_THAT([&] { mailroom.advance(task); }, testing::Throws<LinkLost>(testing::Field(
-                                                   &LinkLost::why, testing::HasSubstr("another length"))));
+  EXPECT_THAT([&] { mailroom.advance(task); },
+              testing::ThrowsMessage<LinkLost>(testing::HasSubstr("another length")));
 }
 
 }  // namespace

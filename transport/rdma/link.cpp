@@ -83,7 +83,9 @@ class Lifeline {
   std::optional<std::uint64_t> goodbye_;
 };
 
-struct Garbled : std::exception {};
+struct Garbled : Error {
+  Garbled() : Error(tuttiRemoteError, "it sent a garbled message over RDMA") {}
+};
 
 // What the two directions share.
 struct Rings {
@@ -257,6 +259,7 @@ class RdmaLink final : public Link {
   }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
+  void stop_receiving() override { pair_->sever(); }
   void recall_buffers() override {
     if (rings_.buffers.ever_any()) pair_->sever();
   }
@@ -276,8 +279,8 @@ class RdmaLink final : public Link {
     if (!result && lost)
       throw LinkLost{peer_, broken ? "RDMA: " + *pair_->failure() : "it closed the RDMA link"};
     return result;
-  } catch (const Garbled&) {
-    throw LinkLost{peer_, "it sent a garbled message over RDMA"};
+  } catch (const Garbled& garbled) {
+    throw LinkLost{peer_, garbled.what()};
   }
 
   void take(std::uint32_t signal, std::uint32_t number) {

@@ -1,7 +1,9 @@
 #include "transport/tcp/link.hpp"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -29,6 +31,13 @@ constexpr std::size_t on_wire(std::size_t bytes) {
 using Buffer = std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
 Buffer make_buffer(std::size_t bytes) { return Buffer(new std::byte[bytes]); }
 
+tcp_info info_of(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
+}
+
 class Sockets {
  public:
   Sockets(std::vector<Descriptor> sockets, int peer) : sockets_(std::move(sockets)), peer_(peer) {}
@@ -40,12 +49,28 @@ class Sockets {
 
   [[nodiscard]] bool in_transit() const {
     return std::ranges::any_of(sockets_, [](const Descriptor& socket) {
-      tcp_info info{};
-      socklen_t size = sizeof info;
-      getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+      const tcp_info info = info_of(socket);
       // The kernel sends nothing into a window that is smaller than a segment.
       const bool has_room = info.tcpi_snd_wnd >= info.tcpi_snd_mss;
       return info.tcpi_unacked > 0 ? info.tcpi_snd_wnd > 0 : info.tcpi_notsent_bytes > 0 && has_room;
+    });
+  }
+
+  // Once both directions are shut, the kernel resets the connection at any new data, and does not acknowledge
+  // it.
+  void shut_down(int directions) const {
+    for (const Descriptor& socket : sockets_) shutdown(socket.get(), directions);
+  }
+
+  // A FIN counts as a byte, and need not be waited for.
+  [[nodiscard]] bool delivered() const {
+    return std::ranges::all_of(sockets_, [&](const Descriptor& socket) {
+      constexpr int kClosed = 7;  // TCP_CLOSE, which <linux/tcp.h> lacks
+      const bool closed = info_of(socket).tcpi_state == kClosed;
+      int unacknowledged = 0;
+      ioctl(socket.get(), SIOCOUTQ, &unacknowledged);
+      if (closed && unacknowledged > 1) lose("the TCP connection has ended");
+      return unacknowledged <= 1;
     });
   }
 
@@ -56,7 +81,7 @@ class Sockets {
     if (errno != EAGAIN && errno != EINTR) lose("TCP: " + std::generic_category().message(errno));
     return 0;
   }
-  [[noreturn]] void lose(std::string why) const { throw LinkLost{peer_, std::move(why)}; }
+  [[noreturn]] void lose(const std::string& why) const { throw LinkLost{peer_, why}; }
 
  private:
   std::vector<Descriptor> sockets_;
@@ -241,6 +266,9 @@ class TcpLink final : public Link {
   }
   bool flush() override { return outbox_.flush(); }
   [[nodiscard]] bool in_transit() override { return sockets_.in_transit(); }
+  void stop_sending() override { sockets_.shut_down(SHUT_WR); }
+  [[nodiscard]] bool delivered() override { return sockets_.delivered(); }
+  void stop_receiving() override { sockets_.shut_down(SHUT_RDWR); }
   Message peek(const Landing& landing) override { return inbox_.peek(landing); }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }

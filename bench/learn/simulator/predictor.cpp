@@ -15,7 +15,7 @@ Predictor::Predictor(const Algorithm& algorithm, Cluster cluster, const Layout& 
   blocks_ = schedule.blocks;
   widest_ = schedule.widest;
   const bool stepwise = cluster_.ranks <= kMostStepwiseRanks;
-  if (algorithm.symmetric) {
+  if (algorithm.has(kSymmetric)) {
     closed_form_ = symmetric_closed_form(algorithm, std::move(schedule), cluster_);
     if (stepwise) traffic_ = traffic_of(algorithm, layout, root);
   } else {

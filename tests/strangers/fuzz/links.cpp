@@ -49,7 +49,8 @@ void frames(std::string_view input) try {
       expect_frame(message, unread);
   }
 } catch (const LinkLost& loss) {
-  require(loss.why.find("garbled") != std::string::npos, "a link is lost only over a garbled header");
+  require(std::string_view(loss.what()).find("garbled") != std::string::npos,
+          "a link is lost only over a garbled header");
 }
 
 void proxy(std::string_view input) try {
@@ -70,7 +71,8 @@ void proxy(std::string_view input) try {
     require(is_valid(proxy.their_wait().value_or(Call{})), "a garbled call is refused");
   }
 } catch (const LinkLost& loss) {
-  require(loss.why.find("garbled") != std::string::npos, "a link is lost only over a garbled message");
+  require(std::string_view(loss.what()).find("garbled") != std::string::npos,
+          "a link is lost only over a garbled message");
 }
 
 }  // namespace tutti::fuzz

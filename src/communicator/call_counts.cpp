@@ -1,0 +1,120 @@
+#include "src/communicator/call_counts.hpp"
+
+#include "src/board/diagnosis.hpp"
+
+namespace tutti {
+namespace {
+
+std::optional<Error> compare(const Board& board, int rank, const CollectiveTotals& mine, int peer,
+                             const CollectiveTotals& theirs, std::string_view memory) {
+  if (mine.digest == theirs.digest && mine.calls == theirs.calls) return std::nullopt;
+  const std::string what =
+      mine.calls == theirs.calls
+          ? fmt::format("and rank {} each made {} collectives on {} memory, but with other arguments", rank,
+                        mine.calls, memory)
+          : fmt::format("made {} collectives on {} memory, and rank {} made {}", theirs.calls, memory, rank,
+                        mine.calls);
+  return Error(tuttiInvalidUsage,
+               fmt::format("destroy: {} {}. Every rank must make the same calls in the same order.",
+                           board.who(peer), what));
+}
+
+}  // namespace
+
+class CallCounts::Table {
+ public:
+  Table(const Assembly& assembly, int rank) : layout_(assembly.layout()), host_(layout_.host_with(rank)) {
+    const std::size_t offset = Board::bytes(layout_.ranks());
+    grow_file(assembly.segment().descriptor(), offset + table_bytes(host_.size));
+    memory_ = assembly.segment().view(offset, table_bytes(host_.size));
+  }
+
+  [[nodiscard]] Transfers& of(int rank, int peer) const {
+    const auto place = [&](int each) { return layout_.position_of(each) - host_.first; };
+    return reinterpret_cast<Transfers*>(memory_.get())[place(rank) * host_.size + place(peer)];
+  }
+
+ private:
+  const Layout& layout_;
+  Host host_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+std::size_t CallCounts::table_bytes(int local_ranks) {
+  return shm::aligned_for_view(sizeof(Transfers) * local_ranks * local_ranks);
+}
+
+void CallCounts::count_blocks(const Operation& operation) {
+  for (std::size_t peer = 0; peer < pairs_.size() && operation.call.count > 0; ++peer) {
+    if (!operation.uneven || operation.uneven->input[peer].bytes > 0) ++pairs_[peer].others.sends;
+    if (!operation.uneven || operation.uneven->output[peer].bytes > 0) ++pairs_[peer].others.receives;
+  }
+}
+
+void CallCounts::count_gpu_call(Call call, bool captured) {
+  if (captured) totals_.has_graphs = 1;
+  if (is_collective(call.kind)) {
+    call.number = add_to(totals_.on_gpu, call);
+    if (totals_.has_graphs == 0) assembly_.board().seat(rank_).gpu_history.add(call, totals_.on_gpu.digest);
+    return;
+  }
+  Transfers& transfers = pairs_[call.root].others;
+  ++(call.kind == Kind::send ? transfers.sends : transfers.receives);
+}
+
+bool CallCounts::has_begun(int peer, const Call& theirs) const {
+  const Transfers& numbered = pairs_[peer].numbered;
+  std::uint32_t begun = theirs.kind == Kind::send ? numbered.receives : numbered.sends;
+  if (is_collective(theirs.kind)) begun = assembly_.board().seat(rank_).host_history.latest.load();
+  return !precedes(begun, theirs.number);
+}
+
+void CallCounts::post_totals(const host::Mailroom& mailroom) {
+  std::optional<Table> table;
+  for (int peer = 0; peer < std::ssize(pairs_); ++peer) {
+    const auto [numbered, others] = pairs_[peer];
+    const Transfers all{
+        numbered.sends + others.sends + static_cast<std::uint32_t>(mailroom.sends_to(peer)),
+        numbered.receives + others.receives + static_cast<std::uint32_t>(mailroom.arrivals_from(peer))};
+    if (!assembly_.board().is_local(peer) || (all.sends == 0 && all.receives == 0)) continue;
+    if (!table) table.emplace(assembly_, rank_);
+    table->of(rank_, peer) = all;
+  }
+  totals_.is_final = 1;
+  totals_.has_row = table ? 1 : 0;
+  assembly_.monitor().roll().post_totals(totals_);
+}
+
+std::optional<Error> CallCounts::unmatched_transfer(const Table& table, int peer) const {
+  for (const auto& [sender, receiver] : {std::pair(rank_, peer), std::pair(peer, rank_)}) {
+    const auto lost =
+        static_cast<std::int32_t>(table.of(sender, receiver).sends - table.of(receiver, sender).receives);
+    if (lost == 0) continue;
+    return Error(
+        tuttiInvalidUsage,
+        fmt::format("destroy: {} never received {} of the messages from {}. Every send needs its receive.",
+                    assembly_.board().who(receiver), lost, assembly_.board().who(sender)));
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> CallCounts::disagreement() const {
+  const Board& board = assembly_.board();
+  std::optional<Table> table;
+  for (int peer = 0; peer < board.ranks(); ++peer) {
+    // The histories name the call, if it is recent enough.
+    if (auto error = past_disagreement(board, rank_, peer)) return error;
+    const CallTotals theirs = board.standing(peer).totals;
+    if (theirs.is_final == 0) continue;
+    if (auto error = compare(board, rank_, totals_.on_host, peer, theirs.on_host, "host")) return error;
+    // Nothing counts a graph's replays.
+    if (totals_.has_graphs != 0 || theirs.has_graphs != 0) continue;
+    if (auto error = compare(board, rank_, totals_.on_gpu, peer, theirs.on_gpu, "GPU")) return error;
+    if (!board.is_local(peer) || (totals_.has_row == 0 && theirs.has_row == 0)) continue;
+    if (!table) table.emplace(assembly_, rank_);
+    if (auto error = unmatched_transfer(*table, peer)) return error;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tutti

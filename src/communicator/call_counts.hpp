@@ -1,0 +1,87 @@
+// Numbers a rank's calls, and adds them up so that ranks can compare all that they have called when they end.
+// That finds what no message shows: calls in which ranks only sent, or had nothing to move.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "src/communicator/assembly.hpp"
+#include "src/host/mailroom.hpp"
+#include "tutti/digest.hpp"
+
+namespace tutti {
+
+class CallCounts {
+ public:
+  // The part of a host's segment, just after the board, where its ranks compare their transfers.
+  static std::size_t table_bytes(int local_ranks);
+
+  CallCounts(Assembly& assembly, int rank)
+      : assembly_(assembly), rank_(rank), pairs_(assembly.board().ranks()) {}
+
+  // Gives a call on host memory its number, and posts it on the board.
+  [[gnu::always_inline]] void number(Operation& operation, bool posts) {
+    Call& call = operation.call;
+    Seat& seat = assembly_.board().seat(rank_);
+    if (is_collective(call.kind)) {
+      call.number = add_to(totals_.on_host, call);
+      posts ? seat.host_history.add(call, totals_.on_host.digest)
+            : seat.host_history.latest.store(call.number, std::memory_order_relaxed);
+      seat.transfer.clear();
+      if (has_pairwise_counts(call) && counts_blocks_) [[unlikely]]
+        count_blocks(operation);
+      return;
+    }
+    if (call.tagged == 0) {
+      Transfers& numbered = pairs_[call.root].numbered;
+      call.number = ++(call.kind == Kind::send ? numbered.sends : numbered.receives);
+    }
+    if (posts) seat.transfer.post(call);
+  }
+  // For a communicator whose uneven all-to-alls leave out empty blocks, and so do not compare them.
+  void count_blocks_as_transfers() { counts_blocks_ = true; }
+  void count_gpu_call(Call call, bool captured);
+
+  // Whether this rank has begun its side of another rank's host call.
+  [[nodiscard]] bool has_begun(int peer, const Call& theirs) const;
+
+  // After the rank's last call.
+  void post_totals(const host::Mailroom& mailroom);
+  // Compares them with those that other ranks have posted. Of two ranks that end at once, at least one sees
+  // the other's.
+  [[nodiscard]] std::optional<Error> disagreement() const;
+
+ private:
+  struct Transfers {
+    std::uint32_t sends = 0;
+    std::uint32_t receives = 0;
+  };
+  struct Pair {
+    Transfers numbered;  // on host memory, with no tag
+    Transfers others;
+  };
+  // A row for each rank of the host, with a column for each. A rank's totals publish its row.
+  class Table;
+
+  // Returns the call's number.
+  static std::uint32_t add_to(CollectiveTotals& totals, const Call& call) {
+    const Call common = common_part(call);
+    const std::uint64_t what =
+        static_cast<std::uint64_t>(call.kind) | static_cast<std::uint64_t>(call.type) << 4 |
+        static_cast<std::uint64_t>(call.op) << 8 | static_cast<std::uint64_t>(call.root) << 12 |
+        std::uint64_t{call.counts_digest} << 32;
+    totals = {totals.calls + 1, digest_with(digest_with(totals.digest, common.count), what)};
+    return static_cast<std::uint32_t>(totals.calls);
+  }
+  void count_blocks(const Operation& operation);
+  [[nodiscard]] std::optional<Error> unmatched_transfer(const Table& table, int peer) const;
+
+  Assembly& assembly_;
+  const int rank_;
+  std::vector<Pair> pairs_;
+  CallTotals totals_;
+  bool counts_blocks_ = false;
+};
+
+}  // namespace tutti

@@ -1,0 +1,129 @@
+// How a rank leaves its communicator, at destroy or at exit: it sees that what it has sent has arrived.
+#include "src/board/diagnosis.hpp"
+#include "src/communicator/communicator.hpp"
+
+namespace tutti {
+namespace {
+
+// A peer's last acknowledgement may come after the news that it has left.
+constexpr Seconds kLateAcknowledgement{2};
+
+[[noreturn]] void report_undelivered(const Board& board, int rank, int peer, std::string_view why) {
+  fail(tuttiRemoteError,
+       "what rank {} sent last has not reached {}: {}. Every rank must finish its calls before it destroys "
+       "its communicator, or exits.",
+       rank, board.who(peer), why);
+}
+
+}  // namespace
+
+void Communicator::end() {
+  const auto compare_totals = [&] {
+    if (const std::optional<Error> error = counts_.disagreement()) throw Error(*error);
+  };
+  settle();
+  try {
+    counts_.post_totals(executor_.mailroom());
+    compare_totals();
+    stop_sending();
+    await_delivery([&] { refuse_unreceived(); });
+    say_goodbye();
+    // No link comes up any more. A later message is refused, so that its sender reports it.
+    for (const auto& [peer, link] : network_links()) link->stop_receiving();
+    refuse_unreceived();
+    compare_totals();
+  } catch (const std::exception& error) {
+    throw fail(as_error(error));
+  }
+}
+
+std::vector<std::pair<int, Link*>> Communicator::network_links() {
+  Switchboard* switchboard = router_.switchboard();
+  return switchboard ? switchboard->host_links() : std::vector<std::pair<int, Link*>>();
+}
+
+void Communicator::refuse_unreceived() {
+  std::optional<Unreceived> message = executor_.mailroom().unreceived();
+  if (!message && engine_) message = engine_->unreceived();
+  for (const auto& [peer, link] : network_links()) {
+    try {
+      if (const Call* call = message ? nullptr : link->peek({}).call) message = {peer, *call};
+    } catch (const LinkLost&) {  // NOLINT(bugprone-empty-catch): a peer that has left has sent nothing more
+    }
+  }
+  if (message) throw never_received(board(), rank_, *message);
+}
+
+void Communicator::await_gpu_delivery() {
+  for (Patience patience; !engine_->deliver(std::chrono::milliseconds(50));) {
+    monitor().check();
+    patience.check(settings_, [&] {
+      return fmt::format(
+          "rank {} is leaving, and is waiting for other hosts to receive what its GPU has sent", rank_);
+    });
+  }
+}
+
+void Communicator::stop_sending() {
+  flush_trace();
+  monitor().leave();
+  for (const auto& [peer, link] : network_links()) link->stop_sending();
+}
+
+// This asks nothing of the GPU path, as CUDA may have ended at exit.
+void Communicator::await_delivery(const std::function<void()>& meanwhile) {
+  Patience patience;
+  Grace peer_has_left;
+  nap_until([&](Seconds) {
+    if (meanwhile) meanwhile();
+    int late = -1;
+    for (const auto& [peer, link] : network_links()) {
+      link->stop_sending();  // a peer may have made it just now
+      try {
+        if (!link->delivered() && late < 0) late = peer;
+      } catch (const LinkLost& loss) {
+        if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
+        report_undelivered(board(), rank_, peer, loss.what());
+      }
+    }
+    if (late < 0) return true;
+    if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
+    if (peer_has_left.outlasted(board().presence(late) > Presence::present, kLateAcknowledgement))
+      report_undelivered(board(), rank_, late, "it has left, or revoked its communicator");
+    patience.check(settings_, [&] {
+      return fmt::format("rank {} is leaving, and is waiting for {} to receive what it has sent", rank_,
+                         board().who(late));
+    });
+    return false;
+  });
+}
+
+void Communicator::say_goodbye() {
+  if (Switchboard* switchboard = router_.switchboard())
+    switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
+}
+
+// An exit has no result code.
+void Communicator::report_at_exit(const std::function<void()>& wait) {
+  try {
+    if (!monitor().reported()) wait();
+  } catch (const Error& error) {
+    say(settings_,
+        fmt::format("rank {} exits, but not all that it sent has arrived: {}", rank_, error.what()));
+  }
+}
+
+void Communicator::start_exit() {
+  if (engine_) {
+    report_at_exit([&] { await_gpu_delivery(); });
+    engine_->stop();
+  }
+  stop_sending();
+}
+
+void Communicator::finish_exit() {
+  report_at_exit([&] { await_delivery({}); });
+  say_goodbye();
+}
+
+}  // namespace tutti
