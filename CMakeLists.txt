@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tutti VERSION 0.1.0 LANGUAGES C CXX)
+project(tutti VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TUTTI_CUDA "Build the GPU path if the CUDA Toolkit is installed" ON)
 option(TUTTI_NVCC "Compile the kernel with nvcc; when off, only the tests' CUDA stand-in runs it" ON)

@@ -17,6 +17,9 @@ struct Fabric {
   bool operator==(const Fabric&) const = default;
 };
 
+inline constexpr Fabric kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
+// Fitted to scripts/gpu-model and to the link's nominal rate. They are not measurements.
+inline constexpr Fabric kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
 // Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
 inline constexpr Fabric kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
 

@@ -10,6 +10,7 @@
 #include <cmath>
 #include <set>
 
+#include "tutti/digest.hpp"
 #include "tutti/names.hpp"
 
 namespace tutti::bench {
@@ -137,7 +138,7 @@ std::size_t digest_of(const Plan& plan) {
     text += fmt::format(" {} {} {} {} {} {}", name_of(call.kind), name_of(call.type), name_of(call.op),
                         call.root, call.count, cell.algorithm);
   }
-  return std::hash<std::string>()(text);
+  return std::accumulate(text.begin(), text.end(), std::uint64_t{1}, digest_with);
 }
 
 // Under a launcher each rank makes its own plan, from its own command line and its host's GPUs.

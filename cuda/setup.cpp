@@ -31,9 +31,6 @@ int stripes_for(int blocks, int threads, const Tuning& tuning) {
   return std::min(blocks * std::min(kDefaultTeams, threads / kWarpThreads), kMostStripes);
 }
 
-// Prices for NVLink, fitted to scripts/gpu-model and to the link's nominal rate. They are not measurements.
-constexpr Fabric kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
-
 // A message between hosts goes through a kernel at each end too, so it never costs less than one within a
 // host.
 Fabric at_least(const Fabric& fabric, const Fabric& least) {

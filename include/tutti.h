@@ -12,7 +12,7 @@
 #include <stddef.h>
 
 #define TUTTI_MAJOR 0
-#define TUTTI_MINOR 1
+#define TUTTI_MINOR 2
 #define TUTTI_PATCH 0
 #define TUTTI_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
 #define TUTTI_VERSION_CODE TUTTI_VERSION(TUTTI_MAJOR, TUTTI_MINOR, TUTTI_PATCH)
@@ -49,7 +49,7 @@ typedef struct tuttiWindow* tuttiWindow_t;
 /* The same type as cudaStream_t. */
 typedef struct CUstream_st* tuttiStream_t;
 
-/* Whoever holds the id can join the communicator, so keep it among the job's ranks. */
+/* Unless TUTTI_SECRET is set, whoever holds the id may be able to join, so keep it among the job's ranks. */
 typedef struct {
   char internal[TUTTI_UNIQUE_ID_BYTES];
 } tuttiUniqueId;
@@ -154,14 +154,16 @@ tuttiResult_t tuttiSetDefault(const char* name, const char* value);
 /* ---- Making and ending communicators ---- */
 
 /* One rank makes an id and hands it to the others. An id serves one communicator. The ranks meet at a
- * TCP port of the process that made it, so that process must live until all have joined. */
+ * TCP port of the process that made it, so that process must live until all have joined. Ranks need
+ * the TUTTI_SECRET that it has. With none, a job that its launcher has put on one host admits only its own user. */
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 /* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
 tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
                                       tuttiConfig_t* config);
 /* Joins the ranks that torchrun, mpirun or srun has started, as that launcher numbers them; with no launcher,
- * makes a lone rank. Every rank calls, as often as the others. config may be NULL. */
+ * makes a lone rank. It fails if the environment speaks of other ranks but does not number them. Every rank
+ * calls, as often as the others. config may be NULL. */
 tuttiResult_t tuttiCommInitFromEnv(tuttiComm_t* comm, tuttiConfig_t* config);
 /* Every rank passes the same nId ids. */
 tuttiResult_t tuttiCommInitRankScalable(tuttiComm_t* newcomm, int nranks, int myrank, int nId,
@@ -183,7 +185,8 @@ tuttiResult_t tuttiCommShrink(tuttiComm_t comm, int* excludeRanksList, int exclu
 tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags);
 /* Waits for this rank's calls in progress, and refuses new calls. */
 tuttiResult_t tuttiCommFinalize(tuttiComm_t comm);
-/* Finalizes and frees. What this rank has sent stays readable for its peers. */
+/* Finalizes, waits until what this rank has sent is on its peers' hosts, and frees, even if it fails. It fails
+ * if a message is lost, if the ranks' calls differed, or with a failure that no call has yet returned. */
 tuttiResult_t tuttiCommDestroy(tuttiComm_t comm);
 /* Ends this rank's calls in progress with an error, and frees. Never waits for a peer. */
 tuttiResult_t tuttiCommAbort(tuttiComm_t comm);
@@ -208,8 +211,8 @@ tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank);
 tuttiResult_t tuttiCommHostIndex(tuttiComm_t comm, int* host);
 /* The rank's GPU, or TUTTI_NO_DEVICE. */
 tuttiResult_t tuttiCommCuDevice(tuttiComm_t comm, int* device);
-/* The GPU memory that this rank's side of the communicator has asked for. Init fixes it, and no call adds
- * any. */
+/* The GPU memory that this rank's side of the communicator has asked for. Init fixes it, and no call keeps
+ * any more. */
 tuttiResult_t tuttiCommGpuBytes(tuttiComm_t comm, size_t* bytes);
 /* Names the algorithm of this rank's last collective, such as "ring", and the transports that its memory has
  * taken so far, such as "shm+tcp"; "none" before the first.
@@ -219,13 +222,15 @@ tuttiResult_t tuttiCommLastRoute(tuttiComm_t comm, const char** algorithm, const
 /* ---- Memory ---- */
 
 /* Memory on the thread's current GPU or, if it has none, host memory that the ranks of a host read in place.
- * On a GPU it is cuMem memory, where the driver has that, and every GPU with peer access can use it. */
+ * On a GPU it is cuMem memory, where the driver has that, and every GPU with peer access can use it.
+ * A forked child gets its own copy of host memory. */
 tuttiResult_t tuttiMemAlloc(void** ptr, size_t size);
-/* Not while a call uses the memory. ptr may be NULL. */
+/* Not while a call uses the memory. ptr may be NULL. It ends the memory's registrations, whose handles can
+ * still be deregistered. */
 tuttiResult_t tuttiMemFree(void* ptr);
 
 /* Lets RDMA use this host memory without a copy. Optional, and local to the rank. *handle is NULL if the
- * communicator has no use for it. Deregister before freeing the memory. */
+ * communicator has no use for it. Deregister before freeing memory that is not from tuttiMemAlloc. */
 tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void** handle);
 /* Not while a call uses the buffer. handle may be NULL. Destroy and abort deregister what is left. */
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle);
@@ -279,7 +284,8 @@ tuttiResult_t tuttiAlltoAll(const void* sendbuff, void* recvbuff, size_t count, 
 tuttiResult_t tuttiBarrier(tuttiComm_t comm);
 
 /* Uneven forms. Each array has a count for every rank, and a buffer holds its blocks end to end in rank
- * order. The first two take the same counts on all ranks, and work in place like their even forms. */
+ * order. The first two take the same counts on all ranks, and work in place like their even forms. In the
+ * third, a rank's count for a peer must be that peer's for it. A buffer that holds nothing may be NULL. */
 tuttiResult_t tuttiAllGatherV(const void* sendbuff, void* recvbuff, const size_t* counts,
                               tuttiDataType_t datatype, tuttiComm_t comm, tuttiStream_t stream);
 tuttiResult_t tuttiReduceScatterV(const void* sendbuff, void* recvbuff, const size_t* counts,
@@ -306,7 +312,9 @@ tuttiResult_t tuttiRecvTagged(void* recvbuff, size_t count, tuttiDataType_t data
                               int* source, tuttiComm_t comm);
 
 /* A thread's calls between the outermost start and end advance together at the end, so one thread can
- * drive several ranks. If one of them was refused, the end runs none and returns that error. */
+ * drive several ranks. If one of them was refused, the end runs none and returns that error.
+ * One communicator's collectives run in order, and may use each other's results. A send takes what its buffer
+ * held before the group. The end refuses any other overlap of calls where one of them writes. */
 tuttiResult_t tuttiGroupStart(void);
 tuttiResult_t tuttiGroupEnd(void);
 /* Ends the outermost group without running it, and gives the time that the cost model expects it to take. */

@@ -56,13 +56,14 @@ TUTTI_DEVICE void for_operands(const Team& team, int first, Lanes lanes, Visit v
 }
 
 // Looks once at the peers of all the lanes together, and returns the lanes whose stages can start.
+template <bool uneven>
 TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   Lanes waiting = 0;
   for_operands(team, team.first_watched(), lanes, [&](int watched, int lane) {
-    const Operand operand = has(prepared, lane)              ? team.operand(watched)
-                            : team.task().uneven_blocks != 0 ? prepare_uneven(lane, watched)
-                                                             : prepare(team, lane, watched);
-    if (!poll(team.first_operand + watched, operand, header_for(team.state(), operand)))
+    const Operand operand = has(prepared, lane) ? team.operand(watched)
+                            : uneven            ? prepare_uneven(lane, watched)
+                                                : prepare(team, lane, watched);
+    if (!poll(team.first_operand + watched, operand, header_for<uneven>(team.state(), operand)))
       waiting |= 1U << lane;
   });
   Lanes ready = 0;
@@ -73,21 +74,21 @@ TUTTI_DEVICE Lanes start_stages(const Team& team, Lanes lanes, Lanes prepared) {
   if (!team.task().ll) return ready;
   for_operands(team, team.first_watched(), ready, [&](int watched, int /*lane*/) {
     const Operand operand = team.operand(watched);
-    if (team.is_ll(watched)) announce(operand, header_for(team.state(), operand));
+    if (team.is_ll(watched)) announce(operand, header_for<uneven>(team.state(), operand));
   });
   return ready;
 }
 
+template <bool uneven>
 TUTTI_DEVICE void move_data(int lane) {
   const auto stage = [&]() -> const Stage& { return own_team().state().stages[lane].stage; };
-  if (stage().sources == 1)
-    return own_team().task().uneven_blocks != 0 && !stage().is_wide ? copy_uneven_stage(lane)
-                                                                    : copy_stage(lane);
+  if (stage().sources == 1) return uneven && !stage().is_wide ? copy_uneven_stage(lane) : copy_stage(lane);
   TUTTI_NO_UNROLL
   for (int move = 0; move < stage().moves; ++move) reduce_move(lane, move);
 }
 
 // The first threads publish, and fence after the barrier. So the last ones prepare the next stages meanwhile.
+template <bool uneven>
 TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
   TeamState& state = team.state();
   Release pending;
@@ -98,7 +99,7 @@ TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
     if (team.is_ll(index)) return;
     release(pending);
     const Stage& stage = state.stages[lane].stage;
-    pending = prepare_release(operand, header_for(state, operand), stage.is_wide ? stage.moves : 1);
+    pending = prepare_release(operand, header_for<uneven>(state, operand), stage.is_wide ? stage.moves : 1);
   });
   if (team.first_watched() == 0) advance(state, lanes);
   device::barrier(team.barrier());
@@ -106,20 +107,21 @@ TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
 }
 
 // Runs the next stage of each lane whose peers are ready, and then tells all those peers with one fence.
+template <bool uneven>
 TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
   const Lanes at_work = lanes_at_work(own_team().state());
   if (at_work == 0) return Outcome::finished;
-  const Lanes ready = start_stages(own_team(), at_work, prepared);
+  const Lanes ready = start_stages<uneven>(own_team(), at_work, prepared);
   prepared = at_work & ~ready;
   if (ready == 0) return Outcome::stuck;
   TUTTI_NO_UNROLL
   for (int lane = 0; ready >> lane != 0; ++lane) {
-    if (has(ready, lane)) move_data(lane);
+    if (has(ready, lane)) move_data<uneven>(lane);
   }
   const Team team = own_team();
   if (device::barrier_or(team.barrier(), own_stall() != Stall::none) && has_given_up())
     return Outcome::failed;
-  end_stages(team, ready);
+  end_stages<uneven>(team, ready);
   return Outcome::moved;
 }
 
@@ -127,7 +129,6 @@ TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
 TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
   const Team team = own_team();
   const Task& task = team.task();
-  if (team.state().queue_has_failed) return Outcome::failed;
   for (;; device::pause()) {
     const bool all_arrived = team.leads() && device::load_acquire(&task.queue->arrivals) >=
                                                  std::uint32_t{task.barrier} * task.jobs;
@@ -139,12 +140,17 @@ TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
   }
 }
 
-// A job that shares its team returns as soon as it would have to wait.
+// A job that shares its team returns as soon as it would have to wait. Uneven tasks have a copy of this code,
+// so that the others pay nothing for them.
+template <bool uneven>
 TUTTI_DEVICE_OUTLINED Outcome run_task() {
   if (own_team().state().queue_has_failed) return Outcome::failed;
+  if (own_team().task().barrier != 0) {
+    if (const Outcome outcome = await_earlier_tasks(); outcome != Outcome::finished) return outcome;
+  }
   Lanes prepared = 0;
   for (unsigned polls = 1;; ++polls) {
-    const Outcome outcome = take_turn(prepared);
+    const Outcome outcome = take_turn<uneven>(prepared);
     if (outcome == Outcome::moved) continue;
     if (outcome != Outcome::stuck) return outcome;
     const Team team = own_team();
@@ -217,8 +223,7 @@ TUTTI_DEVICE void interpret(const Arguments& arguments) {
         device::fetch_add(&task.queue->arrivals, 1);
       });
     device::barrier(team.barrier());
-    Outcome outcome = team.task().barrier != 0 ? await_earlier_tasks() : Outcome::finished;
-    if (outcome == Outcome::finished) outcome = run_task();
+    const Outcome outcome = team.task().uneven_blocks != 0 ? run_task<true>() : run_task<false>();
 
     team = own_team();
     TeamState& state = team.state();

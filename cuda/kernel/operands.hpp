@@ -30,18 +30,14 @@ TUTTI_DEVICE UnevenBlock uneven_block(const TeamState& state, bool is_input, int
   return load_global(blocks_of(state.task, state.stripe) + (is_input ? block : inputs + block));
 }
 
-TUTTI_DEVICE std::uint64_t pairwise_stamp(int fifo_end, bool receives) {
-  const TeamState& state = own_team().state();
-  if (state.task.kind != Kind::all_to_all) return 0;
-  return uneven_block(state, !receives, peer_in(fifo_end, state.task.ranks)).stamp;
-}
-
 // The header of the message that an operand sends or awaits.
+template <bool may_be_uneven = true>
 TUTTI_DEVICE Header header_for(const TeamState& state, const Operand& operand) {
-  const std::uint64_t stamp =
-      state.task.uneven_blocks != 0 ? pairwise_stamp(operand.fifo_end, operand.is_source) : 0;
-  const Header header = header_in(state);
-  return {header.first | stamp, header.second};
+  const Task& task = state.task;
+  Header header = header_in(state);
+  if (may_be_uneven && task.uneven_blocks != 0 && task.kind == Kind::all_to_all)
+    header.first |= uneven_block(state, !operand.is_source, peer_in(operand.fifo_end, task.ranks)).stamp;
+  return header;
 }
 
 // ---- Preparing ----

@@ -7,7 +7,7 @@ namespace tutti {
 namespace {
 
 struct Difference {
-  std::string (*describe)(const Call&);
+  std::string (*describe)(const Call&);  // null for counts, of which a call has only a digest
   std::string_view advice;
 };
 
@@ -30,12 +30,7 @@ Difference difference(const Call& mine, const Call& theirs) {
   if (mine.type != theirs.type) return {amount, "Every rank must pass the same type."};
   if (has_pairwise_counts(mine))
     return {amount, "What a rank sends to a peer must have the count that the peer receives from it."};
-  if (mine.counts_digest != theirs.counts_digest || (mine.counts_digest != 0 && mine.count != theirs.count)) {
-    return {[](const Call& call) {
-              return fmt::format("passed counts whose digest is {:08x}", call.counts_digest);
-            },
-            "Every rank must pass the same counts."};
-  }
+  if (mine.counts_digest != theirs.counts_digest) return {nullptr, "Every rank must pass the same counts."};
   if (mine.count != theirs.count) return {amount, "Every rank must pass the same count."};
   if (mine.op != theirs.op) {
     return {[](const Call& call) { return fmt::format("passed {}", name_of(call.op)); },
@@ -76,6 +71,9 @@ std::string title_of(const Call& call) {
 
 Error disagreement(const Board& board, int rank, const Call& mine, int peer, const Call& theirs) {
   const auto [describe, advice] = difference(mine, theirs);
+  if (!describe)
+    return {tuttiInvalidUsage, fmt::format("{}: {} passed other counts than rank {}. {}", title_of(mine),
+                                           board.who(peer), rank, advice)};
   return {tuttiInvalidUsage, fmt::format("{}: {} {}, rank {} {}. {}", title_of(mine), board.who(peer),
                                          describe(theirs), rank, describe(mine), advice)};
 }

@@ -11,7 +11,6 @@ namespace tutti::host {
 // What joins the ranks of a host, who may run on that many cores. `fitted` replaces the built-in times.
 inline Fabric fabric_within(const Layout& layout, int cores, bool shares_memory,
                             const std::optional<Fabric>& fitted = {}) {
-  constexpr Fabric kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
   constexpr Fabric kLoopback{.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15};
   constexpr double kTurnNs = 1500;  // for which a rank has a core that it shares
   Fabric fabric = fitted.value_or(shares_memory ? kSharedMemory : kLoopback);

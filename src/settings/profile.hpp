@@ -25,10 +25,10 @@ struct ProfileSection {
   Fabric typical;  // stands in for a cost that was not measured
 };
 
-inline constexpr ProfileSection kWithinHostSection{"within_host", &Profile::within_host, {120, 15, 0.025}};
+inline constexpr ProfileSection kWithinHostSection{"within_host", &Profile::within_host, kSharedMemory};
 inline constexpr ProfileSection kBetweenHostsSection{"between_hosts", &Profile::between_hosts, kBetweenHosts};
 inline constexpr ProfileSection kBetweenGpusSection{
-    "between_gpus", &Profile::between_gpus, {1600, 20, 0.002}};
+    "between_gpus", &Profile::between_gpus, kNvLink};
 inline constexpr std::array kProfileSections = {kWithinHostSection, kBetweenHostsSection,
                                                 kBetweenGpusSection};
 

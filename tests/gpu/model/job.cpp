@@ -40,6 +40,19 @@ Member make_member(const Case& wanted, bench::Workspace& workspace, int rank, tu
   return member;
 }
 
+tuttiResult_t issue_uneven(const bench::Cell& cell, const Member& member) {
+  const bench::Arguments& own = member.arguments;
+  const std::vector<std::size_t> counts(cell.ranks, cell.call.count);
+  const auto type = static_cast<tuttiDataType_t>(cell.call.type);
+  const std::byte* in = member.input.data();
+  std::byte* out = member.output.data();
+  if (cell.call.kind == Kind::all_gather)
+    return tuttiAllGatherV(in, out, counts.data(), type, own.comm, own.stream);
+  if (cell.call.kind == Kind::reduce_scatter)
+    return tuttiReduceScatterV(in, out, counts.data(), type, own.op, own.comm, own.stream);
+  return tuttiAlltoAllV(in, counts.data(), out, counts.data(), type, own.comm, own.stream);
+}
+
 void enqueue(const Case& wanted, int rank, const Member& member) {
   const bench::Cell& cell = wanted.cell;
   const auto transfer = [&](int to, int from, std::size_t offset) {
@@ -51,6 +64,8 @@ void enqueue(const Case& wanted, int rank, const Member& member) {
   switch (wanted.exchange) {
     case Exchange::collective:
       return check(bench::issue(bench::kTutti, cell.call, member.arguments));
+    case Exchange::uneven_collective:
+      return check(issue_uneven(cell, member));
     case Exchange::sendrecv:
       return transfer((rank + 1) % cell.ranks, (rank + cell.ranks - 1) % cell.ranks, 0);
     case Exchange::all_to_all_by_sends:
@@ -120,7 +135,7 @@ Outcome Job::run(const Case& wanted, Conditions conditions) {
     if (cell.call.op == Operator::premul_sum)
       check(tuttiRedOpDestroy(member.arguments.op, member.arguments.comm));
   }
-  if (wanted.exchange == Exchange::collective) {
+  if (wanted.exchange <= Exchange::uneven_collective) {
     const char* algorithm = nullptr;
     const char* transport = nullptr;
     check(tuttiCommLastRoute(communicators_[0].get(), &algorithm, &transport));

@@ -12,8 +12,8 @@
 namespace tutti::gpu_model {
 
 // How the ranks exchange their data. Transfers are checked as the all-to-all or the broadcast that they
-// equal.
-enum class Exchange : std::uint8_t { collective, sendrecv, all_to_all_by_sends };
+// equal. An uneven collective is given equal counts.
+enum class Exchange : std::uint8_t { collective, uneven_collective, sendrecv, all_to_all_by_sends };
 
 struct Case {
   Exchange exchange = Exchange::collective;

@@ -5,6 +5,7 @@
 #include "bench/parse.hpp"
 #include "tests/gpu/model/job.hpp"
 #include "tutti/names.hpp"
+#include "tutti/typed.hpp"
 
 namespace tutti::gpu_model {
 namespace {
@@ -33,7 +34,8 @@ struct CommandLine {
 void declare_options(CLI::App& app, CommandLine& line) {
   app.option_defaults()->always_capture_default();
   app.add_option("COLLECTIVE", line.collectives,
-                 "A list of the collectives of tutti bench, sendrecv and all_to_all_by_sends, or all");
+                 "A list of the collectives of tutti bench, their uneven forms such as all_gather_v, "
+                 "sendrecv and all_to_all_by_sends, or all");
   app.add_option("-n,--ranks", line.ranks, "Ranks, each on its own GPU")->check(CLI::Range(1, kMostRanks));
   app.add_option("-d,--datatype", line.types, "A list of types, or all");
   app.add_option("-o,--op", line.operators, "A list of operators, or all");
@@ -88,6 +90,11 @@ std::vector<std::pair<Exchange, Kind>> exchanges_in(std::string_view list) {
   std::vector<std::pair<Exchange, Kind>> exchanges;
   for (const std::string_view item : list_items(list)) {
     const std::string name = plain(item);
+    if (is_one_of(name, {"allgatherv", "reducescatterv", "alltoallv"})) {
+      exchanges.emplace_back(Exchange::uneven_collective,
+                             bench::parse_collectives(name.substr(0, name.size() - 1)).front());
+      continue;
+    }
     if (name != "sendrecv" && name != "alltoallbysends")
       for (const Kind kind : bench::parse_collectives(item))
         exchanges.emplace_back(Exchange::collective, kind);
@@ -121,7 +128,8 @@ std::vector<Case> cases_in(const CommandLine& line) {
 
 std::string title_of(const Case& wanted) {
   const Call& call = wanted.cell.call;
-  std::string_view name = name_of(call.kind);
+  std::string name(name_of(call.kind));
+  if (wanted.exchange == Exchange::uneven_collective) name += "_v";
   if (wanted.exchange == Exchange::sendrecv) name = "sendrecv";
   if (wanted.exchange == Exchange::all_to_all_by_sends) name = "all_to_all_by_sends";
   return fmt::format("{:14} {:8} {:4} {:>6}", name, name_of(call.type),
