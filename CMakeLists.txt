@@ -79,7 +79,7 @@ if(TUTTI_COMMAND)
 endif()
 
 include(CMakePackageConfigHelpers)
-write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tutti-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tutti-config-version.cmake COMPATIBILITY SameMajorVersion)
 configure_file(scripts/cmake/tutti.pc.in package/tutti.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/package/tutti.pc DESTINATION lib/pkgconfig)
 install(FILES ${PROJECT_BINARY_DIR}/package/tutti-config-version.cmake DESTINATION lib/cmake/tutti)

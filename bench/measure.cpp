@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "tutti/digest.hpp"

@@ -155,7 +155,8 @@ tuttiResult_t tuttiSetDefault(const char* name, const char* value);
 
 /* One rank makes an id and hands it to the others. An id serves one communicator. The ranks meet at a
  * TCP port of the process that made it, so that process must live until all have joined. Ranks need
- * the TUTTI_SECRET that it has. With none, a job that its launcher has put on one host admits only its own user. */
+ * the TUTTI_SECRET that it has. With none, a job that its launcher has put on one host admits only its own
+ * user. */
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 /* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
@@ -185,8 +186,9 @@ tuttiResult_t tuttiCommShrink(tuttiComm_t comm, int* excludeRanksList, int exclu
 tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags);
 /* Waits for this rank's calls in progress, and refuses new calls. */
 tuttiResult_t tuttiCommFinalize(tuttiComm_t comm);
-/* Finalizes, waits until what this rank has sent is on its peers' hosts, and frees, even if it fails. It fails
- * if a message is lost, if the ranks' calls differed, or with a failure that no call has yet returned. */
+/* Finalizes, waits until what this rank has sent is on its peers' hosts, and frees, even if it fails. It
+ * fails if a message is lost, if the ranks' calls differed, or with a failure that no call has yet returned.
+ */
 tuttiResult_t tuttiCommDestroy(tuttiComm_t comm);
 /* Ends this rank's calls in progress with an error, and frees. Never waits for a peer. */
 tuttiResult_t tuttiCommAbort(tuttiComm_t comm);
@@ -338,6 +340,11 @@ tuttiResult_t tuttiRequestFree(tuttiRequest_t request);
  * children. After a failure, their kernels hold their streams until abort, revoke, shrink, destroy or exit.
  * And where the GPU can reach ordinary host memory, calls on it are enqueued on their streams. */
 tuttiResult_t tuttiFollowNccl(int on);
+/* What exit does to a communicator, for a layer that cannot destroy it because calls are still in progress.
+ * Tells the peers that nothing more will come and, unless `wait` is 0, waits until what was sent is on their
+ * hosts. Leave all communicators before waiting for any. Afterwards comm can only be left again, destroyed or
+ * aborted. */
+tuttiResult_t tuttiCommLeave(tuttiComm_t comm, int wait);
 /* 1 if this thread's last error is the failure of a communicator with a GPU, which is on stderr already. */
 int tuttiLastErrorWasPrinted(void);
 

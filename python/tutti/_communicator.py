@@ -156,10 +156,16 @@ class Communicator:
         return check(library.tuttiCommFinalize(self.handle))
 
     def close(self) -> None:
-        """Leaves in good order if no call is in progress. Otherwise only `abort` can."""
+        """Waits until what was sent has arrived. If a call is in progress, `abort` must follow."""
         self._sweep()
-        if not self._underway:
+        if self._underway:
+            self.leave(wait=True)
+        else:
             check(library.tuttiCommDestroy(self.handle))
+
+    def leave(self, wait: bool) -> None:
+        """Tells the peers that nothing more will come."""
+        check(library.tuttiCommLeave(self.handle, wait))
 
     def abort(self) -> None:
         library.tuttiCommAbort(self.handle)

@@ -77,6 +77,7 @@ _PARAMETERS = {
     "CommFinalize": "p",
     "CommDestroy": "p",
     "CommAbort": "p",
+    "CommLeave": "pi",
     "GetLastError": "p",
     "LastErrorWasPrinted": "",
     "RedOpCreatePreMulSum": "ppiip",

@@ -5,6 +5,7 @@ import math
 import multiprocessing.util
 import os
 import sys
+from collections.abc import Iterator
 from datetime import timedelta
 
 import torch
@@ -128,17 +129,33 @@ class Member:
             communicator.abort()
 
 
+@contextlib.contextmanager
+def _errors_printed() -> Iterator[None]:
+    try:
+        yield
+    except dist.DistBackendError as error:
+        if not library.tuttiLastErrorWasPrinted():
+            print(error, file=sys.stderr)
+
+
 def _leave_all() -> None:
-    """A process may be ending because of an error, so this waits for no peer."""
+    """A process may be ending because of an error, so this waits only for what it has sent to arrive."""
+    # A peer may be waiting for this process in another group, so all are left before any is waited for.
+    for member in _members:
+        with _errors_printed():
+            member.host.leave(wait=False)
     for member in reversed(_members.copy()):
-        try:
-            member.host.close()
+        with _errors_printed():
             # An abort would drop what finished kernels have sent, if it has not left this host yet.
-            if member.gpu and member.gpu.communicator.finalize():
-                member.gpu.communicator.close()
-        except dist.DistBackendError as error:
-            if not library.tuttiLastErrorWasPrinted():
-                print(error, file=sys.stderr)
+            if member.gpu:
+                gpu = member.gpu.communicator
+                if gpu.finalize():
+                    gpu.close()
+                else:
+                    gpu.leave(wait=True)
+    for member in reversed(_members.copy()):
+        with _errors_printed():
+            member.host.close()
         member.abort()
     for watcher in watchers.copy():
         watcher.join()

@@ -65,6 +65,10 @@ tuttiResult_t tuttiCommDestroy(tuttiComm_t comm) {
   });
 }
 
+tuttiResult_t tuttiCommLeave(tuttiComm_t comm, int wait) {
+  return api::guarded(__func__, [&] { tuttiComm::Use(comm)->leave(wait != 0); });
+}
+
 tuttiResult_t tuttiCommAbort(tuttiComm_t comm) {
   return api::guarded(__func__, [&] {
     if (comm) api::required(comm, "comm").close();

@@ -82,6 +82,8 @@ class Communicator {
   // For destroy. Settles, compares this rank's calls with its peers', and waits until what it has sent has
   // arrived. Throws if the ranks disagree, or a message is lost.
   void end();
+  // For tuttiCommLeave.
+  void leave(bool waits);
   // For exit, from any thread. A peer may be waiting for this process on another communicator, so all of them
   // stop sending before any waits.
   void start_exit();

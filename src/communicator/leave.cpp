@@ -103,6 +103,14 @@ void Communicator::say_goodbye() {
     switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
+void Communicator::leave(bool waits) {
+  finalize();
+  if (monitor().reported()) return stop_sending();
+  if (engine_) await_gpu_delivery();
+  stop_sending();
+  if (waits) await_delivery({});
+}
+
 // An exit has no result code.
 void Communicator::report_at_exit(const std::function<void()>& wait) {
   try {

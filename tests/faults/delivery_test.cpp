@@ -48,12 +48,17 @@ class Delivery : public AsRoot {
 };
 
 TEST_F(Delivery, SurvivesTheEndOfItsSenderAndOfItsInterface) {
-  for (const bool exits : {false, true}) {
+  enum class Way : std::uint8_t { destroy, exit, leave };
+  for (const Way way : {Way::destroy, Way::exit, Way::leave}) {
     play_pair(
         [&](int rank, tuttiComm_t comm) {
           if (rank == 0) {
             EXPECT_OK(send_tail(rank, comm));
-            if (exits) std::exit(0);
+            if (way == Way::exit) std::exit(0);
+            if (way == Way::leave) {
+              EXPECT_OK(tuttiCommLeave(comm, 1));
+              EXPECT_OK(tuttiCommAbort(std::exchange(comm, nullptr)));
+            }
           } else {
             std::this_thread::sleep_for(1s);
             std::vector<char> data(kTailBytes);

@@ -1,4 +1,5 @@
 import threading
+import time
 import weakref
 
 import pytest
@@ -7,7 +8,7 @@ import torch.distributed as dist
 
 from tutti import _group
 
-from ranks import meet, on_each_device, on_ranks, same
+from ranks import fork, join, meet, on_each_device, on_ranks, same
 
 LARGE = 4_000_000  # more than the links buffer
 
@@ -125,3 +126,23 @@ def test_destroying_gives_up_receives():
             future.wait()
         store.set("left", "")
     store.wait(["left"])
+
+
+def test_destroying_beside_a_receive_still_waits_for_a_send_to_arrive(monkeypatch):
+    monkeypatch.setenv("TUTTI_TRANSPORT", "tcp")
+    data = torch.arange(1 << 18)  # more than the receiver's socket holds
+
+    def body(rank, folder):
+        store = join(rank, 2, folder)
+        if rank == 0:
+            dist.irecv(filled(0), 1)
+            dist.send(data, 1)
+            dist.destroy_process_group()
+            store.set("left", "")
+        else:
+            time.sleep(0.5)
+            assert not store.check(["left"])
+            dist.recv(tensor := torch.empty_like(data), 0)
+            assert tensor.equal(data)
+
+    fork(2, body)
