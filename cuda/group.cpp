@@ -31,7 +31,8 @@ struct LaunchPlan {
   std::vector<Task> tasks{};  // and, past `task_count`, the bytes of their uneven blocks
   std::size_t task_count = 0;
   std::vector<UnevenBlock> blocks{};
-  std::vector<std::size_t> copying_tasks{};  // sends that take a copy of their input
+  std::vector<std::pair<std::size_t, const GpuEngine*>>
+      copying_tasks{};  // sends that take a copy of their input
   Task* table = nullptr;
 };
 
@@ -143,7 +144,7 @@ Operation as_seen_from_gpu(const Request& request, const LaunchPlan& plan) {
 // `reader` and `writer` are the same but for a copy within a rank.
 void add_task(LaunchPlan& plan, Task task, const Request& reader, const Request& writer) {
   task.barrier = writer.awaits_earlier ? 1 : 0;
-  if (reader.copies_input) plan.copying_tasks.push_back(plan.tasks.size());
+  if (reader.copies_input) plan.copying_tasks.emplace_back(plan.tasks.size(), &engine_of(reader));
   plan.tasks.push_back(task);
 }
 
@@ -158,7 +159,8 @@ void add_own_transfers(LaunchPlan& plan, GpuEngine& rank, std::span<const Reques
            "the sends of rank {} to itself differ from its receives. Give each send a receive of the same "
            "count and type, in the same group.",
            rank.rank());
-    add_task(plan, rank.task_for_copy(receive.output, send.input, send.input_bytes(1)), *requests[i], *requests[pairs + i]);
+    add_task(plan, rank.task_for_copy(receive.output, send.input, send.input_bytes(1)), *requests[i],
+             *requests[pairs + i]);
   }
 }
 
@@ -199,12 +201,14 @@ void append_blocks(LaunchPlan& plan) {
 }
 
 // The copy is freed in the stream's order, when its owner goes.
-std::shared_ptr<void> copy_input(Task& send, cudaStream_t stream) {
+std::shared_ptr<void> copy_input(Task& send, const GpuEngine& rank, int blocks, cudaStream_t stream) {
   void* copy = nullptr;
-  check(cudaMallocAsync(&copy, send.tiling.total, stream), "copy a send's buffer, which its group overwrites");
-  std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
-  check(cudaMemcpyAsync(copy, send.input, send.tiling.total, cudaMemcpyDefault, stream),
+  check(cudaMallocAsync(&copy, send.tiling.total, stream),
         "copy a send's buffer, which its group overwrites");
+  std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
+  // CUDA's own copy may read pageable memory before its turn in the stream.
+  Task task = rank.task_for_copy(static_cast<std::byte*>(copy), send.input, send.tiling.total);
+  launch({&task, 1}, 1, nullptr, blocks, rank.grid().threads, stream);
   send.input = static_cast<const std::byte*>(copy);
   return owner;
 }
@@ -229,7 +233,8 @@ void launch_plan(LaunchPlan& plan) {
   for (const GpuEngine* rank : plan.ranks) rank->order().before_launch(stream, plan.capture);
   std::vector<std::shared_ptr<void>> copies;
   copies.reserve(plan.copying_tasks.size());
-  for (const std::size_t send : plan.copying_tasks) copies.push_back(copy_input(plan.tasks[send], stream));
+  for (const auto& [send, rank] : plan.copying_tasks)
+    copies.push_back(copy_input(plan.tasks[send], *rank, grant.blocks(), stream));
   launch(plan.tasks, plan.task_count, plan.table, grant.blocks(), first.grid().threads, stream);
   copies.clear();
   for (GpuEngine* rank : plan.ranks) {

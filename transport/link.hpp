@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <stdexcept>
 #include <string>
 
 #include "transport/waits.hpp"
@@ -29,9 +30,10 @@ struct Landing {
   }
 };
 
-// Thrown when a link can carry nothing more, but only after all that had arrived has been taken.
-struct LinkLost : Error {
-  LinkLost(int its_peer, const std::string& why) : Error(tuttiRemoteError, why), peer(its_peer) {}
+// Thrown when a link can carry nothing more, but only after all that had arrived has been taken. It is no
+// Error, since that asks for the next transport to be tried.
+struct LinkLost : std::runtime_error {
+  LinkLost(int its_peer, const std::string& why) : std::runtime_error(why), peer(its_peer) {}
 
   int peer;
 };

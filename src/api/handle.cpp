@@ -46,9 +46,14 @@ struct tuttiComm::AllHandles {
   static void for_each(const Visit& visit) {
     for (tuttiComm* handle = newest.load(std::memory_order_acquire); handle; handle = handle->older_) {
       if (handle->stage_ == Stage::making) handle->close();
-      const std::lock_guard lock(handle->mutex_);
-      if (tutti::Communicator* communicator = handle->open_.load())
-        tutti::api::guarded("exit", [&] { visit(*communicator); });
+      // The lock is not kept, so that an abort can end a wait.
+      std::unique_lock lock(handle->mutex_);
+      tutti::Communicator* communicator = handle->open_.load();
+      if (!communicator) continue;
+      handle->used_by_exit_ = true;
+      lock.unlock();
+      tutti::api::guarded("exit", [&] { visit(*communicator); });
+      handle->used_by_exit_ = false;
     }
   }
 
@@ -129,7 +134,7 @@ void tuttiComm::close() {
   communicator->monitor().abort();
   // A sandbox that was entered after init may refuse. A processor's stores then have a long time to drain.
   if (used_without_fence && !fence_all_threads()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  tutti::nap_until([&](tutti::Seconds) { return users_ == 0; });
+  tutti::nap_until([&](tutti::Seconds) { return users_ == 0 && !used_by_exit_; });
 }
 
 tutti::Communicator* tuttiComm::use_with_fence() {

@@ -81,7 +81,8 @@ struct tuttiComm {
   std::mutex mutex_;
   std::atomic<Stage> stage_{Stage::making};  // publishes the failure
   std::optional<tutti::Error> init_failure_;
-  std::atomic<bool> being_made_{false};  // its thread is still inside the library
+  std::atomic<bool> being_made_{false};    // its thread is still inside the library
+  std::atomic<bool> used_by_exit_{false};  // its use precedes the freeing
   std::atomic<int> children_{0};
   tuttiComm* older_ = nullptr;
 };

@@ -94,8 +94,8 @@ void Overlaps::add_accesses(const Deferred& deferred, std::uint32_t place) {
   add(operation.input + input_bytes, output_bytes - before - input_bytes, true);
 }
 
-// A rank's receive from itself changes nothing if its send has the same buffer.
-void Overlaps::drop_copies_in_place(std::span<const Deferred> calls) {
+// For each call, whether it is a rank's send to itself or the matching receive, and both have one buffer.
+std::pmr::vector<bool> Overlaps::find_copies_in_place(std::span<const Deferred> calls) {
   std::pmr::map<std::tuple<tuttiComm*, bool, Kind>, std::pmr::vector<std::uint32_t>> own_transfers(&pool_);
   for (std::uint32_t place = 0; place < calls.size(); ++place) {
     const Call& call = call_of(calls[place]);
@@ -107,15 +107,18 @@ void Overlaps::drop_copies_in_place(std::span<const Deferred> calls) {
     const auto sends = own_transfers.find({std::get<0>(key), std::get<1>(key), Kind::send});
     if (std::get<2>(key) != Kind::receive || sends == own_transfers.end()) continue;
     for (std::size_t k = 0; k < std::min(receives.size(), sends->second.size()); ++k)
-      in_place[receives[k]] =
+      in_place[receives[k]] = in_place[sends->second[k]] =
           calls[receives[k]].call.operation.output == calls[sends->second[k]].call.operation.input;
   }
-  std::erase_if(accesses_, [&](const Access& access) { return in_place[access.call]; });
+  return in_place;
 }
 
 // A send takes what its buffer held before the group, which is what its caller expects only if no earlier
 // call writes there.
 void Overlaps::resolve_sends(std::span<Deferred> calls) {
+  // Such a receive writes back what is there, which is harmless unless another call writes there too.
+  const std::pmr::vector<bool> in_place = find_copies_in_place(calls);
+  std::erase_if(accesses_, [&](const Access& access) { return in_place[access.call] && access.writes; });
   std::ranges::sort(accesses_, {}, &Access::call);
   std::pmr::map<std::uintptr_t, Access> written(&pool_);  // apart from each other, by their ends
   const auto writer_in = [&](const Access& access) {
@@ -136,7 +139,10 @@ void Overlaps::resolve_sends(std::span<Deferred> calls) {
     written[access.end] = access;
   }
   for (const Access& access : accesses_) {
-    if (is_send(access)) calls[access.call].call.copies_input = writer_in(access) != written.end();
+    const auto later = writer_in(access);
+    if (!is_send(access) || later == written.end()) continue;
+    if (in_place[access.call]) refuse_overlap(calls, access.call, later->second.call);
+    calls[access.call].call.copies_input = true;
   }
   std::erase_if(accesses_, is_send);
 }
@@ -149,7 +155,6 @@ void Overlaps::resolve(std::span<Deferred> calls) {
   std::ranges::sort(accesses_, {}, &Access::start);
   if (!find_conflict(accesses_, same_call)) return;
 
-  drop_copies_in_place(calls);
   resolve_sends(calls);
   std::ranges::sort(accesses_, {}, &Access::start);
   const auto ordered = [&](const Access& one, const Access& other) {

@@ -37,7 +37,7 @@ class Overlaps {
   };
 
   void add_accesses(const Deferred& deferred, std::uint32_t place);
-  void drop_copies_in_place(std::span<const Deferred> calls);
+  std::pmr::vector<bool> find_copies_in_place(std::span<const Deferred> calls);
   void resolve_sends(std::span<Deferred> calls);
 
   // These are kept, so that a steady group allocates nothing.

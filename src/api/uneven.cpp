@@ -29,7 +29,8 @@ class Counts {
 
   // Never 0.
   [[nodiscard]] std::uint32_t digest() const {
-    const std::uint64_t digest = std::accumulate(counts_.begin(), counts_.end(), std::uint64_t{1}, digest_with);
+    const std::uint64_t digest =
+        std::accumulate(counts_.begin(), counts_.end(), std::uint64_t{1}, digest_with);
     return std::max(static_cast<std::uint32_t>(digest), 1U);
   }
 
@@ -69,15 +70,18 @@ void add_buffers(Communicator& communicator, const Arguments& arguments, const C
     if (arguments.kind == Kind::all_to_all)
       fail(tuttiInvalidArgument, "sendbuff and recvbuff overlap. Keep them apart.");
     const int rank = communicator.rank();
-    if (arguments.kind == Kind::all_gather ? from != to + output.offset_of(rank) : to != from + input.offset_of(rank))
+    if (arguments.kind == Kind::all_gather ? from != to + output.offset_of(rank)
+                                           : to != from + input.offset_of(rank))
       fail(tuttiInvalidArgument,
            "sendbuff and recvbuff overlap. Keep them apart, or call in place on this rank's block.");
   }
   find_path(communicator, checked);
   if (input.are_all(largest) && output.are_all(largest)) return;
   // See issue_on_both_paths for why a rank may not wait for an empty block.
-  const bool sends_empty_blocks = arguments.kind != Kind::all_to_all || checked.on_gpu || !communicator.engine();
-  operation.uneven = std::make_shared<UnevenBlocks>(UnevenBlocks{input.blocks(), output.blocks(), sends_empty_blocks});
+  const bool sends_empty_blocks =
+      arguments.kind != Kind::all_to_all || checked.on_gpu || !communicator.engine();
+  operation.uneven =
+      std::make_shared<UnevenBlocks>(UnevenBlocks{input.blocks(), output.blocks(), sends_empty_blocks});
 }
 
 // All ranks have the same counts, and the smaller buffer holds this rank's block.
@@ -103,9 +107,9 @@ bool issue_on_both_paths(tuttiComm_t comm, Communicator& communicator, const Che
   Checked on_host{.operation = {.call = common_part(checked.operation.call)}};
   Checked on_gpu{.operation = on_host.operation, .on_host = false, .on_gpu = true};
   const bool is_empty = checked.operation.call.count == 0;
-  // Ranks of one process may pass the same stream where they expect no kernel that waits.
+  // Ranks of one process may all pass NULL where they expect no kernel that waits.
   on_gpu.operation.stream =
-      is_empty && checked.operation.stream ? checked.operation.stream : communicator.engine()->own_stream();
+      checked.operation.stream ? checked.operation.stream : communicator.engine()->own_stream();
   if (!is_empty) (checked.on_gpu ? on_gpu : on_host) = checked;
   defer(comm, on_gpu);
   defer(comm, on_host);
@@ -136,14 +140,16 @@ tuttiResult_t tuttiAlltoAllV(const void* sendbuff, const size_t* sendcounts, voi
                              tuttiStream_t stream) {
   return api::groupable(__func__, [&] {
     const tuttiComm::Use communicator(comm);
-    const api::Arguments arguments{tutti::Kind::all_to_all, sendbuff, recvbuff, 0, datatype, tuttiSum, 0, stream};
+    const api::Arguments arguments{
+        tutti::Kind::all_to_all, sendbuff, recvbuff, 0, datatype, tuttiSum, 0, stream};
     api::Checked checked = api::check(*communicator, arguments);
     tutti::Call& call = checked.operation.call;
     const api::Counts input(sendcounts, "sendcounts", communicator->ranks(), call.type);
     const api::Counts output(recvcounts, "recvcounts", communicator->ranks(), call.type);
     if (const int rank = communicator->rank(); sendcounts[rank] != recvcounts[rank]) {
       tutti::fail(tuttiInvalidArgument,
-                  "sendcounts[{0}] is {1} and recvcounts[{0}] is {2}, but rank {0} must receive from itself what it sends.",
+                  "sendcounts[{0}] is {1} and recvcounts[{0}] is {2}, but rank {0} must receive from itself "
+                  "what it sends.",
                   rank, sendcounts[rank], recvcounts[rank]);
     }
     call.counts_digest = tutti::kPairwiseDigest;

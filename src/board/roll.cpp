@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "src/board/diagnosis.hpp"
+#include "src/bootstrap/secret.hpp"
 
 namespace tutti {
 namespace {
@@ -129,7 +130,10 @@ bool Roll::tell(const Wait& wait) {
   const Clock::time_point now = Clock::now();
   const int weight = (wait.blocks ? 2 : 0) + (wait.elsewhere ? 0 : 1);
   if (standing_.stall != wait.stall) {
-    if (weight <= weight_ && now - last_told_at_ < kShortestPeriod) return false;
+    // Of a group's waits only one may be part of a circle, so they take turns, in no fixed order.
+    const bool has_turn =
+        weight == weight_ && now - first_told_at_ > 5 * roll_period(board_) && random_word() % 8 == 0;
+    if (weight <= weight_ && now - last_told_at_ < kShortestPeriod && !has_turn) return false;
     standing_.stall = wait.stall;
     standing_.awaited = wait.awaited;
     standing_.elsewhere = wait.elsewhere ? 1 : 0;

@@ -45,8 +45,11 @@ struct CallTotals {
   CollectiveTotals on_host{};
   CollectiveTotals on_gpu{};
   std::uint16_t is_final = 0;  // they are posted only at destroy
+  // Nothing counts a graph's replays. A captured call that is empty, or an uneven all-to-all, takes both
+  // paths.
   std::uint16_t has_graphs = 0;
-  std::uint32_t has_row = 0;  // in its host's table of transfers
+  std::uint16_t has_graphs_on_both_paths = 0;
+  std::uint16_t has_row = 0;  // in its host's table of transfers
 };
 
 struct Standing {

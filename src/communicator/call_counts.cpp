@@ -29,9 +29,9 @@ class CallCounts::Table {
     memory_ = assembly.segment().view(offset, table_bytes(host_.size));
   }
 
-  [[nodiscard]] Transfers& of(int rank, int peer) const {
+  [[nodiscard]] Cell& of(int rank, int peer) const {
     const auto place = [&](int each) { return layout_.position_of(each) - host_.first; };
-    return reinterpret_cast<Transfers*>(memory_.get())[place(rank) * host_.size + place(peer)];
+    return reinterpret_cast<Cell*>(memory_.get())[place(rank) * host_.size + place(peer)];
   }
 
  private:
@@ -41,24 +41,25 @@ class CallCounts::Table {
 };
 
 std::size_t CallCounts::table_bytes(int local_ranks) {
-  return shm::aligned_for_view(sizeof(Transfers) * local_ranks * local_ranks);
+  return shm::aligned_for_view(sizeof(Cell) * local_ranks * local_ranks);
 }
 
 void CallCounts::count_blocks(const Operation& operation) {
   for (std::size_t peer = 0; peer < pairs_.size() && operation.call.count > 0; ++peer) {
-    if (!operation.uneven || operation.uneven->input[peer].bytes > 0) ++pairs_[peer].others.sends;
-    if (!operation.uneven || operation.uneven->output[peer].bytes > 0) ++pairs_[peer].others.receives;
+    if (!operation.uneven || operation.uneven->input[peer].bytes > 0) ++pairs_[peer].blocks.sends;
+    if (!operation.uneven || operation.uneven->output[peer].bytes > 0) ++pairs_[peer].blocks.receives;
   }
 }
 
 void CallCounts::count_gpu_call(Call call, bool captured) {
   if (captured) totals_.has_graphs = 1;
   if (is_collective(call.kind)) {
+    if (captured && (call.count == 0 || has_pairwise_counts(call))) totals_.has_graphs_on_both_paths = 1;
     call.number = add_to(totals_.on_gpu, call);
     if (totals_.has_graphs == 0) assembly_.board().seat(rank_).gpu_history.add(call, totals_.on_gpu.digest);
     return;
   }
-  Transfers& transfers = pairs_[call.root].others;
+  Transfers& transfers = pairs_[call.root].on_gpu;
   ++(call.kind == Kind::send ? transfers.sends : transfers.receives);
 }
 
@@ -72,23 +73,25 @@ bool CallCounts::has_begun(int peer, const Call& theirs) const {
 void CallCounts::post_totals(const host::Mailroom& mailroom) {
   std::optional<Table> table;
   for (int peer = 0; peer < std::ssize(pairs_); ++peer) {
-    const auto [numbered, others] = pairs_[peer];
+    const auto [numbered, blocks, on_gpu] = pairs_[peer];
     const Transfers all{
-        numbered.sends + others.sends + static_cast<std::uint32_t>(mailroom.sends_to(peer)),
-        numbered.receives + others.receives + static_cast<std::uint32_t>(mailroom.arrivals_from(peer))};
-    if (!assembly_.board().is_local(peer) || (all.sends == 0 && all.receives == 0)) continue;
+        numbered.sends + blocks.sends + static_cast<std::uint32_t>(mailroom.sends_to(peer)),
+        numbered.receives + blocks.receives + static_cast<std::uint32_t>(mailroom.arrivals_from(peer))};
+    if (!assembly_.board().is_local(peer) || (all.sends | all.receives | on_gpu.sends | on_gpu.receives) == 0)
+      continue;
     if (!table) table.emplace(assembly_, rank_);
-    table->of(rank_, peer) = all;
+    table->of(rank_, peer) = {all, on_gpu};
   }
   totals_.is_final = 1;
   totals_.has_row = table ? 1 : 0;
   assembly_.monitor().roll().post_totals(totals_);
 }
 
-std::optional<Error> CallCounts::unmatched_transfer(const Table& table, int peer) const {
+std::optional<Error> CallCounts::unmatched_transfer(const Table& table, int peer,
+                                                    Transfers Cell::*path) const {
   for (const auto& [sender, receiver] : {std::pair(rank_, peer), std::pair(peer, rank_)}) {
-    const auto lost =
-        static_cast<std::int32_t>(table.of(sender, receiver).sends - table.of(receiver, sender).receives);
+    const auto lost = static_cast<std::int32_t>((table.of(sender, receiver).*path).sends -
+                                                (table.of(receiver, sender).*path).receives);
     if (lost == 0) continue;
     return Error(
         tuttiInvalidUsage,
@@ -106,13 +109,17 @@ std::optional<Error> CallCounts::disagreement() const {
     if (auto error = past_disagreement(board, rank_, peer)) return error;
     const CallTotals theirs = board.standing(peer).totals;
     if (theirs.is_final == 0) continue;
-    if (auto error = compare(board, rank_, totals_.on_host, peer, theirs.on_host, "host")) return error;
-    // Nothing counts a graph's replays.
-    if (totals_.has_graphs != 0 || theirs.has_graphs != 0) continue;
-    if (auto error = compare(board, rank_, totals_.on_gpu, peer, theirs.on_gpu, "GPU")) return error;
-    if (!board.is_local(peer) || (totals_.has_row == 0 && theirs.has_row == 0)) continue;
+    const bool has_graphs = (totals_.has_graphs | theirs.has_graphs) != 0;
+    std::optional<Error> error;
+    if ((totals_.has_graphs_on_both_paths | theirs.has_graphs_on_both_paths) == 0)
+      error = compare(board, rank_, totals_.on_host, peer, theirs.on_host, "host");
+    if (!error && !has_graphs) error = compare(board, rank_, totals_.on_gpu, peer, theirs.on_gpu, "GPU");
+    if (error) return error;
+    if (!board.is_local(peer) || (totals_.has_row | theirs.has_row) == 0) continue;
     if (!table) table.emplace(assembly_, rank_);
-    if (auto error = unmatched_transfer(*table, peer)) return error;
+    error = unmatched_transfer(*table, peer, &Cell::on_host);
+    if (!error && !has_graphs) error = unmatched_transfer(*table, peer, &Cell::on_gpu);
+    if (error) return error;
   }
   return std::nullopt;
 }

@@ -26,6 +26,8 @@ class CallCounts {
     Seat& seat = assembly_.board().seat(rank_);
     if (is_collective(call.kind)) {
       call.number = add_to(totals_.on_host, call);
+      // Once empty calls are replayed, ranks may rightly differ in those that they make here.
+      posts = posts && (call.count != 0 || totals_.has_graphs_on_both_paths == 0);
       posts ? seat.host_history.add(call, totals_.on_host.digest)
             : seat.host_history.latest.store(call.number, std::memory_order_relaxed);
       seat.transfer.clear();
@@ -59,7 +61,12 @@ class CallCounts {
   };
   struct Pair {
     Transfers numbered;  // on host memory, with no tag
-    Transfers others;
+    Transfers blocks;    // of uneven all-to-alls on host memory
+    Transfers on_gpu;
+  };
+  struct Cell {
+    Transfers on_host;
+    Transfers on_gpu;
   };
   // A row for each rank of the host, with a column for each. A rank's totals publish its row.
   class Table;
@@ -75,7 +82,8 @@ class CallCounts {
     return static_cast<std::uint32_t>(totals.calls);
   }
   void count_blocks(const Operation& operation);
-  [[nodiscard]] std::optional<Error> unmatched_transfer(const Table& table, int peer) const;
+  [[nodiscard]] std::optional<Error> unmatched_transfer(const Table& table, int peer,
+                                                        Transfers Cell::*path) const;
 
   Assembly& assembly_;
   const int rank_;

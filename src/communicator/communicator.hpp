@@ -99,6 +99,7 @@ class Communicator {
   void await_gpu_delivery();
   void stop_sending();
   void await_delivery(const std::function<void()>& meanwhile);
+  bool is_known_to_have_failed();
   void report_at_exit(const std::function<void()>& wait);
   void say_goodbye();
 

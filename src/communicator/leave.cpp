@@ -5,8 +5,9 @@
 namespace tutti {
 namespace {
 
-// A peer's last acknowledgement may come after the news that it has left.
+// A peer's last acknowledgement may come after the news that it has left, and much later if packets are lost.
 constexpr Seconds kLateAcknowledgement{2};
+constexpr Seconds kLostAcknowledgement{25};
 
 [[noreturn]] void report_undelivered(const Board& board, int rank, int peer, std::string_view why) {
   fail(tuttiRemoteError,
@@ -33,7 +34,10 @@ void Communicator::end() {
     refuse_unreceived();
     compare_totals();
   } catch (const std::exception& error) {
-    throw fail(as_error(error));
+    const Error failure = as_error(error);
+    // Others may be waiting for this rank, or have yet to compare their calls.
+    if (failure.code() == tuttiInvalidUsage && !monitor().aborted()) board().post(failure);
+    throw fail(failure);
   }
 }
 
@@ -77,18 +81,23 @@ void Communicator::await_delivery(const std::function<void()>& meanwhile) {
   nap_until([&](Seconds) {
     if (meanwhile) meanwhile();
     int late = -1;
+    bool in_transit = false;
     for (const auto& [peer, link] : network_links()) {
       link->stop_sending();  // a peer may have made it just now
       try {
-        if (!link->delivered() && late < 0) late = peer;
+        if (link->delivered() || late >= 0) continue;
+        late = peer;
+        in_transit = link->in_transit();
       } catch (const LinkLost& loss) {
         if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
         report_undelivered(board(), rank_, peer, loss.what());
       }
     }
     if (late < 0) return true;
+    if (monitor().aborted() || monitor().revoked()) monitor().check();
     if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
-    if (peer_has_left.outlasted(board().presence(late) > Presence::present, kLateAcknowledgement))
+    if (peer_has_left.outlasted(board().presence(late) > Presence::present,
+                                in_transit ? kLostAcknowledgement : kLateAcknowledgement))
       report_undelivered(board(), rank_, late, "it has left, or revoked its communicator");
     patience.check(settings_, [&] {
       return fmt::format("rank {} is leaving, and is waiting for {} to receive what it has sent", rank_,
@@ -103,10 +112,15 @@ void Communicator::say_goodbye() {
     switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
 }
 
+// A call that has failed only because this rank is leaving does not count.
+bool Communicator::is_known_to_have_failed() {
+  return monitor().reported() && (board().failed() || monitor().revoked());
+}
+
 void Communicator::leave(bool waits) {
   finalize();
-  if (monitor().reported()) return stop_sending();
-  if (engine_) await_gpu_delivery();
+  waits = waits && !is_known_to_have_failed();
+  if (waits && engine_) await_gpu_delivery();
   stop_sending();
   if (waits) await_delivery({});
 }
@@ -114,7 +128,7 @@ void Communicator::leave(bool waits) {
 // An exit has no result code.
 void Communicator::report_at_exit(const std::function<void()>& wait) {
   try {
-    if (!monitor().reported()) wait();
+    if (!is_known_to_have_failed()) wait();
   } catch (const Error& error) {
     say(settings_,
         fmt::format("rank {} exits, but not all that it sent has arrived: {}", rank_, error.what()));

@@ -180,7 +180,7 @@ Error Monitor::fail_all(const Error& error) {
   if (!failure_) {
     // Peers learn of this rank's own troubles as someone else's.
     const bool own = error.code() != tuttiInvalidUsage && error.code() != tuttiRemoteError;
-    board_.post(own ? own_trouble(board_, rank_, error) : error);
+    if (!has_left()) board_.post(own ? own_trouble(board_, rank_, error) : error);
     record(error);
   }
   note_report();
@@ -189,6 +189,7 @@ Error Monitor::fail_all(const Error& error) {
 
 void Monitor::abort() {
   const std::lock_guard lock(mutex_);
+  aborted_ = true;
   end_calls(last_words([&] {
     return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
   }));
@@ -233,7 +234,7 @@ Error Monitor::desertion_held(const Call& call, int peer, std::string_view loss)
   gather_news();
   if (failure_) return *failure_;
   Error error = deserted(board_, rank_, call, peer, loss);
-  if (board_.presence(peer) == Presence::left) {
+  if (board_.presence(peer) == Presence::left && !has_left()) {
     board_.post(error);
     board_.mark(peer, Presence::failed);
   }

@@ -34,12 +34,14 @@ class Monitor {
   // For a request, which may tell the user later and outlive the communicator.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& report_flag() const { return reported_; }
 
-  // Fails every rank. Returns the communicator's failure, which may be an earlier one.
+  // Fails every rank, unless this one has left, when its links are shut. Returns the communicator's failure,
+  // which may be an earlier one.
   Error fail_all(const Error& error);
   // These two fail this rank alone. Its peers fail only if they wait for it.
   void abort();
   void revoke();
   [[nodiscard]] bool revoked() const { return revoked_; }
+  [[nodiscard]] bool aborted() const { return aborted_; }
   // Tells the peers that nothing more will come.
   void leave() const { board_.mark(rank_, Presence::left); }
   Roll& roll() { return roll_; }
@@ -72,6 +74,7 @@ class Monitor {
 
   [[noreturn]] void throw_failure();
 
+  [[nodiscard]] bool has_left() const { return board_.presence(rank_) >= Presence::left; }
   void keep_watch(const std::stop_token& stop);
   void look_for_deaths() const;
   void compare_histories() const;
@@ -93,6 +96,8 @@ class Monitor {
   const std::shared_ptr<std::atomic<bool>> reported_ =
       std::make_shared<std::atomic<bool>>(false);  // orders nothing
   std::atomic<bool> revoked_{false};               // orders nothing
+
+  std::atomic<bool> aborted_{false};  // orders nothing
 
   Roll roll_;
 

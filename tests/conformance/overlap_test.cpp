@@ -119,6 +119,11 @@ TEST(Overlap, CallsWhoseResultWouldDependOnTimingAreRefusedAndRunNothing) {
       EXPECT_THAT(tuttiGetLastError(nullptr),
                   testing::ContainsRegex("call 1 .* and call 3 .* use the same memory"));
     }
+    ASSERT_OK(tuttiGroupStart());
+    EXPECT_OK(tuttiSend(data, 8, tuttiInt, me.rank, me.comm, workspace.stream()));
+    EXPECT_OK(receive_from(0)(data));
+    EXPECT_OK(sum_into(data));
+    EXPECT_EQ(tuttiGroupEnd(), tuttiInvalidUsage);
     EXPECT_THAT(workspace.get(data, 40), testing::Each(7));
     EXPECT_OK(tuttiBarrier(me.comm));
   });

@@ -71,6 +71,40 @@ TEST_F(Delivery, SurvivesTheEndOfItsSenderAndOfItsInterface) {
   }
 }
 
+TEST_F(Delivery, SurvivesAnExitWithAnotherSendInProgress) {
+  play_pair([](int rank, tuttiComm_t comm) {
+    std::vector<char> data(32 << 20);
+    if (rank == 0) {
+      EXPECT_OK(send_tail(rank, comm));
+      test::started([&] { return tuttiSendTagged(data.data(), data.size(), tuttiChar, 1, 0, comm); });
+      std::this_thread::sleep_for(200ms);
+      std::exit(0);
+    }
+    std::this_thread::sleep_for(1500ms);
+    EXPECT_OK(tuttiRecv(data.data(), kTailBytes, tuttiChar, 0, comm, nullptr));
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+}
+
+TEST_F(Delivery, IsNotWaitedForOnceTheRankIsAborted) {
+  const Shared<std::atomic<bool>> ended;
+  play_pair([&](int rank, tuttiComm_t comm) {
+    if (rank == 0) {
+      EXPECT_OK(send_tail(rank, comm));
+      const std::jthread watchdog([&] {
+        std::this_thread::sleep_for(300ms);
+        EXPECT_OK(tuttiCommAbort(comm));
+      });
+      EXPECT_NE(tuttiCommDestroy(comm), tuttiSuccess);
+      EXPECT_THAT(tuttiGetLastError(nullptr), testing::HasSubstr("aborted"));
+      *ended = true;
+    } else {
+      EXPECT_TRUE(eventually([&] { return ended->load(); }));
+      EXPECT_OK(tuttiCommAbort(comm));
+    }
+  });
+}
+
 TEST_F(Delivery, ThatFailsIsReportedByDestroy) {
   const Shared<std::atomic<bool>> sent;
   play_pair([&](int rank, tuttiComm_t comm) {

@@ -194,6 +194,34 @@ void sum_on_one_stream(Rig& rig, std::size_t count) {
   }));
 }
 
+TEST(Graphs, OneRankMayReplayAnUnevenAllToAllThatAnotherCalls) {
+  Rig rig(spread(2));
+  const auto exchange = [](const Node& node) {
+    const std::vector<std::size_t> counts{1, 1};
+    EXPECT_OK(
+        tuttiAlltoAllV(node.in, counts.data(), node.out, counts.data(), tuttiInt32, node.comm, node.stream));
+  };
+  const Graph graph(rig[0].stream, [&] { exchange(rig[0]); });
+  for (int round = 0; round < 3; ++round) {
+    graph.launch(rig[0].stream);
+    exchange(rig[1]);
+  }
+  for (Node& node : rig.nodes) EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
+}
+
+TEST(Graphs, LeaveMessagesOnHostMemoryCounted) {
+  Rig rig(spread(2));
+  const Graph graph(rig[0].stream, [&] { EXPECT_OK(rig[0].all_reduce(kSmall)); });
+  rig.on_threads([](Node& node) {
+    const std::vector<std::size_t> sent{0, node.rank == 0 ? 1U : 0U};
+    const std::vector<std::size_t> received{0, 0};
+    tuttiAlltoAllV(&node.rank, sent.data(), nullptr, received.data(), tuttiInt32, node.comm, nullptr);
+  });
+  const tuttiResult_t first = tuttiCommDestroy(std::exchange(rig[0].comm, nullptr));
+  EXPECT_NE(first + tuttiCommDestroy(std::exchange(rig[1].comm, nullptr)), tuttiSuccess);
+  EXPECT_THAT(tuttiGetLastError(nullptr), testing::HasSubstr("never received"));
+}
+
 TEST(Graphs, KeepTheCountsOfAnUnevenCallAndCopyASwappedBufferAtEachReplay) {
   Rig rig(spread(2));
   std::list<Graph> graphs;

@@ -171,6 +171,19 @@ TEST(Disagreements, AreADeadlockThoughTheNeededCallIsQueuedInAGroup) {
   });
 }
 
+// Rank 0's first wait names no rank, and so is part of no circle.
+TEST(Disagreements, AreADeadlockThoughOnlyAGroupsSecondWaitShowsIt) {
+  on_threads(3, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    int data = 0;
+    tuttiGroupStart();
+    if (seat.rank == 0) tuttiRecvTagged(&data, 1, tuttiInt, TUTTI_ANY_RANK, 0, nullptr, comm);
+    seat.rank == 2 ? tuttiRecv(&data, 1, tuttiInt, 0, comm, nullptr) : tuttiBarrier(comm);
+    expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "deadlock");
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
 TEST(Disagreements, OnTheOrderOfTransfersAndCollectivesAreADeadlock) {
   using Calls = std::function<tuttiResult_t(int rank, std::vector<char>&, tuttiComm_t)>;
   const std::vector<std::pair<Calls, std::string>> circles = {

@@ -61,6 +61,6 @@ def test_a_process_that_ends_leaves_an_idle_gpu_in_good_order(monkeypatch):
     def body(rank, folder):
         join(rank, 2, folder, device_id=GPU)
         _member._leave_all()
-        assert closed == dist.group.WORLD.member.communicators()
+        assert set(closed) == set(dist.group.WORLD.member.communicators())
 
     fork(2, body)
