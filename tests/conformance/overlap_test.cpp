@@ -59,15 +59,16 @@ TEST(Overlap, ASendTakesWhatItsBufferHeldBeforeALaterReceive) {
 
 TEST(Overlap, TheLaterOfTwoReceivesFromOnePeerStands) {
   with_each_rank({.ranks = 2, .bytes = 16 * kShared}, [](test::Member& me, Workspace& workspace) {
+    constexpr std::size_t kTail = kShared / 3;
     int* data = workspace.put(counting_from(me.rank == 0 ? 0 : -5));
-    int* last = me.rank == 0 ? data : data + kShared - 1;
+    int* last = me.rank == 0 ? data : data + kShared - kTail;
     ASSERT_OK(tuttiGroupStart());
-    for (const auto& [buffer, count] : {std::pair{data, kShared}, {last, 1}}) {
+    for (const auto& [buffer, count] : {std::pair{data, kShared}, {last, kTail}}) {
       EXPECT_OK(me.rank == 0 ? tuttiSend(buffer, count, tuttiInt, 1, me.comm, workspace.stream())
                              : tuttiRecv(buffer, count, tuttiInt, 0, me.comm, workspace.stream()));
     }
     ASSERT_OK(tuttiGroupEnd());
-    EXPECT_EQ(workspace.get(last, 1).front(), 0);
+    EXPECT_TRUE(workspace.get(last, kTail) == counting_from(0, kTail));
   });
 }
 

@@ -146,15 +146,16 @@ TEST(Background, ASendKeepsItsCopyOfABufferThatItsGroupOverwrites) {
   std::latch first_has_called(1);
   on_threads(2, [&](const Seat& seat) {
     tuttiComm_t comm = joined(seat);
-    std::vector<int> data(1 << 20, seat.rank);
+    constexpr std::size_t kCount = 1 << 21;
+    std::vector<int> data(kCount + kCount / 2, seat.rank);
     if (seat.rank == 1) first_has_called.wait();
     tuttiRequest_t swap = started([&] {
-      tuttiSend(data.data(), data.size(), tuttiInt, 1 - seat.rank, comm, nullptr);
-      return tuttiRecv(data.data(), data.size(), tuttiInt, 1 - seat.rank, comm, nullptr);
+      tuttiSend(data.data(), kCount, tuttiInt, 1 - seat.rank, comm, nullptr);
+      return tuttiRecv(&data[kCount / 2], kCount, tuttiInt, 1 - seat.rank, comm, nullptr);
     });
     if (seat.rank == 0) first_has_called.count_down();
     EXPECT_OK(ended(swap));
-    EXPECT_TRUE(data == std::vector(data.size(), 1 - seat.rank));
+    EXPECT_EQ(std::ranges::count(data, 1 - seat.rank), kCount);
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }
