@@ -36,6 +36,24 @@ class LinkPair {
     other.get();
   }
 
+  static std::array<Descriptor, 2> over_loopback() {
+    sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
+    auto* const any = reinterpret_cast<sockaddr*>(&address);
+    socklen_t length = sizeof address;
+    const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
+    checked(bind(listener.get(), any, length) | listen(listener.get(), 1) |
+                getsockname(listener.get(), any, &length),
+            "listen on loopback");
+    Descriptor near(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
+    checked(::connect(near.get(), any, length) == 0 || errno == EINPROGRESS ? 0 : -1,
+            "connect over loopback");
+    std::array pair = {std::move(near), Descriptor(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK))};
+    const int on = 1;
+    for (const Descriptor& end : pair) setsockopt(end.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return pair;
+  }
+
  private:
   class LoopbackWire final : public Wire {
    public:
@@ -61,24 +79,6 @@ class LinkPair {
     int side_;
     std::size_t taken_ = 0;
   };
-
-  static std::array<Descriptor, 2> over_loopback() {
-    sockaddr_in address{
-        .sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
-    auto* const any = reinterpret_cast<sockaddr*>(&address);
-    socklen_t length = sizeof address;
-    const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
-    checked(bind(listener.get(), any, length) | listen(listener.get(), 1) |
-                getsockname(listener.get(), any, &length),
-            "listen on loopback");
-    Descriptor near(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
-    checked(::connect(near.get(), any, length) == 0 || errno == EINPROGRESS ? 0 : -1,
-            "connect over loopback");
-    std::array pair = {std::move(near), Descriptor(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK))};
-    const int on = 1;
-    for (const Descriptor& end : pair) setsockopt(end.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    return pair;
-  }
 
   shm::Segment segment_{anonymous_memory(0)};
   std::mutex mutex_;

@@ -1,5 +1,6 @@
 // What the links of every transport must do.
 #include <gmock/gmock.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <latch>
@@ -10,6 +11,7 @@
 
 #include "algorithms/step.hpp"
 #include "bench/micro/link_pair.hpp"
+#include "transport/tcp/link.hpp"
 
 namespace tutti {
 namespace {
@@ -286,6 +288,28 @@ TEST(SharedSegment, GrowsByTheLinksInUseWhoeverOpensThemFirstAndHoweverLargeTheJ
   EXPECT_LT(length, 12 * 12 * (256 << 10));
   for (int round = 0; round < 20; ++round)
     EXPECT_EQ(length_after_all_to_all(12, TUTTI_MAX_RANKS, true), length);
+}
+
+TEST(TcpLink, CountsOnlyMessagesAsUndelivered) {
+  auto [near, far] = LinkPair::over_loopback();
+  std::vector<Descriptor> sockets;
+  sockets.push_back(std::move(near));
+  const int socket = sockets.front().get();
+  const std::unique_ptr<Link> link = tcp::make_link(std::move(sockets), 1, 1024);
+  // These bytes stand for the last of the link's set-up, and the cork keeps them from being acknowledged.
+  const int on = 1;
+  ASSERT_EQ(setsockopt(socket, IPPROTO_TCP, TCP_CORK, &on, sizeof on), 0);
+  ASSERT_EQ(send(socket, &on, sizeof on, MSG_NOSIGNAL), sizeof on);
+  EXPECT_TRUE(link->delivered());
+  far = Descriptor();
+  link->reserve(8);
+  EXPECT_THROW(
+      {
+        link->commit({});
+        link->stop_sending();
+        for (;; std::this_thread::yield()) ASSERT_FALSE(link->delivered());
+      },
+      LinkLost);
 }
 
 std::vector<Variant> variants() {

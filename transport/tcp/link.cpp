@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -102,6 +103,7 @@ class Outbox {
   }
 
   bool commit(const Call& call, const std::byte* source, bool steady) {
+    has_sent_.store(true, std::memory_order_relaxed);
     Slot& slot = next();
     const Header header{slot.bytes, call};
     std::memcpy(slot.frame.get(), &header, sizeof header);
@@ -124,6 +126,8 @@ class Outbox {
     }
     return true;
   }
+
+  [[nodiscard]] bool has_sent() const { return has_sent_.load(std::memory_order_relaxed); }
 
   void add_waits(Waits& waits) const {
     const Slot& slot = slots_[oldest_];
@@ -175,6 +179,7 @@ class Outbox {
   std::array<Slot, 2> slots_;
   std::size_t oldest_ = 0;
   std::size_t queued_ = 0;
+  std::atomic<bool> has_sent_{false};  // orders nothing
   std::size_t turn_ = 0;
 };
 
@@ -267,7 +272,8 @@ class TcpLink final : public Link {
   bool flush() override { return outbox_.flush(); }
   [[nodiscard]] bool in_transit() override { return sockets_.in_transit(); }
   void stop_sending() override { sockets_.shut_down(SHUT_WR); }
-  [[nodiscard]] bool delivered() override { return sockets_.delivered(); }
+  // A peer may leave before it has read what was sent to make the link.
+  [[nodiscard]] bool delivered() override { return !outbox_.has_sent() || sockets_.delivered(); }
   void stop_receiving() override { sockets_.shut_down(SHUT_RDWR); }
   Message peek(const Landing& landing) override { return inbox_.peek(landing); }
   void release() override { inbox_.release(); }
