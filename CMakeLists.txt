@@ -40,9 +40,12 @@ if(TUTTI_CUDA)
   find_package(CUDAToolkit 12.8 QUIET)
 endif()
 
+add_library(tutti_fmt STATIC src/fmt.cpp)
+target_include_directories(tutti_fmt SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+
 add_library(tutti_vocabulary INTERFACE)
 target_include_directories(tutti_vocabulary INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tutti_vocabulary INTERFACE fmt::fmt Threads::Threads)
+target_link_libraries(tutti_vocabulary INTERFACE tutti_fmt Threads::Threads)
 
 add_subdirectory(algorithms)
 add_subdirectory(transport)

@@ -1,5 +1,20 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+# Not every distribution has a libsodium.a that can be part of a shared library.
+include(CheckLinkerFlag)
+set(archive ${sodium_LIBDIR}/libsodium.a)
+check_linker_flag(C "-shared;LINKER:--exclude-libs,ALL,-z,text,--whole-archive,${archive},--no-whole-archive" TUTTI_STATIC_SODIUM)
+if(TUTTI_STATIC_SODIUM)
+  set_target_properties(PkgConfig::sodium PROPERTIES INTERFACE_LINK_LIBRARIES ${archive})
+endif()
+
+# A program may have an older or a newer C++ runtime than this build's, and an operator new of its own. So each
+# library has a hidden runtime, and may call other shared libraries only through C interfaces.
+if(NOT TUTTI_SANITIZE)
+  set(own_runtime -static-libstdc++ -static-libgcc LINKER:--no-undefined)
+else()
+  set(own_runtime "")
+endif()
 
 add_subdirectory(host)
 add_subdirectory(topology)
@@ -43,10 +58,7 @@ target_link_libraries(tutti PRIVATE tutti_core tutti_gpu)
 target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # A communicator's thread may outlive dlclose.
 target_link_options(tutti PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-# The program may have loaded an older C++ runtime than this build's, as Anaconda's Python does.
-if(NOT TUTTI_SANITIZE)
-  target_link_options(tutti PRIVATE -static-libstdc++)
-endif()
+target_link_options(tutti PRIVATE ${own_runtime})
 set_target_properties(tutti PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_subdirectory(nccl)

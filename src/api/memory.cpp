@@ -24,10 +24,16 @@ struct Allocations {
 // Never destroyed, as CUDA may have ended by then. A forked child may free what it has inherited.
 Allocations& allocations() {
   static auto* const all = new Allocations;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { all->mutex.lock(); }, [] { all->mutex.unlock(); }, [] { all->mutex.unlock(); });
   return *all;
 }
+
+// Fork handlers that are registered at load take their locks after the program's handlers, and release them
+// first. So the program may allocate and free in its handlers, and under the locks that they take.
+[[maybe_unused]] const int allocations_fork_handlers = [] {
+  Networks::end_registrations_in({});  // the first use of its lock registers that lock's handlers
+  const auto unlock = [] { allocations().mutex.unlock(); };
+  return pthread_atfork([] { allocations().mutex.lock(); }, unlock, unlock);
+}();
 
 }  // namespace
 }  // namespace tutti::api

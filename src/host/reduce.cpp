@@ -1,6 +1,10 @@
 // The loops of the host's kernels. Highway compiles this file once for each target.
 #include "src/host/reduce.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <array>
 
@@ -208,11 +212,20 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::host {
 namespace {
 
-HWY_EXPORT(target_kernels);
+// Highway's own dispatch needs its shared library.
+const Kernels* best_kernels(std::int64_t targets) {
+  using Getter = const Kernels* (*)();
+  const std::array<std::pair<std::int64_t, Getter>, 3> best_first{
+      {{HWY_AVX3, HWY_CHOOSE_AVX3(target_kernels)},
+       {HWY_AVX2, HWY_CHOOSE_AVX2(target_kernels)},
+       {HWY_NEON, HWY_CHOOSE_NEON(target_kernels)}}};
+  for (const auto& [target, kernels] : best_first)
+    if ((targets & target) != 0 && kernels) return kernels();
+  return (HWY_CHOOSE_FALLBACK(target_kernels))();
+}
 
-// Highway's own dispatch calls into its shared library each time, which costs as much as a small fold.
 const Kernels*& chosen_kernels() {
-  static const Kernels* chosen = HWY_DYNAMIC_DISPATCH(target_kernels)();
+  static const Kernels* chosen = best_kernels(supported_targets());
   return chosen;
 }
 
@@ -243,7 +256,31 @@ Factor factor_of(DataType type, const void* scalar) {
   });
 }
 
-void choose_kernels_again() { chosen_kernels() = HWY_DYNAMIC_DISPATCH(target_kernels)(); }
+// The features are those that Highway lets the compiler use for each target.
+std::int64_t supported_targets() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  // Clang 14's __builtin_cpu_supports does not know F16C.
+  unsigned unused = 0;
+  unsigned features = 0;
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  const bool avx2 = (features & bit_F16C) != 0 && __builtin_cpu_supports("avx2") &&
+                    __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
+                    __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("aes") &&
+                    __builtin_cpu_supports("pclmul");
+  if (!avx2) return 0;
+  const bool avx3 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                    __builtin_cpu_supports("avx512cd");
+  return avx3 ? HWY_AVX3 | HWY_AVX2 : HWY_AVX2;
+#elif defined(__aarch64__)
+  return HWY_NEON;
+#else
+  return 0;
+#endif
+}
+
+void choose_kernels(std::int64_t targets) { chosen_kernels() = best_kernels(targets); }
 
 }  // namespace tutti::host
 #endif

@@ -2,8 +2,7 @@
 add_library(tutti_nccl_core OBJECT
   calls.cpp communicators.cpp config.cpp errors.cpp properties.cpp settings.cpp translation.cpp unsupported.cpp
   variables.cpp)
-target_include_directories(tutti_nccl_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tutti_nccl_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_nccl_core PUBLIC tutti_vocabulary ${CMAKE_DL_LIBS})
 set_target_properties(tutti_nccl_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # It is preloaded into any program, so it may need no shared library but the C library's own.
@@ -12,9 +11,7 @@ add_dependencies(tutti_nccl tutti)
 target_compile_definitions(tutti_nccl PRIVATE TUTTI_LIBRARY="$<TARGET_SONAME_FILE_NAME:tutti>")
 set_source_files_properties(dlopen.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(tutti_nccl PRIVATE tutti_nccl_core)
-if(NOT TUTTI_SANITIZE)
-  target_link_options(tutti_nccl PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined)
-endif()
+target_link_options(tutti_nccl PRIVATE ${own_runtime})
 if(CUDAToolkit_FOUND AND TUTTI_NVCC)
   target_sources(tutti_nccl PRIVATE gpu.cpp)
   target_link_libraries(tutti_nccl PRIVATE CUDA::cudart_static)

@@ -1,5 +1,5 @@
 // Calls into libtutti.so, which is loaded at the first of them. A preload that linked it would load the
-// system's libstdc++, fmt, Highway, hwloc and libsodium into every process, and so hide a program's own.
+// system's hwloc into every process, and so hide a program's own.
 #pragma once
 
 #include <algorithm>

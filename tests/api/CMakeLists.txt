@@ -1,5 +1,12 @@
 tutti_test(abi_test SOURCES abi_test.cpp LIBRARIES test_ranks tutti ${CMAKE_DL_LIBS})
 tutti_test(boundary_test SOURCES boundary_test.cpp LIBRARIES test_ranks tutti_core tutti_gpu)
-foreach(program abi_test boundary_test)
+tutti_test(fork_test SOURCES fork_test.cpp LIBRARIES tutti)
+set(programs abi_test boundary_test fork_test)
+# A sanitized library shares the program's C++ runtime.
+if(NOT TUTTI_SANITIZE)
+  tutti_test(own_new_test SOURCES own_new_test.cpp LIBRARIES tutti)
+  list(APPEND programs own_new_test)
+endif()
+foreach(program ${programs})
   target_compile_options(${program} PRIVATE -O0)
 endforeach()

@@ -1,4 +1,5 @@
-tutti_test(arithmetic_test SOURCES arithmetic_test.cpp LIBRARIES tutti_reduce)
+find_package(hwy REQUIRED CONFIG)
+tutti_test(arithmetic_test SOURCES arithmetic_test.cpp LIBRARIES tutti_reduce hwy::hwy)
 
 if(CUDAToolkit_FOUND AND NOT TUTTI_SANITIZE)
   tutti_test(far_offsets_test SOURCES far_offsets_test.cpp ../gpu/kernel_on_cpu.cpp ${PROJECT_SOURCE_DIR}/cuda/program.cpp
@@ -8,4 +9,4 @@ endif()
 
 find_package(benchmark REQUIRED)
 add_executable(reduce_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/reduce.cpp)
-target_link_libraries(reduce_benchmark PRIVATE tutti_reduce benchmark::benchmark)
+target_link_libraries(reduce_benchmark PRIVATE tutti_reduce hwy::hwy benchmark::benchmark)

@@ -52,6 +52,10 @@ TEST(Dispatch, HasKernelsForEachInstructionSetOfThisProcessor) {
   const int vector_targets = std::popcount<std::uint64_t>(hwy::SupportedTargets() & (HWY_AVX2 | HWY_AVX3));
   EXPECT_EQ(on_every_target(float32, [] {}), 1 + vector_targets);
 }
+
+TEST(Dispatch, FindsTheInstructionSetsThatHighwayFinds) {
+  EXPECT_EQ(host::supported_targets(), hwy::SupportedTargets() & (HWY_AVX2 | HWY_AVX3));
+}
 #endif
 
 TEST(Folds, MatchTheReferenceOnEveryPairOfBytes) {

@@ -21,15 +21,13 @@ inline std::size_t on_every_target(DataType type, const std::function<void()>& c
   static const std::int64_t supported = hwy::SupportedTargets();
   std::set<host::FoldKernel> seen;
   for (std::int64_t left = supported; left != 0; left &= left - 1) {
-    hwy::SetSupportedTargetsForTest(left);
-    host::choose_kernels_again();
+    host::choose_kernels(left);
     if (!seen.insert(host::fold_kernel(float32, Fold::sum)).second) continue;
     SCOPED_TRACE(testing::Message() << name_of(type) << " on " << hwy::TargetName(left & -left)
                                     << " or below");
     check();
   }
-  hwy::SetSupportedTargetsForTest(0);
-  host::choose_kernels_again();
+  host::choose_kernels(host::supported_targets());
   return seen.size();
 }
 

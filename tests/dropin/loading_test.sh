@@ -50,8 +50,28 @@ ldd "$build/lib/libtutti.so" | awk '$2 == "=>" { print $1, $3 }' | not_glibc | c
 cc caller.c -o conda/caller -ldl '-Wl,--disable-new-dtags,-rpath,$ORIGIN'
 "$tutti" exec -- env LD_DEBUG=libs conda/caller libnccl.so.2 ncclGroupStart 2>loaded >/dev/null
 for copy in conda/lib*; do grep -qF "calling init: $work/$copy" loaded || { echo "$copy is hidden" && exit 1; }; done
-# An environment's C++ runtime may also be older than Tutti's.
-gives 1 '' '' grep 'libstdc++' < <(needs "$build/lib/libtutti.so")
+
+# ---- No C++ library is loaded, even indirectly, and nothing of C++ is imported or exported ----
+for file in "$library" "$build/lib/libtutti.so"; do
+  gives 1 '' '' grep -E 'lib(stdc\+\+|gcc_s|fmt|hwy)' <<<"$(ldd "$file")"
+  gives 1 '' '' grep -E ' [^w] (_Z|_Unwind|__gxx)' <<<"$(nm --dynamic "$file")"
+done
+# So a module that is opened after init still gets the newer runtime that lies beside it. Binding the rank to
+# one core makes init start hwloc, with whatever plugins are installed.
+shared later/init.so '#include <sched.h>
+int ncclCommInitAll(void**, int, const int*);
+int init(void) {
+  cpu_set_t cores = {0};
+  void* comm;
+  CPU_SET(sched_getcpu(), &cores);
+  return sched_setaffinity(0, sizeof cores, &cores) || ncclCommInitAll(&comm, 1, 0);
+}' -D_GNU_SOURCE
+for name in libstdc++.so.6 libgcc_s.so.1; do
+  shared "later/$name" 'int only_in_newer(void) { return 5; }' -nostdlib
+  shared later/module.so 'int only_in_newer(void); int use(void) { return only_in_newer(); }' \
+    -nostdlib "later/$name" '-Wl,-rpath,$ORIGIN'
+  gives 0 '0;5;' '' "$tutti" exec -- ./caller later/init.so init later/module.so use
+done
 
 # ---- NVIDIA's library is replaced, whatever path it is opened by ----
 theirs='int ncclGroupStart(void) { return 77; }'

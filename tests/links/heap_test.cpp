@@ -3,7 +3,9 @@
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
+#include <fstream>
 #include <random>
 
 #include "tests/faults/child.hpp"
@@ -60,14 +62,7 @@ TEST_F(HeapTest, ReusesAndJoinsFreedOffsetsAndNeverGivesOneOutTwice) {
   EXPECT_EQ(offset_of(allocate(1 << 30).get()), 0U);
 }
 
-struct Inherited {
-  const char* name;
-  std::size_t bytes;
-  bool pinned;
-  bool copied;
-};
-
-class AForkedChild : public HeapTest, public testing::WithParamInterface<Inherited> {
+class AForkedChild : public HeapTest {
  protected:
   AForkedChild() { mark(1); }
 
@@ -78,18 +73,11 @@ class AForkedChild : public HeapTest, public testing::WithParamInterface<Inherit
            memory.get()[bytes / 2] == std::byte{0};
   }
 
-  const std::size_t bytes = GetParam().bytes;
+  const std::size_t bytes = (128 << 20) + 1;
   std::shared_ptr<std::byte> memory = allocate(bytes);
-  const Pins pins = GetParam().pinned ? pin({memory.get() + 100, 1}) : Pins{};
 };
 
-INSTANTIATE_TEST_SUITE_P(, AForkedChild,
-                         testing::Values(Inherited{"small", 1 << 20, false, true},
-                                         Inherited{"large", kMostCopiedAtFork + 1, false, false},
-                                         Inherited{"pinned", kMostCopiedAtFork + 1, true, true}),
-                         [](const auto& each) { return each.param.name; });
-
-TEST_P(AForkedChild, ReadsWritesAndFreesItsOwnCopy) {
+TEST_F(AForkedChild, ReadsWritesAndFreesItsOwnCopy) {
   for (const int value : {1, 2}) {
     mark(value);
     Child child([&] {
@@ -106,7 +94,7 @@ TEST_P(AForkedChild, ReadsWritesAndFreesItsOwnCopy) {
   }
 }
 
-TEST_P(AForkedChild, SeesNothingThatItsParentLaterWritesFreesOrAllocates) {
+TEST_F(AForkedChild, SeesNothingThatItsParentLaterWritesFreesOrAllocates) {
   const Shared<std::atomic<bool>> done;
   Child child([&] { return eventually([&] { return done->load(); }) && has(1) ? 0 : 1; });
   for (const int value : {2, 3}) {
@@ -124,24 +112,90 @@ TEST_P(AForkedChild, SeesNothingThatItsParentLaterWritesFreesOrAllocates) {
   EXPECT_EQ(offset_of(allocate(bytes).get()), 0U);
 }
 
-TEST_P(AForkedChild, NeverMakesAPeerReadOldData) {
+TEST_F(AForkedChild, LeavesItsParentOnThePagesThatPeersRead) {
   const std::uint64_t on_loan = offset_of(memory.get()).value_or(-1);
   EXPECT_EQ(Child([] { return 0; }).wait(), 0);
-  EXPECT_EQ(*peer.at(on_loan), std::byte{1});
   mark(2);
-  // The data of an allocation that is not lent is copied through the FIFO.
-  EXPECT_EQ(offset_of(memory.get()).has_value(), GetParam().copied);
-  EXPECT_EQ(*peer.at(on_loan) == std::byte{2}, GetParam().copied);
+  EXPECT_EQ(offset_of(memory.get()), on_loan);
+  EXPECT_EQ(*peer.at(on_loan), std::byte{2});
 }
 
-TEST_P(AForkedChild, CostsAnotherThreadOfItsParentNoWrite) {
+// A pipe holds a page as a device does.
+TEST_F(AForkedChild, LeavesItsParentOnThePagesThatTheProgramHasPinned) {
+  std::array<int, 2> ends{};
+  checked(pipe(ends.data()), "make a pipe");
+  const Descriptor reading(ends[0]);
+  const Descriptor writing(ends[1]);
+  const iovec first{memory.get(), 1};
+  ASSERT_EQ(vmsplice(writing.get(), &first, 1, 0), 1);
+  EXPECT_EQ(Child([] { return 0; }).wait(), 0);
+  mark(2);
+  std::byte pinned{};
+  ASSERT_EQ(read(reading.get(), &pinned, 1), 1);
+  EXPECT_EQ(pinned, std::byte{2});
+}
+
+TEST_F(AForkedChild, GetsEveryAllocationAroundThoseThatWereFreedOrNeverTouched) {
+  std::vector<std::shared_ptr<std::byte>> all(12);
+  for (auto& each : all) each = allocate(kViewAlignment);
+  const auto value_of = [](std::size_t index) {
+    return static_cast<std::byte>(index % 4 == 3 ? 0 : index + 1);
+  };
+  for (std::size_t i = 0; i < all.size(); ++i)
+    if (value_of(i) != std::byte{0}) std::fill_n(all[i].get(), kViewAlignment, value_of(i));
+  all[1] = all[8] = nullptr;
+  Child child([&] {
+    for (std::size_t i = 0; i < all.size(); ++i)
+      if (all[i] && std::count(all[i].get(), all[i].get() + kViewAlignment, value_of(i)) != kViewAlignment)
+        return 1;
+    return 0;
+  });
+  EXPECT_EQ(child.wait(), 0);
+}
+
+// Huge pages may make the child's two touched pages larger.
+TEST_F(AForkedChild, TakesNoMemoryForUntouchedPagesEvenIfItsParentLocksNewMappings) {
+  const std::size_t before = bytes_in_memory();
+  ASSERT_EQ(mlockall(MCL_FUTURE), 0);
+  Child child([&] {
+    std::vector<unsigned char> resident(bytes / getpagesize() + 1);
+    checked(mincore(memory.get(), bytes, resident.data()), "find resident pages");
+    return std::ranges::count(resident, 1) < std::ssize(resident) / 16 && has(1) ? 0 : 1;
+  });
+  munlockall();
+  EXPECT_EQ(child.wait(), 0);
+  EXPECT_EQ(bytes_in_memory(), before);
+}
+
+TEST_F(AForkedChild, SharesNothingAndSaysSoIfThereIsNoMemoryForItsCopy) {
+  rlimit before{};
+  getrlimit(RLIMIT_AS, &before);
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit tight{pages * getpagesize() + bytes / 2, before.rlim_max};
+  testing::internal::CaptureStderr();
+  setrlimit(RLIMIT_AS, &tight);
+  Child child([&] {
+    if (mprotect(memory.get(), bytes, PROT_READ | PROT_WRITE) == 0) mark(7);
+    return 0;
+  });
+  setrlimit(RLIMIT_AS, &before);
+  EXPECT_EQ(child.wait(), 0);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("no memory for a copy"));
+  EXPECT_TRUE(has(1));
+}
+
+TEST_F(AForkedChild, CostsAnotherThreadOfItsParentNoWrite) {
   std::atomic_ref counter(*reinterpret_cast<std::uint64_t*>(memory.get() + 64));
   std::uint64_t writes = 0;
   std::jthread writer([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++writes) ++counter;
   });
   ASSERT_TRUE(eventually([&] { return counter > 0; }));
-  EXPECT_EQ(Child([] { return 0; }).wait(), 0);
+  EXPECT_EQ(mlockall(MCL_FUTURE), 0);
+  Child child([] { return 0; });
+  munlockall();
+  EXPECT_EQ(child.wait(), 0);
   writer = {};
   EXPECT_EQ(counter.load(), writes);
 }

@@ -11,7 +11,6 @@
 
 #include "tests/host/support.hpp"
 #include "tests/rdma/guest.hpp"
-#include "transport/shm/heap.hpp"
 #include "tutti/descriptor.hpp"
 
 namespace tutti::test {
@@ -204,7 +203,7 @@ void expect_to_arrive(char value, void* memory, tuttiComm_t comm, const Seat& se
 TEST_F(Verbs, SendsNoOldPagesAfterAForkOrAFree) {
   const Setting only("TUTTI_TRANSPORT", "rdma");
   on_processes(2, [](const Seat& seat) {
-    constexpr std::size_t kBytes = shm::kMostCopiedAtFork + 1;
+    constexpr std::size_t kBytes = 2 << 20;
     tuttiComm_t comm = joined(seat);
     void* memory = nullptr;
     void* handle = nullptr;

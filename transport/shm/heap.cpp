@@ -3,8 +3,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <array>
+#include <algorithm>
 #include <mutex>
+#include <tuple>
 
 #include "transport/shm/free_list.hpp"
 #include "transport/shm/segment.hpp"
@@ -16,119 +17,103 @@ struct Heap {
   struct Allocation {
     std::size_t bytes;
     std::uint64_t offset;
-    bool shared = true;  // false once a fork has made it copy-on-write, so that the file lacks later writes
-    std::shared_ptr<void> pin = std::make_shared<char>();
-    Mapping copy_for_child{};  // during a fork
   };
   pid_t owner = getpid();
   Descriptor memory = anonymous_memory(0);
   FreeList free;
   std::map<std::byte*, Allocation, std::greater<>> allocations;
-  std::multimap<std::byte*, Allocation, std::greater<>> freed;  // but perhaps still mapped by a child
+  Mapping copy_for_child;  // of the file, during a fork
 };
 
 std::mutex heap_mutex;
 std::atomic<Heap*> heap = nullptr;  // never freed; the mutex orders its contents
 
-struct flock lock_on(const Heap::Allocation& allocation, short type) {
-  struct flock range {};
-  range.l_type = type;
-  range.l_start = static_cast<off_t>(allocation.offset);
-  range.l_len = static_cast<off_t>(allocation.bytes);
-  return range;
+constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+// Empty if it fails. The mapping grows from one unlocked page, or mlockall would fill it and count it against
+// the limit on locked memory.
+Mapping map_unlocked(std::size_t bytes) {
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
+  if (page == MAP_FAILED) return {};
+  munlock(page, 1);
+  void* start = mremap(page, 1, bytes, MREMAP_MAYMOVE);
+  if (start != MAP_FAILED) return {static_cast<std::byte*>(start), Unmap{bytes}};
+  munmap(page, 1);
+  return {};
 }
 
-// Empty if it fails. With no file, the memory is anonymous.
-Mapping map_private(const Descriptor& file, std::uint64_t offset, std::size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | (file ? 0 : MAP_ANONYMOUS),
-                     file.get(), static_cast<off_t>(offset));
-  return {start == MAP_FAILED ? nullptr : static_cast<std::byte*>(start), Unmap{bytes}};
-}
-
-// Replaces what is mapped at `start` in one step, so that other threads may go on using that address.
-bool move_to(std::byte* start, Mapping mapping) {
-  const std::size_t bytes = mapping.get_deleter().bytes;
-  return mapping && mremap(mapping.get(), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start &&
-         mapping.release() != nullptr;
-}
-
-// The mapping is made through a new open file description, with a lock on the range. The kernel keeps that
-// lock until the last process has unmapped the range, has exited or has called exec.
-bool make_copy_on_write(const Heap& own, std::byte* start, const Heap::Allocation& allocation) {
-  std::array<char, 32> path{};
-  fmt::format_to(path.data(), "/proc/self/fd/{}", own.memory.get());
-  const Descriptor file(open(path.data(), O_RDONLY | O_CLOEXEC));
-  struct flock range = lock_on(allocation, F_RDLCK);
-  return fcntl(file.get(), F_OFD_SETLK, &range) == 0 &&
-         move_to(start, map_private(file, allocation.offset, allocation.bytes));
-}
-
-Mapping copy_of(const Heap& own, const Heap::Allocation& allocation) {
-  Mapping copy = map_private({}, 0, allocation.bytes);
-  for (std::size_t done = 0; copy && done < allocation.bytes;) {
-    const ssize_t bytes =
-        TEMP_FAILURE_RETRY(pread(own.memory.get(), copy.get() + done, allocation.bytes - done,
-                                 static_cast<off_t>(allocation.offset + done)));
-    if (bytes <= 0) return {};
-    done += bytes;
+// A private copy of the file's first bytes, or empty if it fails. Untouched pages are holes in the file, and
+// are skipped where the kernel can find them.
+Mapping copy_of(const Descriptor& file, off_t bytes) {
+  Mapping copy = map_unlocked(bytes);
+  for (off_t at = 0; copy && at < bytes;) {
+    const off_t data = lseek(file.get(), at, SEEK_DATA);
+    if (data < 0 && errno == ENXIO) break;
+    at = std::max(at, data);
+    const off_t hole = lseek(file.get(), at, SEEK_HOLE);
+    for (const off_t end = hole > at ? std::min(hole, bytes) : bytes; at < end;) {
+      const ssize_t read = TEMP_FAILURE_RETRY(pread(file.get(), copy.get() + at, end - at, at));
+      if (read <= 0) return {};
+      at += read;
+    }
   }
   return copy;
 }
 
-// A copy for the child leaves the parent as it was, but takes time and memory at every fork. Copy-on-write
-// takes neither, but peers can then no longer read the allocation in place.
+// The parent keeps its pages, because peers read them in place and devices may have pinned them.
 void before_fork() {
   heap_mutex.lock();
-  if (!heap) return;
-  std::size_t allowance = kMostCopiedAtFork;
-  for (auto& [start, allocation] : heap.load()->allocations) {
-    if (!allocation.shared) continue;
-    if (allocation.bytes <= allowance) {
-      allowance -= allocation.bytes;
-    } else if (allocation.pin.use_count() == 1) {
-      allocation.shared = !make_copy_on_write(*heap, start, allocation);
-    }
-    if (allocation.shared) allocation.copy_for_child = copy_of(*heap, allocation);
-  }
+  Heap* own = heap;
+  if (!own) return;
+  std::uint64_t end = 0;
+  for (const auto& [start, allocation] : own->allocations)
+    end = std::max(end, allocation.offset + allocation.bytes);
+  if (end > 0) own->copy_for_child = copy_of(own->memory, static_cast<off_t>(end));
 }
 
 void after_fork_in_parent() {
   const std::lock_guard lock(heap_mutex, std::adopt_lock);
-  if (!heap) return;
-  for (auto& [start, allocation] : heap.load()->allocations) allocation.copy_for_child.reset();
+  if (heap) heap.load()->copy_for_child.reset();
 }
 
-// The child starts a heap of its own. If there was no memory for its copy, it gets no access at all.
+// The child starts a heap of its own. Where it has no copy, the addresses stay reserved but hold no memory.
 void after_fork_in_child() {
   const std::lock_guard lock(heap_mutex, std::adopt_lock);
   Heap* parents = heap.exchange(nullptr);
   if (!parents) return;
   parents->memory = {};
-  for (auto& [start, allocation] : parents->allocations) {
-    if (allocation.shared && !move_to(start, std::move(allocation.copy_for_child)))
-      mprotect(start, allocation.bytes, PROT_NONE);
+  Mapping copy = std::move(parents->copy_for_child);
+  bool complete = true;
+  for (const auto& [start, allocation] : parents->allocations) {
+    const auto [bytes, offset] = allocation;
+    if (copy && mremap(copy.get() + offset, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start)
+      continue;
+    complete = false;
+    munmap(start, bytes);
+    std::ignore = mmap(start, bytes, PROT_NONE, kPrivate | MAP_FIXED, -1, 0);
   }
+  copy.reset();
+  if (complete) return;
+  print_to_stderr(
+      "fork found no memory for a copy of tuttiMemAlloc's buffers, so the child will crash if it uses them. "
+      "Free some before the fork, or raise ulimit -v.");
 }
+
+// Handlers that are registered later prepare before these and resume after them. So the copy is made while
+// the program's handlers hold their locks, and is in place when they run in the child.
+[[maybe_unused]] const int heap_fork_handlers =
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
 // Some kernels cannot punch holes. There the pages stay until their offsets are used again.
-void reclaim(Heap& own) {
-  std::erase_if(own.freed, [&](const auto& entry) {
-    const Heap::Allocation& allocation = entry.second;
-    struct flock range = lock_on(allocation, F_WRLCK);
-    if (!allocation.shared && (fcntl(own.memory.get(), F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK))
-      return false;
-    fallocate(own.memory.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-              static_cast<off_t>(allocation.offset), static_cast<off_t>(allocation.bytes));
-    own.free.give_back(allocation.offset, allocation.bytes);
-    return true;
-  });
-}
-
 void free_in(Heap& its_heap, std::byte* start) try {
   const std::lock_guard lock(heap_mutex);
-  munmap(start, its_heap.freed.insert(its_heap.allocations.extract(start))->second.bytes);
-  if (&its_heap == heap && its_heap.owner == getpid()) reclaim(its_heap);
-} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next call reclaims it
+  const auto [bytes, offset] = its_heap.allocations.extract(start).mapped();
+  munmap(start, bytes);
+  if (&its_heap != heap || its_heap.owner != getpid()) return;
+  fallocate(its_heap.memory.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+  its_heap.free.give_back(offset, bytes);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the offsets are lost
 }
 
 }  // namespace
@@ -137,12 +122,9 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   if (const auto all = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)); bytes > all)
     fail(tuttiSystemError, "size is {}, but this host has only {} bytes of memory.", bytes, all);
   bytes = aligned_for_view(bytes);
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   std::unique_lock lock(heap_mutex);
   if (!heap) heap = new Heap;
   Heap& own = *heap;
-  reclaim(own);
   const std::uint64_t offset = own.free.take(bytes);
   Mapping mapping;
   try {
@@ -158,23 +140,12 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   return {mapping.release(), [&own](std::byte* start) { free_in(own, start); }};
 }
 
-Pins pin(std::span<const std::byte> range) {
-  Heap* own = heap.load();
-  if (!own) return {};
-  const std::lock_guard lock(heap_mutex);
-  Pins pins;
-  for (auto each = own->allocations.upper_bound(range.data() + range.size());
-       each != own->allocations.end() && each->first + each->second.bytes > range.data(); ++each)
-    pins.push_back(each->second.pin);
-  return pins;
-}
-
 std::optional<std::uint64_t> offset_to_lend(const std::byte* start, std::size_t bytes, HeapOffer& offer) {
   Heap* own = heap.load(std::memory_order_relaxed);
   if (!own) return std::nullopt;
   const std::lock_guard lock(heap_mutex);
   const auto found = own->allocations.lower_bound(start);
-  if (found == own->allocations.end() || !found->second.shared) return std::nullopt;
+  if (found == own->allocations.end()) return std::nullopt;
   const std::size_t within =
       reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(found->first);
   if (within + bytes > found->second.bytes) return std::nullopt;

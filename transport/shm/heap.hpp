@@ -11,7 +11,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "tutti/descriptor.hpp"
 
@@ -20,15 +19,12 @@ namespace tutti::shm {
 inline constexpr std::size_t kLargestSlot = 128 << 10;
 // Up to here a copy is quicker than waiting for the receiver.
 inline constexpr std::size_t kMostNeverLent = 32 << 10;
-// A fork copies allocations up to this total, and pinned ones. It makes the others copy-on-write.
-inline constexpr std::size_t kMostCopiedAtFork = 64 << 20;
 
 // Aligned to a page, and freed when its last owner goes. A forked child gets a private copy.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
-// For a device that uses the range's pages: while the result is kept, no fork moves this process off them.
-using Pins = std::vector<std::shared_ptr<void>>;
-Pins pin(std::span<const std::byte> range);
+struct Pins {};
+inline Pins pin(std::span<const std::byte> /*range*/) { return {}; }
 
 // Lies in memory that both ends share, zeroed at first.
 struct HeapOffer {
