@@ -186,8 +186,8 @@ void launch(int count, std::span<const int> cpus, const std::function<void(const
   });
 }
 
-std::optional<launcher::Job> launched_job(std::optional<int> ranks) {
-  std::optional<launcher::Job> job = launcher::job_from_environment();
+std::optional<LaunchedJob> launched_job(std::optional<int> ranks) {
+  std::optional<LaunchedJob> job = job_from_environment();
   if (job && ranks && *ranks != job->ranks) {
     fail(tuttiInvalidArgument, "-n is {}, but {} has started {} rank{}. Check the launcher's own options.",
          *ranks, job->launcher, job->ranks, job->ranks == 1 ? "" : "s");
@@ -195,7 +195,7 @@ std::optional<launcher::Job> launched_job(std::optional<int> ranks) {
   return job;
 }
 
-void take_part_in(const launcher::Job& job, const std::function<void(const Process&)>& body) {
+void take_part_in(const LaunchedJob& job, const std::function<void(const Process&)>& body) {
   naming_rank(job.rank, job.ranks, [&] { body({job.rank, job.ranks}); });
 }
 

@@ -27,8 +27,8 @@ void fork_and_wait(int count, const std::function<void(int)>& body);
 void launch(int count, std::span<const int> cpus, const std::function<void(const Process&)>& body);
 
 // The job that this process is a rank of, if a launcher started it. Throws if -n asked for another size.
-std::optional<launcher::Job> launched_job(std::optional<int> ranks);
+std::optional<LaunchedJob> launched_job(std::optional<int> ranks);
 // Runs the body here, as that rank.
-void take_part_in(const launcher::Job& job, const std::function<void(const Process&)>& body);
+void take_part_in(const LaunchedJob& job, const std::function<void(const Process&)>& body);
 
 }  // namespace tutti::bench

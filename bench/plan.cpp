@@ -143,7 +143,7 @@ void place_own_ranks(Plan& plan, const Request& request, const Machine& machine,
 }
 
 void place_launched_rank(Plan& plan, const Request& request, std::span<const int> gpus) {
-  const launcher::Job& job = *request.job;
+  const LaunchedJob& job = *request.job;
   if (request.one_process.value_or(false) || request.ranks_in_process > 1)
     fail(tuttiInvalidArgument, "{} cannot go with {}, as each rank has a process of its own",
          request.one_process ? "--one-process" : "-g above 1", job.launcher);

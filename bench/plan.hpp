@@ -39,8 +39,8 @@ struct Request {
   bool in_place = false;
   bool graph = false;
   Effort effort;
-  std::optional<launcher::Job> job;  // if a launcher has started the ranks
-  bool reproducible = false;         // by TUTTI_REPRODUCIBLE
+  std::optional<LaunchedJob> job;  // if a launcher has started the ranks
+  bool reproducible = false;       // by TUTTI_REPRODUCIBLE
 };
 
 struct Plan {

@@ -58,7 +58,7 @@ void examine_job(const Process& process, const HostFindings& here) {
 }  // namespace
 
 void run(std::optional<int> ranks) {
-  const std::optional<launcher::Job> job = launched_job(ranks);
+  const std::optional<LaunchedJob> job = launched_job(ranks);
   const int count = job ? job->ranks : ranks.value_or(1);
   // This forks, so it comes before any communicator.
   const HostFindings here =

@@ -10,36 +10,28 @@ namespace tutti::api {
 namespace {
 
 // Any program may use ids, whatever its launcher's variables hold, so a bad value is no error here.
-bool job_is_on_one_host() try {
-  const std::optional<launcher::Job> job = launcher::job_from_environment();
+bool launcher_says_one_host() try {
+  const std::optional<LaunchedJob> job = job_from_environment();
   return job && job->ranks > 1 && job->on_one_host;
 } catch (const Error&) {
   return false;
 }
 
-tuttiUniqueId new_unique_id() {
-  const Settings settings = settings_from_environment();
-  const bool on_one_host = job_is_on_one_host() || (launcher::has_torch_store() &&
-                                                    std::ranges::all_of(offered_addresses(settings.listening),
-                                                                        &Address::is_loopback));
-  return make_unique_id(settings.listening, settings.meeting.secret, on_one_host);
+bool job_is_on_one_host(const Settings& settings) {
+  return launcher_says_one_host() ||
+         (has_torch_store() &&
+          std::ranges::all_of(offered_addresses(settings.listening), &Address::is_loopback));
 }
 
-// Anyone may write to torchrun's store, and put there an id that leads to a process of their own.
-void refuse_id_from_outside_job(const Ticket& ticket, int rank, int ranks, const Settings& settings) {
-  if (ticket.lacks_key || !settings.meeting.secret.empty() || ranks == 1 || !launcher::under_torchrun() ||
-      !job_is_on_one_host() || ranks > launcher::job_from_environment().value_or(launcher::Job{}).ranks)
-    return;
-  fail(tuttiInvalidUsage,
-       "init: rank {} belongs to a torchrun job on one host, which admits only its own user, but the id was "
-       "made outside that job. To join other processes, give them and this job the same TUTTI_SECRET.",
-       rank);
+tuttiUniqueId new_unique_id() {
+  const Settings settings = settings_from_environment();
+  return make_unique_id(settings.listening, settings.meeting.secret, job_is_on_one_host(settings));
 }
 
 void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
   defer_making(comm, settings, nullptr, [=](Settings final_settings) {
     Patience patience;
-    const Ticket whole = fetch_key(ticket, rank, [&] {
+    const Ticket whole = contact_maker(ticket, rank, [&] {
       patience.check(final_settings, [&] {
         return fmt::format("init: rank {} is waiting for the process that made the id", rank);
       });
@@ -54,9 +46,11 @@ void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, 
   in_range(rank, "rank", 0, ranks - 1);
   const Settings settings = configured(default_settings(), config);
   // A lone rank has nobody to meet, and PyTorch gives it an id that was never filled in.
-  const Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())}
-                                                      : ticket_of(id, settings.meeting.secret, rank);
-  refuse_id_from_outside_job(ticket, rank, ranks, settings);
+  Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())}
+                                                : ticket_of(id, settings.meeting.secret, rank);
+  // Anyone may have supplied an unguarded id, for example by writing to PyTorch's store.
+  ticket.local_only =
+      ranks > 1 && !ticket.lacks_key && settings.meeting.secret.empty() && job_is_on_one_host(settings);
   defer_join(comm, ticket, rank, ranks, settings);
 }
 

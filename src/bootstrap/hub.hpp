@@ -11,7 +11,8 @@ namespace tutti {
 
 inline Secret hub_secret(const Secret& secret) { return secret.derive("hub"); }
 
-// A key that a hub gives to the processes of its own user and host, for as long as it runs.
+// A key that a hub gives to the processes of its own user and host, for as long as it runs. An unguarded
+// id has no such key, and the answer only shows them who made it.
 struct KeyHandout {
   Handout handout;
   Descriptor key;

@@ -1,16 +1,18 @@
 #include "src/bootstrap/job.hpp"
 
+#include <fmt/ranges.h>
 #include <link.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <vector>
 
 #include "tutti/error.hpp"
 #include "tutti/names.hpp"
 
-namespace tutti::launcher {
+namespace tutti {
 namespace {
 
 std::string text_of(const char* variable) {
@@ -38,9 +40,9 @@ int hint_in(const char* variable) {
   return number;
 }
 
-Job numbered(const char* launcher, const char* rank, const char* ranks, const char* local_rank,
-             const char* local_ranks) {
-  Job job{.launcher = launcher, .ranks = number_of(ranks, 1, TUTTI_MAX_RANKS)};
+LaunchedJob numbered(const char* launcher, const char* rank, const char* ranks, const char* local_rank,
+                     const char* local_ranks) {
+  LaunchedJob job{.launcher = launcher, .ranks = number_of(ranks, 1, TUTTI_MAX_RANKS)};
   job.rank = number_of(rank, 0, job.ranks - 1);
   job.local_rank = number_of(local_rank, 0, job.ranks - 1, 0);
   job.local_ranks = number_of(local_ranks, 1, job.ranks, 1);
@@ -48,14 +50,17 @@ Job numbered(const char* launcher, const char* rank, const char* ranks, const ch
   return job;
 }
 
+bool has_rank_and_world_size() { return is_set("RANK") && is_set("WORLD_SIZE"); }
+bool under_torchrun() { return is_set("TORCHELASTIC_RUN_ID") && has_rank_and_world_size(); }
+
 bool is_loopback(std::string_view host) {
   return host == "localhost" || host == "::1" || host.starts_with("127.");
 }
 
 // Hosts of one job may spell MASTER_ADDR differently, and count restarts differently.
-Job of_torchrun() {
-  Job job = numbered(under_torchrun() ? "torchrun" : "RANK and WORLD_SIZE", "RANK", "WORLD_SIZE",
-                     "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+LaunchedJob of_torchrun() {
+  LaunchedJob job = numbered(under_torchrun() ? "torchrun" : "RANK and WORLD_SIZE", "RANK", "WORLD_SIZE",
+                             "LOCAL_RANK", "LOCAL_WORLD_SIZE");
   job.name = fmt::format("torchrun {} {}", text_of("TORCHELASTIC_RUN_ID"), text_of("MASTER_PORT"));
   job.first_host = text_of("MASTER_ADDR");
   // Whoever sets the variables by hand seldom sets the local ones.
@@ -67,9 +72,9 @@ Job of_torchrun() {
   return job;
 }
 
-Job of_open_mpi() {
-  Job job = numbered("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-                     "OMPI_COMM_WORLD_LOCAL_SIZE");
+LaunchedJob of_open_mpi() {
+  LaunchedJob job = numbered("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                             "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
   job.name = "open mpi " + text_of("PMIX_NAMESPACE");
   // Version 4 draws the namespace from 65,536, but no two servers have the same port.
   if (job.local_ranks == job.ranks) job.name_on_only_host = job.name + text_of("PMIX_SERVER_URI21");
@@ -77,7 +82,7 @@ Job of_open_mpi() {
 }
 
 // Takes PMI_FD if it is still a socket, and gives the process at its other end.
-std::optional<pid_t> find_pmi(Job& job) {
+std::optional<pid_t> find_pmi(LaunchedJob& job) {
   const int fd = number_of("PMI_FD", -1, INT_MAX, -1);
   ucred server{};
   socklen_t length = sizeof server;
@@ -87,10 +92,10 @@ std::optional<pid_t> find_pmi(Job& job) {
 }
 
 // Hydra names no job, but starts a server for it on each host.
-Job of_pmi() {
+LaunchedJob of_pmi() {
   if (!is_set("PMI_RANK"))
     fail(tuttiInvalidUsage, "mpirun has not given the number of ranks. Run it without -pmi-port.");
-  Job job = numbered("MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
+  LaunchedJob job = numbered("MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
   const std::optional<pid_t> server = find_pmi(job);
   if (server && job.local_ranks == job.ranks) job.name_on_only_host = fmt::format("hydra {}", *server);
   return job;
@@ -104,8 +109,8 @@ bool has_mpi() {
   return dl_iterate_phdr(is_mpi, nullptr) != 0;
 }
 
-Job of_slurm() {
-  Job job = numbered("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "");
+LaunchedJob of_slurm() {
+  LaunchedJob job = numbered("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "");
   const int hosts = number_of("SLURM_STEP_NUM_NODES", 1, INT_MAX, job.ranks);
   job.local_ranks = (job.ranks - 1) / hosts + 1;
   job.name = fmt::format("slurm {}.{}", text_of("SLURM_JOB_ID"), text_of("SLURM_STEP_ID"));
@@ -123,11 +128,10 @@ bool is_slurm_task() {
          !(is_set("SLURM_PTY_PORT") && text_of("SLURM_STEP_NUM_TASKS") == "1");
 }
 
-bool has_rank_and_world_size() { return is_set("RANK") && is_set("WORLD_SIZE"); }
 bool under_mpirun() { return is_set("OMPI_COMM_WORLD_SIZE") || is_set("MPI_LOCALNRANKS"); }
 
 // srun may start mpirun's daemons, so mpirun is the inner one.
-std::optional<Job> of_mpirun_or_srun() {
+std::optional<LaunchedJob> of_mpirun_or_srun() {
   if (is_set("OMPI_COMM_WORLD_SIZE")) return of_open_mpi();
   if (is_set("MPI_LOCALNRANKS")) return of_pmi();
   if (is_slurm_task() && (hint_in("SLURM_STEP_NUM_TASKS") != 1 || hint_in("PMI_SIZE") <= 1))
@@ -143,18 +147,49 @@ int ranks_of_mpirun_or_srun() {
   return is_set("PMI_RANK") ? hint_in("PMI_SIZE") : -1;
 }
 
+bool world_size_is_slurms() {
+  return hint_in("WORLD_SIZE") == hint_in("SLURM_STEP_NUM_TASKS") &&
+         hint_in("RANK") == hint_in("SLURM_PROCID");
+}
+
 // RANK and WORLD_SIZE come either from a launcher that mpirun or srun has started, or from a container or a
-// pod in which mpirun or srun runs. True if they are of the second kind, or describe the very same job.
+// pod in which mpirun or srun runs. True if they may be of the second kind, or describe the very same job.
 bool rank_and_world_size_yield() {
   const int launched = ranks_of_mpirun_or_srun();
   const int world = hint_in("WORLD_SIZE");
-  if (under_torchrun() || launched <= 1) return false;
-  if (world == 1) return true;
+  if (under_torchrun()) return false;
+  // With -pmi-port, mpirun does not say how many ranks it has started.
+  if (world == 1) return launched > 1 || (under_mpirun() && launched < 0);
   // Containers and pods are not told LOCAL_WORLD_SIZE.
-  if (is_set("LOCAL_WORLD_SIZE")) return false;
-  const bool copied_from_slurm =
-      world == hint_in("SLURM_STEP_NUM_TASKS") && hint_in("RANK") == hint_in("SLURM_PROCID");
-  return world == launched || (under_mpirun() && (world < launched || copied_from_slurm));
+  if (launched <= 1 || is_set("LOCAL_WORLD_SIZE")) return false;
+  return world == launched || (under_mpirun() && (world < launched || world_size_is_slurms()));
+}
+
+// A script may be dividing mpirun's ranks into several jobs, or mpirun may have inherited a pod's variables.
+void check_world_size_is_not_a_part_of(const LaunchedJob& job) {
+  const int world = hint_in("WORLD_SIZE");
+  if (!has_rank_and_world_size() || world <= 1 || world >= job.ranks || world_size_is_slurms()) return;
+  fail(
+      tuttiInvalidUsage,
+      "init: WORLD_SIZE is {0}, but {1} has started {2} ranks, so it is unclear which ranks belong together. "
+      "For one job of all {2}, unset RANK and WORLD_SIZE. For jobs of {0}, set LOCAL_WORLD_SIZE to the "
+      "number "
+      "of ranks that each job has on this host.",
+      world, job.launcher, job.ranks);
+}
+
+// The variables do not show which of two launchers has started the other.
+void check_no_other_launcher_has_more_ranks(const LaunchedJob& job) {
+  std::vector<const char*> sizes{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS",
+                                 "SLURM_STEP_NUM_TASKS"};
+  std::erase_if(sizes, [](const char* size) { return hint_in(size) <= 1; });
+  if (sizes.empty() || job.launcher.empty()) return;
+  fail(tuttiInvalidUsage,
+       "init: {} is {}, but this process is the only rank started by {}. To join the larger job, {}. To run "
+       "this process alone, unset {}.",
+       sizes.front(), text_of(sizes.front()), job.launcher,
+       has_rank_and_world_size() ? "unset RANK and WORLD_SIZE" : "start it with that job's launcher only",
+       fmt::join(sizes, " and "));
 }
 
 struct Hint {
@@ -185,6 +220,10 @@ const char* sign_of_other_ranks() {
     if (hint_in(rank) > 0 || (hint_in(rank) == 0 && !is_set(ranks) && !said_to_be_alone)) return rank;
   }
   if (hint_in("SLURM_PROCID") > 0) return "SLURM_PROCID";
+  // A container may be given only some of a task's variables. A batch script has a job's id and no step's.
+  const bool in_batch_script = is_set("SLURM_JOB_ID") && hint_in("SLURM_STEP_ID") < 0;
+  if (is_set("SLURM_PROCID") && hint_in("SLURM_NTASKS") > 1 && !said_to_be_alone && !in_batch_script)
+    return "SLURM_NTASKS";
   // These do not come from a launcher that starts processes, so RANK and WORLD_SIZE override them.
   if (has_rank_and_world_size()) return nullptr;
   if (hint_in("LOCAL_WORLD_SIZE") > 1) return "LOCAL_WORLD_SIZE";
@@ -213,14 +252,12 @@ std::string first_of_host_list(std::string_view list) {
   return host;
 }
 
-bool under_torchrun() { return is_set("TORCHELASTIC_RUN_ID") && has_rank_and_world_size(); }
-
 bool has_torch_store() { return is_set("MASTER_ADDR"); }
 
-std::optional<Job> job_from_environment() {
+std::optional<LaunchedJob> job_from_environment() {
   if (!has_rank_and_world_size()) return of_mpirun_or_srun();
   if (!rank_and_world_size_yield()) return of_torchrun();
-  std::optional<Job> job = of_mpirun_or_srun();
+  std::optional<LaunchedJob> job = of_mpirun_or_srun();
   if (!job || job->ranks != hint_in("WORLD_SIZE")) return job;
   // The variables describe the same job. A script under srun may number its ranks in another order.
   if (!under_mpirun()) job->rank = number_of("RANK", 0, job->ranks - 1);
@@ -231,7 +268,9 @@ std::optional<Job> job_from_environment() {
   return job;
 }
 
-void check_process_is_alone() {
+void check_environment_agrees_with(const LaunchedJob& job) {
+  if (job.ranks > 1) return check_world_size_is_not_a_part_of(job);
+  check_no_other_launcher_has_more_ranks(job);
   const char* variable = sign_of_other_ranks();
   if (!variable) return;
   fail(tuttiInvalidUsage,
@@ -241,4 +280,4 @@ void check_process_is_alone() {
        variable, text_of(variable));
 }
 
-}  // namespace tutti::launcher
+}  // namespace tutti

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace tutti::launcher {
+namespace tutti {
 
-struct Job {
+struct LaunchedJob {
   std::string launcher;  // as messages name it
   int rank = 0;
   int ranks = 1;
@@ -24,17 +24,16 @@ struct Job {
 };
 
 // The innermost launcher's, or none. Throws for a bad value, naming the variable.
-std::optional<Job> job_from_environment();
+std::optional<LaunchedJob> job_from_environment();
 
-// For a process whose job has one rank, or that has no job. Throws, with the remedy, if some variable speaks
-// of other ranks all the same.
-void check_process_is_alone();
+// Throws, with the remedy, if some variable speaks of other ranks than the job's, so that joining it would be
+// a guess. A process with no launcher passes a default job.
+void check_environment_agrees_with(const LaunchedJob& job);
 
-bool under_torchrun();
 // True if the environment names a PyTorch store, which anyone who can reach it may read and write.
 bool has_torch_store();
 
 // "gpu[07-09,12],login1" gives "gpu07".
 std::string first_of_host_list(std::string_view list);
 
-}  // namespace tutti::launcher
+}  // namespace tutti

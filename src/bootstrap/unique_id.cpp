@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <map>
 
 #include "src/bootstrap/conversation.hpp"
@@ -57,12 +58,41 @@ void note_hub(const Secret& secret, const std::stop_source& hub) {
 
 std::uint32_t checksum_of(const Secret& secret) { return digest_of(secret.derive("checksum").public_name()); }
 
-KeyHandout offer_key(const Secret& id_secret, const Token& key) {
+KeyHandout open_handout(const Secret& id_secret) {
   std::optional<Handout> handout = Handout::open(id_secret);
   if (!handout) fail(tuttiSystemError, "another program holds the socket {}.", unix_target(id_secret).name);
-  Descriptor file = anonymous_memory(sizeof key);
-  checked(write(file.get(), key.data(), sizeof key), "keep the id's key");
-  return {std::move(*handout), std::move(file)};
+  return {std::move(*handout), {}};
+}
+
+// Fails the init of all who wait at the hub. `waiting` runs before each sleep, and may throw.
+void report_to_hub(const Ticket& ticket, int rank, const std::exception& error,
+                   const std::function<void()>& waiting) noexcept try {
+  if (!ticket.hub) return;
+  Conversation(Dial(targets_of(*ticket.hub), hub_secret(ticket.secret)).finish(waiting).socket)
+      .say(Remark::of(
+          Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what()))));
+} catch (...) {  // NOLINT(bugprone-empty-catch): the hub has just ended, or it runs short too and hangs up
+}
+
+// Only a Unix socket names the user at its other end, and an abstract one stays within a network namespace.
+Error explain_absent_maker(const Ticket& ticket, int rank, const Unreachable& unreachable) {
+  const std::string rule = fmt::format(
+      "{} job is on one host, so it admits only its own user there. To admit others, give every rank, and "
+      "the "
+      "process that makes the id, the same TUTTI_SECRET.",
+      ticket.lacks_key ? "That process's" : "This rank's");
+  if (ticket.hub && ticket.hub->reach != own_reach()) {
+    return {tuttiInvalidUsage,
+            fmt::format(
+                "init: rank {} cannot check the user of the process that made the id, which is on another "
+                "host or in a separate network namespace, such as another container's. {}",
+                rank, rule)};
+  }
+  return {tuttiRemoteError,
+          fmt::format(
+              "init: rank {} cannot reach the process that made the id: tried {}. That process is another "
+              "user's, or has ended, or its id has served an init already. {}",
+              rank, unreachable.tried, rule)};
 }
 
 void check_guard(const IdContents& contents, std::string_view secret, int rank) {
@@ -101,9 +131,11 @@ tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secr
   const std::stop_source hub;
   note_hub(whole, hub);
   std::optional<KeyHandout> handout;
-  if (contents.guard == Guard::own_user) {
+  if (secret.empty()) handout = open_handout(whole);
+  if (handout && for_own_user) {
     const Token key = random_token();
-    handout = offer_key(whole, key);
+    handout->key = anonymous_memory(sizeof key);
+    checked(write(handout->key.get(), key.data(), sizeof key), "keep the id's key");
     whole = whole.derive(key);
     note_hub(whole, hub);
   }
@@ -115,12 +147,8 @@ void discard(const Ticket& ticket) {
   if (std::optional<std::stop_source> hub = own_open_hub(ticket)) hub->request_stop();
 }
 
-void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept try {
-  if (!ticket.hub || !own_open_hub(ticket)) return;
-  Conversation(Dial(targets_of(*ticket.hub), hub_secret(ticket.secret)).finish([] {}).socket)
-      .say(Remark::of(
-          Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what()))));
-} catch (...) {  // NOLINT(bugprone-empty-catch): the hub has just ended, or it runs short too and hangs up
+void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept {
+  if (own_open_hub(ticket)) report_to_hub(ticket, rank, error, [] {});
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
@@ -144,19 +172,24 @@ Ticket ticket_of(const tuttiUniqueId& id, std::string_view secret, int rank) {
   return {contents.secret(secret), hub, contents.process, contents.guard == Guard::own_user};
 }
 
-Ticket fetch_key(Ticket ticket, int rank, const std::function<void()>& waiting) try {
-  if (!std::exchange(ticket.lacks_key, false)) return ticket;
+Ticket contact_maker(Ticket ticket, int rank, const std::function<void()>& waiting) try {
+  if (!ticket.lacks_key && !ticket.local_only) return ticket;
   const Descriptor file = fetch(ticket.secret, rank, waiting).attachment;
+  if (!std::exchange(ticket.lacks_key, false)) return ticket;
   Token key{};
   checked(pread(file.get(), key.data(), sizeof key, 0), "read the id's key");
   ticket.secret = ticket.secret.derive(key);
   return ticket;
 } catch (const Unreachable& unreachable) {
-  fail(tuttiRemoteError,
-       "init: rank {} cannot reach the process that made the id: tried {}. That process must live until all "
-       "ranks have joined, and an id serves only one init. Its job is on one host, so it admits only its own "
-       "user there. To admit others, give every rank the same TUTTI_SECRET.",
-       rank, unreachable.tried);
+  const Error error = explain_absent_maker(ticket, rank, unreachable);
+  // The other ranks would wait for this one for ever. A hub that is slow to answer must not delay the error.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  if (ticket.local_only) {
+    report_to_hub(ticket, rank, error, [&] {
+      if (std::chrono::steady_clock::now() > deadline) throw Error(error);
+    });
+  }
+  throw Error(error);
 } catch (const std::exception&) {
   discard(ticket);
   throw;

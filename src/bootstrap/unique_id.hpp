@@ -15,7 +15,10 @@ struct Ticket {
   Secret secret;
   std::optional<Endpoint> hub{};  // not needed if all ranks are known to share a host
   std::uint32_t hub_process = 0;  // its own_process(), if known
-  bool lacks_key = false;         // if so, the secret is incomplete until fetch_key has run
+  bool lacks_key = false;         // if so, the secret is incomplete until contact_maker has run
+  // If so, the id's maker and all ranks must be this user's processes on this host. A job on one host asks
+  // that of an id whose bytes would let anyone in.
+  bool local_only = false;
 };
 
 // Opens the hub in this process. `secret` is TUTTI_SECRET, which guards the id unless it is empty. With no
@@ -31,7 +34,8 @@ void abandon(const Ticket& ticket, int rank, const std::exception& error) noexce
 bool is_genuine(const tuttiUniqueId& id);
 // Throws if the id is not genuine, or was made under another TUTTI_SECRET than that rank's.
 Ticket ticket_of(const tuttiUniqueId& id, std::string_view secret = {}, int rank = 0);
-// Asks the id's maker for the key, if the ticket lacks it. `waiting` runs before each sleep, and may throw.
-Ticket fetch_key(Ticket ticket, int rank, const std::function<void()>& waiting);
+// If the ticket lacks its key or is local only, checks that the id's maker is this user's process on this
+// host, and gets the key from it. `waiting` runs before each sleep, and may throw.
+Ticket contact_maker(Ticket ticket, int rank, const std::function<void()>& waiting);
 
 }  // namespace tutti

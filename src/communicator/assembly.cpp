@@ -13,6 +13,10 @@ namespace {
 // After a failure the segment is handed out a little longer, so that ranks on their way learn of it.
 constexpr std::chrono::milliseconds kFounderLinger{300};
 
+struct Reported {
+  bool other_users = false;
+};
+
 topology::Whereabouts own_whereabouts(const Settings& settings) {
   topology::Whereabouts rank{.gpu = settings.device ? cuda::pci_bus_id(*settings.device) : ""};
   sched_getaffinity(0, sizeof rank.cores, &rank.cores);
@@ -74,6 +78,8 @@ Assembly::Assembly(const Ticket& ticket, int rank, int ranks, const Settings& se
   }
   meeting_time_ = patience_.waited();
   compare_cards();
+  if (ticket.local_only) refuse_other_hosts();
+  report_other_users();
   layout_ = layout_on(*board_);
   pace_ = pace_on(*board_, board_->seat(rank).card.kernel);
 }
@@ -199,6 +205,39 @@ void Assembly::compare_cards() const {
     if (card.terms == first.terms) continue;
     fail(tuttiInvalidUsage, "init: {} has {}, {} has {}. Give every rank the same settings.", board_->who(0),
          first.terms_text.data(), board_->who(rank), card.terms_text.data());
+  }
+}
+
+// The kernel has vouched for the user of each rank that shares the segment, and for no other.
+void Assembly::refuse_other_hosts() {
+  for (int rank = 0; rank < board_->ranks(); ++rank) {
+    if (board_->seat(rank).card.founder == board_->founder()) continue;
+    throw monitor_->fail_all(
+        Error(tuttiInvalidUsage,
+              fmt::format(
+                  "init: rank {} belongs to a job on one host, which admits only its own user there, but {} "
+                  "is another user's or on another host. To admit it, give every rank, and the process "
+                  "that makes the id, the same TUTTI_SECRET.",
+                  rank_, board_->who(rank))));
+  }
+}
+
+// Ranks with one host name and network namespace have different founders only if their users differ. The
+// lowest of them says so, once in its process.
+void Assembly::report_other_users() const {
+  if (!settings_.terms.allows_shm) return;
+  const Card& own = board_->seat(rank_).card;
+  for (int rank = 0; rank < board_->ranks(); ++rank) {
+    const Card& card = board_->seat(rank).card;
+    if (card.host != own.host || card.endpoint.reach != own.endpoint.reach) continue;
+    if (rank < rank_) return;
+    if (card.founder == own.founder) continue;
+    if (std::exchange(PerProcess<Reported>()->other_users, true)) return;
+    return say(
+        settings_,
+        fmt::format("rank {} and rank {} are on one host but run as different users, so they use the "
+                    "network, which is slower than shared memory. Run them as one user to share memory.",
+                    rank_, rank));
   }
 }
 

@@ -44,6 +44,8 @@ class Assembly {
   void check_arrivals();
   void give_up();
   void compare_cards() const;
+  void refuse_other_hosts();
+  void report_other_users() const;
 
   const int rank_;
   const Settings& settings_;

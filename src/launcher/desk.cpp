@@ -13,6 +13,9 @@
 namespace tutti::launcher {
 namespace {
 
+// How long a rank calls at doubtful targets before it says so.
+constexpr Seconds kDoubtfulWait{2};
+
 struct SealedId {
   Token nonce{};
   std::array<unsigned char, crypto_secretbox_MACBYTES + sizeof(tuttiUniqueId)> box{};
@@ -116,21 +119,29 @@ class Retries {
   Retries(const Search& search, const Entrant& entrant, bool is_only_way)
       : search_(search), entrant_(entrant), is_only_way_(is_only_way) {}
 
-  [[nodiscard]] const std::string& trouble() const { return trouble_; }
+  [[nodiscard]] bool is_doubtful() const { return doubtful_ && !answered_; }
+  [[nodiscard]] std::string describe_wait() const {
+    const std::string& advice = search_.advice_on_absence;
+    return fmt::format("init: rank {} is waiting for rank 0 ({}{})", entrant_.job.rank, trouble_,
+                       answered_ || advice.empty() ? "" : "; " + advice);
+  }
 
   std::optional<tuttiUniqueId> step(bool look_again, Waits& waits) try {
     if (look_again) {
       const Directions directions = search_.directions();
+      doubtful_ = directions.doubtful;
       if (!visit_ || visit_->key() != directions.key) visit_.emplace(directions, entrant_);
     }
     return visit_ ? visit_->step(waits) : std::nullopt;
   } catch (const NotYet& not_yet) {
+    answered_ = visit_.has_value();
     visit_.reset();
     trouble_ = not_yet.what();
     stranger_ = {};
     return std::nullopt;
   } catch (const Unreachable& unreachable) {
     visit_.reset();
+    answered_ = false;
     trouble_ = "tried " + unreachable.tried;
     if (unreachable.met_another_user && is_only_way_)
       fail(tuttiSystemError, "another user's process holds this job's Unix socket. Set TUTTI_ID_FILE.");
@@ -149,6 +160,8 @@ class Retries {
   const bool is_only_way_;
   std::optional<Visit> visit_;
   Grace stranger_;
+  bool doubtful_ = false;
+  bool answered_ = false;  // whether a rank 0 answered the last visit
   std::string trouble_ = "it has not answered";
 };
 
@@ -170,6 +183,7 @@ tuttiUniqueId fetch_id(const std::vector<Search>& searches, const Entrant& entra
   for (const Search& search : searches) ways.emplace_back(search, entrant, searches.size() == 1);
   Patience patience;
   Seconds next_look{0};
+  bool warned = false;
   for (Waits waits;; waits.sleep()) {
     // Ever more seldom, since a thousand ranks may be asking one name server or file server.
     const Seconds waited = patience.waited();
@@ -178,9 +192,10 @@ tuttiUniqueId fetch_id(const std::vector<Search>& searches, const Entrant& entra
     for (Retries& way : ways) {
       if (const std::optional<tuttiUniqueId> id = way.step(look_again, waits)) return *id;
     }
-    patience.check(settings, [&] {
-      return fmt::format("init: rank {} is waiting for rank 0 ({})", entrant.job.rank, ways.back().trouble());
-    });
+    patience.check(settings, [&] { return ways.back().describe_wait(); });
+    // This is no error, since rank 0 may be late, and have picked other interfaces than this rank.
+    if (waited > kDoubtfulWait && ways.back().is_doubtful() && !std::exchange(warned, true))
+      say(settings, ways.back().describe_wait() + ".");
     waits.within(std::chrono::duration_cast<std::chrono::nanoseconds>(next_look - patience.waited()));
   }
 }

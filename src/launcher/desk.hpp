@@ -17,7 +17,7 @@ namespace tutti::launcher {
 
 // One rank's part in one call of tuttiCommInitFromEnv.
 struct Entrant {
-  Job job;
+  LaunchedJob job;
   int call = 0;          // counts this process's calls
   std::string secret{};  // its TUTTI_SECRET
 };
@@ -42,6 +42,7 @@ class Desk {
 struct Directions {
   Token key;
   std::vector<Target> targets;
+  bool doubtful = false;  // true if rank 0 is unlikely ever to listen at the targets
 };
 
 struct Search {
@@ -49,6 +50,9 @@ struct Search {
   std::function<Directions()> directions;
   // If given, a listener that keeps failing to prove the key is an error, with this advice.
   std::string advice_on_stranger{};
+  // What to do if rank 0 runs but is not reached. Reports of the wait include it, and with doubtful
+  // directions the first comes within seconds.
+  std::string advice_on_absence{};
 };
 // Says why rank 0 cannot be asked for the id so far.
 struct NotYet : Error {

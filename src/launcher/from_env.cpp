@@ -46,9 +46,9 @@ class Turn {
 void init_from_environment(tuttiComm_t* comm, const tuttiConfig_t* config) {
   api::required(comm, "comm") = nullptr;
   const Settings settings = api::configured(api::default_settings(), config);
-  const Job job = job_from_environment().value_or(Job{});
+  const LaunchedJob job = job_from_environment().value_or(LaunchedJob{});
+  check_environment_agrees_with(job);
   if (job.ranks == 1) {
-    check_process_is_alone();
     return api::defer_making(comm, settings, nullptr,
                              std::bind_front(api::join, Ticket{Secret(random_token())}, 0, 1));
   }

@@ -15,13 +15,13 @@ namespace {
 constexpr unsigned kFirstDeskPort = 20'000;
 constexpr unsigned kDeskPorts = 10'000;
 
-std::uint16_t desk_port(const Job& job, const Settings& settings) {
+std::uint16_t desk_port(const LaunchedJob& job, const Settings& settings) {
   if (settings.meeting.root_port != 0) return settings.meeting.root_port;
   if (settings.listening.last_port != 0) return settings.listening.last_port;
   return kFirstDeskPort + std::bit_cast<std::array<unsigned, 8>>(hash_of(job.name))[0] % kDeskPorts;
 }
 
-std::string root_host(const Job& job, const Settings& settings) {
+std::string root_host(const LaunchedJob& job, const Settings& settings) {
   if (!settings.meeting.root_host.empty()) return settings.meeting.root_host;
   return job.on_one_host ? "127.0.0.1" : job.first_host;
 }
@@ -60,6 +60,14 @@ void check_root_is_listened_on(const std::string& host, const ListenOptions& opt
 } catch (const NotYet&) {  // NOLINT(bugprone-empty-catch): the other hosts may know the name
 }
 
+// True if calls to the target leave this host from one of the addresses. Connecting a UDP socket only looks
+// up the route.
+bool is_called_from(const Target& target, const std::vector<Address>& addresses) {
+  const Descriptor probe(socket(target.address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) == 0 &&
+         std::ranges::find(addresses, local_address(probe)) != addresses.end();
+}
+
 }  // namespace
 
 Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(entrant), settings_(settings) {
@@ -72,7 +80,7 @@ Meeting::Meeting(const Entrant& entrant, const Settings& settings) : entrant_(en
 }
 
 void Meeting::meet() {
-  const Job& job = entrant_.job;
+  const LaunchedJob& job = entrant_.job;
   const MeetingOptions& given = settings_.meeting;
   const bool knows_root = !given.root_host.empty() || !job.first_host.empty();
   const bool over_tcp = !given.secret.empty() && knows_root;
@@ -120,7 +128,13 @@ void Meeting::by_sockets(bool over_tcp) {
     std::vector<Search> searches;
     if (over_unix) {
       const Token key = key_on_one_host();
-      searches.push_back({[key] { return Directions{key, {unix_target(Secret(key))}}; }});
+      searches.push_back({.directions =
+                              [key] {
+                                return Directions{key, {unix_target(Secret(key))}};
+                              },
+                          .advice_on_absence =
+                              "ranks of different users or in separate network namespaces need "
+                              "the same TUTTI_SECRET, and rank 0's address in TUTTI_ROOT"});
     }
     if (over_tcp) searches.push_back(search_over_tcp());
     id_ = fetch_id(searches, entrant_, settings_);
@@ -133,30 +147,44 @@ void Meeting::by_sockets(bool over_tcp) {
   open_desk(std::move(entrances));
 }
 
+Directions Meeting::directions_over_tcp() const {
+  std::vector<Address> addresses = resolve(root_host(entrant_.job, settings_));
+  const std::vector<Address> picked = settings_.listening.interfaces.empty()
+                                          ? std::vector<Address>()
+                                          : offered_addresses(settings_.listening);
+  // Rank 0 is then on this host, where it may listen on the picked interfaces alone.
+  if (!picked.empty() && std::ranges::any_of(addresses, &Address::is_loopback) &&
+      std::ranges::find(addresses, picked.front()) == addresses.end())
+    addresses.push_back(picked.front());
+  Directions found{hash_of(entrant_.secret), {}};
+  for (const Address& address : addresses)
+    found.targets.push_back(target_at(address, desk_port(entrant_.job, settings_)));
+  // Rank 0 cannot notice this itself if its host's name means loopback there.
+  found.doubtful = !picked.empty() && std::ranges::none_of(found.targets, [&](const Target& target) {
+    return is_called_from(target, picked);
+  });
+  return found;
+}
+
 Search Meeting::search_over_tcp() const {
-  const auto directions = [this] {
-    std::vector<Address> addresses = resolve(root_host(entrant_.job, settings_));
-    // Rank 0 is then on this host, where it may listen on the picked interfaces alone.
-    if (!settings_.listening.interfaces.empty() && std::ranges::any_of(addresses, &Address::is_loopback)) {
-      const Address picked = offered_addresses(settings_.listening).front();
-      if (std::ranges::find(addresses, picked) == addresses.end()) addresses.push_back(picked);
-    }
-    Directions found{hash_of(entrant_.secret), {}};
-    for (const Address& address : addresses)
-      found.targets.push_back(target_at(address, desk_port(entrant_.job, settings_)));
-    return found;
-  };
+  Search search{[this] { return directions_over_tcp(); }};
   // Another program may hold the port of a job that the Unix socket serves well.
-  if (entrant_.job.on_one_host && entrant_.job.name_on_only_host && settings_.meeting.root_host.empty())
-    return {directions};
-  return {
-      directions,
-      "Give every rank the same TUTTI_SECRET, and check that TUTTI_ROOT is rank 0's host and a free port."};
+  if (!entrant_.job.on_one_host || !entrant_.job.name_on_only_host || !settings_.meeting.root_host.empty()) {
+    search.advice_on_stranger =
+        "Give every rank the same TUTTI_SECRET, and check that TUTTI_ROOT is rank 0's host and a free port.";
+  }
+  if (!settings_.listening.interfaces.empty()) {
+    search.advice_on_absence = fmt::format(
+        "with TUTTI_SOCKET_IFNAME=\"{}\" it listens only on those interfaces, so give every rank its address "
+        "there in TUTTI_ROOT",
+        settings_.listening.interfaces);
+  }
+  return search;
 }
 
 // Empty if the port is taken, but the job may well need no more than its Unix socket.
 std::optional<Entrance> Meeting::entrance_over_tcp() const {
-  const Job& job = entrant_.job;
+  const LaunchedJob& job = entrant_.job;
   const std::uint16_t port = desk_port(job, settings_);
   if (!job.name_on_only_host) check_root_is_listened_on(root_host(job, settings_), settings_.listening);
   try {

@@ -19,6 +19,7 @@ class Meeting {
   void meet();
   void by_file();
   void by_sockets(bool over_tcp);
+  [[nodiscard]] Directions directions_over_tcp() const;
   [[nodiscard]] Search search_over_tcp() const;
   [[nodiscard]] std::optional<Entrance> entrance_over_tcp() const;
   [[nodiscard]] Token key_on_one_host() const;

@@ -22,7 +22,7 @@ std::string pmi_field(std::string_view reply, std::string_view key) {
 // exit, unless MPI ends it first.
 class PmiSession {
  public:
-  explicit PmiSession(const Job& job) : fd_(*job.pmi), rank_(job.rank) {}
+  explicit PmiSession(const LaunchedJob& job) : fd_(*job.pmi), rank_(job.rank) {}
 
   void end() {
     if (getpid() != owner_ || busy_) return;

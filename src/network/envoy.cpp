@@ -79,6 +79,8 @@ void Envoy::listen(const Waits& waits) {
            board_.founder(), arrival.rank);
     }
     board_.claim(arrival.rank, arrival.ranks, arrival.card);
+    // No rank from the hub may pass for one of this host. Its founder's seat is taken, so this claim fails.
+    if (arrival.card.founder == board_.founder()) board_.claim(board_.founder(), arrival.ranks, arrival.card);
     board_.mark(arrival.rank, Presence::present);
     announced_[arrival.rank] = true;
   }

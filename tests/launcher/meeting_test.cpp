@@ -49,14 +49,31 @@ TEST_F(Meeting, ALauncherThatStartsOneProcessGivesALoneRank) {
   expect_job_to_meet(1, "PMIX_RANK=0 OMPI_MCA_ess=singleton");
   expect_job_to_meet(1, "PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 SLURM_NTASKS=8");
   expect_job_to_meet(1, kSlurmOnOneHost + " SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 RANK=0 WORLD_SIZE=1");
-  expect_job_to_meet(1, kOpenMpiOnOneHost + " PMIX_RANK=2 TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1");
+  expect_job_to_meet(1, "PMIX_RANK=2 TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1");
+}
+
+TEST_F(Meeting, ALauncherOfOneRankBesideALargerOneIsAnErrorWhoseRemediesWork) {
+  const std::string torchrun = " TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1";
+  for (const auto& [larger, sizes] : std::initializer_list<std::pair<std::string, std::string>>{
+           {kOpenMpiOnOneHost, "OMPI_COMM_WORLD_SIZE"},
+           {"PMI_RANK=0 PMI_SIZE=3 MPI_LOCALNRANKS=3", "PMI_SIZE and MPI_LOCALNRANKS"},
+           {kSlurmOnOneHost, "SLURM_STEP_NUM_TASKS"}}) {
+    EXPECT_THAT(refusal(0, larger + torchrun),
+                AllOf(HasSubstr("only rank started by torchrun"), HasSubstr("unset RANK and WORLD_SIZE"),
+                      HasSubstr("alone, unset " + sizes + ".")));
+  }
+  expect_job_to_meet(3, kOpenMpiOnOneHost + torchrun + " RANK= WORLD_SIZE=");
+  expect_job_to_meet(1, kOpenMpiOnOneHost + torchrun + " OMPI_COMM_WORLD_SIZE=");
+  EXPECT_THAT(refusal(0, kSlurmOnOneHost + " OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1"),
+              HasSubstr("SLURM_STEP_NUM_TASKS is 3, but this process is the only rank started by Open MPI"));
 }
 
 TEST_F(Meeting, ASignOfOtherRanksIsAnErrorAndNeverALoneRank) {
   for (const std::string settings :
        {"RANK=0", "RANK=1", "WORLD_SIZE=8", "LOCAL_WORLD_SIZE=8", "PMIX_RANK=0", "PMIX_RANK=3", "PMI_SIZE=2",
         "PMI_ID=1", "OMPI_COMM_WORLD_RANK=1", "SLURM_PROCID=1", "JOB_COMPLETION_INDEX=0", "PALS_RANKID=2",
-        "MV2_COMM_WORLD_SIZE=2", "PMIX_RANK=0 RANK=0 WORLD_SIZE=1",
+        "MV2_COMM_WORLD_SIZE=2", "PMIX_RANK=0 RANK=0 WORLD_SIZE=1", "SLURM_NTASKS=2 SLURM_PROCID=0",
+        "SLURM_NTASKS=2 SLURM_PROCID=0 SLURM_JOB_ID=7 SLURM_STEP_ID=0",
         "PMIX_RANK=3 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_STEP_NUM_NODES=1"}) {
     const std::string variable = settings.substr(0, settings.find('='));
     EXPECT_THAT(refusal(0, settings),
@@ -67,8 +84,9 @@ TEST_F(Meeting, ASignOfOtherRanksIsAnErrorAndNeverALoneRank) {
 
 TEST_F(Meeting, AContainersVariablesDoNotHideTheLauncherInside) {
   const std::string container = " MASTER_ADDR=node1 MASTER_PORT=61000 LOCAL_RANK=0 RANK=0";
-  for (const char* world : {" WORLD_SIZE=1", " WORLD_SIZE=2", " WORLD_SIZE=3",
-                            " WORLD_SIZE=8 SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=0"})
+  for (const char* world :
+       {" WORLD_SIZE=1", " WORLD_SIZE=3", " WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0",
+        " WORLD_SIZE=8 SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=0"})
     expect_job_to_meet(3, kOpenMpiOnOneHost + container + world);
   expect_job_to_meet(3, kSlurmOnOneHost + container + " WORLD_SIZE=1");
 }
@@ -178,6 +196,7 @@ TEST_F(Meeting, ABadValueIsRefusedByName) {
            {"RANK=0 WORLD_SIZE=1025", "WORLD_SIZE is \"1025\""},
            {"OMPI_COMM_WORLD_SIZE=2x", "OMPI_COMM_WORLD_SIZE is \"2x\""},
            {"MPI_LOCALNRANKS=2 PMI_PORT=localhost:1", "without -pmi-port"},
+           {"MPI_LOCALNRANKS=1 PMI_PORT=localhost:1 RANK=0 WORLD_SIZE=1", "without -pmi-port"},
            {"TUTTI_SECRET=hunter2", "TUTTI_SECRET has 7 characters"},
            {"TUTTI_ROOT=node1:http", "TUTTI_ROOT is \"node1:http\""},
            {"TUTTI_ROOT=:29400", "TUTTI_ROOT is"}}) {
@@ -223,6 +242,39 @@ TEST_F(MeetingInNamespaces, RankZeroSaysSoIfItIsCalledOnAnInterfaceThatIsNotPick
   });
   b->inside([&] { start(1, job + " TUTTI_ROOT=10.1.0.1"); });
   expect_ranks_met(finish_all(), 2);
+}
+
+// Rank 0 takes a loopback address for its own, as it does where /etc/hosts gives its name 127.0.1.1.
+TEST_F(MeetingInNamespaces, ARankSaysSoIfItCallsRankZeroOverAnInterfaceThatIsNotPicked) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  a->plug(*b, "ib0", "10.1.0.1/24", "10.1.0.2/24");
+  const std::string job = "RANK={0} WORLD_SIZE=2 MASTER_PORT=29500 TUTTI_SOCKET_IFNAME=ib0" + kSecret;
+  const std::string remedy =
+      "TUTTI_SOCKET_IFNAME=\"ib0\" it listens only on those interfaces, so give every "
+      "rank its address there in TUTTI_ROOT";
+  const std::string warning = "TUTTI_ROOT).";  // the error at the timeout goes on after the bracket
+  const auto give_up_calling = [&](const std::string& address) {
+    return b->inside([&] { return refusal(1, job + " TUTTI_TIMEOUT=3 MASTER_ADDR=" + address); });
+  };
+  EXPECT_THAT(give_up_calling("10.1.0.1"), AllOf(HasSubstr(remedy), Not(HasSubstr(warning))));
+  for (const char* own_address : {"127.0.1.1", "localhost"}) {
+    a->inside([&] { start(0, job + " MASTER_ADDR=" + own_address); });
+    EXPECT_THAT(give_up_calling("10.0.0.1"), AllOf(HasSubstr(remedy), HasSubstr(warning)));
+    b->inside([&] { start(1, job + " MASTER_ADDR=10.1.0.1"); });
+    expect_ranks_met(finish_all(), 2);
+  }
+}
+
+TEST_F(MeetingInNamespaces, RanksOfOneHostWithANetworkNamespaceEachAreToldWhatTheyNeed) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  const std::string job = kOpenMpiOnOneHost + " TUTTI_SOCKET_IFNAME=";
+  b->inside([&] {
+    EXPECT_THAT(refusal(1, job + " TUTTI_TIMEOUT=0.1"),
+                HasSubstr("separate network namespaces need the same TUTTI_SECRET"));
+  });
+  for (const int rank : {0, 1, 2})
+    (rank == 1 ? b : a)->inside([&] { start(rank, job + kSecret + " TUTTI_ROOT=10.0.0.1"); });
+  expect_ranks_met(finish_all(), 3);
 }
 
 // The local addresses of the TCP sockets that listen in the calling thread's network namespace.
@@ -329,9 +381,9 @@ TEST_F(Meeting, AnotherUserGetsNoIdAndTakesNoSeat) {
 #endif
 
 TEST(HostList, GivesItsFirstHost) {
-  EXPECT_EQ(launcher::first_of_host_list("gpu[07-09,12],login1"), "gpu07");
-  EXPECT_EQ(launcher::first_of_host_list("ip-10-0-[3,5]-[17-20].eu,b[1-2]"), "ip-10-0-3-17.eu");
-  EXPECT_EQ(launcher::first_of_host_list("a-1,a-2"), "a-1");
+  EXPECT_EQ(first_of_host_list("gpu[07-09,12],login1"), "gpu07");
+  EXPECT_EQ(first_of_host_list("ip-10-0-[3,5]-[17-20].eu,b[1-2]"), "ip-10-0-3-17.eu");
+  EXPECT_EQ(first_of_host_list("a-1,a-2"), "a-1");
 }
 
 }  // namespace

@@ -63,6 +63,28 @@ TEST_F(Mpich, RunsProgramsOneAfterAnotherWithNoSetting) {
   expect_one_table(outcome, "Started by MPICH on 1 host.", "shm");
 }
 
+TEST_F(Mpich, DoesNotMergeJobsThatAScriptMakesOfItsRanks) {
+  const ReservedPort second;
+  const std::string script =
+      fmt::format("RANK=$((PMI_RANK % 2)) WORLD_SIZE=2 MASTER_PORT=$((PMI_RANK < 2 ? {} : {})) " RANK_PATH,
+                  port.number, second.number);
+  const Outcome outcome = launch("-n 4", script).finish();
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("WORLD_SIZE is 2, but MPICH has started 4 ranks"),
+                                 HasSubstr("unset RANK and WORLD_SIZE"), HasSubstr("set LOCAL_WORLD_SIZE")));
+  expect_ranks_met(launch("-n 4", script, "LOCAL_WORLD_SIZE=2").finish().out, 2, 2);
+}
+
+TEST_F(Mpich, MakesNoLoneRanksWithPmiPortOrInsideATorchrunOfOne) {
+  for (const auto& [options, settings, words] : std::initializer_list<std::array<std::string, 3>>{
+           {"-pmi-port -n 2", "", "without -pmi-port"},
+           {"-n 2", "TORCHELASTIC_RUN_ID=none", "PMI_SIZE is 2"}}) {
+    const Outcome outcome = launch(options, RANK_PATH, settings + " RANK=0 WORLD_SIZE=1").finish();
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(words));
+  }
+}
+
 TEST_F(Mpich, SpansHostsWithNoSetting) {
   const Outcome outcome = launch(kTwoHydraHosts, RANK_PATH).finish();
   EXPECT_EQ(outcome.status, 0) << outcome.err;

@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
+#include "src/board/board.hpp"
+#include "src/bootstrap/conversation.hpp"
 #include "src/bootstrap/handout.hpp"
 #include "src/bootstrap/hub.hpp"
 #include "src/bootstrap/unique_id.hpp"
@@ -101,12 +103,33 @@ TEST_F(IdHolders, CannotCallTheHubOfAJobOnOneHostWithTheIdAlone) {
   expect_id_to_work(id, "b");
 }
 
-TEST_F(IdHolders, CannotLeadTorchrunsRanksToAnIdOfTheirOwn) {
-  const tuttiUniqueId foreign = new_id();
+// As an inference server makes the id for a trainer.
+TEST_F(IdHolders, OfTheSameUserAndHostMayMakeTheIdForAJobOnOneHost) {
+  const tuttiUniqueId id = new_id();
   const OneHostJob job;
-  expect_error(init_as({1, 2, foreign}), tuttiInvalidUsage, "rank 1", "made outside that job",
-               "TUTTI_SECRET");
-  discard(ticket_of(foreign));
+  expect_id_to_work(id, "a");
+}
+
+TEST_F(IdHolders, DoNotFollowAJobOnOneHostIntoAnUnguardedCommunicator) {
+  const tuttiUniqueId id = new_id();
+  const OneHostJob job;
+  const auto expect_refusal = [&](int rank, const char* host) {
+    tuttiComm_t comm = nullptr;
+    expect_error(init_on_host(host, &comm, {rank, 2, id}), tuttiInvalidUsage, "only its own user",
+                 "TUTTI_SECRET");
+  };
+  const std::jthread first(expect_refusal, 0, "a");
+  expect_refusal(1, "b");
+}
+
+TEST_F(IdHolders, CannotPassForARankOfTheSameHost) {
+  const tuttiUniqueId id = new_id();
+  const Ticket ticket = ticket_of(id);
+  Conversation hub(
+      Dial(targets_of(ticket.hub.value_or(Endpoint{})), hub_secret(ticket.secret)).finish([] {}).socket);
+  hub.say({Remark::Topic::arrival, Remark::of({}, std::array{TUTTI_VERSION_CODE, 0, 2, 0}).body +
+                                       Remark::of({}, Card{.founder = 1}).body});
+  expect_error(init_as({1, 2, id}), tuttiInvalidUsage, "rank 1", "is claimed again");
 }
 
 TEST_F(IdHolders, NeedNothingMoreIfALaunchersVariableIsBad) {
@@ -158,6 +181,26 @@ TEST_F(OtherUsers, WhoShareTheSecretWorkAsSeparateHosts) {
   });
 }
 
+// What one rank prints as it works in a communicator of two.
+std::string stderr_of(int rank, const tuttiUniqueId& id, const std::string& host = "") {
+  testing::internal::CaptureStderr();
+  work_as(rank, id, host, false);
+  return testing::internal::GetCapturedStderr();
+}
+
+TEST_F(OtherUsers, AreToldOnceThatTheyShareNoMemory) {
+  a->inside([] {
+    const std::array ids{new_id(), new_id(), new_id()};
+    const OtherUser other([&] {
+      EXPECT_EQ(stderr_of(0, ids[0], "another"), "");
+      EXPECT_THAT(stderr_of(0, ids[1]),
+                  testing::HasSubstr("rank 0 and rank 1 are on one host but run as different users"));
+      EXPECT_EQ(stderr_of(0, ids[2]), "");
+    });
+    for (const tuttiUniqueId& id : ids) EXPECT_EQ(stderr_of(1, id), "");
+  });
+}
+
 TEST_F(OtherUsers, AndOtherHostsDoNotGetIntoAJobOnOneHost) {
   a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
   const Setting any_interface("TUTTI_SOCKET_IFNAME", nullptr);
@@ -165,14 +208,48 @@ TEST_F(OtherUsers, AndOtherHostsDoNotGetIntoAJobOnOneHost) {
     const OneHostJob job;
     return new_id();
   });
-  const auto expect_refusal = [&] {
-    expect_error(init_as({1, 2, id}), tuttiRemoteError, "rank 1", "only its own user", "TUTTI_SECRET");
-  };
-  b->inside(expect_refusal);
+  b->inside([&] {
+    expect_error(init_as({1, 2, id}), tuttiInvalidUsage, "rank 1", "separate network namespace",
+                 "only its own user", "TUTTI_SECRET");
+  });
   a->inside([&] {
-    { const OtherUser other(expect_refusal); }
+    {
+      const OtherUser other([&] {
+        expect_error(init_as({1, 2, id}), tuttiRemoteError, "rank 1", "only its own user", "TUTTI_SECRET");
+      });
+    }
     expect_id_to_work(id, "a");
   });
+}
+
+TEST_F(OtherUsers, CannotSupplyTheIdOfAJobOnOneHostWhateverItsLauncherAndSize) {
+  using Variables = std::vector<std::pair<const char*, const char*>>;
+  for (const Variables& variables :
+       {Variables{{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_STEP_NUM_NODES", "1"}},
+        Variables{{"RANK", "1"}, {"WORLD_SIZE", "3"}, {"LOCAL_WORLD_SIZE", "3"}},
+        Variables{
+            {"RANK", "1"}, {"WORLD_SIZE", "2"}, {"LOCAL_WORLD_SIZE", "2"}, {"TORCHELASTIC_RUN_ID", "none"}},
+        Variables{{"MASTER_ADDR", "localhost"}}}) {
+    a->inside([&] {
+      const tuttiUniqueId id = new_id();
+      const OtherUser job([&] {
+        for (const auto& [name, value] : variables) setenv(name, value, 1);
+        setenv("TUTTI_TIMEOUT", "5", 1);
+        expect_error(init_as({1, 3, id}), tuttiRemoteError, "rank 1", "only its own user", "TUTTI_SECRET");
+      });
+    });
+  }
+}
+
+TEST_F(OtherUsers, AndOtherHostsAreToldThatAJobOnOneHostRefusesTheirId) {
+  a->plug(*b, "eth0", "10.0.0.1/24", "10.0.0.2/24");
+  const Setting any_interface("TUTTI_SOCKET_IFNAME", nullptr);
+  const tuttiUniqueId id = a->inside(new_id);
+  b->inside([&] {
+    const OneHostJob job;
+    expect_error(init_as({1, 2, id}), tuttiInvalidUsage, "rank 1", "on another host", "TUTTI_SECRET");
+  });
+  a->inside([&] { expect_error(init_as({0, 2, id}), tuttiRemoteError, "rank 1 failed", "TUTTI_SECRET"); });
 }
 
 TEST_F(OtherUsers, AreHandedNoDescriptorThoughTheyKnowTheSecret) {
