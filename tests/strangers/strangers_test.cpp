@@ -71,8 +71,8 @@ TEST_F(CrowdedJob, StartsWithStrangersAtEveryDoor) {
   Crowd crowd;
   {
     const std::jthread first = join(0);
-    // The hub, the host's Unix socket, and the rank's own port.
-    for (const Target& door : doors(3)) crowd.gather_at(door);
+    // The hub's port and Unix socket, the host's Unix socket, and the rank's own port.
+    for (const Target& door : doors(4)) crowd.gather_at(door);
     const std::array others = {join(1), join(2)};
   }
   work_and_end();
