@@ -156,15 +156,16 @@ tuttiResult_t tuttiSetDefault(const char* name, const char* value);
 /* One rank makes an id and hands it to the others. An id serves one communicator. The ranks meet at a
  * TCP port of the process that made it, so that process must live until all have joined. Ranks need
  * the TUTTI_SECRET that it has. With none, a job that its launcher has put on one host admits only its own
- * user. */
+ * user there, as a rank or as the id's maker. */
 tuttiResult_t tuttiGetUniqueId(tuttiUniqueId* uniqueId);
 /* Waits until all nranks ranks have called. Inside a group, that happens at the group's end. */
 tuttiResult_t tuttiCommInitRank(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank);
 tuttiResult_t tuttiCommInitRankConfig(tuttiComm_t* comm, int nranks, tuttiUniqueId commId, int rank,
                                       tuttiConfig_t* config);
 /* Joins the ranks that torchrun, mpirun or srun has started, as that launcher numbers them; with no launcher,
- * makes a lone rank. It fails if the environment speaks of other ranks but does not number them. Every rank
- * calls, as often as the others. config may be NULL. */
+ * makes a lone rank. It fails if the environment speaks of other ranks but does not number them, or if
+ * launchers disagree on which ranks belong together. Every rank calls, as often as the others. config may be
+ * NULL. */
 tuttiResult_t tuttiCommInitFromEnv(tuttiComm_t* comm, tuttiConfig_t* config);
 /* Every rank passes the same nId ids. */
 tuttiResult_t tuttiCommInitRankScalable(tuttiComm_t* newcomm, int nranks, int myrank, int nId,

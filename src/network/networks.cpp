@@ -65,7 +65,6 @@ std::unique_ptr<Link> Networks::connect(Wire& wire) {
 }
 
 void* Networks::register_buffer(const UserBuffer& buffer) {
-  shm::Pins pins = shm::pin(buffer.memory);
   for (std::size_t row = 0; row < choices_.size(); ++row) {
     Choice& choice = choices_[row];
     try {
@@ -73,7 +72,7 @@ void* Networks::register_buffer(const UserBuffer& buffer) {
       if (!made) continue;
       const PerProcess<AllNetworks> all;
       void* handle = std::bit_cast<void*>(++all->last_handle);
-      registrations_[handle] = {buffer.memory, std::move(pins), std::move(made)};
+      registrations_[handle] = {buffer.memory, std::move(made)};
       return handle;
     } catch (const Error& error) {
       if (is_last_resort(row)) throw;

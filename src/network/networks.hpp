@@ -10,7 +10,6 @@
 
 #include "src/settings/settings.hpp"
 #include "transport/network.hpp"
-#include "transport/shm/heap.hpp"
 
 namespace tutti {
 
@@ -40,7 +39,6 @@ class Networks {
   };
   struct Registered {
     std::span<const std::byte> memory;
-    shm::Pins pins;
     std::unique_ptr<Registration> registration;
   };
   [[nodiscard]] bool is_last_resort(std::size_t row) const {

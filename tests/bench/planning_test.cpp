@@ -123,8 +123,7 @@ TEST(Plans, ByDefaultSuitTheMachine) {
 
 TEST(Plans, UnderALauncherTakeItsSizeAndAGpuByLocalRank) {
   Request request;
-  request.job =
-      launcher::Job{.launcher = "Slurm", .rank = 6, .ranks = 1000, .local_rank = 1, .local_ranks = 2};
+  request.job = LaunchedJob{.launcher = "Slurm", .rank = 6, .ranks = 1000, .local_rank = 1, .local_ranks = 2};
   const Plan plan = make_plan(request, machine_with(2, 4), false);
   EXPECT_EQ(plan.processes(), 1000);
   EXPECT_EQ(plan.gpus.at(6), 1);

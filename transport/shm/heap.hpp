@@ -10,7 +10,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 
 #include "tutti/descriptor.hpp"
 
@@ -22,9 +21,6 @@ inline constexpr std::size_t kMostNeverLent = 32 << 10;
 
 // Aligned to a page, and freed when its last owner goes. A forked child gets a private copy.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
-
-struct Pins {};
-inline Pins pin(std::span<const std::byte> /*range*/) { return {}; }
 
 // Lies in memory that both ends share, zeroed at first.
 struct HeapOffer {
