@@ -19,14 +19,17 @@ constexpr Index operator+(int left, Index right) { return {left + right.start, r
 constexpr Index operator-(int left, Index right) { return {left - right.start, -right.stride}; }
 
 constexpr Place place(Where where, Index index, int count = 1, int spacing = 1) {
-  return {where, static_cast<std::int8_t>(index.stride), static_cast<std::int16_t>(spacing), index.start, count};
+  return {where, static_cast<std::int8_t>(index.stride), static_cast<std::int16_t>(spacing), index.start,
+          count};
 }
 // A buffer that holds a single block needs no number.
 constexpr Place input(Index block = 0) { return place(Where::input, block); }
 constexpr Place output(Index block = 0) { return place(Where::output, block); }
 constexpr Place scratch(Index block) { return place(Where::scratch, block); }
 constexpr Place peer(Index rank) { return place(Where::peer, rank); }
-constexpr Place peers(Index first, int count, int spacing = 1) { return place(Where::peer, first, count, spacing); }
+constexpr Place peers(Index first, int count, int spacing = 1) {
+  return place(Where::peer, first, count, spacing);
+}
 inline constexpr Place nowhere = peers(0, 0);
 
 // The two sides of a step. Places with a count of 0 are left out.

@@ -30,8 +30,8 @@ class Planner {
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
   // A row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in length.
-  // Allocates only at the first call of each collective, at its first uneven call and, above kMostDirectRanks,
-  // at its first call on narrow floats.
+  // Allocates only at the first call of each collective, at its first uneven call and, above
+  // kMostDirectRanks, at its first call on narrow floats.
   const Algorithm& choose(const Call& call, bool uneven = false);
 
   // The cost model's time for a call of that rank, by the algorithm that would run.

@@ -27,10 +27,10 @@ TUTTI_PORTABLE constexpr bool has_block_per_rank(Kind kind, Where buffer) {
 // A block of one of this rank's buffers, or a run of peers.
 struct Place {
   Where where = Where::input;
-  std::int8_t stride = 0;  // -1, 0 or 1: what each repeat adds to the index
+  std::int8_t stride = 0;    // -1, 0 or 1: what each repeat adds to the index
   std::int16_t spacing = 1;  // from one peer of a run to the next
-  std::int32_t index = 0;  // in [0, ranks)
-  std::int32_t count = 1;  // peers index, index + spacing, ...; always 1 for a block
+  std::int32_t index = 0;    // in [0, ranks)
+  std::int32_t count = 1;    // peers index, index + spacing, ...; always 1 for a block
 
   // The block or peer `offset` further on, in the given repeat. Neither goes all the way round the ranks.
   [[nodiscard]] TUTTI_PORTABLE int at(int repeat, int offset, int ranks) const {

@@ -15,7 +15,7 @@ struct Claim {
   int root = 0;
   bool folds_once = false;
   std::vector<Schedule> schedules;  // in rank order
-  int properties = 0;  // as in Algorithm
+  int properties = 0;               // as in Algorithm
 
   [[nodiscard]] bool has(Property property) const { return (properties & property) != 0; }
 };

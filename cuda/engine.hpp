@@ -109,12 +109,13 @@ std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions&
 struct Request {
   Engine* engine = nullptr;
   Operation operation;
-  bool on_own_gpu = false;  // all its buffers are known to be device memory of the engine's GPU
+  bool on_own_gpu = false;      // all its buffers are known to be device memory of the engine's GPU
   bool awaits_earlier = false;  // it may use memory that an earlier call of the group writes, or the reverse
-  bool copies_input = false;  // it is a send whose buffer a later call of the group writes
+  bool copies_input = false;    // it is a send whose buffer a later call of the group writes
 };
 
-// Enqueues one call, or a group's calls in their order, without waiting for any GPU. True if any was captured into a graph.
+// Enqueues one call, or a group's calls in their order, without waiting for any GPU. True if any was captured
+// into a graph.
 bool enqueue(std::span<const Request> requests);
 
 }  // namespace tutti::cuda

@@ -34,7 +34,9 @@ class GpuEngine final : public Engine {
   bool idle() override;
   void await_replays() override;
   bool deliver(std::chrono::milliseconds limit) override;
-  [[nodiscard]] std::optional<Unreceived> unreceived() const override { return proxy_ ? proxy_->unreceived() : std::nullopt; }
+  [[nodiscard]] std::optional<Unreceived> unreceived() const override {
+    return proxy_ ? proxy_->unreceived() : std::nullopt;
+  }
   [[nodiscard]] tuttiStream_t own_stream() const override { return resources_->stream.get(); }
   [[nodiscard]] Planner& planner() override { return *planner_; }
   [[nodiscard]] std::size_t gpu_bytes() const override {
@@ -43,8 +45,9 @@ class GpuEngine final : public Engine {
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 
-  // The task of a collective, or of a send or receive with another rank. Called with the GPU current. An uneven
- // task's blocks are added to `blocks`.
+  // The task of a collective, or of a send or receive with another rank. Called with the GPU current. An
+  // uneven
+  // task's blocks are added to `blocks`.
   Task task_for(const Operation& operation, std::vector<UnevenBlock>& blocks);
   Task task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const;
   // Follows a launch or capture, whose tasks may be other ranks' too.
@@ -88,7 +91,8 @@ class GpuEngine final : public Engine {
 
 // Launches on the current GPU. The records are the tasks, sorted by rank and queue, and then the bytes of
 // their uneven blocks.
-void launch(std::span<Task> records, std::size_t task_count, Task* table, int max_blocks, int threads, cudaStream_t stream);
+void launch(std::span<Task> records, std::size_t task_count, Task* table, int max_blocks, int threads,
+            cudaStream_t stream);
 void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t stream);
 
 }  // namespace tutti::cuda

@@ -65,7 +65,8 @@ void launch(std::span<Task> records, std::size_t task_count, Task* table, int ma
   const std::span tasks = records.first(task_count);
   arguments.fills_table = table != nullptr && records.size() > kInlineTasks;
   if (arguments.fills_table) arguments.jobs = assign_jobs(tasks);
-  // Only lone ranks have no table. They never wait and have no uneven blocks, so their tasks can run a few at a time.
+  // Only lone ranks have no table. They never wait and have no uneven blocks, so their tasks can run a few at
+  // a time.
   for (std::size_t done = 0; done < records.size(); done += kInlineTasks) {
     const auto part = records.subspan(done, std::min<std::size_t>(kInlineTasks, records.size() - done));
     const auto runs = arguments.fills_table ? part : part.first(std::min(part.size(), task_count - done));

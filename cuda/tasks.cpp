@@ -66,7 +66,7 @@ TaskMaker::TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometr
 
 // Every stripe that takes part gets the same number of tiles, as large as the slots allow.
 TaskMaker::Protocol TaskMaker::protocol_for(const Program& program, const Call& call, FifoShape shape,
-                        std::uint64_t wanted_stripes) const {
+                                            std::uint64_t wanted_stripes) const {
   const std::uint64_t stripes = std::clamp<std::uint64_t>(wanted_stripes, 1, stripes_of(call));
   const Tiling largest = tiling_for(call, program.blocks, program.widest, shape.slot_bytes);
   const std::uint64_t tiles = round_up(largest.tiles, stripes);
@@ -114,7 +114,8 @@ TaskMaker::Protocol TaskMaker::protocol_for(const Row& row, const Call& call) co
   }
   if (ranks_ == 1) shape.slot_bytes = kCopyTileBytes;
   const std::uint64_t bytes = call.count * size_of(call.type) * (has_block_per_rank(call.kind) ? ranks_ : 1);
-  return protocol_for(program, call, shape, parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
+  return protocol_for(program, call, shape,
+                      parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
 }
 
 Task TaskMaker::collective(const Call& call, const Algorithm& algorithm, Factor premultiplier) const {
@@ -127,8 +128,8 @@ Task TaskMaker::collective(const Call& call, const Algorithm& algorithm, Factor 
   return task;
 }
 
-void TaskMaker::make_uneven(Task& task, const Call& call, const Algorithm& algorithm, const UnevenBlocks& uneven,
-                            std::vector<UnevenBlock>& blocks) const {
+void TaskMaker::make_uneven(Task& task, const Call& call, const Algorithm& algorithm,
+                            const UnevenBlocks& uneven, std::vector<UnevenBlock>& blocks) const {
   task.first_block = static_cast<std::int32_t>(blocks.size());
   task.uneven_blocks = uneven.input.size() + uneven.output.size();
   task.header = header_of(common_part(call));
@@ -139,7 +140,8 @@ void TaskMaker::make_uneven(Task& task, const Call& call, const Algorithm& algor
       Call own = call;
       own.count = block.bytes / size_of(call.type);
       const Protocol protocol = has_pairwise_counts(call) ? protocol_for(row_of(algorithm), own) : of_longest;
-      blocks.push_back({block, own.count << 8, static_cast<std::uint32_t>(protocol.tiling.tile), protocol.ll ? 1U : 0U});
+      blocks.push_back(
+          {block, own.count << 8, static_cast<std::uint32_t>(protocol.tiling.tile), protocol.ll ? 1U : 0U});
       task.tiling.tiles = std::max(task.tiling.tiles, protocol.tiling.tiles);
       task.ll = task.ll || protocol.ll;
     }
@@ -158,7 +160,9 @@ Task TaskMaker::transfer(const Call& call) const {
   int k = 0;
   while (k + 1 < kTransferPrograms && messages > static_cast<std::uint64_t>(geometry_.pair_stripes) << k) ++k;
   const Program& program = transfers_[queue_of(call, rank_, ranks_) * kTransferPrograms + k];
-  return task_of(program, call, protocol_for(program, call, shape, ll_messages <= kLlTransferStripes ? ll_messages : messages));
+  return task_of(
+      program, call,
+      protocol_for(program, call, shape, ll_messages <= kLlTransferStripes ? ll_messages : messages));
 }
 
 Task TaskMaker::copy(std::size_t bytes) const {

@@ -58,7 +58,9 @@ class TaskMaker {
     std::vector<Program> by_root;
     Needs needs;
 
-    [[nodiscard]] const Program& program_for(const Call& call) const { return by_root[has_root(call.kind) ? call.root : 0]; }
+    [[nodiscard]] const Program& program_for(const Call& call) const {
+      return by_root[has_root(call.kind) ? call.root : 0];
+    }
   };
   static void raise(Needs& needs, const Schedule& schedule, int ranks);
   // How a call's blocks are cut and sent.
@@ -66,10 +68,14 @@ class TaskMaker {
     Tiling tiling;
     bool ll = false;
   };
-  [[nodiscard]] const Row& row_of(const Algorithm& algorithm) const { return rows_[&algorithm - all_algorithms().data()]; }
-  [[nodiscard]] int stripes_of(const Call& call) const { return is_collective(call.kind) ? geometry_.stripes : geometry_.pair_stripes; }
+  [[nodiscard]] const Row& row_of(const Algorithm& algorithm) const {
+    return rows_[&algorithm - all_algorithms().data()];
+  }
+  [[nodiscard]] int stripes_of(const Call& call) const {
+    return is_collective(call.kind) ? geometry_.stripes : geometry_.pair_stripes;
+  }
   [[nodiscard]] Protocol protocol_for(const Program& program, const Call& call, FifoShape shape,
-                             std::uint64_t wanted_stripes) const;
+                                      std::uint64_t wanted_stripes) const;
   [[nodiscard]] Protocol protocol_for(const Row& row, const Call& call) const;
   [[nodiscard]] Task task_of(const Program& program, const Call& call, const Protocol& protocol) const;
 

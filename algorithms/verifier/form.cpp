@@ -35,7 +35,8 @@ class Form {
       flaw("blocks and widest are {} and {}, but rank 0 has {} and {}", schedule_.blocks, schedule_.widest,
            first.blocks, first.widest);
     }
-    if (schedule_.group != first.group) flaw("has groups of {}, but rank 0 of {}", schedule_.group, first.group);
+    if (schedule_.group != first.group)
+      flaw("has groups of {}, but rank 0 of {}", schedule_.group, first.group);
     if (claim_.has(kUneven) && claim_.collective == Kind::all_to_all && schedule_.widest > 1)
       flaw("puts several blocks in a message, whose lengths only their own ranks know");
     if (schedule_.order != first.order) flaw("orders the ranks otherwise than rank 0");
@@ -94,7 +95,7 @@ class Form {
       const int most = place.where == Where::peer ? ranks_ : 1;
       if (place.index < 0 || place.index >= ranks_ || place.count < 1 || place.count > most ||
           place.stride < -1 || place.stride > 1 || place.spacing < 1 ||
- (place.where == Where::peer ? (place.count - 1) * place.spacing >= ranks_ : place.spacing != 1)) {
+          (place.where == Where::peer ? (place.count - 1) * place.spacing >= ranks_ : place.spacing != 1)) {
         flaw("has a malformed {} place: index {}, count {}, stride {}", name_of(place.where), place.index,
              place.count, int{place.stride});
       }
@@ -140,7 +141,8 @@ class Form {
 
 // A rank's steps as the cost model sees them, with each peer named by its distance from the rank.
 std::vector<std::vector<int>> moves_of(const Schedule& schedule, int rank, int ranks) {
-  const auto own = schedule.order.empty() ? rank : std::ranges::find(schedule.order, rank) - schedule.order.begin();
+  const auto own =
+      schedule.order.empty() ? rank : std::ranges::find(schedule.order, rank) - schedule.order.begin();
   std::vector<std::vector<int>> moves;
   for (const Lane& lane : schedule.lanes) moves.push_back({lane.step_count, lane.channel, lane.after});
   for (const Step& step : schedule.steps) {
@@ -148,7 +150,8 @@ std::vector<std::vector<int>> moves_of(const Schedule& schedule, int rank, int r
     for (int repeat = 0; repeat < step.repeats; ++repeat) {
       for (const auto places : {sources_of(step), destinations_of(step)}) {
         std::vector<int>& distances = moves.emplace_back();
-        for_peers(places, repeat, ranks, [&](int peer) { distances.push_back((peer + ranks - own) % ranks); });
+        for_peers(places, repeat, ranks,
+                  [&](int peer) { distances.push_back((peer + ranks - own) % ranks); });
         std::ranges::sort(distances);
       }
     }
@@ -161,7 +164,8 @@ std::vector<std::vector<int>> moves_of(const Schedule& schedule, int rank, int r
 void check_form(const Claim& claim, int rank) {
   Form(claim, rank).check();
   const auto ranks = static_cast<int>(claim.schedules.size());
-  if (claim.has(kSymmetric) && moves_of(claim.schedules[rank], rank, ranks) != moves_of(claim.schedules[0], 0, ranks))
+  if (claim.has(kSymmetric) &&
+      moves_of(claim.schedules[rank], rank, ranks) != moves_of(claim.schedules[0], 0, ranks))
     flaw("claims to be symmetric, but makes other moves than rank 0");
 }
 

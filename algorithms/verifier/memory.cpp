@@ -11,7 +11,7 @@ Memory::Memory(const Claim& claim, const Symbols& symbols, int rank, int tiles)
       tiles_(tiles),
       ranks_(static_cast<int>(claim.schedules.size())),
       reduces_(reduces(claim.collective)),
- may_overwrite_sent_input_(claim.has(kOverwritesSentInput)),
+      may_overwrite_sent_input_(claim.has(kOverwritesSentInput)),
       input_start_(blocks_in(Where::input, claim, rank) < blocks_ ? rank : 0),
       output_start_(blocks_in(Where::output, claim, rank) < blocks_ ? rank : 0),
       cells_(tiles * blocks_ + claim.schedules.size()) {}

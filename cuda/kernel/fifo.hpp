@@ -82,7 +82,8 @@ TUTTI_PORTABLE Header header_of(const Call& call) {
                              static_cast<std::uint64_t>(call.kind) << 8 |
                              static_cast<std::uint64_t>(call.type) << 4 | static_cast<std::uint64_t>(call.op);
   std::uint64_t count = call.count;
-  if (call.counts_digest != 0) count = kUnevenCount | (has_pairwise_counts(call) ? count : call.counts_digest);
+  if (call.counts_digest != 0)
+    count = kUnevenCount | (has_pairwise_counts(call) ? count : call.counts_digest);
   return {count << 8, std::uint64_t{call.number} << 32 | what << 8};
 }
 // Gives a number to the header of a call whose number is 0.

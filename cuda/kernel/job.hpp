@@ -18,7 +18,8 @@ TUTTI_DEVICE auto from_task(const Arguments& arguments, int index, Read read) {
 }
 
 TUTTI_DEVICE Chunk chunk_of_task(const Arguments& arguments, int index, int chunk) {
-  return from_task(arguments, index, [&](const Task& task) { return reinterpret_cast<const Chunk*>(&task)[chunk]; });
+  return from_task(arguments, index,
+                   [&](const Task& task) { return reinterpret_cast<const Chunk*>(&task)[chunk]; });
 }
 
 // The next barrier publishes the copy.
@@ -59,7 +60,8 @@ TUTTI_DEVICE void fill_outputs(const Team& team, const Arguments& arguments, int
     load_task(team, arguments, index);
     device::barrier(team.barrier());
     const Task& task = team.task();
-    const bool is_one_block = input_per_rank(task.kind) && !output_per_rank(task.kind) && task.uneven_blocks == 0;
+    const bool is_one_block =
+        input_per_rank(task.kind) && !output_per_rank(task.kind) && task.uneven_blocks == 0;
     const std::uint64_t bytes = is_one_block ? task.tiling.block : task.tiling.total;
     if (task.output) fill(task.output, bytes);
     last = task.last;

@@ -8,7 +8,8 @@ TUTTI_KERNEL(run_schedules, kMaxThreads, Arguments, arguments) {
     // Uneven blocks may lie among the tasks, so padding is copied too.
     const auto chunks = static_cast<int>(arguments.task_count * sizeof(Task) / kChunkBytes);
     for (int chunk = device::thread_index(); chunk < chunks; chunk += device::thread_count())
-      device::store16(reinterpret_cast<Chunk*>(arguments.table) + chunk, reinterpret_cast<const Chunk*>(arguments.tasks)[chunk]);
+      device::store16(reinterpret_cast<Chunk*>(arguments.table) + chunk,
+                      reinterpret_cast<const Chunk*>(arguments.tasks)[chunk]);
     return;
   }
   const Team team = join_team(arguments);

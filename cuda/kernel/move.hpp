@@ -26,8 +26,7 @@ TUTTI_DEVICE_OUTLINED void reduce_move(int index, int move) {
   const bool has_few_whole_sources = !task.ll && stage.sources <= 4 && are_whole(first, operands, pitch);
   reduce_as(task.type, task.reduction.fold,
             {first, stage.sources, stage.destinations, task.ll, has_few_whole_sources},
-            {team.thread * unit, team.threads * unit, pitch},
-            task.reduction.divisor(stage.finishes));
+            {team.thread * unit, team.threads * unit, pitch}, task.reduction.divisor(stage.finishes));
 }
 
 }  // namespace tutti::cuda

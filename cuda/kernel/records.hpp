@@ -124,8 +124,8 @@ struct KernelStatus {
   std::uint32_t counted_launches = 0;  // the queue's; publishes all that they have sent
 };
 
-// One block of an uneven task. In an all-to-all only the two ranks that it joins know its count, so each block
-// is cut and sent as it would be in an even call of that count.
+// One block of an uneven task. In an all-to-all only the two ranks that it joins know its count, so each
+// block is cut and sent as it would be in an even call of that count.
 struct alignas(16) UnevenBlock {
   Block place;
   std::uint64_t stamp = 0;  // what it adds to the first word of the task's header
@@ -141,7 +141,7 @@ struct DeviceComm {
   const int* order = nullptr;           // as in Schedule
   std::byte* scratch = nullptr;         // by stripe
   std::size_t scratch_bytes = 0;        // of one stripe
-  UnevenBlock* blocks = nullptr;  // by stripe, with room for two of each rank: those of its latest task
+  UnevenBlock* blocks = nullptr;        // by stripe, with room for two of each rank: those of its latest task
 };
 
 // ---- Launches ----
@@ -159,9 +159,9 @@ struct alignas(16) Task {
   Queue* queue = nullptr;
   const DeviceComm* comm = nullptr;
   Reduction reduction;
-  std::int32_t first_slot = 0;  // of the queue's jobs
-  std::int32_t first_job = 0;   // of the queue's jobs, within the launch
-  std::int32_t first_block = 0;  // among the launch's uneven blocks, which follow its tasks
+  std::int32_t first_slot = 0;      // of the queue's jobs
+  std::int32_t first_job = 0;       // of the queue's jobs, within the launch
+  std::int32_t first_block = 0;     // among the launch's uneven blocks, which follow its tasks
   std::uint16_t uneven_blocks = 0;  // the input's and then the output's; 0 if the tiling says all
   // Stripes cut each task differently, so one that uses an earlier task's memory waits for all the queue's
   // jobs to arrive at it. This numbers such tasks within the queue, and is 0 for the others.

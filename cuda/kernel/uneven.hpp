@@ -1,5 +1,5 @@
-// Device code for tasks whose blocks differ in length. Each move is as long as its own block's tile, and after
-// the first tile a move with nothing to carry is left out, as its peers leave it out.
+// Device code for tasks whose blocks differ in length. Each move is as long as its own block's tile, and
+// after the first tile a move with nothing to carry is left out, as its peers leave it out.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +13,15 @@ namespace tutti::cuda {
 TUTTI_DEVICE void load_blocks(const Team& team, const Arguments& arguments, int index) {
   constexpr int kTaskChunks = sizeof(Task) / kChunkBytes;
   constexpr int kBlockChunks = sizeof(UnevenBlock) / kChunkBytes;
-  const int chunks = kBlockChunks * from_task(arguments, index, [](const Task& task) { return task.uneven_blocks; });
+  const int chunks =
+      kBlockChunks * from_task(arguments, index, [](const Task& task) { return task.uneven_blocks; });
   TUTTI_NO_UNROLL
   for (int chunk = team.thread; chunk < chunks; chunk += team.threads) {
     UnevenBlock* blocks = nullptr;
     const int at = chunk + kBlockChunks * from_task(arguments, index, [&](const Task& task) {
-      blocks = blocks_of(task, team.state().stripe);
-      return task.first_block;
-    });
+                             blocks = blocks_of(task, team.state().stripe);
+                             return task.first_block;
+                           });
     device::store16(reinterpret_cast<Chunk*>(blocks) + chunk,
                     chunk_of_task(arguments, arguments.task_count + at / kTaskChunks, at % kTaskChunks));
   }
@@ -78,8 +79,10 @@ TUTTI_DEVICE_OUTLINED void copy_uneven_stage(int index) {
     const std::uint32_t pitch = (shared().operands[first].bytes + kChunkBytes - 1) & ~(kChunkBytes - 1);
     std::uint32_t flags = 0;
     TUTTI_NO_UNROLL
-    for (int operand = first; operand <= first + stage.destinations; ++operand) flags |= shared().extents[operand].flag;
-    flags != 0 ? copy_ll(team, first, 1, stage.destinations, pitch) : copy_simple(team, first, 1, stage.destinations, pitch);
+    for (int operand = first; operand <= first + stage.destinations; ++operand)
+      flags |= shared().extents[operand].flag;
+    flags != 0 ? copy_ll(team, first, 1, stage.destinations, pitch)
+               : copy_simple(team, first, 1, stage.destinations, pitch);
     // Each move starts on another warp, so that short ones run side by side.
     team.thread = (team.thread + kWarpThreads) & (team.threads - 1);
   }

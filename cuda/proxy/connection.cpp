@@ -19,7 +19,8 @@ std::atomic_ref<std::uint64_t> word(std::byte* line, int index = 0) {
 
 // Empty unless the slot holds that message.
 std::optional<Header> header_of_message(std::byte* slot, std::uint64_t message) {
-  const Header header{word(slot).load(std::memory_order_acquire), word(slot, 1).load(std::memory_order_relaxed)};
+  const Header header{word(slot).load(std::memory_order_acquire),
+                      word(slot, 1).load(std::memory_order_relaxed)};
   return stamps(header, message) ? std::optional(header) : std::nullopt;
 }
 
@@ -138,7 +139,8 @@ bool ProxyConnection::send(Link& link) {
 // The credit that the kernel has returned counts what it has taken.
 std::optional<Call> ProxyConnection::unreceived() const {
   for (int fifo = 0; fifo < geometry_.fifos(); ++fifo) {
-    const std::uint64_t taken = word(areas_.outbox + geometry_.offset_of(fifo)).load(std::memory_order_acquire);
+    const std::uint64_t taken =
+        word(areas_.outbox + geometry_.offset_of(fifo)).load(std::memory_order_acquire);
     if (const std::optional<Header> header = header_of_message(slot_of(areas_.inbox, fifo, taken), taken))
       return call_in(*header);
   }

@@ -62,7 +62,7 @@ struct Call {
   Kind kind = Kind::broadcast;
   DataType type = DataType::int8;
   Operator op = Operator::sum;
-  std::uint8_t tagged = 0;  // 1 for a send or receive that has a tag in place of its number
+  std::uint8_t tagged = 0;          // 1 for a send or receive that has a tag in place of its number
   std::uint32_t counts_digest = 0;  // not 0 if the collective is uneven; of the counts that all ranks share
 
   bool operator==(const Call&) const = default;
@@ -141,7 +141,7 @@ TUTTI_PORTABLE constexpr bool matches(const Call& mine, const Call& theirs) {
   return mine.number == theirs.number && mine.count == theirs.count && mine.type == theirs.type &&
          (is_collective(mine.kind)
               ? mine.kind == theirs.kind && mine.op == theirs.op && mine.root == theirs.root &&
- mine.counts_digest == theirs.counts_digest
+                    mine.counts_digest == theirs.counts_digest
               : theirs.kind == Kind::send);
 }
 

@@ -19,7 +19,7 @@ struct Factor {
 
 struct Reduction {
   Factor factor;
-  double last_divisor = 1;  // for the step that finishes a mean
+  double last_divisor = 1;    // for the step that finishes a mean
   float partial_divisor = 1;  // for the other steps of a mean
   Fold fold = Fold::sum;
   bool scales_input = false;  // multiply by `factor`, and round to the type, wherever input is read

@@ -27,8 +27,7 @@ struct ProfileSection {
 
 inline constexpr ProfileSection kWithinHostSection{"within_host", &Profile::within_host, kSharedMemory};
 inline constexpr ProfileSection kBetweenHostsSection{"between_hosts", &Profile::between_hosts, kBetweenHosts};
-inline constexpr ProfileSection kBetweenGpusSection{
-    "between_gpus", &Profile::between_gpus, kNvLink};
+inline constexpr ProfileSection kBetweenGpusSection{"between_gpus", &Profile::between_gpus, kNvLink};
 inline constexpr std::array kProfileSections = {kWithinHostSection, kBetweenHostsSection,
                                                 kBetweenGpusSection};
 
