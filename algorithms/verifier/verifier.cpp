@@ -91,7 +91,7 @@ class Proof {
   }
 
  private:
-  void take_step(const Cursor& at, const Step& step, Messages received, Messages sent) {
+  static void check_received(const Cursor& at, const Step& step, Messages received) {
     for (const Message* message : received) {
       if (message->tile != at.tile) flaw("gets tile {} from rank {}", message->tile, message->sender);
       if (std::ssize(message->members) != step.width) {
@@ -99,6 +99,10 @@ class Proof {
              message->members.size());
       }
     }
+  }
+
+  void take_step(const Cursor& at, const Step& step, Messages received, Messages sent) {
+    check_received(at, step, received);
     Access access = advance_clock(at, received);
     if (step.source_count == 1 && step.width == 1) access.readers = static_cast<int>(sent.size());
     for (Message* message : sent) {

@@ -129,6 +129,7 @@ TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
 TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
   const Team team = own_team();
   const Task& task = team.task();
+  if (team.state().queue_has_failed) return Outcome::failed;
   for (;; device::pause()) {
     const bool all_arrived = team.leads() && device::load_acquire(&task.queue->arrivals) >=
                                                  std::uint32_t{task.barrier} * task.jobs;
@@ -143,11 +144,7 @@ TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
 // A job that shares its team returns as soon as it would have to wait. Uneven tasks have a copy of this code,
 // so that the others pay nothing for them.
 template <bool uneven>
-TUTTI_DEVICE_OUTLINED Outcome run_task() {
-  if (own_team().state().queue_has_failed) return Outcome::failed;
-  if (own_team().task().barrier != 0) {
-    if (const Outcome outcome = await_earlier_tasks(); outcome != Outcome::finished) return outcome;
-  }
+TUTTI_DEVICE Outcome take_turns() {
   Lanes prepared = 0;
   for (unsigned polls = 1;; ++polls) {
     const Outcome outcome = take_turn<uneven>(prepared);
@@ -160,6 +157,11 @@ TUTTI_DEVICE_OUTLINED Outcome run_task() {
     if (shares_team) return Outcome::stuck;
     device::pause();
   }
+}
+
+TUTTI_DEVICE_OUTLINED Outcome run_task() {
+  if (own_team().state().queue_has_failed) return Outcome::failed;
+  return own_team().task().uneven_blocks != 0 ? take_turns<true>() : take_turns<false>();
 }
 
 // ---- A team's jobs ----
@@ -202,6 +204,14 @@ TUTTI_DEVICE bool take_job(const Team& team, const Arguments& arguments, int job
   }
 }
 
+// Numbers the task's call and, if it must wait for earlier tasks, counts this job as having ended those.
+TUTTI_DEVICE void enter_task(TeamState& state, const Task& task) {
+  number_call(state, task, load_queue(task), state.starts_task);
+  if (task.barrier == 0 || !state.starts_task) return;
+  device::fence();
+  device::fetch_add(&task.queue->arrivals, 1);
+}
+
 TUTTI_DEVICE void interpret(const Arguments& arguments) {
   const int all_teams = arguments.teams * device::block_count();
   if (const Team team = own_team(); team.leads()) {
@@ -215,15 +225,10 @@ TUTTI_DEVICE void interpret(const Arguments& arguments) {
     const int index = team.state().cursor.task;
     load_task(team, arguments, index);
     if (team.state().starts_task) load_blocks(team, arguments, index);
-    if (team.leads())
-      from_task(arguments, index, [&](const Task& task) {
-        number_call(team.state(), task, load_queue(task), team.state().starts_task);
-        if (task.barrier == 0 || !team.state().starts_task) return;
-        device::fence();
-        device::fetch_add(&task.queue->arrivals, 1);
-      });
+    if (team.leads()) from_task(arguments, index, [&](const Task& task) { enter_task(team.state(), task); });
     device::barrier(team.barrier());
-    const Outcome outcome = team.task().uneven_blocks != 0 ? run_task<true>() : run_task<false>();
+    Outcome outcome = team.task().barrier != 0 ? await_earlier_tasks() : Outcome::finished;
+    if (outcome == Outcome::finished) outcome = run_task();
 
     team = own_team();
     TeamState& state = team.state();

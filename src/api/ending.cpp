@@ -33,7 +33,9 @@ void destroy(tuttiComm& handle) {
   if (!handle.inherited() && !handle.init_failure()) {
     const tuttiComm::Use communicator(&handle);
     try {
-      if (!communicator->monitor().reported()) {
+      if (communicator->monitor().reported()) {
+        communicator->leave(true);  // a call may have failed only because this rank had left
+      } else {
         communicator->monitor().release_streams();
         if (cuda::Engine* engine = communicator->engine()) engine->await_replays();
         communicator->end();

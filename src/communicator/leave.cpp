@@ -16,6 +16,26 @@ constexpr Seconds kLostAcknowledgement{25};
        rank, board.who(peer), why);
 }
 
+struct Undelivered {
+  int peer = -1;
+  bool in_transit = false;
+};
+
+// Also stops the links' sending, since a peer may have made one just now.
+Undelivered first_undelivered(const Board& board, int rank, const std::vector<std::pair<int, Link*>>& links) {
+  Undelivered first;
+  for (const auto& [peer, link] : links) {
+    link->stop_sending();
+    try {
+      if (!link->delivered() && first.peer < 0) first = {peer, link->in_transit()};
+    } catch (const LinkLost& loss) {
+      if (const std::optional<Error> failure = board.failure()) throw Error(*failure);
+      report_undelivered(board, rank, peer, loss.what());
+    }
+  }
+  return first;
+}
+
 }  // namespace
 
 void Communicator::end() {
@@ -80,24 +100,13 @@ void Communicator::await_delivery(const std::function<void()>& meanwhile) {
   Grace peer_has_left;
   nap_until([&](Seconds) {
     if (meanwhile) meanwhile();
-    int late = -1;
-    bool in_transit = false;
-    for (const auto& [peer, link] : network_links()) {
-      link->stop_sending();  // a peer may have made it just now
-      try {
-        if (link->delivered() || late >= 0) continue;
-        late = peer;
-        in_transit = link->in_transit();
-      } catch (const LinkLost& loss) {
-        if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
-        report_undelivered(board(), rank_, peer, loss.what());
-      }
-    }
+    const Undelivered first = first_undelivered(board(), rank_, network_links());
+    const int late = first.peer;
     if (late < 0) return true;
     if (monitor().aborted() || monitor().revoked()) monitor().check();
     if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
     if (peer_has_left.outlasted(board().presence(late) > Presence::present,
-                                in_transit ? kLostAcknowledgement : kLateAcknowledgement))
+                                first.in_transit ? kLostAcknowledgement : kLateAcknowledgement))
       report_undelivered(board(), rank_, late, "it has left, or revoked its communicator");
     patience.check(settings_, [&] {
       return fmt::format("rank {} is leaving, and is waiting for {} to receive what it has sent", rank_,

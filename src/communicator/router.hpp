@@ -25,8 +25,8 @@ class Router final : public Links {
   [[nodiscard]] bool by_shared_memory(int peer) const {
     return peer == rank_ || (shares_memory_ && board_.is_local(peer));
   }
-  // Whether a peer has ever been left to read a buffer in place.
-  [[nodiscard]] bool has_lent() const { return lent_; }
+  // Whether a peer may be reading one of this rank's buffers in place.
+  [[nodiscard]] bool has_lent() const { return lent_ > 0; }
   // Null if every peer is reached by shared memory.
   Switchboard* switchboard() { return switchboard_ ? &*switchboard_ : nullptr; }
   // The transports of the links so far, such as "shm+tcp". The text is never freed.
@@ -39,7 +39,7 @@ class Router final : public Links {
   const int rank_;
   const bool shares_memory_;
   const bool on_one_board_;  // no host memory crosses a network
-  std::atomic<bool> lent_{false};
+  std::atomic<int> lent_{0};
   shm::Region region_;
   std::vector<std::unique_ptr<Link>> shared_;
   std::optional<Switchboard> switchboard_;

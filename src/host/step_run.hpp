@@ -50,7 +50,7 @@ class Executor::StepRun {
  private:
   // False if the step is left out. Its peers name the same block, and so leave it out too.
   bool prepare_uneven() {
-    if (has_pairwise_counts(task_.call)) {
+    if (user_block_ && has_pairwise_counts(task_.call)) {
       executor_.stamp_ = task_.call;
       executor_.stamp_.count = uneven_block(*user_block_, 0).bytes / size_of(task_.call.type);
       stamp_ = &executor_.stamp_;

@@ -48,13 +48,20 @@ class Delivery : public AsRoot {
 };
 
 TEST_F(Delivery, SurvivesTheEndOfItsSenderAndOfItsInterface) {
-  enum class Way : std::uint8_t { destroy, exit, leave };
-  for (const Way way : {Way::destroy, Way::exit, Way::leave}) {
+  enum class Way : std::uint8_t { destroy, exit, leave, leave_and_destroy };
+  for (const Way way : {Way::destroy, Way::exit, Way::leave, Way::leave_and_destroy}) {
     play_pair(
         [&](int rank, tuttiComm_t comm) {
           if (rank == 0) {
             EXPECT_OK(send_tail(rank, comm));
             if (way == Way::exit) std::exit(0);
+            if (way == Way::leave_and_destroy) {
+              const std::vector<char> more(32 << 20);
+              tuttiRequest_t request = test::started(
+                  [&] { return tuttiSend(more.data(), more.size(), tuttiChar, 1, comm, nullptr); });
+              EXPECT_OK(tuttiCommLeave(comm, 0));
+              EXPECT_EQ(test::ended(request), tuttiRemoteError);
+            }
             if (way == Way::leave) {
               EXPECT_OK(tuttiCommLeave(comm, 1));
               EXPECT_OK(tuttiCommAbort(std::exchange(comm, nullptr)));
@@ -64,8 +71,11 @@ TEST_F(Delivery, SurvivesTheEndOfItsSenderAndOfItsInterface) {
             std::vector<char> data(kTailBytes);
             EXPECT_OK(tuttiRecv(data.data(), data.size(), tuttiChar, 0, comm, nullptr));
             EXPECT_EQ(std::ranges::count(data, 7), kTailBytes);
+            if (way == Way::leave_and_destroy) tuttiCommAbort(std::exchange(comm, nullptr));
           }
-          EXPECT_OK(tuttiCommDestroy(comm));
+          const tuttiResult_t result = tuttiCommDestroy(comm);
+          // The start of the second message is in the way too, and nobody receives that.
+          EXPECT_EQ(result, way == Way::leave_and_destroy && rank == 0 ? tuttiRemoteError : tuttiSuccess);
         },
         [](const TwoHosts& hosts) { hosts.a.run("ip link delete eth0"); });
   }

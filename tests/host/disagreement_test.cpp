@@ -166,6 +166,7 @@ TEST(Disagreements, AreADeadlockThoughTheNeededCallIsQueuedInAGroup) {
     tuttiGroupStart();
     if (seat.rank == 1) tuttiRecv(data.data(), 1, tuttiInt, 0, comm, nullptr);
     for (int k = 0; k < 2 && seat.rank != 1; ++k) tuttiBcast(&data.at(k), 1, tuttiInt, 2 * k, comm, nullptr);
+    if (seat.rank == 2) tuttiBarrier(comm);  // in some rings its broadcasts need nothing of rank 1
     expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "deadlock");
     EXPECT_OK(tuttiCommDestroy(comm));
   });

@@ -73,6 +73,32 @@ TEST(Ending, FindsAMessageThatWasKeptForAReceiveThatNeverCame) {
               some_error_has("tag 5.*never received"));
 }
 
+TEST(Ending, ByLeaveAndAbortLosesNothingOnceZeroCopySendsHaveEnded) {
+  constexpr std::size_t kBytes = 1 << 20;
+  std::latch aborted(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    void* memory = nullptr;
+    ASSERT_OK(tuttiMemAlloc(&memory, kBytes));
+    for (int round = 0; round < 3; ++round)
+      EXPECT_OK(tuttiBcast(memory, kBytes, tuttiChar, 0, comm, nullptr));
+    int value = seat.rank == 0 ? 7 : 0;
+    if (seat.rank == 0) {
+      EXPECT_OK(tuttiSend(&value, 1, tuttiInt, 1, comm, nullptr));
+      tuttiRequestFree(started([&] { return tuttiRecv(memory, 1, tuttiInt, 1, comm, nullptr); }));
+      EXPECT_OK(tuttiCommLeave(comm, 1));
+      EXPECT_OK(tuttiCommAbort(std::exchange(comm, nullptr)));
+      aborted.count_down();
+    } else {
+      aborted.wait();
+      EXPECT_OK(tuttiRecv(&value, 1, tuttiInt, 0, comm, nullptr));
+      EXPECT_EQ(value, 7);
+    }
+    EXPECT_OK(tuttiCommAbort(comm));
+    EXPECT_OK(tuttiMemFree(memory));
+  });
+}
+
 TEST(Ending, ReportsAFailureInTheBackgroundThatNobodyHasAskedFor) {
   std::latch under_way(1);
   std::latch failed(1);

@@ -8,8 +8,9 @@ namespace tutti::shm {
 // In a header, so that a caller who knows the transport can have its calls inlined.
 class SharedLink final : public Link {
  public:
-  // `lent`, unless null, lets it send from the heap without a copy, and is set when it has.
-  SharedLink(SendingEnd sending, ReceivingEnd receiving, std::atomic<bool>* lent)
+  // `lent`, unless null, lets it send from the heap without a copy, and counts the links whose readers may
+  // still use it.
+  SharedLink(SendingEnd sending, ReceivingEnd receiving, std::atomic<int>* lent)
       : sending_(std::move(sending)), receiving_(std::move(receiving)), lent_(lent) {}
 
   [[nodiscard]] const char* name() const override { return "shm"; }
@@ -34,7 +35,13 @@ class SharedLink final : public Link {
     copy ? sending_.commit_pooled(call, copy) : sending_.commit(call);
     return flush();
   }
-  bool flush() override { return !sending_.has_loans(); }
+  bool flush() override {
+    if (!lending_) return true;
+    if (sending_.has_loans()) return false;
+    lending_ = false;
+    lent_->fetch_sub(1, std::memory_order_relaxed);
+    return true;
+  }
   Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
   // The two halves of peek().
   [[nodiscard]] const Call* stamp() { return receiving_.stamp(); }
@@ -50,14 +57,15 @@ class SharedLink final : public Link {
     if (bytes <= kMostNeverLent || !lent_) return false;
     const std::optional<std::uint64_t> offset = offset_to_lend(source, bytes, sending_.heap_offer());
     if (!offset) return false;
-    lent_->store(true, std::memory_order_relaxed);
+    if (!std::exchange(lending_, true)) lent_->fetch_add(1, std::memory_order_relaxed);
     sending_.lend(call, *offset);
     return true;
   }
 
   SendingEnd sending_;
   ReceivingEnd receiving_;
-  std::atomic<bool>* lent_;
+  std::atomic<int>* lent_;
+  bool lending_ = false;
 };
 
 }  // namespace tutti::shm

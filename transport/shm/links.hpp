@@ -38,7 +38,7 @@ class Region {
     int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
-    std::atomic<bool>* lent = nullptr;  // as SharedLink takes it; orders nothing
+    std::atomic<int>* lent = nullptr;  // as SharedLink takes it; orders nothing
   };
   Region(const Plan& plan, int rank);
 

@@ -122,7 +122,7 @@ void arrivals(std::string_view input) {
 
 void news(std::string_view input) {
   const Board board = board_of(kRanks);
-  board.seat(0).note({.count = 1, .number = 1});
+  board.seat(0).host_history.add({.count = 1, .number = 1}, 1);
   Grapevine grapevine(board, Secret({}), 0);
   auto [from_speaker, speaker] = socket_pair();
   auto [to_hearer, hearer] = socket_pair();
