@@ -132,6 +132,7 @@ TEST_F(Proxies, HoldDestroyBackUntilAStoppedPeerHasTheSend) {
     Node node(seat.rank, spread(2)[seat.rank]);
     node.join(seat);
     node.expect_all_reduce_works(2, kSmall);
+    EXPECT_OK(tuttiBarrier(node.comm));  // until then rank 1's proxy may still hold data that rank 0 needs
     pid_t peer = getpid();
     EXPECT_OK(tuttiBroadcast(&peer, &peer, 1, tuttiInt32, 1, node.comm, nullptr));
     if (seat.rank == 1) {
