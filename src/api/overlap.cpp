@@ -96,13 +96,13 @@ void Overlaps::add_accesses(const Deferred& deferred, std::uint32_t place) {
 
 // For each call, whether it is a rank's send to itself or the matching receive, and both have one buffer.
 std::pmr::vector<bool> Overlaps::find_copies_in_place(std::span<const Deferred> calls) {
-  std::pmr::map<std::tuple<tuttiComm*, bool, Kind>, std::pmr::vector<std::uint32_t>> own_transfers(&pool_);
+  std::pmr::map<std::tuple<tuttiComm*, bool, Kind>, std::pmr::vector<std::uint32_t>> own_transfers(pool());
   for (std::uint32_t place = 0; place < calls.size(); ++place) {
     const Call& call = call_of(calls[place]);
     if (!is_collective(call.kind) && call.tagged == 0 && call.root == calls[place].rank && call.count > 0)
       own_transfers[{calls[place].handle, calls[place].call.on_gpu, call.kind}].push_back(place);
   }
-  std::pmr::vector<bool> in_place(calls.size(), false, &pool_);
+  std::pmr::vector<bool> in_place(calls.size(), false, pool());
   for (const auto& [key, receives] : own_transfers) {
     const auto sends = own_transfers.find({std::get<0>(key), std::get<1>(key), Kind::send});
     if (std::get<2>(key) != Kind::receive || sends == own_transfers.end()) continue;
@@ -120,7 +120,7 @@ void Overlaps::resolve_sends(std::span<Deferred> calls) {
   const std::pmr::vector<bool> in_place = find_copies_in_place(calls);
   std::erase_if(accesses_, [&](const Access& access) { return in_place[access.call] && access.writes; });
   std::ranges::sort(accesses_, {}, &Access::call);
-  std::pmr::map<std::uintptr_t, Access> written(&pool_);  // apart from each other, by their ends
+  std::pmr::map<std::uintptr_t, Access> written(pool());  // apart from each other, by their ends
   const auto writer_in = [&](const Access& access) {
     const auto found = written.upper_bound(access.start);
     return found != written.end() && found->second.start < access.end ? found : written.end();

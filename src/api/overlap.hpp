@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory_resource>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,11 +39,12 @@ class Overlaps {
 
   void add_accesses(const Deferred& deferred, std::uint32_t place);
   std::pmr::vector<bool> find_copies_in_place(std::span<const Deferred> calls);
+  std::pmr::memory_resource* pool() { return pool_ ? &*pool_ : &pool_.emplace(); }
   void resolve_sends(std::span<Deferred> calls);
 
   // These are kept, so that a steady group allocates nothing.
   std::vector<Access> accesses_;
-  std::pmr::unsynchronized_pool_resource pool_;
+  std::optional<std::pmr::unsynchronized_pool_resource> pool_;  // made at first use, as per_thread requires
 };
 
 }  // namespace tutti::api

@@ -86,7 +86,8 @@ TEST_F(Delivery, SurvivesAnExitWithAnotherSendInProgress) {
     std::vector<char> data(32 << 20);
     if (rank == 0) {
       EXPECT_OK(send_tail(rank, comm));
-      test::started([&] { return tuttiSendTagged(data.data(), data.size(), tuttiChar, 1, 0, comm); });
+      tuttiRequestFree(
+          test::started([&] { return tuttiSendTagged(data.data(), data.size(), tuttiChar, 1, 0, comm); }));
       std::this_thread::sleep_for(200ms);
       std::exit(0);
     }
