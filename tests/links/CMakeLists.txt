@@ -1,4 +1,5 @@
 tutti_test(link_test SOURCES heap_test.cpp link_test.cpp LIBRARIES tutti_transport)
+target_compile_definitions(link_test PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}>)
 
 find_package(benchmark REQUIRED)
 add_executable(link_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/link.cpp)

@@ -290,6 +290,7 @@ TEST(SharedSegment, GrowsByTheLinksInUseWhoeverOpensThemFirstAndHoweverLargeTheJ
     EXPECT_EQ(length_after_all_to_all(12, TUTTI_MAX_RANKS, true), length);
 }
 
+#if TUTTI_TCP
 TEST(TcpLink, CountsOnlyMessagesAsUndelivered) {
   auto [near, far] = LinkPair::over_loopback();
   std::vector<Descriptor> sockets;
@@ -311,6 +312,7 @@ TEST(TcpLink, CountsOnlyMessagesAsUndelivered) {
       },
       LinkLost);
 }
+#endif
 
 std::vector<Variant> variants() {
   std::vector<Variant> all = {{"shm", "shm"},
