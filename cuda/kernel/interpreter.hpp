@@ -212,6 +212,12 @@ TUTTI_DEVICE void enter_task(TeamState& state, const Task& task) {
   device::fetch_add(&task.queue->arrivals, 1);
 }
 
+TUTTI_DEVICE void save_cursor(TeamState& state, bool ends) {
+  state.cursor.done = ends;
+  state.all_ended = state.all_ended && ends;
+  *saved_cursor(state.task, state.stripe) = state.cursor;
+}
+
 TUTTI_DEVICE void interpret(const Arguments& arguments) {
   const int all_teams = arguments.teams * device::block_count();
   if (const Team team = own_team(); team.leads()) {
@@ -234,11 +240,7 @@ TUTTI_DEVICE void interpret(const Arguments& arguments) {
     TeamState& state = team.state();
     const bool goes_on = outcome == Outcome::finished && !state.task.last;
     const bool ends = !goes_on && outcome != Outcome::stuck;
-    if (team.leads() && !goes_on && state.has_several_jobs) {
-      state.cursor.done = ends;
-      state.all_ended = state.all_ended && ends;
-      *saved_cursor(state.task, state.stripe) = state.cursor;
-    }
+    if (team.leads() && !goes_on && state.has_several_jobs) save_cursor(state, ends);
     // The barrier also puts the last releases before the end of the job, which a proxy relies on.
     device::barrier(team.barrier());
     if (ends) end_job(team, arguments, state.cursor.task, outcome == Outcome::failed);
