@@ -10,8 +10,13 @@ namespace tutti {
 inline constexpr std::uint64_t kMemberAlignment = 16;
 inline constexpr std::uint64_t kCacheLine = 64;
 
+template <typename Whole, typename Part>
+TUTTI_PORTABLE constexpr auto div_up(Whole whole, Part part) {
+  return (whole + part - 1) / part;
+}
+
 TUTTI_PORTABLE constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
-  return (value + unit - 1) / unit * unit;
+  return div_up(value, unit) * unit;
 }
 
 // A member of a step is as long as its tile of the step's first input or output block, or `longest` if the
@@ -47,11 +52,11 @@ TUTTI_PORTABLE Tiling tiling_for(const Call& call, int blocks, int widest, std::
   if (has_block_per_rank(call.kind)) {
     tiling.total = bytes * blocks;
   } else if (blocks > 1) {
-    tiling.block = round_up((bytes + blocks - 1) / blocks, kCacheLine);
+    tiling.block = round_up(div_up(bytes, blocks), kCacheLine);
   }
   const std::uint64_t room = slot_bytes / widest;
   tiling.tile = room - room % (room >= kCacheLine ? kCacheLine : kMemberAlignment);
-  if (tiling.block > tiling.tile) tiling.tiles = (tiling.block + tiling.tile - 1) / tiling.tile;
+  if (tiling.block > tiling.tile) tiling.tiles = div_up(tiling.block, tiling.tile);
   return tiling;
 }
 

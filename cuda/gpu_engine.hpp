@@ -46,8 +46,7 @@ class GpuEngine final : public Engine {
   [[nodiscard]] const char* transport() const override;
 
   // The task of a collective, or of a send or receive with another rank. Called with the GPU current. An
-  // uneven
-  // task's blocks are added to `blocks`.
+  // uneven task's blocks are added to `blocks`.
   Task task_for(const Operation& operation, std::vector<UnevenBlock>& blocks);
   Task task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const;
   // Follows a launch or capture, whose tasks may be other ranks' too.

@@ -31,8 +31,8 @@ struct LaunchPlan {
   std::vector<Task> tasks{};  // and, past `task_count`, the bytes of their uneven blocks
   std::size_t task_count = 0;
   std::vector<UnevenBlock> blocks{};
-  std::vector<std::pair<std::size_t, const GpuEngine*>>
-      copying_tasks{};  // sends that take a copy of their input
+  // These sends take a copy of their input.
+  std::vector<std::pair<std::size_t, const GpuEngine*>> copying_tasks{};
   Task* table = nullptr;
 };
 
@@ -189,7 +189,7 @@ void make_tasks(LaunchPlan& plan) {
 // The blocks travel to the GPU as tasks do, so they count towards the limit.
 void append_blocks(LaunchPlan& plan) {
   const std::size_t bytes = std::span(plan.blocks).size_bytes();
-  const std::size_t records = (bytes + sizeof(Task) - 1) / sizeof(Task);
+  const std::size_t records = div_up(bytes, sizeof(Task));
   if (plan.table && plan.requests.size() + records > kMaxGroupCalls)
     fail(tuttiInvalidUsage,
          "a group can hold {} calls for one GPU, and this one has {} for GPU {}{}. Split it.", kMaxGroupCalls,

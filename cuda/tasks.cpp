@@ -12,10 +12,6 @@ constexpr int kTransferPrograms = 3;   // for stages of 1, 2 and 4 messages
 constexpr int kLlTransferStripes = 8;  // beyond which a fence costs less than more blocks
 constexpr std::uint64_t kCopyTileBytes = 256 << 10;
 
-constexpr std::uint64_t parts_in(std::uint64_t whole, std::uint64_t part) {
-  return (whole + part - 1) / part;
-}
-
 }  // namespace
 
 void TaskMaker::raise(Needs& needs, const Schedule& schedule, int ranks) {
@@ -71,7 +67,7 @@ TaskMaker::Protocol TaskMaker::protocol_for(const Program& program, const Call& 
   const Tiling largest = tiling_for(call, program.blocks, program.widest, shape.slot_bytes);
   const std::uint64_t tiles = round_up(largest.tiles, stripes);
   const std::uint64_t tile =
-      std::clamp<std::uint64_t>(round_up(parts_in(largest.block, tiles), kLineBytes), 1, largest.tile);
+      std::clamp<std::uint64_t>(round_up(div_up(largest.block, tiles), kLineBytes), 1, largest.tile);
   const Tiling tiling =
       tiling_for(call, program.blocks, program.widest, round_up(tile, kMemberAlignment) * program.widest);
   return {tiling, tiling.pitch(0) * program.widest <= shape.ll_bytes};
@@ -115,7 +111,7 @@ TaskMaker::Protocol TaskMaker::protocol_for(const Row& row, const Call& call) co
   if (ranks_ == 1) shape.slot_bytes = kCopyTileBytes;
   const std::uint64_t bytes = call.count * size_of(call.type) * (has_block_per_rank(call.kind) ? ranks_ : 1);
   return protocol_for(program, call, shape,
-                      parts_in(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
+                      div_up(bytes, ranks_ == 1 ? geometry_.scratch_bytes() : stripe_bytes_));
 }
 
 Task TaskMaker::collective(const Call& call, const Algorithm& algorithm, Factor premultiplier) const {
@@ -155,8 +151,8 @@ void TaskMaker::make_uneven(Task& task, const Call& call, const Algorithm& algor
 Task TaskMaker::transfer(const Call& call) const {
   const FifoShape shape = geometry_.shapes[kPairChannel];
   const std::uint64_t bytes = call.count * size_of(call.type);
-  const std::uint64_t ll_messages = parts_in(bytes, shape.ll_bytes);
-  const std::uint64_t messages = parts_in(bytes, shape.slot_bytes);
+  const std::uint64_t ll_messages = div_up(bytes, shape.ll_bytes);
+  const std::uint64_t messages = div_up(bytes, shape.slot_bytes);
   int k = 0;
   while (k + 1 < kTransferPrograms && messages > static_cast<std::uint64_t>(geometry_.pair_stripes) << k) ++k;
   const Program& program = transfers_[queue_of(call, rank_, ranks_) * kTransferPrograms + k];
@@ -168,7 +164,7 @@ Task TaskMaker::transfer(const Call& call) const {
 Task TaskMaker::copy(std::size_t bytes) const {
   const Call call{.count = bytes, .root = rank_, .kind = Kind::send};
   const FifoShape shape{.ll_bytes = geometry_.shapes[0].ll_bytes, .slot_bytes = kCopyTileBytes};
-  return task_of(copy_, call, protocol_for(copy_, call, shape, parts_in(bytes, geometry_.scratch_bytes())));
+  return task_of(copy_, call, protocol_for(copy_, call, shape, div_up(bytes, geometry_.scratch_bytes())));
 }
 
 }  // namespace tutti::cuda

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "algorithms/builder.hpp"
+#include "algorithms/tiling.hpp"
 
 namespace tutti::algorithms {
 
@@ -39,7 +40,7 @@ class Rails {
   }
   // The rail that this rank carries, if any.
   [[nodiscard]] int mine() const {
-    const int rail = ((at_.rank - home.first) * count + home.size - 1) / home.size;
+    const int rail = div_up((at_.rank - home.first) * count, home.size);
     return rail < count && carrier(rail) == at_.rank ? rail : kNone;
   }
   [[nodiscard]] bool has_other_rails() const { return count > 1 || mine() == kNone; }

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "algorithms/builder.hpp"
+#include "algorithms/tiling.hpp"
 
 namespace tutti::algorithms {
 
@@ -74,12 +75,11 @@ class Groups {
   }
 
   static int usual_size(const Layout& layout) {
-    const auto parts = [](int whole, int part) { return (whole + part - 1) / part; };
     const int ranks = layout.ranks();
     const int on_a_host = layout.most_on_a_host();
     if (on_a_host == 1 || on_a_host >= ranks - 1) return near_square_root(ranks);
-    if (on_a_host > kLargestGroup) return parts(on_a_host, parts(on_a_host, kLargestGroup));
-    return on_a_host * parts(ranks, on_a_host * kMostGroups);
+    if (on_a_host > kLargestGroup) return div_up(on_a_host, div_up(on_a_host, kLargestGroup));
+    return on_a_host * div_up(ranks, on_a_host * kMostGroups);
   }
 
   // The last group takes what is left, which is at least two ranks. Its positions are given as a host's are.

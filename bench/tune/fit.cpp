@@ -97,8 +97,7 @@ void refuse_poor_fit(const Fit& fit, int max_error_percent) {
   if (100 * fit.median_error <= max_error_percent) return;
   fail(tuttiSystemError,
        "the fit is poor, so no profile was written: the model misses half of the times by {:.0f}% or more, "
-       "and "
-       "--max-error is {}%. Tune on idle machines with a core for each rank, or raise --seconds.",
+       "and --max-error is {}%. Tune on idle machines with a core for each rank, or raise --seconds.",
        100 * fit.median_error, max_error_percent);
 }
 

@@ -57,7 +57,7 @@ TUTTI_DEVICE_OUTLINED Operand prepare_uneven(int lane, int watched) {
     const UnevenBlock block = uneven_block(state, is_input, block_of(task, named, at, member, stage.run));
     const std::uint64_t start = at.tile * block.tile;
     const auto bytes = static_cast<std::uint32_t>(block.place.tile_length(start, block.tile));
-    if (!stage.is_wide) pitch = (bytes + kChunkBytes - 1) & ~(kChunkBytes - 1);
+    if (!stage.is_wide) pitch = div_up(bytes, kChunkBytes) * kChunkBytes;
     if (pitch != 0 || at.tile == 0) {
       located = spec.where > Where::output
                     ? locate_staging(state, spec, at, member, stage.run, pitch, block.ll != 0)
@@ -76,7 +76,7 @@ TUTTI_DEVICE_OUTLINED void copy_uneven_stage(int index) {
   int first = team.first_operand + stage.first_operand;
   TUTTI_NO_UNROLL
   for (int move = 0; move < stage.moves; ++move, first += 1 + stage.destinations) {
-    const std::uint32_t pitch = (shared().operands[first].bytes + kChunkBytes - 1) & ~(kChunkBytes - 1);
+    const std::uint32_t pitch = div_up(shared().operands[first].bytes, kChunkBytes) * kChunkBytes;
     std::uint32_t flags = 0;
     TUTTI_NO_UNROLL
     for (int operand = first; operand <= first + stage.destinations; ++operand)

@@ -30,7 +30,7 @@ struct Checked {
   bool on_host = true;
   bool on_gpu = false;
   bool on_own_gpu = false;  // all its buffers are device memory of the rank's GPU
-  // These two come from its overlap with other calls of its group.
+  // A group sets these two if the call's buffers overlap those of another of its calls.
   bool awaits_earlier = false;
   bool copies_input = false;
 };
@@ -38,7 +38,7 @@ struct Checked {
 // Throws, naming the argument, and changes nothing.
 Checked check(Communicator& communicator, const Arguments& arguments);
 
-// The last part of that, for a call that has its buffers.
+// Decides from a call's buffers whether it runs on the host or the GPU. `check` ends with this.
 void find_path(Communicator& communicator, Checked& checked);
 
 Checked barrier_on(Communicator& communicator);

@@ -89,8 +89,7 @@ void refuse_handle(const void* handle, const char* argument, const char* kind) {
   if (!handle) fail(tuttiInvalidArgument, "{} is NULL.", argument);
   fail(tuttiInvalidArgument,
        "{0} is {1}, which is not a Tutti {2}. Pass a {2} that Tutti made, not one from another library such "
-       "as "
-       "NVIDIA's NCCL.",
+       "as NVIDIA's NCCL.",
        argument, handle, kind);
 }
 

@@ -67,8 +67,7 @@ std::optional<std::pair<std::uint32_t, std::uint32_t>> find_conflict(const std::
   };
   fail(tuttiInvalidUsage,
        "{} and {} of a group use the same memory, one of them writes it, and they would run at the same "
-       "time. Give them "
-       "separate buffers, or end the group between them.",
+       "time. Give them separate buffers, or end the group between them.",
        describe(earlier), describe(later));
 }
 

@@ -17,7 +17,7 @@ namespace tutti::api {
 struct Deferred {
   tuttiComm* handle;
   Checked call;
-  // Its communicator's, from the group's end on.
+  // The group's end copies these from the call's communicator.
   int rank = 0;
   int ranks = 0;
 };

@@ -2,16 +2,12 @@
 
 #include <algorithm>
 
-#include "algorithms/tiling.hpp"
-
 namespace tutti {
 namespace {
 
 constexpr std::size_t kHeadBytes = shm::kViewAlignment;
 
-std::size_t body_bytes(int ranks) {
-  return round_up(ranks * (sizeof(Doorbell) + sizeof(Seat)), shm::kViewAlignment);
-}
+std::size_t body_bytes(int ranks) { return shm::aligned_for_view(ranks * (sizeof(Doorbell) + sizeof(Seat))); }
 
 template <typename Value>
 bool raise_to(std::atomic<Value>& value, Value least) {

@@ -173,8 +173,7 @@ void check_world_size_is_not_a_part_of(const LaunchedJob& job) {
       tuttiInvalidUsage,
       "init: WORLD_SIZE is {0}, but {1} has started {2} ranks, so it is unclear which ranks belong together. "
       "For one job of all {2}, unset RANK and WORLD_SIZE. For jobs of {0}, set LOCAL_WORLD_SIZE to the "
-      "number "
-      "of ranks that each job has on this host.",
+      "number of ranks that each job has on this host.",
       world, job.launcher, job.ranks);
 }
 

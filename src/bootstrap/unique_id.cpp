@@ -78,8 +78,7 @@ void report_to_hub(const Ticket& ticket, int rank, const std::exception& error,
 Error explain_absent_maker(const Ticket& ticket, int rank, const Unreachable& unreachable) {
   const std::string rule = fmt::format(
       "{} job is on one host, so it admits only its own user there. To admit others, give every rank, and "
-      "the "
-      "process that makes the id, the same TUTTI_SECRET.",
+      "the process that makes the id, the same TUTTI_SECRET.",
       ticket.lacks_key ? "That process's" : "This rank's");
   if (ticket.hub && ticket.hub->reach != own_reach()) {
     return {tuttiInvalidUsage,
@@ -135,7 +134,7 @@ tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secr
   if (handout && for_own_user) {
     const Token key = random_token();
     handout->key = anonymous_memory(sizeof key);
-    checked(write(handout->key.get(), key.data(), sizeof key), "keep the id's key");
+    write_at(handout->key, 0, std::as_bytes(std::span(key)), "keep the id's key");
     whole = whole.derive(key);
     note_hub(whole, hub);
   }

@@ -94,7 +94,7 @@ void Communicator::stop_sending() {
   for (const auto& [peer, link] : network_links()) link->stop_sending();
 }
 
-// This asks nothing of the GPU path, as CUDA may have ended at exit.
+// The wait makes no CUDA call, since it also runs at exit, when CUDA may have shut down.
 void Communicator::await_delivery(const std::function<void()>& meanwhile) {
   Patience patience;
   Grace peer_has_left;

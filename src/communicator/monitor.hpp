@@ -96,8 +96,7 @@ class Monitor {
   const std::shared_ptr<std::atomic<bool>> reported_ =
       std::make_shared<std::atomic<bool>>(false);  // orders nothing
   std::atomic<bool> revoked_{false};               // orders nothing
-
-  std::atomic<bool> aborted_{false};  // orders nothing
+  std::atomic<bool> aborted_{false};               // orders nothing
 
   Roll roll_;
 

@@ -59,7 +59,7 @@ std::vector<Descriptor> Setup::share(const Descriptor& mine) {
   for (int owner = 0; owner < ranks(); ++owner) {
     if (offers[owner] == 0 || !shares_host(owner)) continue;
     if (owner == rank()) {
-      const int others = communicator_.layout().host(communicator_.layout().host_of(owner)).size - 1;
+      const int others = communicator_.layout().host_with(owner).size - 1;
       for (Waits waits; handout->step(mine, waits) < others; waits.sleep()) waiting();
       continue;
     }

@@ -30,8 +30,8 @@ bool Request::wait(std::optional<Seconds> limit) {
   if (!limit) ended_.wait(lock, ended);
   if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
   if (!failure_) return true;
-  for (const auto& reported : reported_) {
-    if (on_programs_thread()) *reported = true;
+  if (on_programs_thread()) {
+    for (const auto& reported : reported_) *reported = true;
   }
   throw Error(*failure_);
 }

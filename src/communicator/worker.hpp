@@ -24,8 +24,8 @@ class Request {
   // Whether one of the program's threads waits for it with no limit.
   [[nodiscard]] bool awaited() const { return awaited_; }
 
-  std::vector<std::shared_ptr<void>>
-      keepsakes;  // what the calls' buffers belong to, if they are the library's
+  // The request keeps alive what the library allocated for its calls.
+  std::vector<std::shared_ptr<void>> keepsakes;
 
  private:
   std::atomic<bool> awaited_{false};  // publishes the calls that the thread made before

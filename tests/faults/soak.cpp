@@ -12,7 +12,7 @@ namespace tutti::faults {
 
 World::World(std::uint64_t soak_seed, int number, const std::string& network)
     : seed(soak_seed * 1'000'000 + number), bell(checked(eventfd(0, EFD_NONBLOCK), "make an eventfd")) {
-  Dice dice(seed, 1 << kMostRanks);
+  Dice dice = dice_for(seed, 1 << kMostRanks);
   ranks = 2 + dice.below(kMostRanks - 1);
   const int most_hosts = std::array{1, 2, 3, kMostRanks}.at(dice.below(4));
   for (int rank = 0; rank < ranks; ++rank) hosts += static_cast<char>('a' + dice.below(most_hosts));

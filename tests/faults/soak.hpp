@@ -3,9 +3,9 @@
 #pragma once
 
 #include <array>
-#include <random>
 #include <string>
 
+#include "tests/dice.hpp"
 #include "tests/faults/child.hpp"
 #include "tutti/descriptor.hpp"
 
@@ -15,15 +15,9 @@ inline constexpr int kMostRanks = 8;
 using Mask = unsigned;
 constexpr Mask mask_of(int rank) { return 1U << rank; }
 
-class Dice {
- public:
-  Dice(std::uint64_t seed, std::uint64_t stream) : engine_(seed * 0x9e3779b97f4a7c15 + stream) {}
-  int below(int limit) { return static_cast<int>(engine_() % limit); }
-  bool percent(int chance) { return below(100) < chance; }
-
- private:
-  std::mt19937_64 engine_;
-};
+inline Dice dice_for(std::uint64_t seed, std::uint64_t stream) {
+  return Dice(seed * 0x9e3779b97f4a7c15 + stream);
+}
 
 enum class Phase : std::uint8_t { starting, joining, calling, shrinking, gave_up, done };
 

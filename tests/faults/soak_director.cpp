@@ -14,7 +14,7 @@ constexpr std::chrono::seconds kHang{90};
 class Director {
  public:
   Director(const World& world, int faults_in_all, Tally& tally)
-      : world_(world), faults_in_all_(faults_in_all), tally_(tally), dice_(world.seed, 0) {
+      : world_(world), faults_in_all_(faults_in_all), tally_(tally), dice_(dice_for(world.seed, 0)) {
     for (int rank = 0; rank < world.ranks; ++rank) {
       ranks_.emplace_back([&] { return play_rank(world, rank, tally), 0; });
       pulse(rank).pid = ranks_.back().pid();

@@ -51,7 +51,7 @@ class Player {
     show(Phase::calling);
     Mask members = 0;
     for (const int member : members_) members |= mask_of(member);
-    Dice dice(world_.seed, members);
+    Dice dice = dice_for(world_.seed, members);
     for (int finish = 0; finish == 0;) {
       const Trial trial{static_cast<Trial::Kind>(dice.below(Trial::kKinds)),
                         static_cast<std::size_t>(dice.below(2 << dice.below(18))),

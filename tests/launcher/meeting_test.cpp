@@ -10,6 +10,7 @@
 #include "src/bootstrap/job.hpp"
 #include "tests/hosts/on_two_hosts.hpp"
 #include "tests/launcher/support.hpp"
+#include "tests/other_user.hpp"
 
 namespace tutti::test {
 namespace {
@@ -338,30 +339,21 @@ TEST_F(MeetingInNamespaces, AFileInUseIsRefusedAndAStaleOneIsReplaced) {
 }
 
 // Joins as rank 1 of 2, and checks that the two ranks count as separate hosts.
-[[noreturn]] void join_as_another_user(const std::string& settings) {
-  constexpr uid_t kOther = 12345;
-  if (setresuid(kOther, kOther, kOther) != 0) _exit(1);
-  Words variables = words_of(settings);
-  for (std::string& variable : variables) putenv(variable.data());
-  tuttiComm_t comm = nullptr;
-  int host = 0;
-  _exit(tuttiCommInitFromEnv(&comm, nullptr) == tuttiSuccess &&
-                tuttiCommHostIndex(comm, &host) == tuttiSuccess && host == 1 &&
-                tuttiCommDestroy(comm) == tuttiSuccess
-            ? 0
-            : 1);
-}
-
 TEST_F(MeetingInNamespaces, UsersOfOneHostWhoShareTheSecretMeetAsSeparateHosts) {
   const std::string job =
       "RANK={0} WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500" + kSecret;
   a->inside([&] {
     start(0, job);
-    const pid_t other = fork();
-    if (other == 0) join_as_another_user(fmt::format(fmt::runtime(job), 1));
-    int status = 0;
-    waitpid(other, &status, 0);
-    EXPECT_EQ(status, 0);
+    const OtherUser other([&] {
+      Words variables = words_of(fmt::format(fmt::runtime(job), 1));
+      for (std::string& variable : variables) putenv(variable.data());
+      tuttiComm_t comm = nullptr;
+      int host = 0;
+      ASSERT_EQ(tuttiCommInitFromEnv(&comm, nullptr), tuttiSuccess);
+      EXPECT_EQ(tuttiCommHostIndex(comm, &host), tuttiSuccess);
+      EXPECT_EQ(host, 1);
+      EXPECT_EQ(tuttiCommDestroy(comm), tuttiSuccess);
+    });
   });
 }
 

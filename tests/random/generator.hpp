@@ -1,7 +1,7 @@
 // Makes a program from a seed.
 #pragma once
 
-#include "tests/random/dice.hpp"
+#include "tests/dice.hpp"
 #include "tests/random/program.hpp"
 
 namespace tutti::random_programs {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tests/random/dice.hpp"
+#include "tests/dice.hpp"
 
 namespace tutti::random_programs {
 namespace {

@@ -1,6 +1,5 @@
 // A process that has an id's bytes, but not the job's TUTTI_SECRET or not its user.
 #include <gmock/gmock.h>
-#include <sys/wait.h>
 
 #include "src/board/board.hpp"
 #include "src/bootstrap/conversation.hpp"
@@ -10,6 +9,7 @@
 #include "tests/conformance/arena.hpp"
 #include "tests/host/support.hpp"
 #include "tests/hosts/on_two_hosts.hpp"
+#include "tests/other_user.hpp"
 #include "tests/strangers/crowd.hpp"
 
 namespace tutti::test {
@@ -137,32 +137,6 @@ TEST_F(IdHolders, NeedNothingMoreIfALaunchersVariableIsBad) {
   const Setting bad("RANK", "7");
   expect_id_to_work(new_id(), "a");
 }
-
-// A forked process of another user. Its failed expectations fail the test.
-class OtherUser {
- public:
-  static constexpr uid_t kUid = 12345;
-
-  explicit OtherUser(const std::function<void()>& body) {
-    std::fflush(stdout);
-    pid_ = checked(fork(), "fork");
-    if (pid_ != 0) return;
-    alarm(120);
-    EXPECT_EQ(setresuid(kUid, kUid, kUid), 0);
-    EXPECT_NO_THROW(body());
-    std::fflush(stdout);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  OtherUser(const OtherUser&) = delete;
-  ~OtherUser() {
-    int status = -1;
-    waitpid(pid_, &status, 0);
-    EXPECT_EQ(status, 0);
-  }
-
- private:
-  pid_t pid_ = 0;
-};
 
 class OtherUsers : public OnTwoHosts<IdHolders> {
   void SetUp() override {

@@ -128,8 +128,8 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   const std::uint64_t offset = own.free.take(bytes);
   Mapping mapping;
   try {
-    grow_file(own.memory,
-              offset + bytes + kLargestSlot);  // a reader may take a whole slot from the last allocation
+    // A reader may take a whole slot from the last allocation.
+    grow_file(own.memory, offset + bytes + kLargestSlot);
     mapping = map_shared(own.memory, offset, bytes);
     own.allocations.emplace(mapping.get(), Heap::Allocation{bytes, offset});
   } catch (const std::exception&) {

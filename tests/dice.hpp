@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace tutti::random_programs {
+namespace tutti {
 
 class Dice {
  public:
@@ -34,4 +34,4 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
-}  // namespace tutti::random_programs
+}  // namespace tutti
