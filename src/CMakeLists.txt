@@ -23,34 +23,35 @@ find_package(nlohmann_json REQUIRED)
 add_library(tutti_profile STATIC settings/profile.cpp)
 target_link_libraries(tutti_profile PUBLIC tutti_vocabulary PRIVATE nlohmann_json::nlohmann_json)
 
-# Everything but the GPU path, which the tests also link in another form.
-add_library(tutti_core OBJECT
-  api/arguments.cpp api/boundary.cpp api/calls.cpp api/ending.cpp api/group.cpp api/handle.cpp api/init.cpp
-  api/making.cpp api/memory.cpp api/operators.cpp api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp
-  api/split.cpp api/uneven.cpp
+# Everything but the GPU path, which the tests also link in another form. Each group is one translation unit. The path
+# of a call is inlined from the C API down to the link only if all its files are in `calls`.
+add_library(tutti_core OBJECT)
+set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+function(core_group name)
+  target_sources(tutti_core PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+core_group(calls
+  api/arguments.cpp api/calls.cpp api/group.cpp api/uneven.cpp communicator/communicator.cpp communicator/progress.cpp
+  host/executor.cpp)
+core_group(others
+  api/boundary.cpp api/ending.cpp api/handle.cpp api/init.cpp api/making.cpp api/memory.cpp api/operators.cpp
+  api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp communicator/worker.cpp
+  host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
+core_group(setup
   bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
   bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
-  communicator/assembly.cpp board/board.cpp communicator/communicator.cpp board/diagnosis.cpp
-  communicator/call_counts.cpp communicator/leave.cpp
-  communicator/deadlock.cpp communicator/monitor.cpp communicator/progress.cpp board/roll.cpp communicator/router.cpp
-  settings/settings.cpp communicator/setup.cpp communicator/worker.cpp
-  network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp
-  host/executor.cpp host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
-target_link_libraries(tutti_core PUBLIC tutti_algorithms tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
-if(TUTTI_UNCHECKED)  # for checks_benchmark alone
-  target_compile_definitions(tutti_core PRIVATE TUTTI_UNCHECKED)
-endif()
-# Within a translation unit a call's path is inlined from the C API down to the link; and three build far sooner
-# than fifty.
-set_target_properties(tutti_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-get_target_property(sources tutti_core SOURCES)
-set_source_files_properties(${sources} PROPERTIES UNITY_GROUP setup)
-list(FILTER sources INCLUDE REGEX "^api/|^host/|communicator.cpp|progress.cpp|worker.cpp")
-set_source_files_properties(${sources} PROPERTIES UNITY_GROUP others)
-list(FILTER sources INCLUDE REGEX "arguments|calls|uneven|group|communicator.cpp|progress|executor")
-set_source_files_properties(${sources} PROPERTIES UNITY_GROUP calls)
+  communicator/assembly.cpp board/board.cpp board/diagnosis.cpp communicator/call_counts.cpp communicator/leave.cpp
+  communicator/deadlock.cpp communicator/monitor.cpp board/roll.cpp communicator/router.cpp
+  settings/settings.cpp communicator/setup.cpp
+  network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp)
+core_group(launcher launcher/desk.cpp launcher/from_env.cpp launcher/id_file.cpp launcher/meeting.cpp launcher/pmi.cpp)
 
-add_subdirectory(launcher)
+# The `tutti` command reads the launcher's variables too.
+add_library(tutti_job STATIC bootstrap/job.cpp)
+target_link_libraries(tutti_job PUBLIC tutti_vocabulary)
+target_link_libraries(tutti_core PUBLIC
+  tutti_algorithms tutti_job tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

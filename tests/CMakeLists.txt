@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 string(REPLACE , + sanitizers "${TUTTI_SANITIZE}")  # a comma would end a generator expression's argument
 
+add_library(filter_check OBJECT filter_check.cpp)
+target_link_libraries(filter_check PRIVATE GTest::gtest)
+
 # One CTest test per GoogleTest program. Options: SOURCES, LIBRARIES, LABELS.
 function(tutti_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")

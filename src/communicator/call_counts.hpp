@@ -21,13 +21,13 @@ class CallCounts {
       : assembly_(assembly), rank_(rank), pairs_(assembly.board().ranks()) {}
 
   // Gives a call on host memory its number, and posts it on the board.
-  [[gnu::always_inline]] void number(Operation& operation, bool posts) {
+  [[gnu::always_inline]] void number(Operation& operation) {
     Call& call = operation.call;
     Seat& seat = assembly_.board().seat(rank_);
     if (is_collective(call.kind)) {
       call.number = add_to(totals_.on_host, call);
       // Once empty calls are replayed, ranks may rightly differ in those that they make here.
-      posts = posts && (call.count != 0 || totals_.has_graphs_on_both_paths == 0);
+      const bool posts = call.count != 0 || totals_.has_graphs_on_both_paths == 0;
       posts ? seat.host_history.add(call, totals_.on_host.digest)
             : seat.host_history.latest.store(call.number, std::memory_order_relaxed);
       seat.transfer.clear();
@@ -39,7 +39,7 @@ class CallCounts {
       Transfers& numbered = pairs_[call.root].numbered;
       call.number = ++(call.kind == Kind::send ? numbered.sends : numbered.receives);
     }
-    if (posts) seat.transfer.post(call);
+    seat.transfer.post(call);
   }
   // For a communicator whose uneven all-to-alls leave out empty blocks, and so do not compare them.
   void count_blocks_as_transfers() { counts_blocks_ = true; }

@@ -104,13 +104,13 @@ Route Communicator::last_route() const {
 }
 
 void Communicator::start(Operation operation, host::Task& task) {
-  counts_.number(operation, host::kChecksCalls);
+  counts_.number(operation);
   resume(operation, task, {});
 }
 
 void Communicator::run(Operation& operation) {
-  if (host::kChecksCalls) monitor().check();
-  counts_.number(operation, host::kChecksCalls);
+  monitor().check();
+  counts_.number(operation);
   host::Shortcut::Stop stop;
   if (const host::Plan* plan = executor_.take_shortcut(operation, pace(), stop))
     return note_algorithm(plan->algorithm);

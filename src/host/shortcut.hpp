@@ -14,13 +14,6 @@
 
 namespace tutti::host {
 
-// Only the benchmark of what the checks cost builds the library without them.
-#ifdef TUTTI_UNCHECKED
-inline constexpr bool kChecksCalls = false;
-#else
-inline constexpr bool kChecksCalls = true;
-#endif
-
 class Shortcut {
  public:
   struct Stop {
@@ -89,9 +82,8 @@ class Shortcut {
   [[gnu::always_inline]] static const std::byte* arrival(shm::SharedLink& link, const Call& call, Pace pace) {
     const Call* theirs = poll_briefly(pace, [&] { return link.stamp(); });
     // Ranks that agree on a collective have the same bytes, which is the quickest thing to compare.
-    return theirs && (!kChecksCalls || std::memcmp(&call, theirs, sizeof call) == 0 || matches(call, *theirs))
-               ? link.payload()
-               : nullptr;
+    return theirs && (std::memcmp(&call, theirs, sizeof call) == 0 || matches(call, *theirs)) ? link.payload()
+                                                                                              : nullptr;
   }
   [[gnu::always_inline]] static std::byte* room(shm::SharedLink& link, std::size_t bytes, Pace pace) {
     return poll_briefly(pace, [&] { return link.reserve(bytes); });

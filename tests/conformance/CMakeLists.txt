@@ -1,6 +1,7 @@
 # Leaves the C API undefined, for the program to take from tutti or tutti_standin.
 add_library(test_ranks STATIC ranks.cpp)
-target_link_libraries(test_ranks PUBLIC tutti_vocabulary GTest::gtest)
+target_link_libraries(test_ranks PUBLIC tutti_vocabulary GTest::gtest INTERFACE $<TARGET_OBJECTS:filter_check>)
+add_dependencies(test_ranks filter_check)
 
 find_package(rapidcheck REQUIRED)
 add_library(conformance_support STATIC algorithms.cpp reference.cpp script.cpp trial.cpp workspace.cpp)

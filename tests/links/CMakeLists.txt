@@ -5,7 +5,5 @@ find_package(benchmark REQUIRED)
 add_executable(link_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/link.cpp)
 target_link_libraries(link_benchmark PRIVATE tutti tutti_transport benchmark::benchmark_main)
 
-add_executable(checks_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/checks.cpp)
-target_link_libraries(checks_benchmark PRIVATE tutti_bench ${CMAKE_DL_LIBS})
 add_executable(uneven_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/uneven.cpp)
 target_link_libraries(uneven_benchmark PRIVATE tutti_bench tutti)
