@@ -34,6 +34,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 include(scripts/cmake/requirements.cmake)
+find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 if(TUTTI_CUDA)

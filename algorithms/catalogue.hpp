@@ -7,7 +7,7 @@
 
 #include "algorithms/layout.hpp"
 #include "algorithms/schedule.hpp"
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti {
 

@@ -137,20 +137,21 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
           cards.busiest(), schedules[0].blocks, schedules[0].widest, total};
 }
 
-double Cost::nanoseconds(const Call& call, const Fabric& within, const Fabric& between) const {
+double Cost::nanoseconds(const Call& call, const LinkCost& within, const LinkCost& between) const {
   const Tiling tiling = tiling_for(call, blocks, widest, within.slot_bytes);
-  const auto time = [](const Fabric& fabric, const Effort& effort, std::uint64_t tiles, std::uint64_t bytes) {
+  const auto time = [](const LinkCost& fabric, const Effort& effort, std::uint64_t tiles,
+                       std::uint64_t bytes) {
     return static_cast<double>(tiles) * (effort.hops * fabric.hop_ns + effort.messages * fabric.message_ns) +
            static_cast<double>(bytes) * (fabric.multicasts ? effort.multicast_members : effort.members) *
                fabric.byte_ns;
   };
-  const auto all_tiles = [&](const Fabric& fabric, const Effort& first, const Effort& later) {
+  const auto all_tiles = [&](const LinkCost& fabric, const Effort& first, const Effort& later) {
     return time(fabric, first, 1, tiling.longest(0)) +
            time(fabric, later, tiling.tiles - 1, tiling.block - tiling.longest(0));
   };
   // What crossing adds. A byte's sender and its receiver are each held up for half its time.
-  const Fabric extra{between.hop_ns - within.hop_ns, between.message_ns - within.message_ns,
-                     between.byte_ns / 2};
+  const LinkCost extra{between.hop_ns - within.hop_ns, between.message_ns - within.message_ns,
+                       between.byte_ns / 2};
   const auto taking_turns = [&](Effort effort) {
     if (within.cores == 0) return effort;
     raise_to(effort, {0, of_all_ranks.messages / within.cores, of_all_ranks.members / within.cores,

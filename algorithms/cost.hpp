@@ -6,7 +6,7 @@
 namespace tutti {
 
 // The model's constants for one kind of link.
-struct Fabric {
+struct LinkCost {
   double hop_ns = 0;      // from a message's commit until its receiver sees it
   double message_ns = 0;  // a rank's own work to send or to receive one message
   double byte_ns = 0;     // a rank's own work to send or to receive one byte
@@ -14,14 +14,14 @@ struct Fabric {
   bool multicasts = false;  // a payload for several peers is written once
   int cores = 0;            // that the ranks take turns on; 0 if each has its own
 
-  bool operator==(const Fabric&) const = default;
+  bool operator==(const LinkCost&) const = default;
 };
 
-inline constexpr Fabric kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
+inline constexpr LinkCost kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
 // Fitted to scripts/gpu-model and to the link's nominal rate. They are not measurements.
-inline constexpr Fabric kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
+inline constexpr LinkCost kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
 // Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
-inline constexpr Fabric kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
+inline constexpr LinkCost kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
 
 // What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer, or
 // folding one of the input.
@@ -44,8 +44,8 @@ struct Cost {
   int widest = 1;
   Effort of_all_ranks{};  // their work on a tile, added up
 
-  [[nodiscard]] double nanoseconds(const Call& call, const Fabric& within,
-                                   const Fabric& between = kBetweenHosts) const;
+  [[nodiscard]] double nanoseconds(const Call& call, const LinkCost& within,
+                                   const LinkCost& between = kBetweenHosts) const;
 };
 
 Cost cost_of(const Algorithm& algorithm, const Layout& layout);

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "algorithms/tiling.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti {
 namespace {

@@ -26,7 +26,7 @@ inline constexpr int kMostDirectRanks = 32;
 class Planner {
  public:
   // `within` joins the ranks of one host.
-  Planner(Layout layout, Fabric within, Preferences preferences, Fabric between = kBetweenHosts)
+  Planner(Layout layout, LinkCost within, Preferences preferences, LinkCost between = kBetweenHosts)
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
   // A row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in length.
@@ -62,8 +62,8 @@ class Planner {
   Shortlist& shortlist(const Call& call, bool uneven);
 
   Layout layout_;
-  Fabric within_;
-  Fabric between_;
+  LinkCost within_;
+  LinkCost between_;
   Preferences preferences_;
   std::array<Shortlist, 4 * kCollectives> lists_;
 };

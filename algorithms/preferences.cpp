@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "algorithms/planner.hpp"
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti {
 namespace {

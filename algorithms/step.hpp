@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti {
 

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "tutti.h"
-#include "tutti/call.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/call.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 

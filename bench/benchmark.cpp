@@ -12,7 +12,7 @@
 #include "bench/tune/fit.hpp"
 #include "bench/tune/gpu_slot.hpp"
 #include "bench/tune/profile_file.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench {
 namespace {

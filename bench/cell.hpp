@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti::bench {
 

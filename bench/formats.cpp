@@ -8,7 +8,7 @@
 #include "bench/csv.hpp"
 #include "bench/learn/runs.hpp"
 #include "bench/report.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

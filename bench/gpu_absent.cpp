@@ -1,6 +1,6 @@
 // Takes the place of gpu.cpp in a build without CUDA.
 #include "bench/workspace.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 namespace {

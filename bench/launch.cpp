@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "bench/api.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "src/bootstrap/job.hpp"
+#include "src/bootstrap/launcher/job.hpp"
 #include "tutti.h"
 
 namespace tutti::bench {

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "bench/launch.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::bench {
 namespace {

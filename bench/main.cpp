@@ -8,7 +8,7 @@
 #include "bench/options.hpp"
 #include "bench/parse.hpp"
 #include "bench/report.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench {
 namespace {

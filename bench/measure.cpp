@@ -11,8 +11,8 @@
 #include <numeric>
 #include <set>
 
-#include "tutti/digest.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/digest.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

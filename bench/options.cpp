@@ -5,7 +5,7 @@
 #include <span>
 
 #include "bench/parse.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench {
 namespace {

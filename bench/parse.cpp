@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench {
 namespace {

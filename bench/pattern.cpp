@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "tutti/arithmetic.hpp"
+#include "tutti/detail/core/arithmetic.hpp"
 
 namespace tutti::bench {
 namespace {

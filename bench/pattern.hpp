@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti::bench {
 

@@ -8,7 +8,7 @@
 
 #include "bench/cell.hpp"
 #include "bench/machine.hpp"
-#include "src/bootstrap/job.hpp"
+#include "src/bootstrap/launcher/job.hpp"
 
 namespace tutti::bench {
 

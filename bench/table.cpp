@@ -5,7 +5,7 @@
 #include "bench/parse.hpp"
 #include "bench/report.hpp"
 #include "bench/tune/fit.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

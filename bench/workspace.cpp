@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::bench {
 namespace {

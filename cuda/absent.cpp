@@ -18,9 +18,7 @@ std::optional<int> current_device() { return std::nullopt; }
 int device_count() { return 0; }
 std::string pci_bus_id(int /*device*/) { return {}; }
 std::shared_ptr<std::byte> allocate(std::size_t /*bytes*/, int /*device*/) { refuse(); }
-std::unique_ptr<Engine> make_engine(Colleagues& /*colleagues*/, const EngineOptions& /*options*/) {
-  refuse();
-}
+std::unique_ptr<Engine> make_engine(Oob& /*oob*/, const EngineOptions& /*options*/) { refuse(); }
 bool enqueue(std::span<const Request> /*requests*/) { refuse(); }
 
 }  // namespace tutti::cuda

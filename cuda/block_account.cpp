@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/write.hpp"
+#include "tutti/detail/os/write.hpp"
 
 namespace tutti::cuda {
 

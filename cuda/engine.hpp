@@ -10,8 +10,8 @@
 
 #include "algorithms/planner.hpp"
 #include "cuda/tuning.hpp"
-#include "tutti/colleagues.hpp"
-#include "tutti/operation.hpp"
+#include "transport/oob.hpp"
+#include "tutti/detail/core/operation.hpp"
 
 namespace tutti::cuda {
 
@@ -93,8 +93,8 @@ struct EngineOptions {
   Layout layout;  // of all the colleagues
   Tuning tuning{};
   // The cost model's constants, where a profile gives them.
-  std::optional<Fabric> between_gpus{};
-  std::optional<Fabric> between_hosts{};
+  std::optional<LinkCost> between_gpus{};
+  std::optional<LinkCost> between_hosts{};
   // With neither, even the ranks of one host meet through their proxies.
   bool allows_gpu_links = true;
   bool allows_pinned_links = true;
@@ -104,7 +104,7 @@ struct EngineOptions {
 // Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,
 // connects this host's GPUs, proves those links with data and loads the kernel, so that later calls only
 // launch.
-std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options);
+std::unique_ptr<Engine> make_engine(Oob& oob, const EngineOptions& options);
 
 struct Request {
   Engine* engine = nullptr;

@@ -25,7 +25,7 @@ struct Grid {
 class GpuEngine final : public Engine {
  public:
   // Called with the GPU current.
-  GpuEngine(Colleagues& colleagues, const EngineOptions& options);
+  GpuEngine(Oob& oob, const EngineOptions& options);
   ~GpuEngine() override;
 
   [[nodiscard]] EngineStatus status() const override;
@@ -62,9 +62,9 @@ class GpuEngine final : public Engine {
   [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
 
  private:
-  TaskMaker::Addresses load(Colleagues& colleagues, const EngineOptions& options);
-  std::vector<PeerAreas> connect(Colleagues& colleagues, std::vector<GpuId> gpus, const RankSet& near);
-  void start_proxy(Colleagues& colleagues, std::span<PeerAreas> peers);
+  TaskMaker::Addresses load(Oob& oob, const EngineOptions& options);
+  std::vector<PeerAreas> connect(Oob& oob, std::vector<GpuId> gpus, const RankSet& near);
+  void start_proxy(Oob& oob, std::span<PeerAreas> peers);
   [[nodiscard]] bool kernels_may_run() const;
   [[nodiscard]] EngineStatus kernels_status() const;
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "cuda/gpu_engine.hpp"
-#include "tutti/names.hpp"
-#include "tutti/per_thread.hpp"
-#include "tutti/readable.hpp"
+#include "tutti/detail/os/per_thread.hpp"
+#include "tutti/detail/text/names.hpp"
+#include "tutti/detail/text/readable.hpp"
 
 namespace tutti::cuda {
 namespace {

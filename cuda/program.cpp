@@ -4,7 +4,7 @@
 #include <bit>
 #include <map>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::cuda {
 namespace {

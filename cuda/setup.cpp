@@ -33,7 +33,7 @@ int stripes_for(int blocks, int threads, const Tuning& tuning) {
 
 // A message between hosts goes through a kernel at each end too, so it never costs less than one within a
 // host.
-Fabric at_least(const Fabric& fabric, const Fabric& least) {
+LinkCost at_least(const LinkCost& fabric, const LinkCost& least) {
   return {.hop_ns = std::max(fabric.hop_ns, least.hop_ns),
           .message_ns = std::max(fabric.message_ns, least.message_ns),
           .byte_ns = std::max(fabric.byte_ns, least.byte_ns)};
@@ -82,46 +82,46 @@ std::vector<FifoEnd> fifo_ends_for(std::span<const PeerAreas> peers, const Geome
 
 }  // namespace
 
-GpuEngine::GpuEngine(Colleagues& colleagues, const EngineOptions& options)
-    : rank_(colleagues.rank()),
-      ranks_(colleagues.ranks()),
+GpuEngine::GpuEngine(Oob& oob, const EngineOptions& options)
+    : rank_(oob.rank()),
+      ranks_(oob.ranks()),
       resources_(make_resources(options)),
       grid_(measure_grid(options.device, options.tuning)) {
   const Tuning& tuning = options.tuning;
-  std::vector<GpuId> gpus = colleagues.all_gather(id_of(options.device));
+  std::vector<GpuId> gpus = oob.all_gather(id_of(options.device));
   const auto sharers = static_cast<int>(std::ranges::count(gpus, gpus[rank_]));
   const int wanted = options.max_blocks.value_or(tuning.blocks != 0 ? tuning.blocks : kDefaultBlocks);
   blocks_ = std::clamp(wanted, 1, std::max(1, grid_.resident_blocks / sharers));
   const bool allows_links = options.allows_gpu_links || options.allows_pinned_links;
   RankSet near;
   for (int peer = 0; peer < ranks_; ++peer)
-    near[peer] = peer != rank_ && allows_links && colleagues.shares_host(peer);
+    near[peer] = peer != rank_ && allows_links && oob.shares_host(peer);
   const bool proxied = static_cast<int>(near.count()) < ranks_ - 1;  // then so is a peer of every rank
-  const int stripes = std::ranges::min(colleagues.all_gather(stripes_for(blocks_, grid_.threads, tuning)));
-  geometry_ = geometry_for(ranks_, std::ranges::max(colleagues.all_gather(near.count())), stripes, tuning);
+  const int stripes = std::ranges::min(oob.all_gather(stripes_for(blocks_, grid_.threads, tuning)));
+  geometry_ = geometry_for(ranks_, std::ranges::max(oob.all_gather(near.count())), stripes, tuning);
 
-  const Fabric between_gpus = options.between_gpus.value_or(kNvLink);
-  const Fabric between_hosts = at_least(options.between_hosts.value_or(kBetweenHosts), between_gpus);
-  Fabric within_host = allows_links ? between_gpus : between_hosts;
+  const LinkCost between_gpus = options.between_gpus.value_or(kNvLink);
+  const LinkCost between_hosts = at_least(options.between_hosts.value_or(kBetweenHosts), between_gpus);
+  LinkCost within_host = allows_links ? between_gpus : between_hosts;
   within_host.slot_bytes = std::uint64_t{geometry_.shapes[0].slot_bytes} * geometry_.stripes;
   planner_.emplace(options.layout, within_host, options.preferences, between_hosts);
 
   // The copies that prove the links are tasks too, so they come before the FIFOs' ends are known.
-  TaskMaker::Addresses addresses = load(colleagues, options);
+  TaskMaker::Addresses addresses = load(oob, options);
   tasks_->set_addresses(addresses);
   if (ranks_ > 1) {
-    std::vector<PeerAreas> peers = connect(colleagues, std::move(gpus), near);
-    if (proxied) start_proxy(colleagues, peers);
+    std::vector<PeerAreas> peers = connect(oob, std::move(gpus), near);
+    if (proxied) start_proxy(oob, peers);
     addresses.fifo_ends = upload(*resources_, fifo_ends_for(peers, geometry_));
     tasks_->set_addresses(addresses);
   }
   // No rank may start a kernel that waits, while another on its GPU still allocates or frees.
-  colleagues.barrier();
+  oob.barrier();
 }
 
-TaskMaker::Addresses GpuEngine::load(Colleagues& colleagues, const EngineOptions& options) {
+TaskMaker::Addresses GpuEngine::load(Oob& oob, const EngineOptions& options) {
   ProgramTable programs(ranks_);
-  tasks_.emplace(colleagues, options.layout, geometry_, options.tuning, programs);
+  tasks_.emplace(oob, options.layout, geometry_, options.tuning, programs);
 
   const std::size_t slots = first_slot_of(queue_count(ranks_), geometry_);
   const PinnedMemory& pinned = resources_->pinned.emplace(kLineBytes + slots * sizeof(KernelStatus));
@@ -143,8 +143,7 @@ TaskMaker::Addresses GpuEngine::load(Colleagues& colleagues, const EngineOptions
           .comm = comm_};
 }
 
-std::vector<PeerAreas> GpuEngine::connect(Colleagues& colleagues, std::vector<GpuId> gpus,
-                                          const RankSet& near) {
+std::vector<PeerAreas> GpuEngine::connect(Oob& oob, std::vector<GpuId> gpus, const RankSet& near) {
   cudaStream_t stream = resources_->stream.get();
   const auto copy = [&](std::byte* to, const std::byte* from, std::size_t bytes) {
     Task task = task_for_copy(to, from, bytes);
@@ -152,7 +151,7 @@ std::vector<PeerAreas> GpuEngine::connect(Colleagues& colleagues, std::vector<Gp
     check(cudaStreamSynchronize(stream), "test a link between GPUs");
   };
   Links& links = resources_->links;
-  links.connect(colleagues, {device(), geometry_.inbox_bytes(), std::move(gpus), near, stream, copy});
+  links.connect(oob, {device(), geometry_.inbox_bytes(), std::move(gpus), near, stream, copy});
   std::vector<PeerAreas> peers(ranks_);
   for (int peer = 0; peer < ranks_; ++peer) {
     const Links::Link& link = links.to(peer);
@@ -162,7 +161,7 @@ std::vector<PeerAreas> GpuEngine::connect(Colleagues& colleagues, std::vector<Gp
 }
 
 // Gives the proxied peers their areas.
-void GpuEngine::start_proxy(Colleagues& colleagues, std::span<PeerAreas> peers) {
+void GpuEngine::start_proxy(Oob& oob, std::span<PeerAreas> peers) {
   const std::size_t area = geometry_.inbox_bytes();
   const PinnedMemory& staging =
       resources_->staging.emplace(std::ranges::count_if(peers, &PeerAreas::proxied) * 2 * area);
@@ -174,18 +173,18 @@ void GpuEngine::start_proxy(Colleagues& colleagues, std::span<PeerAreas> peers) 
     peers[peer] = {staging.on_gpu(next), staging.on_gpu(next + area), true};
     next += 2 * area;
   }
-  proxy_.emplace(colleagues.trunks(), on_host, geometry_,
+  proxy_.emplace(oob.proxy_links(), on_host, geometry_,
                  Proxy::Kernels{[this] { return kernels_may_run(); }, [this] { return kernels_status(); }});
 }
 
-std::unique_ptr<Engine> make_engine(Colleagues& colleagues, const EngineOptions& options) {
-  if (colleagues.ranks() > kMaxRanks)
+std::unique_ptr<Engine> make_engine(Oob& oob, const EngineOptions& options) {
+  if (oob.ranks() > kMaxRanks)
     fail(tuttiInvalidUsage,
          "a communicator with GPUs can have {} ranks at most, and this one has {}. Use fewer ranks, or "
          "TUTTI_NO_DEVICE for host memory alone.",
-         kMaxRanks, colleagues.ranks());
+         kMaxRanks, oob.ranks());
   const OnDevice scope(options.device);
-  return std::make_unique<GpuEngine>(colleagues, options);
+  return std::make_unique<GpuEngine>(oob, options);
 }
 
 }  // namespace tutti::cuda

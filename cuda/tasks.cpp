@@ -26,10 +26,10 @@ void TaskMaker::raise(Needs& needs, const Schedule& schedule, int ranks) {
   }
 }
 
-TaskMaker::TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometry& geometry,
-                     const Tuning& tuning, ProgramTable& table)
-    : rank_(colleagues.rank()),
-      ranks_(colleagues.ranks()),
+TaskMaker::TaskMaker(Oob& oob, const Layout& layout, const Geometry& geometry, const Tuning& tuning,
+                     ProgramTable& table)
+    : rank_(oob.rank()),
+      ranks_(oob.ranks()),
       geometry_(geometry),
       stripe_bytes_(tuning.tile_bytes != 0 ? tuning.tile_bytes : kStripeBytes),
       transfers_(queue_count(ranks_) * kTransferPrograms),
@@ -44,7 +44,7 @@ TaskMaker::TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometr
       row.by_root.push_back(table.add(schedule, algorithm.collective));
     }
   }
-  for (const auto& theirs : colleagues.all_gather(needs)) {
+  for (const auto& theirs : oob.all_gather(needs)) {
     for (std::size_t row = 0; row < rows_.size(); ++row) {
       Needs& all = rows_[row].needs;
       all = {std::max(all.scratch_blocks, theirs.at(row).scratch_blocks),

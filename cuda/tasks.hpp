@@ -8,7 +8,7 @@
 #include "algorithms/catalogue.hpp"
 #include "cuda/memory/geometry.hpp"
 #include "cuda/program.hpp"
-#include "tutti/colleagues.hpp"
+#include "transport/oob.hpp"
 
 namespace tutti::cuda {
 
@@ -36,7 +36,7 @@ class TaskMaker {
   };
 
   // Called by all ranks together. Compiles all the rank's programs into `table`.
-  TaskMaker(Colleagues& colleagues, const Layout& layout, const Geometry& geometry, const Tuning& tuning,
+  TaskMaker(Oob& oob, const Layout& layout, const Geometry& geometry, const Tuning& tuning,
             ProgramTable& table);
   void set_addresses(const Addresses& addresses) { addresses_ = addresses; }
 

@@ -1,13 +1,3 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
-# Not every distribution has a libsodium.a that can be part of a shared library.
-include(CheckLinkerFlag)
-set(archive ${sodium_LIBDIR}/libsodium.a)
-check_linker_flag(C "-shared;LINKER:--exclude-libs,ALL,-z,text,--whole-archive,${archive},--no-whole-archive" TUTTI_STATIC_SODIUM)
-if(TUTTI_STATIC_SODIUM)
-  set_target_properties(PkgConfig::sodium PROPERTIES INTERFACE_LINK_LIBRARIES ${archive})
-endif()
-
 # A program may have an older or a newer C++ runtime than this build's, and an operator new of its own. So each
 # library has a hidden runtime, and may call other shared libraries only through C interfaces.
 if(NOT TUTTI_SANITIZE)
@@ -32,26 +22,25 @@ function(core_group name)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${name})
 endfunction()
 core_group(calls
-  api/arguments.cpp api/calls.cpp api/group.cpp api/uneven.cpp communicator/communicator.cpp communicator/progress.cpp
+  api/arguments.cpp api/calls.cpp api/group.cpp api/vector_collectives.cpp communicator/communicator.cpp communicator/progress.cpp
   host/executor.cpp)
 core_group(others
-  api/boundary.cpp api/ending.cpp api/handle.cpp api/init.cpp api/making.cpp api/memory.cpp api/operators.cpp
-  api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp communicator/worker.cpp
-  host/mailroom.cpp host/pace.cpp host/plans.cpp host/shortcut.cpp host/trace.cpp host/trace_file.cpp)
+  api/errors.cpp api/destroy.cpp api/handle.cpp api/init.cpp api/create.cpp api/memory.cpp api/operators.cpp
+  api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp communicator/progress_thread.cpp
+  host/tag_matcher.cpp host/cpu_pressure.cpp host/plans.cpp host/fast_path.cpp host/trace.cpp host/trace_file.cpp)
 core_group(setup
-  bootstrap/conversation.cpp bootstrap/endpoint.cpp bootstrap/handout.cpp bootstrap/handshake.cpp
-  bootstrap/hub.cpp bootstrap/process.cpp bootstrap/secret.cpp bootstrap/unique_id.cpp
-  communicator/assembly.cpp board/board.cpp board/diagnosis.cpp communicator/call_counts.cpp communicator/leave.cpp
-  communicator/deadlock.cpp communicator/monitor.cpp board/roll.cpp communicator/router.cpp
-  settings/settings.cpp communicator/setup.cpp
-  network/envoy.cpp network/gossip.cpp network/grapevine.cpp network/networks.cpp network/switchboard.cpp)
-core_group(launcher launcher/desk.cpp launcher/from_env.cpp launcher/id_file.cpp launcher/meeting.cpp launcher/pmi.cpp)
+  bootstrap/root.cpp bootstrap/unique_id.cpp
+  bootstrap/bootstrap.cpp health/status_table.cpp health/diagnosis.cpp communicator/call_counts.cpp communicator/leave.cpp
+  communicator/deadlock.cpp health/watchdog.cpp health/status_query.cpp communicator/link_table.cpp
+  settings/settings.cpp communicator/oob.cpp
+  bootstrap/root_client.cpp health/gossip.cpp health/overlay.cpp communicator/transport_selector.cpp communicator/connection_manager.cpp)
+core_group(launcher bootstrap/launcher/id_server.cpp api/init_from_env.cpp bootstrap/launcher/id_file.cpp bootstrap/launcher/rendezvous.cpp bootstrap/launcher/pmi.cpp)
 
 # The `tutti` command reads the launcher's variables too.
-add_library(tutti_job STATIC bootstrap/job.cpp)
+add_library(tutti_job STATIC bootstrap/launcher/job.cpp)
 target_link_libraries(tutti_job PUBLIC tutti_vocabulary)
 target_link_libraries(tutti_core PUBLIC
-  tutti_algorithms tutti_job tutti_profile tutti_reduce tutti_topology tutti_transport PkgConfig::sodium)
+  tutti_algorithms tutti_job tutti_profile tutti_reduce tutti_topology tutti_transport)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

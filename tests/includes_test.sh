@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # The vocabulary that has no I/O or threads in it.
-pure='tutti\.h|tutti/(arithmetic|arithmetic_types|call|error|names|operation|portable|reduction|typed|uneven)\.hpp'
+pure='tutti\.h|tutti/detail/(core/\w+|text/(names|parse))\.hpp'
 impure='(cstdio|cstdlib|csignal|ctime|chrono|filesystem|[fio]+stream|print|random'
 impure+='|atomic|barrier|condition_variable|future|latch|(shared_)?mutex|semaphore|thread)$'
 impure+='|cuda|(?!(limits|stddef|fmt/(core|format|ranges))\.h).*\.h'
@@ -26,8 +26,8 @@ violations() {
     'algorithms use no I/O, threads or CUDA'
   refuse src/nccl '(algorithms|transport|cuda|src(?!/nccl))/' 'the drop-in uses only the C API'
   refuse "$(find src -mindepth 1 -maxdepth 1 ! -name nccl)" 'src/nccl/' 'the drop-in is above the library'
-  local above=launcher folder
-  for folder in api communicator network board settings bootstrap; do
+  local above=api folder
+  for folder in communicator bootstrap health settings; do
     refuse "src/$folder" "src/($above)/" 'that folder is above this one'
     above+="|$folder"
   done
@@ -40,7 +40,7 @@ found=$(violations)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-mkdir -p include/tutti algorithms transport cuda src/{api,nccl,communicator,network,board,settings,bootstrap} bench examples
+mkdir -p include/tutti/detail/core algorithms transport cuda src/{api,nccl,communicator,health,settings,bootstrap} bench examples
 while read -r file header; do
   echo "#include $header" >"$file"
   [[ $(violations) == "$file:1:"* ]] || { echo "missed: $header in $file" && exit 1; }
@@ -56,10 +56,10 @@ algorithms/a.cpp "transport/link.hpp"
 algorithms/a.cpp <thread>
 algorithms/a.cpp <unistd.h>
 algorithms/a.cpp <cuda_runtime_api.h>
-algorithms/a.cpp "tutti/descriptor.hpp"
-include/tutti/call.hpp <fstream>
-src/network/a.cpp "src/communicator/router.hpp"
+algorithms/a.cpp "tutti/detail/os/descriptor.hpp"
+include/tutti/detail/core/call.hpp <fstream>
+src/health/a.cpp "src/communicator/link_table.hpp"
 src/nccl/a.cpp "src/api/handle.hpp"
 src/api/a.cpp "src/nccl/errors.hpp"
-examples/a.c "tutti/error.hpp"
+examples/a.c "tutti/detail/core/error.hpp"
 END

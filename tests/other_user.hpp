@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <functional>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::test {
 

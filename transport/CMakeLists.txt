@@ -1,8 +1,23 @@
 option(TUTTI_TCP "Build the TCP transport" ON)
 option(TUTTI_RDMA "Build the RDMA transport, which needs libibverbs' header" ON)
 
-add_library(tutti_transport STATIC interfaces.cpp networks.cpp wire.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
-target_link_libraries(tutti_transport PUBLIC tutti_vocabulary)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+# Not every distribution has a libsodium.a that can be part of a shared library.
+include(CheckLinkerFlag)
+set(archive ${sodium_LIBDIR}/libsodium.a)
+check_linker_flag(C "-shared;LINKER:--exclude-libs,ALL,-z,text,--whole-archive,${archive},--no-whole-archive" TUTTI_STATIC_SODIUM)
+if(TUTTI_STATIC_SODIUM)
+  set_target_properties(PkgConfig::sodium PROPERTIES INTERFACE_LINK_LIBRARIES ${archive})
+endif()
+
+add_library(tutti_socket STATIC
+  interfaces.cpp socket/control_connection.cpp socket/endpoint.cpp socket/fd_server.cpp socket/handshake.cpp
+  socket/process.cpp socket/secret.cpp)
+target_link_libraries(tutti_socket PUBLIC tutti_vocabulary PkgConfig::sodium)
+set_target_properties(tutti_socket PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(tutti_transport STATIC networks.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
+target_link_libraries(tutti_transport PUBLIC tutti_socket)
 target_compile_definitions(tutti_transport PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)
 set_target_properties(tutti_transport PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(TUTTI_TCP)

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <tuple>
 
-#include "tutti/folder.hpp"
+#include "tutti/detail/os/directory.hpp"
 
 namespace tutti {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti {
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "transport/waits.hpp"
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti {
 
@@ -20,7 +20,7 @@ struct Message {
 
 // Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs
 // to `call` and has exactly `bytes`. The offer stands until the message is released.
-struct Landing {
+struct RecvTarget {
   const Call* call = nullptr;
   std::byte* place = nullptr;
   std::size_t bytes = 0;
@@ -54,8 +54,8 @@ class Link {
   virtual bool commit_from(const Call& call, const std::byte* source, bool steady) = 0;
   // The same, for a payload that goes to several peers in a row. `copy` starts as null: one link may leave a
   // copy there that the next ones can send too.
-  virtual bool commit_among_others(const Call& call, const std::byte* source, bool steady,
-                                   std::byte*& /*copy*/) {
+  virtual bool commit_multicast(const Call& call, const std::byte* source, bool steady,
+                                std::byte*& /*copy*/) {
     return commit_from(call, source, steady);
   }
   // Pushes on. True when all that was committed will arrive with no more help from this rank.
@@ -64,7 +64,7 @@ class Link {
   [[nodiscard]] virtual bool in_transit() { return false; }
 
   // The oldest message, which stays in place until it is released.
-  virtual Message peek(const Landing& landing) = 0;
+  virtual Message peek(const RecvTarget& target) = 0;
   virtual void release() = 0;
   // False if the message that peek() has shown came over a network, and has another length.
   [[nodiscard]] virtual bool length_is(std::size_t /*bytes*/) const { return true; }
@@ -77,7 +77,7 @@ class Link {
   virtual void stop_receiving() {}
 
   // Makes sure that no device touches the user's buffers again, at the cost of the link. From any thread.
-  virtual void recall_buffers() {}
+  virtual void revoke_user_buffers() {}
 
   // Before a sleep: adds what signals room or progress for sending, or a message for receiving.
   virtual void add_waits(Waits& waits, bool receiving) = 0;

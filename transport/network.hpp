@@ -14,9 +14,9 @@ namespace tutti {
 
 // A TCP connection to one peer, on which both ends have proved the secret. A link is set up over it, by a
 // thread of its own at each end. Its calls wait, and throw LinkLost if the peer goes or this rank ends.
-class Wire {
+class SetupSocket {
  public:
-  virtual ~Wire() = default;
+  virtual ~SetupSocket() = default;
   void send(std::span<const std::byte> bytes);
   void receive(std::span<std::byte> bytes);
   // One more connection to the same peer. Both ends ask for the same number, in the same order.
@@ -74,7 +74,7 @@ class Network {
   virtual ~Network() = default;
   // Either both ends get a link that has been proved with data, or both throw an Error that says why not,
   // with nothing left unread on the wire, so that the next transport can be tried.
-  virtual std::unique_ptr<Link> connect(Wire& wire) = 0;
+  virtual std::unique_ptr<Link> connect(SetupSocket& wire) = 0;
   // Null if it would gain nothing.
   virtual std::unique_ptr<Registration> register_buffer(const UserBuffer&) { return nullptr; }
 };

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <vector>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti {
 

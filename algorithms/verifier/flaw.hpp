@@ -3,7 +3,7 @@
 #include <array>
 
 #include "algorithms/step.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::verifier {
 

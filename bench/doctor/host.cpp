@@ -10,7 +10,7 @@
 #include "src/topology/machine.hpp"
 #include "transport/interfaces.hpp"
 #include "transport/network.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench::doctor {
 namespace {

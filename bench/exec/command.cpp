@@ -6,7 +6,7 @@
 #include "bench/commands.hpp"
 #include "bench/exec/preload.hpp"
 #include "bench/exec/program.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "bench/parse.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 

@@ -10,7 +10,7 @@
 #include "bench/learn/runs.hpp"
 #include "bench/learn/units.hpp"
 #include "bench/output_file.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::learn {
 namespace {

@@ -5,8 +5,8 @@
 #include "bench/learn/units.hpp"
 #include "bench/parse.hpp"
 #include "src/settings/profile.hpp"
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::learn {
 namespace {
@@ -18,8 +18,8 @@ constexpr Link kUsualHost{1e-6, 1 / 100e9, {}};
 void apply_profile(const Profile& profile, const std::string& path, Cluster& cluster) {
   if (!profile.within_host && cluster.ranks_per_host > 1)
     fail(tuttiInvalidArgument, "--profile: {} has no within_host, so it needs --ranks-per-host 1", path);
-  const Fabric within = profile.within_host.value_or(Fabric{});
-  const Fabric between = profile.between_hosts.value_or(kBetweenHosts);
+  const LinkCost within = profile.within_host.value_or(LinkCost{});
+  const LinkCost between = profile.between_hosts.value_or(kBetweenHosts);
   cluster.within = {within.hop_ns / 1e9, 0, {within.message_ns / 1e9, within.byte_ns / 1e9}};
   cluster.between = {
       between.hop_ns / 1e9, between.byte_ns / 1e9, {between.message_ns / 1e9, within.byte_ns / 1e9}};

@@ -8,8 +8,8 @@
 #include "bench/learn/simulator/cluster.hpp"
 #include "bench/learn/telling.hpp"
 #include "bench/output_file.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

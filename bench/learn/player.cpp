@@ -5,7 +5,7 @@
 #include "bench/learn/summary.hpp"
 #include "bench/learn/telling.hpp"
 #include "explain_html.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

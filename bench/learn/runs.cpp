@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "src/host/fabric.hpp"
-#include "tutti/document.hpp"
-#include "tutti/names.hpp"
+#include "src/host/link_cost.hpp"
+#include "tutti/detail/text/json_file.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {
@@ -63,7 +63,8 @@ Run read_run(const std::string& name, std::istream& json) try {
     run.rows.push_back(measurement_of(row));
     shares_memory |= row.value("transport", "").find("shm") != std::string::npos;
   }
-  run.within = host::fabric_within(run.layout, environment.value("cpus_of_ranks", run.ranks), shares_memory);
+  run.within =
+      host::link_cost_within(run.layout, environment.value("cpus_of_ranks", run.ranks), shares_memory);
   return run;
 } catch (const std::exception& problem) {
   fail(tuttiInvalidArgument, "cannot read {}: {}", name, problem.what());

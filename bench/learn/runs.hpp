@@ -34,7 +34,7 @@ struct Run {
   std::string memory;
   int ranks = 0;
   Layout layout{};
-  Fabric within{};  // a host, as the library saw it
+  LinkCost within{};  // a host, as the library saw it
   std::vector<Measurement> rows{};
 };
 

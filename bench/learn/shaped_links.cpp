@@ -7,7 +7,7 @@
 
 #include "bench/learn/simulator/predictor.hpp"
 #include "bench/micro/pretend_host.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

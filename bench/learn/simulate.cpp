@@ -7,8 +7,8 @@
 #include "bench/learn/units.hpp"
 #include "bench/output_file.hpp"
 #include "bench/parse.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

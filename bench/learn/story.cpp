@@ -4,7 +4,7 @@
 #include <map>
 
 #include "algorithms/rehearsal.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::learn {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "bench/parse.hpp"
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::learn {
 namespace {

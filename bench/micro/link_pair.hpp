@@ -28,7 +28,7 @@ class LinkPair {
     if (!row.open) fail(tuttiInvalidUsage, "{} was left out of this build.", transport);
     networks = {row.open(options[0]), row.open(options[1])};
     const auto connect = [&](int side) {
-      LoopbackWire wire(*this, side, slot_bytes);
+      LoopbackSetupSocket wire(*this, side, slot_bytes);
       ends.at(side) = networks.at(side)->connect(wire);
     };
     std::future<void> other = std::async(std::launch::async, connect, 1);
@@ -55,12 +55,12 @@ class LinkPair {
   }
 
  private:
-  class LoopbackWire final : public Wire {
+  class LoopbackSetupSocket final : public SetupSocket {
    public:
-    LoopbackWire(LinkPair& pair, int side, std::size_t slot) : pair_(pair), side_(side) {
+    LoopbackSetupSocket(LinkPair& pair, int side, std::size_t slot) : pair_(pair), side_(side) {
       peer = 1 - side;
       slot_bytes = slot;
-      socket = LoopbackWire::another();
+      socket = LoopbackSetupSocket::another();
     }
     Descriptor another() override {
       const std::lock_guard lock(pair_.mutex_);

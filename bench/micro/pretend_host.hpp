@@ -10,7 +10,7 @@
 #include <future>
 #include <string>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "bench/api.hpp"
 #include "bench/cell.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti {
 namespace {

@@ -16,7 +16,7 @@
 #include "bench/cell.hpp"
 #include "bench/parse.hpp"
 #include "tutti.h"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "bench/tune/prices.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -26,9 +26,9 @@ double largest_share(std::span<const Observation> rows, std::size_t first, std::
 }
 
 // A price that the times do not show gets the typical value, or less if they would have shown that.
-Fabric fabric_from(std::span<const Observation> rows, std::span<const double> prices, std::size_t first,
-                   const Fabric& typical) {
-  Fabric fabric;
+LinkCost fabric_from(std::span<const Observation> rows, std::span<const double> prices, std::size_t first,
+                     const LinkCost& typical) {
+  LinkCost fabric;
   std::size_t index = first;
   for (const auto& [name, cost] : kProfileCosts) {
     const double least_shown = kLeastShare / largest_share(rows, index, std::array{1.0});
@@ -39,7 +39,7 @@ Fabric fabric_from(std::span<const Observation> rows, std::span<const double> pr
 }
 
 // `inner` is the section for the links within a host.
-Fit fit_sections(std::span<const Result> results, const Layout& layout, Fabric within,
+Fit fit_sections(std::span<const Result> results, const Layout& layout, LinkCost within,
                  const ProfileSection& inner) {
   Counter counter(layout, within);
   std::vector<Observation> rows;
@@ -71,7 +71,7 @@ Fit fit_sections(std::span<const Result> results, const Layout& layout, Fabric w
 
 }  // namespace
 
-Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within) {
+Fit fit_profile(std::span<const Result> results, const Layout& layout, LinkCost within) {
   return fit_sections(results, layout, within, kWithinHostSection);
 }
 
@@ -85,7 +85,7 @@ std::string summary_of(const Fit& fit) {
   std::string text =
       fmt::format("# The fitted model is within {:.0f}% of half of these times.\n", 100 * fit.median_error);
   for (const ProfileSection& section : kProfileSections) {
-    if (const std::optional<Fabric>& fabric = fit.profile.*section.fabric) {
+    if (const std::optional<LinkCost>& fabric = fit.profile.*section.fabric) {
       text += fmt::format("# {}: {:.3g} µs a hop, {:.3g} µs a message, {:.3g} GB/s\n", section.name,
                           fabric->hop_ns / 1e3, fabric->message_ns / 1e3, 1 / fabric->byte_ns);
     }

@@ -19,7 +19,7 @@ struct Fit {
 
 // The constants that best explain results on host memory, by least squares on the relative error. All are
 // positive. within_host is left out if the network hides it.
-Fit fit_profile(std::span<const Result> results, const Layout& layout, Fabric within);
+Fit fit_profile(std::span<const Result> results, const Layout& layout, LinkCost within);
 // The same for results on GPU memory. Only between_gpus is kept, as between_hosts also steers host memory.
 Fit fit_gpu_profile(std::span<const Result> results, const Layout& layout, std::uint64_t slot_bytes);
 

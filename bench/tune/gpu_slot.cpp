@@ -6,7 +6,7 @@
 
 #include "algorithms/tiling.hpp"
 #include "src/settings/profile.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -39,7 +39,7 @@ double estimate_send_us(tuttiComm_t comm, Workspace& workspace, std::uint64_t by
 std::uint64_t gpu_slot_bytes(Meter& meter) {
   Profile counting;
   constexpr double kNegligible = 1e-30;  // 0 would be read as a typical cost
-  counting.between_gpus = Fabric{.hop_ns = kNegligible, .message_ns = 1000, .byte_ns = kNegligible};
+  counting.between_gpus = LinkCost{.hop_ns = kNegligible, .message_ns = 1000, .byte_ns = kNegligible};
   const std::vector<Communicator> comms = connect_with(counting, meter);
   const auto tiles = [&](std::uint64_t bytes) {
     return estimate_send_us(comms.front().get(), meter.workspace(), bytes) - 1;

@@ -16,14 +16,14 @@ inline constexpr std::size_t kPrices = 6;
 class Counter {
  public:
   // The prices of `within` play no part.
-  Counter(Layout layout, Fabric within) : layout_(std::move(layout)), within_(within) {}
+  Counter(Layout layout, LinkCost within) : layout_(std::move(layout)), within_(within) {}
 
   // How often the call pays each price. All 0 for an algorithm that this version lacks.
   std::vector<double> counts_of(const Call& call, std::string_view algorithm);
 
  private:
   Layout layout_;
-  Fabric within_;
+  LinkCost within_;
   std::map<const Algorithm*, Cost> costs_;
 };
 

@@ -1,6 +1,6 @@
 #include "bench/tune/profile_file.hpp"
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 

@@ -7,7 +7,7 @@
 
 #include "cuda/kernel/chunks.hpp"
 #include "cuda/kernel/status.hpp"
-#include "tutti/arithmetic.hpp"
+#include "tutti/detail/core/arithmetic.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {

@@ -15,7 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti::cuda {
 

@@ -12,8 +12,8 @@
 #include "algorithms/step.hpp"
 #include "algorithms/tiling.hpp"
 #include "cuda/kernel/fifo.hpp"
-#include "tutti/reduction.hpp"
-#include "tutti/uneven.hpp"
+#include "tutti/detail/core/reduction.hpp"
+#include "tutti/detail/core/uneven.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array is not device code
 namespace tutti::cuda {

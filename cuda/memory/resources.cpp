@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "tutti/background.hpp"
+#include "tutti/detail/os/thread.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -73,7 +73,7 @@ class Reclaimer {
     std::unique_lock lock(mutex_);
     despite_graphs_ = despite_graphs_ || despite_graphs;
     const std::uint64_t ticket = ++asked_;
-    if (!running_) in_background([this] { run(); }).detach();
+    if (!running_) start_thread([this] { run(); }).detach();
     running_ = true;
     changed_.notify_all();
     changed_.wait_for(lock, kPatience, [&] { return answered_ >= ticket; });

@@ -206,7 +206,7 @@ bool ProxyConnection::receive(Link& link) {
     const std::span place = arriving_.first(std::min(arriving_.size(), link_bytes_));
     const Call expected = stamp_for(place.size());
     const Message message =
-        link.peek(place.empty() ? Landing{} : Landing{&expected, place.data(), place.size()});
+        link.peek(place.empty() ? RecvTarget{} : RecvTarget{&expected, place.data(), place.size()});
     if (!message.call) break;
     if (place.empty()) {
       if (message.call->count > batch_bytes_) refuse();

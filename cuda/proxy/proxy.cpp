@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tutti/background.hpp"
+#include "tutti/detail/os/thread.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -23,18 +23,18 @@ std::chrono::nanoseconds nap_after(std::chrono::nanoseconds idle) {
 
 }  // namespace
 
-Proxy::Proxy(std::unique_ptr<Trunks> trunks, std::span<const PeerAreas> peers, Geometry geometry,
+Proxy::Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas> peers, Geometry geometry,
              Kernels kernels)
-    : trunks_(std::move(trunks)),
+    : proxy_links_(std::move(proxy_links)),
       kernels_(std::move(kernels)),
       by_rank_(peers.size()),
       bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
   for (int peer = 0; peer < std::ssize(peers); ++peer) {
     if (peers[peer].proxied)
-      routes_.push_back({peer, ProxyConnection(peer, peers[peer], geometry, trunks_->slot_bytes())});
+      routes_.push_back({peer, ProxyConnection(peer, peers[peer], geometry, proxy_links_->slot_bytes())});
   }
   for (Route& route : routes_) by_rank_[route.peer] = &route;
-  thread_ = in_background([this](const std::stop_token& stop) {
+  thread_ = start_thread([this](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       try {
         run(stop);
@@ -124,13 +124,13 @@ void Proxy::attempt(Route& route, Work work) {
 
 void Proxy::connect() {
   if (std::ranges::all_of(routes_, [](const Route& route) { return route.link != nullptr; })) return;
-  for (const int peer : trunks_->callers()) {
+  for (const int peer : proxy_links_->callers()) {
     if (Route* route = by_rank_[peer]) route->wanted = true;
   }
   for (Route& route : routes_) {
     route.wanted = route.wanted || route.connection.unsent();
     if (!route.dialling()) continue;
-    attempt(route, [&] { route.link = trunks_->link(route.peer); });
+    attempt(route, [&] { route.link = proxy_links_->link(route.peer); });
     const std::scoped_lock lock(mutex_);
     if (route.link) transports_.insert(route.link->name());
   }

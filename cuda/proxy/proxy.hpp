@@ -27,7 +27,8 @@ class Proxy {
   };
 
   // Serves those of `peers`, by rank, that are proxied. Their areas must outlive it.
-  Proxy(std::unique_ptr<Trunks> trunks, std::span<const PeerAreas> peers, Geometry geometry, Kernels kernels);
+  Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas> peers, Geometry geometry,
+        Kernels kernels);
   ~Proxy();
 
   // Follows whatever makes `may_run` true.
@@ -64,7 +65,7 @@ class Proxy {
   EngineStatus review(bool flushing);
   bool sleep(Waits& waits, bool polling, Clock::duration idle);
 
-  const std::unique_ptr<Trunks> trunks_;
+  const std::unique_ptr<ProxyLinks> proxy_links_;
   const Kernels kernels_;
   std::vector<Route> routes_;
   std::vector<Route*> by_rank_;

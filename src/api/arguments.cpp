@@ -1,7 +1,7 @@
 #include "src/api/arguments.hpp"
 
-#include "tutti/names.hpp"
-#include "tutti/readable.hpp"
+#include "tutti/detail/text/names.hpp"
+#include "tutti/detail/text/readable.hpp"
 
 namespace tutti::api {
 namespace {
@@ -67,11 +67,11 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
 
 [[noreturn]] void refuse_gpu_memory(const Communicator& communicator, const char* argument) {
   const Settings& settings = communicator.settings();
-  if (!settings.terms.allows_cuda_links() && settings.terms.networks == 0)
+  if (!settings.shared.allows_cuda_links() && settings.shared.networks == 0)
     fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT allows only shm. Add cuda_ipc or tcp.",
          argument);
   int without = 0;
-  while (communicator.board().seat(without).card.has_gpu) ++without;
+  while (communicator.table().slot(without).info.has_gpu) ++without;
   fail(tuttiInvalidArgument,
        "{} is GPU memory, but rank {} has no GPU. On every rank, call cudaSetDevice before init, or set "
        "config.device.",
@@ -179,10 +179,10 @@ void find_path(Communicator& communicator, Checked& checked) {
   static const bool gpus_possible = cuda::driver_installed();
   checked.on_gpu = gpus_possible && PathFinder(communicator, checked).takes_gpu_path();
   checked.on_host = !checked.on_gpu;
-  if (const Terms& terms = communicator.settings().terms;
-      checked.on_host && !terms.allows_shm && terms.networks == 0) {
+  if (const SharedSettings& shared = communicator.settings().shared;
+      checked.on_host && !shared.allows_shm && shared.networks == 0) {
     fail(tuttiInvalidUsage, "the buffers are host memory, but TUTTI_TRANSPORT allows only {}.",
-         terms.allows_cuda_ipc ? "cuda_ipc" : "cuda_pinned");
+         shared.allows_cuda_ipc ? "cuda_ipc" : "cuda_pinned");
   }
 }
 

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "src/api/overlap.hpp"
-#include "src/board/diagnosis.hpp"
-#include "tutti/per_thread.hpp"
+#include "src/health/diagnosis.hpp"
+#include "tutti/detail/os/per_thread.hpp"
 
 struct tuttiRequest {
   std::uint64_t magic;  // first, where has_magic looks
@@ -26,32 +26,32 @@ class Group {
   // What has been deferred.
   std::vector<Deferred> calls;
   std::vector<Deferred> last_calls;
-  std::vector<Errand> errands;
-  std::exception_ptr refusal;
-  std::shared_ptr<Litter> litter;
+  std::vector<AsyncJob> async_jobs;
+  std::exception_ptr first_error;
+  std::shared_ptr<PendingComms> pending_comms;
 
   struct Outcome {
     std::shared_ptr<Request> request;  // of the host calls, if they are still going on
-    bool errands_done;
+    bool async_jobs_done;
   };
   // Without a limit it waits for the host calls, unless they are all on non-blocking communicators.
   Outcome run(std::optional<Seconds> limit) {
     const Clearing clearing{*this};
     run_calls(limit);
-    if (errands.empty()) return {std::move(request_), true};
-    if (request_) request_->keepsakes.push_back(std::make_shared<std::vector<Errand>>(errands));
+    if (async_jobs.empty()) return {std::move(request_), true};
+    if (request_) request_->keep_alive.push_back(std::make_shared<std::vector<AsyncJob>>(async_jobs));
     uses_.clear();
-    const bool errands_done = run_errands();
+    const bool async_jobs_done = run_async_jobs();
     std::shared_ptr<Request> request = std::exchange(request_, nullptr);
     calls.swap(last_calls);
     run_calls(std::nullopt);
-    return {std::move(request), errands_done};
+    return {std::move(request), async_jobs_done};
   }
 
   // Each communicator's calls are taken to follow one another.
   Seconds estimate() {
     const Clearing clearing{*this};
-    if (refusal) std::rethrow_exception(refusal);
+    if (first_error) std::rethrow_exception(first_error);
     std::map<tuttiComm*, Seconds> times;
     Seconds longest{0};
     for (const auto& [handle, call, rank, ranks] : calls) {
@@ -69,14 +69,14 @@ class Group {
     ~Clearing() {
       group.calls.clear();
       group.last_calls.clear();
-      group.errands.clear();
+      group.async_jobs.clear();
       group.uses_.clear();
       group.jobs_.clear();
       group.requests_.clear();
       group.copies_.clear();
       group.request_ = nullptr;
-      group.refusal = nullptr;
-      group.litter = nullptr;
+      group.first_error = nullptr;
+      group.pending_comms = nullptr;
     }
   };
 
@@ -103,7 +103,7 @@ class Group {
   }
 
   void run_calls(std::optional<Seconds> limit) {
-    if (refusal) std::rethrow_exception(refusal);
+    if (first_error) std::rethrow_exception(first_error);
     for (Deferred& each : calls) {
       const Communicator& communicator = *uses_.emplace_back(each.handle);
       each.rank = communicator.rank();
@@ -115,7 +115,7 @@ class Group {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       Communicator& communicator = *uses_[i];
       Checked& call = calls[i].call;
-      communicator.monitor().check();
+      communicator.watchdog().check();
       if (call.copies_input && call.on_host) copy_input(call.operation);
       if (!call.on_gpu) continue;
       requests_.push_back(
@@ -151,35 +151,36 @@ class Group {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       if (!calls[i].call.on_host) continue;
       const Operation& operation = calls[i].call.operation;
-      if (uses_[i]->worker().busy()) {
+      if (uses_[i]->progress_thread().busy()) {
         hand_over(*uses_[i], operation);
       } else {
-        uses_[i]->start(operation, jobs_.emplace_back(Job{&*uses_[i]}).task);
+        uses_[i]->start(operation, jobs_.emplace_back(PendingCall{&*uses_[i]}).task);
       }
     }
-    if (!limit) return work_on(jobs_);
-    const Shift shift{Patience::Clock::now() + std::chrono::duration_cast<Patience::Clock::duration>(*limit)};
-    work_on(jobs_, &shift);
-    for (const Job& job : jobs_) {
+    if (!limit) return progress(jobs_);
+    const ProgressLimit shift{WaitTimer::Clock::now() +
+                              std::chrono::duration_cast<WaitTimer::Clock::duration>(*limit)};
+    progress(jobs_, &shift);
+    for (const PendingCall& job : jobs_) {
       if (!job.task.done()) hand_over(*job.communicator, job);
     }
   }
 
-  void hand_over(Communicator& communicator, const Worker::Work& work) {
+  void hand_over(Communicator& communicator, const ProgressThread::Work& work) {
     if (!request_) {
       request_ = std::make_shared<Request>();
-      request_->keepsakes = copies_;
+      request_->keep_alive = copies_;
     }
-    communicator.worker().take(work, request_);
+    communicator.progress_thread().take(work, request_);
   }
 
   // Once this returns, no call of the group touches its buffers.
   void abandon_host_calls(const Error& cause) {
-    for (const Job& job : jobs_) {
-      if (!job.task.done()) job.communicator->fail(bystander(cause));
+    for (const PendingCall& job : jobs_) {
+      if (!job.task.done()) job.communicator->fail(group_aborted_error(cause));
     }
     if (!request_) return;
-    for (const tuttiComm::Use& communicator : uses_) communicator->fail(bystander(cause));
+    for (const tuttiComm::Use& communicator : uses_) communicator->fail(group_aborted_error(cause));
     guarded("", [&] { request_->wait(); });
   }
 
@@ -198,22 +199,22 @@ class Group {
     }
   }
 
-  bool run_errands() {
+  bool run_async_jobs() {
     // None starts until all have a thread, since each may wait for the others.
     std::vector<std::future<bool>> others;
-    others.reserve(errands.size());
+    others.reserve(async_jobs.size());
     std::promise<void> start;
     const std::shared_future<void> started = start.get_future();
-    for (const Errand& errand : std::span(errands).subspan(1)) {
-      others.push_back(std::async(std::launch::async, [this, started, &errand] {
+    for (const AsyncJob& async_job : std::span(async_jobs).subspan(1)) {
+      others.push_back(std::async(std::launch::async, [this, started, &async_job] {
         started.get();
-        return errand(request_);
+        return async_job(request_);
       }));
     }
     start.set_value();
-    bool done = errands.front()(request_);
+    bool done = async_jobs.front()(request_);
     for (std::future<bool>& other : others) done &= other.get();
-    if (litter) litter->check();
+    if (pending_comms) pending_comms->check();
     return done;
   }
 
@@ -229,7 +230,7 @@ class Group {
   std::vector<Surplus> surplus_;
   Overlaps overlaps_;
   std::vector<std::shared_ptr<void>> copies_;  // of the input of sends
-  std::vector<Job> jobs_;
+  std::vector<PendingCall> jobs_;
   std::vector<cuda::Request> requests_;
   std::shared_ptr<Request> request_;
 };
@@ -250,7 +251,7 @@ void leave_outermost(const char* function, const Check& check) {
     if (!outermost) fail(tuttiInvalidUsage, "{} can end only the outermost group.", function);
     check();
   } catch (const Error&) {
-    spoil_group();
+    fail_group();
     if (!outermost) throw;
   }
 }
@@ -262,21 +263,22 @@ void defer(tuttiComm* handle, const Checked& call) {
     fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
   group().calls.push_back({handle, call});
 }
-void defer(Errand errand) { group().errands.push_back(std::move(errand)); }
-void defer_past_errands(tuttiComm* handle, const Checked& call) {
+void defer(AsyncJob async_job) { group().async_jobs.push_back(std::move(async_job)); }
+void defer_past_async_jobs(tuttiComm* handle, const Checked& call) {
   group().last_calls.push_back({handle, call});
 }
-std::shared_ptr<Litter> litter() {
-  return group().litter ? group().litter : group().litter = std::make_shared<Litter>();
+std::shared_ptr<PendingComms> pending_comms() {
+  return group().pending_comms ? group().pending_comms
+                               : group().pending_comms = std::make_shared<PendingComms>();
 }
-void spoil_group() {
-  if (!group().refusal) group().refusal = std::current_exception();
+void fail_group() {
+  if (!group().first_error) group().first_error = std::current_exception();
 }
 
 bool end_group() {
   if (!leave_level("tuttiGroupEnd")) return true;
   const Group::Outcome outcome = group().run(std::nullopt);
-  return !outcome.request && outcome.errands_done;
+  return !outcome.request && outcome.async_jobs_done;
 }
 
 }  // namespace tutti::api

@@ -14,7 +14,7 @@ inline thread_local constinit int group_depth = 0;
 
 // The communicators that a group makes. They may be waiting for each other, so if the group's end fails
 // over one, it ends them all.
-class Litter {
+class PendingComms {
  public:
   // Throws the failure that make() has kept, if any.
   void check();
@@ -26,17 +26,17 @@ class Litter {
   std::vector<tuttiComm_t*> made_;
 };
 // The open group's.
-std::shared_ptr<Litter> litter();
+std::shared_ptr<PendingComms> pending_comms();
 
 // Work that waits for other ranks, such as an init. It runs after the group's calls, on a thread of its own,
 // and gets their request if they are still going on. It returns whether it is done.
-using Errand = std::function<bool(const std::shared_ptr<Request>&)>;
+using AsyncJob = std::function<bool(const std::shared_ptr<Request>&)>;
 
 void defer(tuttiComm* handle, const Checked& call);
-void defer(Errand errand);
-void defer_past_errands(tuttiComm* handle, const Checked& call);
+void defer(AsyncJob async_job);
+void defer_past_async_jobs(tuttiComm* handle, const Checked& call);
 // Makes the open group end with the exception in flight.
-void spoil_group();
+void fail_group();
 // Ends one level; the outermost runs what was deferred. False if some of that goes on in the background.
 bool end_group();
 
@@ -45,7 +45,7 @@ bool end_group();
   const Call& call = checked.operation.call;
   const bool to_itself = !is_collective(call.kind) && call.root == communicator.rank();
   if (group_depth > 0 || checked.on_gpu || to_itself || !communicator.settings().blocking ||
-      communicator.worker().busy()) {
+      communicator.progress_thread().busy()) {
     defer(handle, checked);
     ++group_depth;
     return end_group();
@@ -60,7 +60,7 @@ tuttiResult_t groupable(const char* function, const Body& body) noexcept {
   try {
     return result_of(body);
   } catch (...) {
-    if (group_depth > 0) spoil_group();
+    if (group_depth > 0) fail_group();
     return absorb_exception(function);
   }
 }

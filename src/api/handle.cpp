@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "tutti/background.hpp"
+#include "tutti/detail/os/thread.hpp"
 
 namespace {
 
@@ -95,7 +95,7 @@ tuttiComm* tuttiComm::make(const Maker& maker, tutti::Settings settings, tuttiCo
     handle->being_made_ = false;
   };
   try {
-    tutti::in_background([=] {
+    tutti::start_thread([=] {
       try {
         handle->fill(maker(settings), std::nullopt);
       } catch (...) {
@@ -129,12 +129,12 @@ void tuttiComm::close() {
   const std::unique_ptr<tutti::Communicator> communicator(open_.exchange(nullptr));
   lock.unlock();
   // A thread that CUDA holds up for longer cleans up after itself.
-  tutti::nap_until([&](tutti::Seconds waited) { return !being_made_ || waited > tutti::Seconds(0.7); });
+  tutti::poll_until([&](tutti::Seconds waited) { return !being_made_ || waited > tutti::Seconds(0.7); });
   if (!communicator) return;
-  communicator->monitor().abort();
+  communicator->watchdog().abort();
   // A sandbox that was entered after init may refuse. A processor's stores then have a long time to drain.
   if (used_without_fence && !fence_all_threads()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  tutti::nap_until([&](tutti::Seconds) { return users_ == 0 && !used_by_exit_; });
+  tutti::poll_until([&](tutti::Seconds) { return users_ == 0 && !used_by_exit_; });
 }
 
 tutti::Communicator* tuttiComm::use_with_fence() {

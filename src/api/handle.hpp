@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "src/api/boundary.hpp"
+#include "src/api/errors.hpp"
 #include "src/communicator/communicator.hpp"
 
 // What a tuttiComm_t points to. It is never freed, so that a call racing with an abort, or made after a

@@ -1,10 +1,10 @@
 // Making a communicator from an id.
 #include <algorithm>
 
-#include "src/api/making.hpp"
-#include "src/bootstrap/job.hpp"
+#include "src/api/create.hpp"
+#include "src/bootstrap/launcher/job.hpp"
 #include "src/bootstrap/unique_id.hpp"
-#include "src/settings/patience.hpp"
+#include "src/settings/wait_timer.hpp"
 
 namespace tutti::api {
 namespace {
@@ -25,14 +25,15 @@ bool job_is_on_one_host(const Settings& settings) {
 
 tuttiUniqueId new_unique_id() {
   const Settings settings = settings_from_environment();
-  return make_unique_id(settings.listening, settings.meeting.secret, job_is_on_one_host(settings));
+  return make_unique_id(settings.listening, settings.rendezvous.secret, job_is_on_one_host(settings));
 }
 
-void defer_join(tuttiComm_t* comm, const Ticket& ticket, int rank, int ranks, const Settings& settings) {
-  defer_making(comm, settings, nullptr, [=](Settings final_settings) {
-    Patience patience;
-    const Ticket whole = contact_maker(ticket, rank, [&] {
-      patience.check(final_settings, [&] {
+void defer_join(tuttiComm_t* comm, const BootstrapHandle& ticket, int rank, int ranks,
+                const Settings& settings) {
+  defer_create(comm, settings, nullptr, [=](Settings final_settings) {
+    WaitTimer timer;
+    const BootstrapHandle whole = contact_maker(ticket, rank, [&] {
+      timer.check(final_settings, [&] {
         return fmt::format("init: rank {} is waiting for the process that made the id", rank);
       });
     });
@@ -46,11 +47,11 @@ void init_rank(tuttiComm_t* comm, int ranks, const tuttiUniqueId& id, int rank, 
   in_range(rank, "rank", 0, ranks - 1);
   const Settings settings = configured(default_settings(), config);
   // A lone rank has nobody to meet, and PyTorch gives it an id that was never filled in.
-  Ticket ticket = ranks == 1 && !is_genuine(id) ? Ticket{Secret(random_token())}
-                                                : ticket_of(id, settings.meeting.secret, rank);
+  BootstrapHandle ticket = ranks == 1 && !is_genuine(id) ? BootstrapHandle{Secret(random_token())}
+                                                         : handle_of(id, settings.rendezvous.secret, rank);
   // Anyone may have supplied an unguarded id, for example by writing to PyTorch's store.
   ticket.local_only =
-      ranks > 1 && !ticket.lacks_key && settings.meeting.secret.empty() && job_is_on_one_host(settings);
+      ranks > 1 && !ticket.lacks_key && settings.rendezvous.secret.empty() && job_is_on_one_host(settings);
   defer_join(comm, ticket, rank, ranks, settings);
 }
 
@@ -60,9 +61,9 @@ void init_scalable(tuttiComm_t* comm, int ranks, int rank, int id_count, const t
   required(comm, "newcomm") = nullptr;
   in_range(id_count, "nId", 1);
   init_rank(comm, ranks, required(ids, "commIds"), rank, config);
-  const std::string secret = settings_from_environment().meeting.secret;
+  const std::string secret = settings_from_environment().rendezvous.secret;
   for (const tuttiUniqueId& id : std::span(ids, id_count).subspan(1)) {
-    if (std::memcmp(&id, ids, sizeof id) != 0) discard(ticket_of(id, secret, rank));
+    if (std::memcmp(&id, ids, sizeof id) != 0) discard(handle_of(id, secret, rank));
   }
 }
 
@@ -71,7 +72,7 @@ void init_all(tuttiComm_t* comms, int ranks, const int* devices) {
   in_range(ranks, "ndev", 1, TUTTI_MAX_RANKS);
   std::fill_n(comms, ranks, nullptr);
   Settings settings = default_settings();
-  const Ticket ticket{Secret(random_token())};
+  const BootstrapHandle ticket{Secret(random_token())};
   for (int rank = 0; rank < ranks; ++rank) {
     if (devices) {
       settings.device = checked_device(devices[rank], fmt::format("devlist[{}]", rank));

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "cuda/engine.hpp"
-#include "src/api/boundary.hpp"
-#include "src/network/networks.hpp"
+#include "src/api/errors.hpp"
+#include "src/communicator/transport_selector.hpp"
 #include "transport/shm/heap.hpp"
 
 namespace tutti::api {
@@ -30,7 +30,7 @@ Allocations& allocations() {
 // Fork handlers that are registered at load take their locks after the program's handlers, and release them
 // first. So the program may allocate and free in its handlers, and under the locks that they take.
 [[maybe_unused]] const int allocations_fork_handlers = [] {
-  Networks::end_registrations_in({});  // the first use of its lock registers that lock's handlers
+  TransportSelector::end_registrations_in({});  // the first use of its lock registers that lock's handlers
   const auto unlock = [] { allocations().mutex.unlock(); };
   return pthread_atfork([] { allocations().mutex.lock(); }, unlock, unlock);
 }();
@@ -61,6 +61,7 @@ tuttiResult_t tuttiMemFree(void* ptr) {
     lock.unlock();
     if (!allocation) tutti::fail(tuttiInvalidArgument, "ptr is not a live allocation from tuttiMemAlloc.");
     // A registration holds pages, not addresses, so the next allocation here would be sent from the old ones.
-    tutti::Networks::end_registrations_in({allocation.mapped().memory.get(), allocation.mapped().bytes});
+    tutti::TransportSelector::end_registrations_in(
+        {allocation.mapped().memory.get(), allocation.mapped().bytes});
   });
 }

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::api {
 namespace {

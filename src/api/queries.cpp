@@ -33,7 +33,7 @@ tuttiResult_t tuttiCommUserRank(tuttiComm_t comm, int* rank) {
 tuttiResult_t tuttiCommLocalRank(tuttiComm_t comm, int* localRank) {
   return answer(__func__, comm, localRank, "localRank", [](const Communicator& each) {
     int before = 0;
-    for (int rank = 0; rank < each.rank(); ++rank) before += each.board().is_local(rank) ? 1 : 0;
+    for (int rank = 0; rank < each.rank(); ++rank) before += each.table().is_local(rank) ? 1 : 0;
     return before;
   });
 }
@@ -61,11 +61,11 @@ tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError
     std::optional<tutti::Error> failure = handle.init_failure();
     if (!failure) {
       state = handle.inspect([&](Communicator& each) {
-        const bool revoked = each.monitor().revoked();
+        const bool revoked = each.watchdog().revoked();
         // Read first, as a call that fails ends only after it has failed the communicator.
         const bool busy = !each.settings().blocking &&
-                          (each.finalized() || revoked ? each.at_work() : each.worker().busy());
-        if (!revoked && !(busy && each.worker().busy())) failure = each.monitor().failure();
+                          (each.finalized() || revoked ? each.at_work() : each.progress_thread().busy());
+        if (!revoked && !(busy && each.progress_thread().busy())) failure = each.watchdog().failure();
         return busy ? tuttiInProgress : tuttiSuccess;
       });
     }
@@ -79,7 +79,7 @@ tuttiResult_t tuttiCommGetFailedRanks(tuttiComm_t comm, int* ranks, int* count) 
   return answer(__func__, comm, count, "count", [&](const Communicator& each) {
     int failed = 0;
     for (int rank = 0; rank < each.ranks(); ++rank) {
-      if (each.board().presence(rank) != tutti::Presence::failed) continue;
+      if (each.table().state(rank) != tutti::RankState::failed) continue;
       if (ranks) ranks[failed] = rank;
       ++failed;
     }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "src/api/making.hpp"
-#include "src/board/diagnosis.hpp"
-#include "src/bootstrap/hub.hpp"
+#include "src/api/create.hpp"
+#include "src/bootstrap/root.hpp"
+#include "src/health/diagnosis.hpp"
 
 namespace tutti::api {
 namespace {
@@ -28,7 +28,7 @@ class Shrink {
       ballot_ = communicator.roll().ballot();
       if (ballot_.members != 0)
         fail(tuttiInvalidUsage, "comm is being shrunk already. Shrink it once at a time.");
-      spans_hosts_ = !communicator.board().all_local(members);
+      spans_hosts_ = !communicator.table().all_local(members);
       newest_.resize(communicator.ranks());
     });
     ballot_.members = digest_of_ranks(members);
@@ -42,7 +42,7 @@ class Shrink {
       vote();
       return communicator;
     } catch (const std::exception&) {
-      hub_.request_stop();
+      root_.request_stop();
       ballot_ = {.agreed = ballot_.agreed,
                  .abandoned = ballot_.attempt != 0 ? ballot_.attempt : ballot_.abandoned,
                  .quarrels = ballot_.quarrels};
@@ -53,23 +53,23 @@ class Shrink {
 
  private:
   [[nodiscard]] int leader() const { return members_.front(); }
-  [[nodiscard]] const Ballot& ballot_of(int member) const { return newest_[member].ballot; }
+  [[nodiscard]] const ShrinkVote& ballot_of(int member) const { return newest_[member].ballot; }
   [[nodiscard]] bool counted_out(int rank) const { return std::ranges::binary_search(counted_out_, rank); }
 
   std::unique_ptr<Communicator> lead() {
-    await([&](const Ballot& theirs) { return theirs.members == ballot_.members; });
+    await([&](const ShrinkVote& theirs) { return theirs.members == ballot_.members; });
     Listener listener = spans_hosts_ ? listen_on_tcp(settings_.listening) : Listener{};
     ballot_.attempt = random_word() | 1;
     ballot_.port = listener.endpoint.port;
-    const Ticket ticket = make_ticket(ballot_.port);
-    if (spans_hosts_) open_hub(std::move(listener.sockets), ticket.secret, hub_);
+    const BootstrapHandle ticket = make_ticket(ballot_.port);
+    if (spans_hosts_) start_root(std::move(listener.sockets), ticket.secret, root_);
     std::unique_ptr<Communicator> communicator = meet(ticket);
-    await([&](const Ballot& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
+    await([&](const ShrinkVote& theirs) { return theirs.attempt == ballot_.attempt && theirs.ready != 0; });
     return communicator;
   }
 
   std::unique_ptr<Communicator> follow() {
-    const Ballot& leaders = ballot_of(leader());
+    const ShrinkVote& leaders = ballot_of(leader());
     poll([&](Communicator& parent) {
       check(parent);
       return leaders.members == ballot_.members && leaders.attempt != 0 &&
@@ -88,32 +88,32 @@ class Shrink {
     };
     if (std::ranges::any_of(members_, knows)) return true;
     for (const int member : members_) {
-      if (ballot_of(member).abandoned == ballot_.attempt) give_up(parent.board(), member);
+      if (ballot_of(member).abandoned == ballot_.attempt) give_up(parent.table(), member);
     }
     if (!leader_gone_.outlasted(std::ranges::binary_search(gone_, leader()), kTimeToHear)) return false;
     count_losses(parent);
     const auto concurs = [&](int member) {
       return counted_out(member) || ballot_of(member).losses == ballot_.losses;
     };
-    if (std::ranges::all_of(members_, concurs)) give_up(parent.board(), leader());
+    if (std::ranges::all_of(members_, concurs)) give_up(parent.table(), leader());
     return false;
   }
 
-  Ticket make_ticket(std::uint16_t port) {
+  BootstrapHandle make_ticket(std::uint16_t port) {
     return parent_.inspect([&](Communicator& parent) {
-      Ticket ticket{parent.secret().derive(fmt::format("shrink {}", ballot_.attempt))};
+      BootstrapHandle ticket{parent.secret().derive(fmt::format("shrink {}", ballot_.attempt))};
       if (spans_hosts_) {
-        ticket.hub = parent.board().seat(leader()).card.endpoint;
-        ticket.hub->port = port;
+        ticket.root = parent.table().slot(leader()).info.endpoint;
+        ticket.root->port = port;
       }
       return ticket;
     });
   }
 
-  std::unique_ptr<Communicator> meet(const Ticket& ticket) {
+  std::unique_ptr<Communicator> meet(const BootstrapHandle& ticket) {
     vote();
     // The new communicator's init needs the GPU, which the kernels of a failed parent may be holding.
-    parent_.inspect([](Communicator& parent) { parent.monitor().release_streams(); });
+    parent_.inspect([](Communicator& parent) { parent.watchdog().release_streams(); });
     Settings settings = settings_;
     add_interrupt(settings, [this] { look([&](Communicator& parent) { check(parent); }); });
     std::unique_ptr<Communicator> communicator;
@@ -124,16 +124,16 @@ class Shrink {
     } catch (const Error& error) {
       // That error counts ranks in the new way. If it is over a death, the parent will soon know the old
       // rank.
-      Grace unexplained;
+      Debounce unexplained;
       poll([&](Communicator& parent) {
-        look_for_the_gone(parent.board());
+        look_for_the_gone(parent.table());
         return error.code() != tuttiRemoteError || unexplained.outlasted(true, kTimeToHear);
       });
       throw;
     }
     // A call that is still at work may yet fail for want of a rank that was left out.
     parent_.inspect([](Communicator& parent) {
-      if (!parent.at_work()) parent.monitor().hold_streams_again();
+      if (!parent.at_work()) parent.watchdog().hold_streams_again();
     });
     ballot_.ready = 1;
     vote();
@@ -160,9 +160,9 @@ class Shrink {
     return parent_.inspect([&](Communicator& parent) {
       gone_.clear();
       for (int rank = 0; rank < parent.ranks(); ++rank) {
-        if (parent.board().presence(rank) >= Presence::left) gone_.push_back(rank);
-        const Standing standing = parent.board().standing(rank);
-        if (standing.edition > newest_[rank].edition) newest_[rank] = standing;
+        if (parent.table().state(rank) >= RankState::left) gone_.push_back(rank);
+        const RankStatus status = parent.table().status(rank);
+        if (status.version > newest_[rank].version) newest_[rank] = status;
       }
       return judge(parent);
     });
@@ -170,13 +170,13 @@ class Shrink {
 
   template <typename Done>
   void poll(const Done& done) {
-    Patience patience;
+    WaitTimer timer;
     const auto judge = [&](Communicator& parent) {
       if (done(parent)) return true;
-      patience.check(settings_, [&] { return waiting_for(parent.board()); });
+      timer.check(settings_, [&] { return waiting_for(parent.table()); });
       return false;
     };
-    nap_until([&](Seconds) { return look(judge); });
+    poll_until([&](Seconds) { return look(judge); });
   }
 
   // Until it holds of all members.
@@ -190,13 +190,13 @@ class Shrink {
 
   // Throws if this shrink cannot succeed.
   void check(Communicator& parent) {
-    const Board& board = parent.board();
-    hear_of_quarrels(board);
-    look_for_the_gone(board);
+    const StatusTable& table = parent.table();
+    hear_of_quarrels(table);
+    look_for_the_gone(table);
     count_losses(parent);
     std::optional<int> dissenter;
     for (const int member : members_) {
-      const Ballot& theirs = ballot_of(member);
+      const ShrinkVote& theirs = ballot_of(member);
       // One that has not heard of the same losses, or is ending an earlier shrink, may merely be slow.
       if (theirs.members != 0 && theirs.members != ballot_.members && theirs.losses == ballot_.losses &&
           theirs.ready == 0)
@@ -204,19 +204,19 @@ class Shrink {
       if (ballot_.attempt == 0) continue;
       if (theirs.abandoned == ballot_.attempt || (rank_ == leader() && theirs.members != ballot_.members) ||
           (member == leader() && member != rank_ && theirs.attempt != ballot_.attempt))
-        give_up(board, member);
+        give_up(table, member);
     }
     if (!dissent_.outlasted(dissenter.has_value(), kTimeToAgree) || !dissenter) return;
     ++ballot_.quarrels;
-    quarrel(fmt::format("rank {} and {}", rank_, board.who(*dissenter)));
+    quarrel(fmt::format("rank {} and {}", rank_, table.who(*dissenter)));
   }
 
   // The count outlasts the shrink, so that members who come late fail too, and only once.
-  void hear_of_quarrels(const Board& board) {
+  void hear_of_quarrels(const StatusTable& table) {
     for (const int member : members_) {
       if (ballot_of(member).quarrels <= ballot_.quarrels) continue;
       ballot_.quarrels = ballot_of(member).quarrels;
-      quarrel(fmt::format("{} and another", board.who(member)));
+      quarrel(fmt::format("{} and another", table.who(member)));
     }
   }
 
@@ -226,31 +226,31 @@ class Shrink {
          rank_, list_ranks(members_));
   }
 
-  void look_for_the_gone(const Board& board) const {
+  void look_for_the_gone(const StatusTable& table) const {
     for (const int rank : gone_) {
       if (!std::ranges::binary_search(members_, rank)) continue;
-      board.mark(rank, Presence::failed);
+      table.mark(rank, RankState::failed);
       fail(tuttiRemoteError,
            "shrink: {} has died or left. Exclude it too, as tuttiCommGetFailedRanks now says, and try again.",
-           board.who(rank));
+           table.who(rank));
     }
   }
 
   // A death is the likelier cause.
-  [[noreturn]] void give_up(const Board& board, int member) const {
-    look_for_the_gone(board);
-    fail(tuttiRemoteError, "shrink: {} has given up. See its error, and try again.", board.who(member));
+  [[noreturn]] void give_up(const StatusTable& table, int member) const {
+    look_for_the_gone(table);
+    fail(tuttiRemoteError, "shrink: {} has given up. See its error, and try again.", table.who(member));
   }
 
-  [[nodiscard]] std::string waiting_for(const Board& board) const {
+  [[nodiscard]] std::string waiting_for(const StatusTable& table) const {
     std::vector<int> late = members_;
     std::erase_if(late, [&](int member) {
-      const Ballot& theirs = ballot_of(member);
+      const ShrinkVote& theirs = ballot_of(member);
       return counted_out(member) || (theirs.members == ballot_.members && theirs.ready >= ballot_.ready &&
                                      (!counted_out(leader()) || theirs.losses == ballot_.losses));
     });
     if (late.empty()) late = {leader()};
-    return fmt::format("shrink: rank {} is waiting for {}", rank_, list_ranks(late, &board));
+    return fmt::format("shrink: rank {} is waiting for {}", rank_, list_ranks(late, &table));
   }
 
   tuttiComm& parent_;
@@ -258,14 +258,14 @@ class Shrink {
   const Settings settings_;
   int rank_ = 0;
   bool spans_hosts_ = false;
-  Ballot ballot_;
-  std::stop_source hub_;
-  // Ranks of this host may tear a seat, or set it back, for a moment.
-  std::vector<Standing> newest_;
+  ShrinkVote ballot_;
+  std::stop_source root_;
+  // Ranks of this host may tear a slot, or set it back, for a moment.
+  std::vector<RankStatus> newest_;
   std::vector<int> gone_;         // at the last look
   std::vector<int> counted_out_;  // those behind the ballot's losses
-  Grace leader_gone_;
-  Grace dissent_;
+  Debounce leader_gone_;
+  Debounce dissent_;
 };
 
 void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tuttiComm_t* newcomm,
@@ -288,11 +288,11 @@ void defer_shrink(tuttiComm_t comm, const int* excluded, int excluded_count, tut
       std::erase(members, rank);
     }
     Settings inherited = configured(parent.settings(), config);
-    if (flags == TUTTI_SHRINK_ABORT) parent.monitor().revoke();
+    if (flags == TUTTI_SHRINK_ABORT) parent.watchdog().revoke();
     return inherited;
   });
   *newcomm = nullptr;
-  defer_making(newcomm, settings, comm,
+  defer_create(newcomm, settings, comm,
                [=](Settings final_settings) { return shrink(*comm, members, std::move(final_settings)); });
 }
 

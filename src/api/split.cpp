@@ -2,40 +2,40 @@
 #include <algorithm>
 #include <numeric>
 
-#include "src/api/making.hpp"
+#include "src/api/create.hpp"
 #include "src/api/shrink.hpp"
-#include "src/board/diagnosis.hpp"
-#include "src/bootstrap/hub.hpp"
-#include "src/communicator/setup.hpp"
+#include "src/bootstrap/root.hpp"
+#include "src/communicator/oob.hpp"
+#include "src/health/diagnosis.hpp"
 
 namespace tutti::api {
 namespace {
 
-struct Wish {
+struct SplitInfo {
   int color;
   int key;
   Token salt = random_token();  // the first member's makes the new communicator's secret its own
-  Endpoint hub{};               // where this rank opens the hub, should it be the first member
+  Endpoint root{};              // where this rank opens the hub, should it be the first member
 };
 
 class Split {
  public:
-  Split(tuttiComm& handle, Communicator& parent, const Wish& wish)
+  Split(tuttiComm& handle, Communicator& parent, const SplitInfo& info)
       : handle_(handle),
         rank_(parent.rank()),
         secret_(parent.secret()),
-        revoked_(parent.monitor().revoked()),
-        listener_(parent.board().all_local() ? Listener{} : listen_on_tcp(parent.settings().listening)),
-        wishes_(parent.ranks(), wish) {
-    wishes_[rank_].hub = listener_.endpoint;
+        revoked_(parent.watchdog().revoked()),
+        listener_(parent.table().all_local() ? Listener{} : listen_on_tcp(parent.settings().listening)),
+        infos_(parent.ranks(), info) {
+    infos_[rank_].root = listener_.endpoint;
   }
 
   // The call that tells all ranks of each other's wishes.
   Checked gather() {
     Checked call;
-    call.operation.call = {.count = sizeof(Wish), .kind = Kind::all_gather, .type = DataType::uint8};
-    call.operation.output = reinterpret_cast<std::byte*>(wishes_.data());
-    call.operation.input = call.operation.output + rank_ * sizeof(Wish);
+    call.operation.call = {.count = sizeof(SplitInfo), .kind = Kind::all_gather, .type = DataType::uint8};
+    call.operation.output = reinterpret_cast<std::byte*>(infos_.data());
+    call.operation.input = call.operation.output + rank_ * sizeof(SplitInfo);
     call.operation.in_place = true;
     return call;
   }
@@ -45,27 +45,28 @@ class Split {
     if (!revoked_) return;
     settings.device.reset();
     const std::unique_ptr<Communicator> copy = shrink(handle_, all_ranks(), std::move(settings));
-    wishes_ = Setup(*copy).all_gather(wishes_[rank_]);
+    infos_ = CommunicatorOob(*copy).all_gather(infos_[rank_]);
   }
 
   std::unique_ptr<Communicator> join(Settings settings) {
     gather_if_revoked(settings);
     std::vector<int> members = all_ranks();
-    std::erase_if(members, [&](int rank) { return wishes_[rank].color != wishes_[rank_].color; });
-    std::ranges::stable_sort(members, {}, [&](int rank) { return wishes_[rank].key; });
+    std::erase_if(members, [&](int rank) { return infos_[rank].color != infos_[rank_].color; });
+    std::ranges::stable_sort(members, {}, [&](int rank) { return infos_[rank].key; });
     add_interrupt(settings, [this, members] { look_at_parent(members); });
-    const Wish& first = wishes_[members.front()];
-    Ticket ticket{secret_.derive(first.salt)};
-    if (!handle_.inspect([&](Communicator& parent) { return parent.board().all_local(members); }))
-      ticket.hub = first.hub;
-    std::stop_source hub;
+    const SplitInfo& first = infos_[members.front()];
+    BootstrapHandle ticket{secret_.derive(first.salt)};
+    if (!handle_.inspect([&](Communicator& parent) { return parent.table().all_local(members); }))
+      ticket.root = first.root;
+    std::stop_source root;
     try {
-      if (ticket.hub && members.front() == rank_) open_hub(std::move(listener_.sockets), ticket.secret, hub);
+      if (ticket.root && members.front() == rank_)
+        start_root(std::move(listener_.sockets), ticket.secret, root);
       return std::make_unique<Communicator>(ticket, std::ranges::find(members, rank_) - members.begin(),
                                             members.size(), std::move(settings));
     } catch (const std::exception& exception) {
       // Members that have not met this rank yet can learn of it only there.
-      hub.request_stop();
+      root.request_stop();
       const Error error = as_error(exception);
       throw handle_.inspect([&](Communicator& parent) { return revoked_ ? error : parent.fail(error); });
     }
@@ -73,7 +74,7 @@ class Split {
 
  private:
   [[nodiscard]] std::vector<int> all_ranks() const {
-    std::vector<int> ranks(wishes_.size());
+    std::vector<int> ranks(infos_.size());
     std::iota(ranks.begin(), ranks.end(), 0);
     return ranks;
   }
@@ -81,9 +82,9 @@ class Split {
   // A member may die before it has come to the new communicator.
   void look_at_parent(const std::vector<int>& members) {
     handle_.inspect([&](Communicator& parent) {
-      if (!revoked_) parent.monitor().check();
+      if (!revoked_) parent.watchdog().check();
       for (const int member : members) {
-        if (parent.board().presence(member) == Presence::failed) throw death(parent.board(), member);
+        if (parent.table().state(member) == RankState::failed) throw death(parent.table(), member);
       }
     });
   }
@@ -93,34 +94,34 @@ class Split {
   const Secret secret_;
   const bool revoked_;
   Listener listener_;
-  std::vector<Wish> wishes_;
+  std::vector<SplitInfo> infos_;
 };
 
-void defer_split(tuttiComm_t comm, const Wish& wish, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
+void defer_split(tuttiComm_t comm, const SplitInfo& info, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
   const tuttiComm::Use parent(comm);
   refuse_if_finalized(*parent);
   required(newcomm, "newcomm");
-  if (wish.color < 0 && wish.color != TUTTI_SPLIT_NOCOLOR) {
-    fail(tuttiInvalidArgument, "color is {}, but must be TUTTI_SPLIT_NOCOLOR or at least 0.", wish.color);
+  if (info.color < 0 && info.color != TUTTI_SPLIT_NOCOLOR) {
+    fail(tuttiInvalidArgument, "color is {}, but must be TUTTI_SPLIT_NOCOLOR or at least 0.", info.color);
   }
   const Settings settings = configured(parent->settings(), config);
   *newcomm = nullptr;
 
-  const auto split = std::make_shared<Split>(*comm, *parent, wish);
-  const bool revoked = parent->monitor().revoked();
+  const auto split = std::make_shared<Split>(*comm, *parent, info);
+  const bool revoked = parent->watchdog().revoked();
   if (!revoked) defer(comm, split->gather());
-  if (wish.color == TUTTI_SPLIT_NOCOLOR) {
+  if (info.color == TUTTI_SPLIT_NOCOLOR) {
     defer([=](const std::shared_ptr<Request>& /*calls*/) {
       split->gather_if_revoked(settings);
       return true;
     });
   } else {
-    defer_making(newcomm, settings, comm,
+    defer_create(newcomm, settings, comm,
                  [=](Settings final_settings) { return split->join(std::move(final_settings)); });
   }
   // No rank may start a kernel that waits, while one of another color on its GPU still allocates.
   if (parent->engine() && parent->settings().blocking && !revoked)
-    defer_past_errands(comm, barrier_on(*parent));
+    defer_past_async_jobs(comm, barrier_on(*parent));
 }
 
 }  // namespace

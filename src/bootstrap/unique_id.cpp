@@ -5,9 +5,9 @@
 #include <chrono>
 #include <map>
 
-#include "src/bootstrap/conversation.hpp"
-#include "src/bootstrap/hub.hpp"
-#include "src/bootstrap/process.hpp"
+#include "src/bootstrap/root.hpp"
+#include "transport/socket/control_connection.hpp"
+#include "transport/socket/process.hpp"
 
 namespace tutti {
 namespace {
@@ -20,7 +20,7 @@ enum class Guard : std::uint8_t {
 };
 
 struct IdContents {
-  std::uint64_t reach = 0;
+  std::uint64_t netns_id = 0;
   std::array<unsigned char, 16> key{};
   std::array<char, 4> magic = {'t', 'u', 't', '1'};
   std::uint32_t process = 0;
@@ -41,46 +41,46 @@ struct IdContents {
 static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
 // Of the ids that this process has made.
-using OwnHubs = PerProcess<std::map<Secret, std::stop_source>>;
+using OwnRoots = PerProcess<std::map<Secret, std::stop_source>>;
 
-std::optional<std::stop_source> own_open_hub(const Ticket& ticket) {
-  if (ticket.hub_process != own_process()) return std::nullopt;
-  const OwnHubs hubs;
+std::optional<std::stop_source> own_open_hub(const BootstrapHandle& ticket) {
+  if (ticket.root_process != own_process()) return std::nullopt;
+  const OwnRoots hubs;
   const auto found = hubs->find(ticket.secret);
   return found == hubs->end() || found->second.stop_requested() ? std::nullopt : std::optional(found->second);
 }
 
-void note_hub(const Secret& secret, const std::stop_source& hub) {
-  const OwnHubs hubs;
+void note_hub(const Secret& secret, const std::stop_source& root) {
+  const OwnRoots hubs;
   std::erase_if(*hubs, [](const auto& entry) { return entry.second.stop_requested(); });
-  hubs->insert_or_assign(secret, hub);
+  hubs->insert_or_assign(secret, root);
 }
 
 std::uint32_t checksum_of(const Secret& secret) { return digest_of(secret.derive("checksum").public_name()); }
 
-KeyHandout open_handout(const Secret& id_secret) {
-  std::optional<Handout> handout = Handout::open(id_secret);
-  if (!handout) fail(tuttiSystemError, "another program holds the socket {}.", unix_target(id_secret).name);
-  return {std::move(*handout), {}};
+KeyServer open_key_server(const Secret& id_secret) {
+  std::optional<FdServer> fd_server = FdServer::open(id_secret);
+  if (!fd_server) fail(tuttiSystemError, "another program holds the socket {}.", unix_target(id_secret).name);
+  return {std::move(*fd_server), {}};
 }
 
 // Fails the init of all who wait at the hub. `waiting` runs before each sleep, and may throw.
-void report_to_hub(const Ticket& ticket, int rank, const std::exception& error,
+void report_to_hub(const BootstrapHandle& ticket, int rank, const std::exception& error,
                    const std::function<void()>& waiting) noexcept try {
-  if (!ticket.hub) return;
-  Conversation(Dial(targets_of(*ticket.hub), hub_secret(ticket.secret)).finish(waiting).socket)
-      .say(Remark::of(
+  if (!ticket.root) return;
+  ControlConnection(Connector(targets_of(*ticket.root), root_secret(ticket.secret)).finish(waiting).socket)
+      .send(ControlMessage::of(
           Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what()))));
 } catch (...) {  // NOLINT(bugprone-empty-catch): the hub has just ended, or it runs short too and hangs up
 }
 
 // Only a Unix socket names the user at its other end, and an abstract one stays within a network namespace.
-Error explain_absent_maker(const Ticket& ticket, int rank, const Unreachable& unreachable) {
+Error explain_absent_maker(const BootstrapHandle& ticket, int rank, const Unreachable& unreachable) {
   const std::string rule = fmt::format(
       "{} job is on one host, so it admits only its own user there. To admit others, give every rank, and "
       "the process that makes the id, the same TUTTI_SECRET.",
       ticket.lacks_key ? "That process's" : "This rank's");
-  if (ticket.hub && ticket.hub->reach != own_reach()) {
+  if (ticket.root && ticket.root->netns_id != own_netns_id()) {
     return {tuttiInvalidUsage,
             fmt::format(
                 "init: rank {} cannot check the user of the process that made the id, which is on another "
@@ -113,7 +113,7 @@ void check_guard(const IdContents& contents, std::string_view secret, int rank) 
 tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secret, bool for_own_user) {
   Listener listener = listen_on_tcp(options);
   IdContents contents{
-      .reach = listener.endpoint.reach, .process = own_process(), .port = listener.endpoint.port};
+      .netns_id = listener.endpoint.netns_id, .process = own_process(), .port = listener.endpoint.port};
   std::copy_n(random_token().begin(), contents.key.size(), contents.key.begin());
   std::span<std::uint8_t> room = contents.addresses;
   for (const Address& address : listener.endpoint.offered()) {
@@ -127,32 +127,32 @@ tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secr
   if (!secret.empty()) contents.guard = Guard::secret;
   Secret whole = contents.secret(secret);
   if (contents.guard != Guard::none) contents.checksum = checksum_of(whole);
-  const std::stop_source hub;
-  note_hub(whole, hub);
-  std::optional<KeyHandout> handout;
-  if (secret.empty()) handout = open_handout(whole);
-  if (handout && for_own_user) {
+  const std::stop_source root;
+  note_hub(whole, root);
+  std::optional<KeyServer> fd_server;
+  if (secret.empty()) fd_server = open_key_server(whole);
+  if (fd_server && for_own_user) {
     const Token key = random_token();
-    handout->key = anonymous_memory(sizeof key);
-    write_at(handout->key, 0, std::as_bytes(std::span(key)), "keep the id's key");
+    fd_server->key = anonymous_memory(sizeof key);
+    write_at(fd_server->key, 0, std::as_bytes(std::span(key)), "keep the id's key");
     whole = whole.derive(key);
-    note_hub(whole, hub);
+    note_hub(whole, root);
   }
-  open_hub(std::move(listener.sockets), whole, hub, std::move(handout));
+  start_root(std::move(listener.sockets), whole, root, std::move(fd_server));
   return std::bit_cast<tuttiUniqueId>(contents);
 }
 
-void discard(const Ticket& ticket) {
-  if (std::optional<std::stop_source> hub = own_open_hub(ticket)) hub->request_stop();
+void discard(const BootstrapHandle& ticket) {
+  if (std::optional<std::stop_source> root = own_open_hub(ticket)) root->request_stop();
 }
 
-void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept {
+void abandon(const BootstrapHandle& ticket, int rank, const std::exception& error) noexcept {
   if (own_open_hub(ticket)) report_to_hub(ticket, rank, error, [] {});
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
 
-Ticket ticket_of(const tuttiUniqueId& id, std::string_view secret, int rank) {
+BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret, int rank) {
   const auto contents = std::bit_cast<IdContents>(id);
   if (!is_genuine(id)) {
     fail(tuttiInvalidArgument,
@@ -160,20 +160,20 @@ Ticket ticket_of(const tuttiUniqueId& id, std::string_view secret, int rank) {
          sizeof id);
   }
   check_guard(contents, secret, rank);
-  Endpoint hub{.reach = contents.reach, .port = contents.port};
+  Endpoint root{.netns_id = contents.netns_id, .port = contents.port};
   for (std::span<const std::uint8_t> rest = contents.addresses;
        !rest.empty() && (rest[0] == 4 || rest[0] == 16) && rest[0] < rest.size();
        rest = rest.subspan(1 + rest[0])) {
     Address address = Address::any_ipv4();
     std::ranges::copy(rest.subspan(1, rest[0]), address.bytes.end() - rest[0]);
-    hub.add(address);
+    root.add(address);
   }
-  return {contents.secret(secret), hub, contents.process, contents.guard == Guard::own_user};
+  return {contents.secret(secret), root, contents.process, contents.guard == Guard::own_user};
 }
 
-Ticket contact_maker(Ticket ticket, int rank, const std::function<void()>& waiting) try {
+BootstrapHandle contact_maker(BootstrapHandle ticket, int rank, const std::function<void()>& waiting) try {
   if (!ticket.lacks_key && !ticket.local_only) return ticket;
-  const Descriptor file = fetch(ticket.secret, rank, waiting).attachment;
+  const Descriptor file = receive_fd(ticket.secret, rank, waiting).attachment;
   if (!std::exchange(ticket.lacks_key, false)) return ticket;
   Token key{};
   checked(pread(file.get(), key.data(), sizeof key, 0), "read the id's key");

@@ -4,18 +4,18 @@
 #include <optional>
 #include <string_view>
 
-#include "src/bootstrap/endpoint.hpp"
-#include "src/bootstrap/secret.hpp"
+#include "transport/socket/endpoint.hpp"
+#include "transport/socket/secret.hpp"
 #include "tutti.h"
 
 namespace tutti {
 
 // What a rank needs in order to join.
-struct Ticket {
+struct BootstrapHandle {
   Secret secret;
-  std::optional<Endpoint> hub{};  // not needed if all ranks are known to share a host
-  std::uint32_t hub_process = 0;  // its own_process(), if known
-  bool lacks_key = false;         // if so, the secret is incomplete until contact_maker has run
+  std::optional<Endpoint> root{};  // not needed if all ranks are known to share a host
+  std::uint32_t root_process = 0;  // its own_process(), if known
+  bool lacks_key = false;          // if so, the secret is incomplete until contact_maker has run
   // If so, the id's maker and all ranks must be this user's processes on this host. A job on one host asks
   // that of an id whose bytes would let anyone in.
   bool local_only = false;
@@ -28,14 +28,14 @@ tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secr
 
 // These two end the id's hub, if this process made it: for an id that is needed no more, and for one whose
 // init has failed here, perhaps before the hub heard of it.
-void discard(const Ticket& ticket);
-void abandon(const Ticket& ticket, int rank, const std::exception& error) noexcept;
+void discard(const BootstrapHandle& ticket);
+void abandon(const BootstrapHandle& ticket, int rank, const std::exception& error) noexcept;
 
 bool is_genuine(const tuttiUniqueId& id);
 // Throws if the id is not genuine, or was made under another TUTTI_SECRET than that rank's.
-Ticket ticket_of(const tuttiUniqueId& id, std::string_view secret = {}, int rank = 0);
+BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret = {}, int rank = 0);
 // If the ticket lacks its key or is local only, checks that the id's maker is this user's process on this
 // host, and gets the key from it. `waiting` runs before each sleep, and may throw.
-Ticket contact_maker(Ticket ticket, int rank, const std::function<void()>& waiting);
+BootstrapHandle contact_maker(BootstrapHandle ticket, int rank, const std::function<void()>& waiting);
 
 }  // namespace tutti

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "src/communicator/assembly.hpp"
-#include "src/host/mailroom.hpp"
-#include "tutti/digest.hpp"
+#include "src/bootstrap/bootstrap.hpp"
+#include "src/host/tag_matcher.hpp"
+#include "tutti/detail/core/digest.hpp"
 
 namespace tutti {
 
@@ -17,20 +17,20 @@ class CallCounts {
   // The part of a host's segment, just after the board, where its ranks compare their transfers.
   static std::size_t table_bytes(int local_ranks);
 
-  CallCounts(Assembly& assembly, int rank)
-      : assembly_(assembly), rank_(rank), pairs_(assembly.board().ranks()) {}
+  CallCounts(Bootstrap& bootstrap, int rank)
+      : bootstrap_(bootstrap), rank_(rank), pairs_(bootstrap.table().ranks()) {}
 
   // Gives a call on host memory its number, and posts it on the board.
   [[gnu::always_inline]] void number(Operation& operation) {
     Call& call = operation.call;
-    Seat& seat = assembly_.board().seat(rank_);
+    RankSlot& slot = bootstrap_.table().slot(rank_);
     if (is_collective(call.kind)) {
       call.number = add_to(totals_.on_host, call);
       // Once empty calls are replayed, ranks may rightly differ in those that they make here.
       const bool posts = call.count != 0 || totals_.has_graphs_on_both_paths == 0;
-      posts ? seat.host_history.add(call, totals_.on_host.digest)
-            : seat.host_history.latest.store(call.number, std::memory_order_relaxed);
-      seat.transfer.clear();
+      posts ? slot.host_history.add(call, totals_.on_host.digest)
+            : slot.host_history.latest.store(call.number, std::memory_order_relaxed);
+      slot.transfer.clear();
       if (has_pairwise_counts(call) && counts_blocks_) [[unlikely]]
         count_blocks(operation);
       return;
@@ -39,7 +39,7 @@ class CallCounts {
       Transfers& numbered = pairs_[call.root].numbered;
       call.number = ++(call.kind == Kind::send ? numbered.sends : numbered.receives);
     }
-    seat.transfer.post(call);
+    slot.transfer.post(call);
   }
   // For a communicator whose uneven all-to-alls leave out empty blocks, and so do not compare them.
   void count_blocks_as_transfers() { counts_blocks_ = true; }
@@ -49,7 +49,7 @@ class CallCounts {
   [[nodiscard]] bool has_begun(int peer, const Call& theirs) const;
 
   // After the rank's last call.
-  void post_totals(const host::Mailroom& mailroom);
+  void post_totals(const host::TagMatcher& tag_matcher);
   // Compares them with those that other ranks have posted. Of two ranks that end at once, at least one sees
   // the other's.
   [[nodiscard]] std::optional<Error> disagreement() const;
@@ -69,7 +69,7 @@ class CallCounts {
     Transfers on_gpu;
   };
   // A row for each rank of the host, with a column for each. A rank's totals publish its row.
-  class Table;
+  class TransferTable;
 
   // Returns the call's number.
   static std::uint32_t add_to(CollectiveTotals& totals, const Call& call) {
@@ -82,10 +82,10 @@ class CallCounts {
     return static_cast<std::uint32_t>(totals.calls);
   }
   void count_blocks(const Operation& operation);
-  [[nodiscard]] std::optional<Error> unmatched_transfer(const Table& table, int peer,
+  [[nodiscard]] std::optional<Error> unmatched_transfer(const TransferTable& transfers, int peer,
                                                         Transfers Cell::*path) const;
 
-  Assembly& assembly_;
+  Bootstrap& bootstrap_;
   const int rank_;
   std::vector<Pair> pairs_;
   CallTotals totals_;

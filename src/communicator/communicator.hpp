@@ -8,8 +8,8 @@
 
 #include "cuda/engine.hpp"
 #include "src/communicator/call_counts.hpp"
-#include "src/communicator/router.hpp"
-#include "src/communicator/worker.hpp"
+#include "src/communicator/link_table.hpp"
+#include "src/communicator/progress_thread.hpp"
 #include "src/host/executor.hpp"
 
 namespace tutti {
@@ -28,7 +28,7 @@ struct Route {
 class Communicator {
  public:
   // Returns when all ranks have joined.
-  Communicator(const Ticket& ticket, int rank, int ranks, Settings settings);
+  Communicator(const BootstrapHandle& ticket, int rank, int ranks, Settings settings);
   ~Communicator();
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -37,15 +37,15 @@ class Communicator {
   [[nodiscard]] const Secret& secret() const { return secret_; }
   [[nodiscard]] Route last_route() const;
   // The same for all ranks of the communicator, and never 0.
-  [[nodiscard]] std::uint64_t family() const { return family_; }
-  Monitor& monitor() { return assembly_.monitor(); }
-  Roll& roll() { return monitor().roll(); }
-  [[nodiscard]] const Board& board() const { return assembly_.board(); }
-  [[nodiscard]] host::Pace pace() const { return assembly_.pace(); }
-  [[nodiscard]] const Layout& layout() const { return assembly_.layout(); }
-  Router& router() { return router_; }
+  [[nodiscard]] std::uint64_t comm_hash() const { return comm_hash_; }
+  Watchdog& watchdog() { return bootstrap_.watchdog(); }
+  StatusQuery& roll() { return watchdog().roll(); }
+  [[nodiscard]] const StatusTable& table() const { return bootstrap_.table(); }
+  [[nodiscard]] host::CpuPressure cpu_pressure() const { return bootstrap_.cpu_pressure(); }
+  [[nodiscard]] const Layout& layout() const { return bootstrap_.layout(); }
+  LinkTable& links() { return links_; }
   host::Executor& executor() { return executor_; }
-  Worker& worker() { return worker_; }
+  ProgressThread& progress_thread() { return progress_thread_; }
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // Null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
@@ -67,13 +67,13 @@ class Communicator {
   // The cost model's time for a call.
   [[nodiscard]] Seconds estimate(const Operation& operation, bool on_gpu);
 
-  // As Monitor::fail_all, and tells the other hosts at once.
+  // As Watchdog::fail_all, and tells the other hosts at once.
   Error fail(const Error& error);
   void exchange_news();
   void flush_trace();
 
   // Whether calls go on in the background or on the GPU. From any thread.
-  [[nodiscard]] bool at_work() const { return worker_.busy() || (engine_ && !engine_->idle()); }
+  [[nodiscard]] bool at_work() const { return progress_thread_.busy() || (engine_ && !engine_->idle()); }
   // Waits for those, and throws if the communicator has failed.
   void settle();
   void finalize() { finalized_ = true; }
@@ -90,8 +90,8 @@ class Communicator {
   void finish_exit();
 
  private:
-  void run_the_long_way(const Operation& operation, host::Shortcut::Stop stop);
-  void resume(const Operation& operation, host::Task& task, host::Shortcut::Stop stop);
+  void run_general(const Operation& operation, host::FastPath::Stop stop);
+  void resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
   void set_up();
   std::vector<std::pair<int, Link*>> network_links();
@@ -104,25 +104,25 @@ class Communicator {
   void say_goodbye();
 
   const Secret secret_;
-  const std::uint64_t family_ = digest_of(secret_.public_name()) | 1;
+  const std::uint64_t comm_hash_ = digest_of(secret_.public_name()) | 1;
   const int rank_;
   const int ranks_;
   Settings settings_;
-  Assembly assembly_;
-  Router router_;
+  Bootstrap bootstrap_;
+  LinkTable links_;
   std::optional<host::Trace> trace_;
   host::Executor executor_;
   std::unique_ptr<cuda::Engine> engine_;
   bool enqueues_pageable_memory_ = false;
 
-  CallCounts counts_{assembly_, rank_};
+  CallCounts counts_{bootstrap_, rank_};
   std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
   // These order nothing.
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;
   std::atomic<bool> finalized_ = false;
-  Worker worker_{*this};  // last, as its thread uses the rest
+  ProgressThread progress_thread_{*this};  // last, as its thread uses the rest
 };
 
 }  // namespace tutti

@@ -4,54 +4,54 @@
 
 #include <set>
 
-#include "src/board/diagnosis.hpp"
-#include "src/bootstrap/process.hpp"
 #include "src/communicator/communicator.hpp"
+#include "src/health/diagnosis.hpp"
+#include "transport/socket/process.hpp"
 
 namespace tutti {
 namespace {
 
 using Enrolled = PerProcess<std::set<Communicator*>>;
 
-int rank_of_process(const Board& board, std::uint32_t process) {
-  for (int rank = 0; rank < board.ranks(); ++rank) {
-    if (board.seat(rank).card.process == process) return rank;
+int rank_of_process(const StatusTable& table, std::uint32_t process) {
+  for (int rank = 0; rank < table.ranks(); ++rank) {
+    if (table.slot(rank).info.process == process) return rank;
   }
   return -1;
 }
 
-bool in_same_call(const Stall& one, const Stall& other) {
-  return one.family == other.family && is_collective(one.call.kind) &&
+bool in_same_call(const WaitEdge& one, const WaitEdge& other) {
+  return one.comm_hash == other.comm_hash && is_collective(one.call.kind) &&
          common_part(one.call) == common_part(other.call);
 }
 
 // Ranks that wait for each other, the last for the first.
-struct Circle {
+struct WaitCycle {
   // Empty unless the waits lead back to `rank`.
-  Circle(const Board& its_board, int rank) : board(its_board) {
-    for (int next = rank; next >= 0 && std::ssize(ranks) < board.ranks();) {
-      const Standing standing = board.standing(next);
+  WaitCycle(const StatusTable& its_board, int rank) : table(its_board) {
+    for (int next = rank; next >= 0 && std::ssize(ranks) < table.ranks();) {
+      const RankStatus status = table.status(next);
       ranks.push_back(next);
-      stalls.push_back(standing.stall);
-      name += standing.stall.name;
-      if ((next = standing.awaited) == rank) return;
+      stalls.push_back(status.stall);
+      name += status.stall.name;
+      if ((next = status.awaited) == rank) return;
     }
     stalls.clear();
   }
 
-  [[nodiscard]] bool all_have(std::uint64_t Standing::*said) const {
-    return std::ranges::all_of(ranks, [&](int rank) { return board.standing(rank).*said == name; });
+  [[nodiscard]] bool all_have(std::uint64_t RankStatus::*said) const {
+    return std::ranges::all_of(ranks, [&](int rank) { return table.status(rank).*said == name; });
   }
 
   [[nodiscard]] Error error() const {
     constexpr std::size_t kMostParts = 5;
     std::vector<std::string> parts;
     for (std::size_t i = 0; i < stalls.size() && parts.size() < kMostParts; ++i) {
-      const Stall& stall = stalls[i];
+      const WaitEdge& stall = stalls[i];
       if (i > 0 && in_same_call(stall, stalls[i - 1])) continue;
       parts.push_back(
-          fmt::format("{} is in {}{}", board.who(ranks[i], stall.rank), title_of(stall.call),
-                      i > 0 && stall.family != stalls[i - 1].family ? " of another communicator" : ""));
+          fmt::format("{} is in {}{}", table.who(ranks[i], stall.rank), title_of(stall.call),
+                      i > 0 && stall.comm_hash != stalls[i - 1].comm_hash ? " of another communicator" : ""));
     }
     return {
         tuttiInvalidUsage,
@@ -60,16 +60,16 @@ struct Circle {
                     fmt::join(parts, ", "))};
   }
 
-  const Board& board;
+  const StatusTable& table;
   std::vector<int> ranks;
-  std::vector<Stall> stalls;
+  std::vector<WaitEdge> stalls;
   std::uint64_t name = 0;  // the same from whichever rank it is seen
 };
 
 // A send may end with no help from its receiver, once its link has been made or a network has caught up.
-bool needs_its_peer(const Job& job, const host::Task::Cursor& cursor, Seconds waited) {
+bool needs_its_peer(const PendingCall& job, const host::Task::Cursor& cursor, Seconds waited) {
   if (cursor.awaited == TUTTI_ANY_RANK) return false;
-  if (cursor.receiving || job.communicator->router().by_shared_memory(cursor.awaited)) return true;
+  if (cursor.receiving || job.communicator->links().by_shared_memory(cursor.awaited)) return true;
   return cursor.link && waited > Seconds(0.8) && !cursor.link->in_transit();
 }
 
@@ -79,16 +79,16 @@ struct Search {
   [[nodiscard]] bool blocks_a_thread() const {
     if (!shift) return on_programs_thread();
     if (!job.request) return false;
-    const auto is_held_up = [&](const Job& other) {
+    const auto is_held_up = [&](const PendingCall& other) {
       return other.task.queue == job.task.queue && !other.task.done() && other.request->awaited();
     };
     return job.task.queue ? std::ranges::any_of(jobs, is_held_up) : job.request->awaited();
   }
 
   // The communicator here whose rank the stall waits for, if any.
-  [[nodiscard]] Communicator* awaited_by(const Stall& stall) const {
+  [[nodiscard]] Communicator* awaited_by(const WaitEdge& stall) const {
     const auto found = std::ranges::find_if(*enrolled, [&](const Communicator* each) {
-      return each->family() == stall.family && each->rank() == stall.peer && stall.rank >= 0 &&
+      return each->comm_hash() == stall.comm_hash && each->rank() == stall.peer && stall.rank >= 0 &&
              stall.rank < each->ranks();
     });
     return found == enrolled->end() ? nullptr : *found;
@@ -100,14 +100,14 @@ struct Search {
     const bool same = &communicator == job.communicator;
     if (same && !job.request) return true;
     // Read in this order, the worker shows any call of a thread that has just ended.
-    return program_has_one_thread() && (same ? !shift->news->load() : !communicator.worker().busy());
+    return program_has_one_thread() && (same ? !shift->news->load() : !communicator.progress_thread().busy());
   }
 
   // A sender that lacks only room gets it from an earlier call, which may be waiting for a rank that is late.
-  [[nodiscard]] bool may_make_room(const Communicator& awaited, const Stall& theirs) const {
-    return std::ranges::any_of(jobs, [&](const Job& other) {
+  [[nodiscard]] bool may_make_room(const Communicator& awaited, const WaitEdge& theirs) const {
+    return std::ranges::any_of(jobs, [&](const PendingCall& other) {
       const host::Task& task = other.task;
-      if (other.communicator != &awaited || task.done() || task.letter || task.queue == job.task.queue)
+      if (other.communicator != &awaited || task.done() || task.tag_request || task.queue == job.task.queue)
         return false;
       if (is_collective(theirs.call.kind)) return is_collective(task.call.kind);
       return theirs.call.kind == Kind::send && task.call.kind == Kind::receive &&
@@ -117,12 +117,12 @@ struct Search {
 
   // Whether the call that `theirs` needs is this process's to make, and cannot be made until the job has
   // ended.
-  [[nodiscard]] bool holds_up(const Stall& theirs) const {
+  [[nodiscard]] bool holds_up(const WaitEdge& theirs) const {
     Communicator* awaited = awaited_by(theirs);
-    if (!awaited || awaited->board().presence(awaited->rank()) != Presence::present || !shuts_out(*awaited))
+    if (!awaited || awaited->table().state(awaited->rank()) != RankState::present || !shuts_out(*awaited))
       return false;
     if (theirs.call.tagged != 0)
-      return !awaited->executor().mailroom().has_matched(theirs.rank, theirs.call.kind, theirs.serial);
+      return !awaited->executor().tag_matcher().has_matched(theirs.rank, theirs.call.kind, theirs.serial);
     const Call& call = job.task.call;
     const bool is_queued_behind = awaited == job.communicator && is_collective(call.kind) &&
                                   is_collective(theirs.call.kind) &&
@@ -137,31 +137,32 @@ struct Search {
 
   // Fails the stage, and all of this process's communicators that have a call in the circle.
   void look_for_circle(Communicator& stage) const {
-    const Circle circle(stage.board(), stage.rank());
+    const WaitCycle circle(stage.table(), stage.rank());
     // Ranks that are all in one collective merely pass its data round.
-    const auto is_in_own_call = [&](const Stall& stall) { return in_same_call(stall, own); };
+    const auto is_in_own_call = [&](const WaitEdge& stall) { return in_same_call(stall, own); };
     if (circle.stalls.size() < 2 || circle.stalls.front() != own ||
         std::ranges::all_of(circle.stalls, is_in_own_call))
       return;
-    const Stall& before = circle.stalls.back();
+    const WaitEdge& before = circle.stalls.back();
     if ((is_in_own_call(before) && before.peer == own.rank) || holds_up(before)) {
       stage.roll().vouch(circle.name);
-      if (circle.all_have(&Standing::vouched)) stage.roll().confirm(circle.name);
+      if (circle.all_have(&RankStatus::vouched)) stage.roll().confirm(circle.name);
     }
-    if (!circle.all_have(&Standing::confirmed)) return;
+    if (!circle.all_have(&RankStatus::confirmed)) return;
     const Error error = circle.error();
     for (Communicator* each : *enrolled) {
-      if (each != &stage && std::ranges::count(circle.stalls, each->family(), &Stall::family) == 0) continue;
-      each->board().post(error);
+      if (each != &stage && std::ranges::count(circle.stalls, each->comm_hash(), &WaitEdge::comm_hash) == 0)
+        continue;
+      each->table().post(error);
       each->exchange_news();
     }
     throw Error(error);
   }
 
-  const Job& job;
-  const Stall& own;
-  std::span<const Job> jobs;
-  const Shift* shift;
+  const PendingCall& job;
+  const WaitEdge& own;
+  std::span<const PendingCall> jobs;
+  const ProgressLimit* shift;
   const Enrolled enrolled{};
 };
 
@@ -170,16 +171,17 @@ struct Search {
 void enrol(Communicator& communicator) { Enrolled()->insert(&communicator); }
 void withdraw(Communicator& communicator) { Enrolled()->erase(&communicator); }
 
-void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<const Job> jobs,
-                       const Shift* shift) {
-  if (!job.wait || job.wait->patience.waited() < Seconds(0.05)) return;
+void look_for_deadlock(PendingCall& job, const host::Task::Cursor& cursor, std::span<const PendingCall> jobs,
+                       const ProgressLimit* shift) {
+  if (!job.wait || job.wait->timer.waited() < Seconds(0.05)) return;
   Communicator& home = *job.communicator;
   const int peer = cursor.awaited;
-  const std::uint64_t serial = job.task.letter ? home.executor().mailroom().serial_of(*job.task.letter) : 0;
-  const bool needs_peer = needs_its_peer(job, cursor, job.wait->patience.waited());
-  Stall& own = job.wait->stall;
-  if (own.family == 0 || own.peer != peer || own.serial != serial)
-    own = {random_word(), home.family(), home.rank(), peer, job.task.call, serial};
+  const std::uint64_t serial =
+      job.task.tag_request ? home.executor().tag_matcher().serial_of(*job.task.tag_request) : 0;
+  const bool needs_peer = needs_its_peer(job, cursor, job.wait->timer.waited());
+  WaitEdge& own = job.wait->stall;
+  if (own.comm_hash == 0 || own.peer != peer || own.serial != serial)
+    own = {random_word(), home.comm_hash(), home.rank(), peer, job.task.call, serial};
 
   const Search search{job, own, jobs, shift};
   const bool blocks = search.blocks_a_thread();
@@ -194,8 +196,8 @@ void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<con
   }
   if (peer == TUTTI_ANY_RANK || search.awaited_by(own)) return;
   for (Communicator* other : *search.enrolled) {
-    if (other->family() == own.family) continue;
-    const int awaited = rank_of_process(other->board(), home.board().seat(peer).card.process);
+    if (other->comm_hash() == own.comm_hash) continue;
+    const int awaited = rank_of_process(other->table(), home.table().slot(peer).info.process);
     if (other->roll().tell({own, awaited, true, blocks}) && certain) search.look_for_circle(*other);
   }
 }

@@ -20,7 +20,7 @@ void withdraw(Communicator& communicator);
 
 // For each look at one of a thread's jobs, which has just been tried and waits at that cursor. Throws if the
 // wait can never end.
-void look_for_deadlock(Job& job, const host::Task::Cursor& cursor, std::span<const Job> jobs,
-                       const Shift* shift);
+void look_for_deadlock(PendingCall& job, const host::Task::Cursor& cursor, std::span<const PendingCall> jobs,
+                       const ProgressLimit* shift);
 
 }  // namespace tutti

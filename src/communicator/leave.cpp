@@ -1,6 +1,6 @@
 // How a rank leaves its communicator, at destroy or at exit: it sees that what it has sent has arrived.
-#include "src/board/diagnosis.hpp"
 #include "src/communicator/communicator.hpp"
+#include "src/health/diagnosis.hpp"
 
 namespace tutti {
 namespace {
@@ -9,11 +9,11 @@ namespace {
 constexpr Seconds kLateAcknowledgement{2};
 constexpr Seconds kLostAcknowledgement{25};
 
-[[noreturn]] void report_undelivered(const Board& board, int rank, int peer, std::string_view why) {
+[[noreturn]] void report_undelivered(const StatusTable& table, int rank, int peer, std::string_view why) {
   fail(tuttiRemoteError,
        "what rank {} sent last has not reached {}: {}. Every rank must finish its calls before it destroys "
        "its communicator, or exits.",
-       rank, board.who(peer), why);
+       rank, table.who(peer), why);
 }
 
 struct Undelivered {
@@ -22,15 +22,16 @@ struct Undelivered {
 };
 
 // Also stops the links' sending, since a peer may have made one just now.
-Undelivered first_undelivered(const Board& board, int rank, const std::vector<std::pair<int, Link*>>& links) {
+Undelivered first_undelivered(const StatusTable& table, int rank,
+                              const std::vector<std::pair<int, Link*>>& links) {
   Undelivered first;
   for (const auto& [peer, link] : links) {
     link->stop_sending();
     try {
       if (!link->delivered() && first.peer < 0) first = {peer, link->in_transit()};
     } catch (const LinkLost& loss) {
-      if (const std::optional<Error> failure = board.failure()) throw Error(*failure);
-      report_undelivered(board, rank, peer, loss.what());
+      if (const std::optional<Error> failure = table.failure()) throw Error(*failure);
+      report_undelivered(table, rank, peer, loss.what());
     }
   }
   return first;
@@ -44,7 +45,7 @@ void Communicator::end() {
   };
   settle();
   try {
-    counts_.post_totals(executor_.mailroom());
+    counts_.post_totals(executor_.tag_matcher());
     compare_totals();
     stop_sending();
     await_delivery([&] { refuse_unreceived(); });
@@ -56,18 +57,18 @@ void Communicator::end() {
   } catch (const std::exception& error) {
     const Error failure = as_error(error);
     // Others may be waiting for this rank, or have yet to compare their calls.
-    if (failure.code() == tuttiInvalidUsage && !monitor().aborted()) board().post(failure);
+    if (failure.code() == tuttiInvalidUsage && !watchdog().aborted()) table().post(failure);
     throw fail(failure);
   }
 }
 
 std::vector<std::pair<int, Link*>> Communicator::network_links() {
-  Switchboard* switchboard = router_.switchboard();
-  return switchboard ? switchboard->host_links() : std::vector<std::pair<int, Link*>>();
+  ConnectionManager* connection_manager = links_.connection_manager();
+  return connection_manager ? connection_manager->host_links() : std::vector<std::pair<int, Link*>>();
 }
 
 void Communicator::refuse_unreceived() {
-  std::optional<Unreceived> message = executor_.mailroom().unreceived();
+  std::optional<Unreceived> message = executor_.tag_matcher().unreceived();
   if (!message && engine_) message = engine_->unreceived();
   for (const auto& [peer, link] : network_links()) {
     try {
@@ -75,13 +76,13 @@ void Communicator::refuse_unreceived() {
     } catch (const LinkLost&) {  // NOLINT(bugprone-empty-catch): a peer that has left has sent nothing more
     }
   }
-  if (message) throw never_received(board(), rank_, *message);
+  if (message) throw never_received(table(), rank_, *message);
 }
 
 void Communicator::await_gpu_delivery() {
-  for (Patience patience; !engine_->deliver(std::chrono::milliseconds(50));) {
-    monitor().check();
-    patience.check(settings_, [&] {
+  for (WaitTimer timer; !engine_->deliver(std::chrono::milliseconds(50));) {
+    watchdog().check();
+    timer.check(settings_, [&] {
       return fmt::format(
           "rank {} is leaving, and is waiting for other hosts to receive what its GPU has sent", rank_);
     });
@@ -90,40 +91,40 @@ void Communicator::await_gpu_delivery() {
 
 void Communicator::stop_sending() {
   flush_trace();
-  monitor().leave();
+  watchdog().leave();
   for (const auto& [peer, link] : network_links()) link->stop_sending();
 }
 
 // The wait makes no CUDA call, since it also runs at exit, when CUDA may have shut down.
 void Communicator::await_delivery(const std::function<void()>& meanwhile) {
-  Patience patience;
-  Grace peer_has_left;
-  nap_until([&](Seconds) {
+  WaitTimer timer;
+  Debounce peer_has_left;
+  poll_until([&](Seconds) {
     if (meanwhile) meanwhile();
-    const Undelivered first = first_undelivered(board(), rank_, network_links());
+    const Undelivered first = first_undelivered(table(), rank_, network_links());
     const int late = first.peer;
     if (late < 0) return true;
-    if (monitor().aborted() || monitor().revoked()) monitor().check();
-    if (const std::optional<Error> failure = board().failure()) throw Error(*failure);
-    if (peer_has_left.outlasted(board().presence(late) > Presence::present,
+    if (watchdog().aborted() || watchdog().revoked()) watchdog().check();
+    if (const std::optional<Error> failure = table().failure()) throw Error(*failure);
+    if (peer_has_left.outlasted(table().state(late) > RankState::present,
                                 first.in_transit ? kLostAcknowledgement : kLateAcknowledgement))
-      report_undelivered(board(), rank_, late, "it has left, or revoked its communicator");
-    patience.check(settings_, [&] {
+      report_undelivered(table(), rank_, late, "it has left, or revoked its communicator");
+    timer.check(settings_, [&] {
       return fmt::format("rank {} is leaving, and is waiting for {} to receive what it has sent", rank_,
-                         board().who(late));
+                         table().who(late));
     });
     return false;
   });
 }
 
 void Communicator::say_goodbye() {
-  if (Switchboard* switchboard = router_.switchboard())
-    switchboard->leave(Seconds(monitor().reported() ? 0.3 : 10));
+  if (ConnectionManager* connection_manager = links_.connection_manager())
+    connection_manager->leave(Seconds(watchdog().reported() ? 0.3 : 10));
 }
 
 // A call that has failed only because this rank is leaving does not count.
 bool Communicator::is_known_to_have_failed() {
-  return monitor().reported() && (board().failed() || monitor().revoked());
+  return watchdog().reported() && (table().failed() || watchdog().revoked());
 }
 
 void Communicator::leave(bool waits) {
@@ -139,7 +140,7 @@ void Communicator::report_at_exit(const std::function<void()>& wait) {
   try {
     if (!is_known_to_have_failed()) wait();
   } catch (const Error& error) {
-    say(settings_,
+    log(settings_,
         fmt::format("rank {} exits, but not all that it sent has arrived: {}", rank_, error.what()));
   }
 }

@@ -2,39 +2,39 @@
 
 #include <algorithm>
 
-#include "src/board/diagnosis.hpp"
-#include "src/board/inquest.hpp"
 #include "src/communicator/communicator.hpp"
 #include "src/communicator/deadlock.hpp"
+#include "src/health/diagnosis.hpp"
+#include "src/health/suspicion.hpp"
 #include "src/host/backoff.hpp"
 #include "transport/shm/heap.hpp"
 
 namespace tutti {
 namespace {
 
-using Clock = Patience::Clock;
+using Clock = WaitTimer::Clock;
 
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
-Error explain(const Job& job, const host::Mismatch& mismatch) {
-  const Board& board = job.communicator->board();
+Error explain(const PendingCall& job, const host::Mismatch& mismatch) {
+  const StatusTable& table = job.communicator->table();
   const int rank = job.communicator->rank();
   const Call& call = mismatch.mine;
-  if (!is_collective(call.kind)) return disagreement(board, rank, call, mismatch.peer, mismatch.theirs);
-  if (mismatch.theirs.number != call.number && !board.is_local(mismatch.peer))
-    nap_until([&](Seconds waited) { return job.communicator->monitor().failure() || waited > kNewsDelay; });
+  if (!is_collective(call.kind)) return disagreement(table, rank, call, mismatch.peer, mismatch.theirs);
+  if (mismatch.theirs.number != call.number && !table.is_local(mismatch.peer))
+    poll_until([&](Seconds waited) { return job.communicator->watchdog().failure() || waited > kNewsDelay; });
   // A message left over from an earlier call is set against that call.
-  const std::optional<PastCall> then = board.seat(rank).host_history.at(mismatch.theirs.number);
-  return past_disagreement(board, rank, mismatch.peer)
-      .value_or(disagreement(board, rank,
+  const std::optional<PastCall> then = table.slot(rank).host_history.at(mismatch.theirs.number);
+  return past_disagreement(table, rank, mismatch.peer)
+      .value_or(disagreement(table, rank,
                              then && then->call != common_part(mismatch.theirs) ? then->call : call,
                              mismatch.peer, mismatch.theirs));
 }
 
-Error explain(const Job& job, const LinkLost& loss) {
-  const Inquest inquest(job.communicator->board(), loss.peer);
-  Monitor& monitor = job.communicator->monitor();
-  nap_until([&](Seconds) { return monitor.failure() || inquest.is_over(job.communicator->settings()); });
-  return monitor.desertion(job.task.call, loss.peer, loss.what());
+Error explain(const PendingCall& job, const LinkLost& loss) {
+  const FailureSuspicion inquest(job.communicator->table(), loss.peer);
+  Watchdog& watchdog = job.communicator->watchdog();
+  poll_until([&](Seconds) { return watchdog.failure() || inquest.is_over(job.communicator->settings()); });
+  return watchdog.desertion(job.task.call, loss.peer, loss.what());
 }
 
 void finish_reading() {
@@ -43,96 +43,98 @@ void finish_reading() {
 #endif
 }
 
-bool advance(Job& job) {
+bool advance(PendingCall& job) {
   const bool moved = job.communicator->executor().advance(job.task);
   // Data that was read in a peer's buffer is good only if that peer had not given up by then.
-  if (job.task.done() && job.task.call.count * size_of(job.task.call.type) > shm::kMostNeverLent) {
+  if (job.task.done() && job.task.call.count * size_of(job.task.call.type) > shm::kZeroCopyThreshold) {
     finish_reading();
-    job.communicator->monitor().check();
+    job.communicator->watchdog().check();
   }
   return moved;
 }
 
 // Throws if the peer has quit, and the job cannot move without it. True if it moved after all.
-bool look_for_desertion(Job& job, const host::Task::Cursor& cursor) {
+bool look_for_desertion(PendingCall& job, const host::Task::Cursor& cursor) {
   Communicator& communicator = *job.communicator;
   const int peer = cursor.awaited;
   if (peer == TUTTI_ANY_RANK) {
     int senders = 0;
     for (int rank = 0; rank < communicator.ranks(); ++rank)
-      senders += communicator.board().presence(rank) == Presence::present ? 1 : 0;
+      senders += communicator.table().state(rank) == RankState::present ? 1 : 0;
     if (!job.wait->hopeless.outlasted(senders == 1 && communicator.ranks() > 1, Seconds(1))) return false;
     fail(tuttiRemoteError, "{}: rank {} is waiting, but all other ranks have left.", title_of(job.task.call),
          communicator.rank());
   }
-  const bool near = communicator.router().by_shared_memory(peer);
+  const bool near = communicator.links().by_shared_memory(peer);
   // A peer that has left keeps its links open until its own messages have arrived, but makes no room.
   const bool makes_no_room = !near && !cursor.receiving &&
-                             communicator.board().presence(peer) == Presence::left && cursor.link &&
+                             communicator.table().state(peer) == RankState::left && cursor.link &&
                              !cursor.link->in_transit();
-  if (!(makes_no_room || communicator.monitor().has_quit(peer, near)) ||
+  if (!(makes_no_room || communicator.watchdog().has_quit(peer, near)) ||
       (!near && !job.wait->hopeless.outlasted(true)))
     return false;
   // Its last message may have come since the last poll.
   if (advance(job)) return true;
-  if (cursor.awaited == peer) throw communicator.monitor().desertion(job.task.call, peer);
+  if (cursor.awaited == peer) throw communicator.watchdog().desertion(job.task.call, peer);
   return false;
 }
 
 // Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
-bool review(Job& job, std::span<const Job> jobs, const Shift* shift) {
+bool review(PendingCall& job, std::span<const PendingCall> jobs, const ProgressLimit* shift) {
   const auto waits = [](const host::Task::Cursor& cursor) { return cursor.awaited != host::Task::kNobody; };
   const auto* first = std::ranges::find_if(job.task.cursors, waits);
   if (first == job.task.cursors.end()) return false;
   if (!job.wait) job.wait.emplace();
   Communicator& communicator = *job.communicator;
   const Call& call = job.task.call;
-  if (is_collective(call.kind)) communicator.board().seat(communicator.rank()).host_history.restore(call);
+  if (is_collective(call.kind)) communicator.table().slot(communicator.rank()).host_history.restore(call);
   for (int peer = 0; peer < communicator.ranks(); ++peer) {
-    if (const std::optional<Error> error = past_disagreement(communicator.board(), communicator.rank(), peer))
+    if (const std::optional<Error> error = past_disagreement(communicator.table(), communicator.rank(), peer))
       throw Error(*error);
   }
   for (const host::Task::Cursor& cursor : job.task.cursors) {
     if (waits(cursor) && look_for_desertion(job, cursor)) return true;
   }
   if (!waits(*first)) return false;
-  if (job.wait->patience.waited() > Seconds(1)) communicator.flush_trace();
+  if (job.wait->timer.waited() > Seconds(1)) communicator.flush_trace();
   look_for_deadlock(job, *first, jobs, shift);
-  communicator.roll().wait(communicator.settings(), job.wait->patience, call, first->awaited, false);
+  communicator.roll().wait(communicator.settings(), job.wait->timer, call, first->awaited, false);
   return false;
 }
 
-void sleep(std::span<Job> jobs, const Shift* shift, host::Backoff& backoff, Clock::duration waited) {
+void sleep(std::span<PendingCall> jobs, const ProgressLimit* shift, host::Backoff& backoff,
+           Clock::duration waited) {
   Communicator* first = jobs.front().communicator;
   if (shift) waited = std::min(waited, shift->end - Clock::now());
-  if (!first->router().switchboard() &&
-      std::ranges::all_of(jobs, [&](const Job& job) { return job.communicator == first; })) {
+  if (!first->links().connection_manager() &&
+      std::ranges::all_of(jobs, [&](const PendingCall& job) { return job.communicator == first; })) {
     return backoff.sleep_at_doorbell(waited);
   }
   // No doorbell can end this sleep, so it adds at most a quarter to the wait.
   Waits waits;
   waits.within(waited / 4);
-  for (const Job& job : jobs) job.communicator->executor().add_waits(job.task, waits);
-  if (shift && shift->bell) waits.add(*shift->bell, POLLIN);
+  for (const PendingCall& job : jobs) job.communicator->executor().add_waits(job.task, waits);
+  if (shift && shift->wakeup) waits.add(*shift->wakeup, POLLIN);
   waits.sleep();
 }
 
-bool is_over(const Shift& shift, std::span<Job> jobs) {
+bool is_over(const ProgressLimit& shift, std::span<PendingCall> jobs) {
   if (!shift.news) return Clock::now() >= shift.end;
-  return shift.news->load() || std::ranges::any_of(jobs, [](const Job& job) { return job.task.done(); });
+  return shift.news->load() ||
+         std::ranges::any_of(jobs, [](const PendingCall& job) { return job.task.done(); });
 }
 
-void drive(std::span<Job> jobs, const Shift* shift, Job*& current) {
+void drive(std::span<PendingCall> jobs, const ProgressLimit* shift, PendingCall*& current) {
   Communicator& first = *jobs.front().communicator;
-  host::Backoff backoff(first.board().doorbells()[first.rank()], first.pace());
+  host::Backoff backoff(first.table().doorbells()[first.rank()], first.cpu_pressure());
   while (true) {
     bool moved = false;
     bool done = true;
-    for (Job& job : jobs) {
+    for (PendingCall& job : jobs) {
       if (job.task.done()) continue;
       current = &job;
-      job.communicator->monitor().check();
-      if (advance(job) || (backoff.drowsy() && !moved && review(job, jobs, shift))) {
+      job.communicator->watchdog().check();
+      if (advance(job) || (backoff.about_to_sleep() && !moved && review(job, jobs, shift))) {
         moved = true;
         job.wait.reset();
       }
@@ -147,19 +149,19 @@ void drive(std::span<Job> jobs, const Shift* shift, Job*& current) {
   }
 }
 
-[[noreturn]] void cut_short(std::span<Job> jobs, const Job& culprit, const Error& error) {
+[[noreturn]] void cut_short(std::span<PendingCall> jobs, const PendingCall& culprit, const Error& error) {
   const Error failure = culprit.communicator->fail(error);
-  for (const Job& job : jobs) {
-    if (!job.task.done()) job.communicator->fail(bystander(failure));
+  for (const PendingCall& job : jobs) {
+    if (!job.task.done()) job.communicator->fail(group_aborted_error(failure));
   }
   throw Error(failure);
 }
 
 }  // namespace
 
-void work_on(std::span<Job> jobs, const Shift* shift) {
+void progress(std::span<PendingCall> jobs, const ProgressLimit* shift) {
   if (jobs.empty()) return;
-  Job* current = jobs.data();
+  PendingCall* current = jobs.data();
   try {
     drive(jobs, shift, current);
   } catch (const host::Mismatch& mismatch) {

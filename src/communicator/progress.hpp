@@ -6,20 +6,20 @@
 #include <optional>
 #include <span>
 
-#include "src/board/standing.hpp"
+#include "src/health/rank_status.hpp"
 #include "src/host/task.hpp"
-#include "src/settings/patience.hpp"
+#include "src/settings/wait_timer.hpp"
 
 namespace tutti {
 
 class Communicator;
 class Request;
 
-struct Job {
+struct PendingCall {
   struct Wait {
-    Patience patience;
-    Grace hopeless;
-    Stall stall;
+    WaitTimer timer;
+    Debounce hopeless;
+    WaitEdge stall;
   };
   Communicator* communicator = nullptr;
   host::Task task{};
@@ -28,15 +28,15 @@ struct Job {
 };
 
 // When a thread stops working on jobs that are not all done.
-struct Shift {
-  Patience::Clock::time_point end = Patience::Clock::time_point::max();
+struct ProgressLimit {
+  WaitTimer::Clock::time_point end = WaitTimer::Clock::time_point::max();
   // For a worker, whose shift ends when this is set or any job is done. The bell wakes it.
   const std::atomic<bool>* news = nullptr;
-  const Descriptor* bell = nullptr;
+  const Descriptor* wakeup = nullptr;
 };
 
 // Advances the jobs together until all are done, or the shift ends. An error fails every communicator whose
 // job it cuts short.
-void work_on(std::span<Job> jobs, const Shift* shift = nullptr);
+void progress(std::span<PendingCall> jobs, const ProgressLimit* shift = nullptr);
 
 }  // namespace tutti

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "src/host/pace.hpp"
+#include "src/host/cpu_pressure.hpp"
 #include "transport/doorbell.hpp"
 
 namespace tutti::host {
@@ -23,19 +23,19 @@ class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Backoff(Doorbell& doorbell, Pace pace) : doorbell_(doorbell), pace_(pace) {}
+  Backoff(Doorbell& doorbell, CpuPressure cpu_pressure) : doorbell_(doorbell), cpu_pressure_(cpu_pressure) {}
   Backoff(const Backoff&) = delete;
   ~Backoff() { reset(); }
 
   // Call after progress.
   void reset() {
-    if (drowsy_) doorbell_.disarm();
-    drowsy_ = false;
+    if (about_to_sleep_) doorbell_.disarm();
+    about_to_sleep_ = false;
     polls_ = 0;
   }
 
   // Whether the wait has grown long enough to be worth a look at its cause.
-  [[nodiscard]] bool drowsy() const { return drowsy_; }
+  [[nodiscard]] bool about_to_sleep() const { return about_to_sleep_; }
 
   // Call after each poll that found nothing.
   void pause() {
@@ -49,7 +49,7 @@ class Backoff {
   // For a thread that the doorbell alone may not wake. `sleep` gets the time waited so far.
   template <typename Sleep>
   void pause(const Sleep& sleep) {
-    const unsigned blind_polls = pace_ == Pace::crowded ? 0 : kBlindPolls;
+    const unsigned blind_polls = cpu_pressure_ == CpuPressure::oversubscribed ? 0 : kBlindPolls;
     if (polls_ < blind_polls) {
       ++polls_;
       return relax();
@@ -58,8 +58,9 @@ class Backoff {
     if (polls_ == blind_polls) since_ = now;
     polls_ = blind_polls + 1;
     const Clock::duration waited = now - since_;
-    const bool yields = pace_ == Pace::crowded || (pace_ == Pace::roomy && now >= yield_again_at);
-    if (pace_ != Pace::crowded && waited < (yields ? kSpinning : kSpinningInstead)) {
+    const bool yields = cpu_pressure_ == CpuPressure::oversubscribed ||
+                        (cpu_pressure_ == CpuPressure::dedicated && now >= yield_again_at);
+    if (cpu_pressure_ != CpuPressure::oversubscribed && waited < (yields ? kSpinning : kSpinningInstead)) {
       relax();
     } else if (yields && waited < kYielding) {
       sched_yield();
@@ -67,7 +68,7 @@ class Backoff {
       if (Clock::now() - now > kYielding) yield_again_at = now + std::chrono::milliseconds(500);
     } else if (!doorbell_.armed()) {
       doorbell_.arm();
-      drowsy_ = true;
+      about_to_sleep_ = true;
     } else {
       sleep(waited);
     }
@@ -84,8 +85,8 @@ class Backoff {
   static inline thread_local constinit Clock::time_point yield_again_at;
 
   Doorbell& doorbell_;
-  Pace pace_;
-  bool drowsy_ = false;
+  CpuPressure cpu_pressure_;
+  bool about_to_sleep_ = false;
   unsigned polls_ = 0;
 
   Clock::time_point since_;

@@ -13,7 +13,7 @@ constexpr std::size_t kLargerThanCache = 8 << 20;
 
 void Executor::add_waits(const Task& task, Waits& waits) const {
   if (task.done()) return;
-  if (task.letter) return mailroom_.add_waits(task, waits);
+  if (task.tag_request) return tag_matcher_.add_waits(task, waits);
   if (task.queue->finished != task.turn) return;
   for (const Task::Cursor& cursor : task.cursors) {
     if (cursor.awaited != Task::kNobody && cursor.link) cursor.link->add_waits(waits, cursor.receiving);
@@ -21,13 +21,13 @@ void Executor::add_waits(const Task& task, Waits& waits) const {
   for (const Queue::Unflushed& to : task.queue->unflushed) to.link->add_waits(waits, false);
 }
 
-Executor::Executor(Links& links, int rank, const Layout& layout, Fabric within, Fabric between,
+Executor::Executor(Links& links, int rank, const Layout& layout, LinkCost within, LinkCost between,
                    Preferences preferences)
     : links_(links),
       ranks_(layout.ranks()),
       slot_bytes_(links.slot_bytes()),
       plans_(rank, layout, within, between, preferences),
-      mailroom_(links, rank, ranks_),
+      tag_matcher_(links, rank, ranks_),
       peers_(ranks_),
       sources_(ranks_ + kMaxPlaces),
       destinations_(ranks_ + kMaxPlaces),
@@ -39,7 +39,7 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.call = call;
   task.running = true;
   if (call.tagged != 0) [[unlikely]] {
-    mailroom_.start(operation, task);
+    tag_matcher_.start(operation, task);
     return nullptr;
   }
   const Plan& plan = plans_.plan_for(call, operation.uneven != nullptr);
@@ -64,7 +64,7 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.turn = task.queue->started++;
   // The call before this one has ended, so the links that it took are there.
   if (task.turn == task.queue->finished && !trace_ && !task.uneven) {
-    shortcuts_[static_cast<std::size_t>(call.kind)].learn(
+    fast_paths_[static_cast<std::size_t>(call.kind)].learn(
         plan, task.reduction, ranks_, [this](int peer, int channel) { return peers_[peer].links[channel]; });
   }
   return plan.algorithm;
@@ -82,15 +82,15 @@ bool Executor::has_delivered(std::uint32_t collective, int peer) const {
 }
 
 bool Executor::advance_traced(Task& task) {
-  if (task.letter || task.queue->finished == task.turn) trace_->resume(task);
+  if (task.tag_request || task.queue->finished == task.turn) trace_->resume(task);
   const bool moved = advance_plainly(task);
   if (task.done()) trace_->finish(task);
   return moved;
 }
 
 bool Executor::advance_plainly(Task& task) {
-  if (task.letter) [[unlikely]]
-    return mailroom_.advance(task);
+  if (task.tag_request) [[unlikely]]
+    return tag_matcher_.advance(task);
   if (task.queue->finished != task.turn) return false;
   if (task.queue == &collectives_) oldest_collective_ = task.call.number;
   bool moved = false;

@@ -7,24 +7,26 @@
 #include <memory>
 #include <vector>
 
-#include "src/host/mailroom.hpp"
+#include "src/host/fast_path.hpp"
 #include "src/host/plans.hpp"
-#include "src/host/shortcut.hpp"
+#include "src/host/tag_matcher.hpp"
 #include "src/host/trace.hpp"
 
 namespace tutti::host {
 
 class Executor {
  public:
-  Executor(Links& links, int rank, const Layout& layout, Fabric within, Fabric between,
+  Executor(Links& links, int rank, const Layout& layout, LinkCost within, LinkCost between,
            Preferences preferences);
 
   // While no task is running. Returns the call's plan if that has done it all; otherwise `stop` is where its
   // task must begin.
-  const Plan* take_shortcut(const Operation& operation, Pace pace, Shortcut::Stop& stop) const {
-    const Shortcut& shortcut = shortcuts_[static_cast<std::size_t>(operation.call.kind)];
-    return shortcut.serves(operation.call) && !operation.uneven && shortcut.run(operation, pace, stop)
-               ? &shortcut.plan()
+  const Plan* try_fast_path(const Operation& operation, CpuPressure cpu_pressure,
+                            FastPath::Stop& stop) const {
+    const FastPath& fast_path = fast_paths_[static_cast<std::size_t>(operation.call.kind)];
+    return fast_path.serves(operation.call) && !operation.uneven &&
+                   fast_path.run(operation, cpu_pressure, stop)
+               ? &fast_path.plan()
                : nullptr;
   }
   // Fills in a fresh task, and returns its algorithm; null for a send or receive.
@@ -38,7 +40,7 @@ class Executor {
   [[nodiscard]] bool has_delivered(std::uint32_t collective, int peer) const;
 
   Planner& planner() { return plans_.planner(); }
-  [[nodiscard]] const Mailroom& mailroom() const { return mailroom_; }
+  [[nodiscard]] const TagMatcher& tag_matcher() const { return tag_matcher_; }
   // It must outlive all tasks.
   void trace_to(Trace* trace) { trace_ = trace; }
 
@@ -67,8 +69,8 @@ class Executor {
   int ranks_;
   std::size_t slot_bytes_;
   Plans plans_;
-  std::array<Shortcut, kCollectives + 2> shortcuts_;
-  Mailroom mailroom_;
+  std::array<FastPath, kCollectives + 2> fast_paths_;
+  TagMatcher tag_matcher_;
   Trace* trace_ = nullptr;
   Queue collectives_;
   std::uint32_t oldest_collective_ = 0;  // the number of the one that is running, or ran last

@@ -2,7 +2,7 @@
 
 namespace tutti::host {
 
-Plans::Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences)
+Plans::Plans(int rank, const Layout& layout, LinkCost within, LinkCost between, Preferences preferences)
     : rank_(rank),
       layout_(layout),
       slot_bytes_(within.slot_bytes),

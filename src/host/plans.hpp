@@ -20,7 +20,7 @@ struct Plan {
 // One rank's schedules, each built at its first use.
 class Plans {
  public:
-  Plans(int rank, const Layout& layout, Fabric within, Fabric between, Preferences preferences);
+  Plans(int rank, const Layout& layout, LinkCost within, LinkCost between, Preferences preferences);
 
   // Valid until the next call of the same kind; the schedule stays.
   const Plan& plan_for(const Call& call, bool uneven) {

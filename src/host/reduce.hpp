@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "tutti/reduction.hpp"
+#include "tutti/detail/core/reduction.hpp"
 
 namespace tutti::host {
 

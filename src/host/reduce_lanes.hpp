@@ -1,4 +1,5 @@
-// tutti/arithmetic.hpp in SIMD lanes. Highway includes this file once for each target, hence the odd guard.
+// tutti/detail/core/arithmetic.hpp in SIMD lanes. Highway includes this file once for each target, hence the
+// odd guard.
 #if defined(TUTTI_REDUCE_LANES) == defined(HWY_TARGET_TOGGLE)
 #ifdef TUTTI_REDUCE_LANES
 #undef TUTTI_REDUCE_LANES
@@ -8,7 +9,7 @@
 
 #include <hwy/highway.h>
 
-#include "tutti/arithmetic.hpp"
+#include "tutti/detail/core/arithmetic.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::host::HWY_NAMESPACE {

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "src/host/reduce.hpp"
-#include "tutti/arithmetic.hpp"
+#include "tutti/detail/core/arithmetic.hpp"
 
 namespace tutti::host {
 

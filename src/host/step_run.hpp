@@ -68,7 +68,7 @@ class Executor::StepRun {
       for (int k = 0; k < place.count; ++k) {
         const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
         Link* link = executor_.link_to(peer, channel_);
-        const Message message = link ? link->peek(landing()) : Message{};
+        const Message message = link ? link->peek(target()) : Message{};
         if (!message.call) return held_up_by(peer, link, true);
         if (!matches(*stamp_, *message.call)) [[unlikely]]
           throw Mismatch(*stamp_, peer, *message.call);
@@ -101,7 +101,7 @@ class Executor::StepRun {
   }
 
   // A large message that is only copied to the output may as well arrive there.
-  [[nodiscard]] Landing landing() const {
+  [[nodiscard]] RecvTarget target() const {
     if (task_.tiling.block < kLeastToLand || from_.size() > 1 || from_[0].count > 1 || step_.width > 1 ||
         !user_block_)
       return {};
@@ -148,7 +148,7 @@ class Executor::StepRun {
   void send(const std::byte* source, bool steady) const {
     std::byte* shared_copy = nullptr;
     for (const Queue::Unflushed& to : senders())
-      note_commit(to, to.link->commit_among_others(*stamp_, source, steady, shared_copy));
+      note_commit(to, to.link->commit_multicast(*stamp_, source, steady, shared_copy));
   }
 
   // Copies to the destinations that are not peers.

@@ -9,13 +9,13 @@
 #include "algorithms/tiling.hpp"
 #include "src/host/reduce.hpp"
 #include "transport/link.hpp"
-#include "tutti/uneven.hpp"
+#include "tutti/detail/core/uneven.hpp"
 
 namespace tutti::host {
 
-struct Letter;
+struct TagRequest;
 
-inline constexpr int kMailChannel = kChannels;  // for tagged transfers
+inline constexpr int kTagChannel = kChannels;  // for tagged transfers
 inline constexpr int kHostChannels = kChannels + 1;
 
 // Tasks that use the same FIFOs run one after another.
@@ -59,7 +59,7 @@ struct Task {
   bool running = false;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;
-  Letter* letter = nullptr;  // of a tagged transfer, which has no schedule or queue
+  TagRequest* tag_request = nullptr;  // of a tagged transfer, which has no schedule or queue
 
   [[nodiscard]] bool done() const { return !running; }
 };

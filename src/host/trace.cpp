@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "src/host/trace_file.hpp"
-#include "tutti/names.hpp"
-#include "tutti/write.hpp"
+#include "tutti/detail/os/write.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::host {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::host {
 namespace {

@@ -4,7 +4,7 @@
 #include "src/nccl/export.hpp"
 #include "src/nccl/gpu.hpp"
 #include "src/nccl/settings.hpp"
-#include "tutti/magic.hpp"
+#include "tutti/detail/core/magic.hpp"
 
 namespace tutti::nccl {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::nccl {
 

@@ -6,7 +6,7 @@
 
 #include "src/nccl/export.hpp"
 #include "src/nccl/settings.hpp"
-#include "tutti/write.hpp"
+#include "tutti/detail/os/write.hpp"
 
 namespace tutti::nccl {
 namespace {

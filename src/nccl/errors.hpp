@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "src/nccl/library.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::nccl {
 

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::nccl {
 

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "src/nccl/gpu.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::nccl {
 

@@ -7,9 +7,9 @@
 
 #include "src/nccl/library.hpp"
 #include "src/nccl/translation.hpp"
-#include "tutti/error.hpp"
-#include "tutti/folder.hpp"
-#include "tutti/write.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/os/directory.hpp"
+#include "tutti/detail/os/write.hpp"
 
 namespace tutti::nccl {
 namespace {

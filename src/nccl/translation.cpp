@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::nccl {
 namespace {

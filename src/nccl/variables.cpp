@@ -6,8 +6,8 @@
 #include <fstream>
 #include <utility>
 
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::nccl {
 namespace {

@@ -1,18 +1,18 @@
 #include "src/settings/profile.hpp"
 
-#include "tutti/document.hpp"
+#include "tutti/detail/text/json_file.hpp"
 
 namespace tutti {
 namespace {
 
 constexpr DocumentKind kProfile{"tutti-profile", "version", 1, "tutti tune"};
 
-Fabric fabric_in(const nlohmann::json& object, const ProfileSection& section) {
+LinkCost fabric_in(const nlohmann::json& object, const ProfileSection& section) {
   std::vector<std::string_view> keys;
   keys.reserve(kProfileCosts.size());
   for (const auto& [name, cost] : kProfileCosts) keys.emplace_back(name);
   refuse_unknown_keys(object, keys, section.name);
-  Fabric fabric;
+  LinkCost fabric;
   for (const auto& [name, cost] : kProfileCosts) {
     const auto value = field<double>(object, name);
     if (value < 0)

@@ -12,17 +12,17 @@ namespace tutti {
 
 // Plain data. The fabrics have no slot size.
 struct Profile {
-  std::optional<Fabric> within_host;
-  std::optional<Fabric> between_hosts;
-  std::optional<Fabric> between_gpus{};  // of one host
+  std::optional<LinkCost> within_host;
+  std::optional<LinkCost> between_hosts;
+  std::optional<LinkCost> between_gpus{};  // of one host
 
   bool operator==(const Profile&) const = default;
 };
 
 struct ProfileSection {
   const char* name;
-  std::optional<Fabric> Profile::*fabric;
-  Fabric typical;  // stands in for a cost that was not measured
+  std::optional<LinkCost> Profile::*fabric;
+  LinkCost typical;  // stands in for a cost that was not measured
 };
 
 inline constexpr ProfileSection kWithinHostSection{"within_host", &Profile::within_host, kSharedMemory};
@@ -31,9 +31,9 @@ inline constexpr ProfileSection kBetweenGpusSection{"between_gpus", &Profile::be
 inline constexpr std::array kProfileSections = {kWithinHostSection, kBetweenHostsSection,
                                                 kBetweenGpusSection};
 
-inline constexpr std::array kProfileCosts = {std::pair{"hop_ns", &Fabric::hop_ns},
-                                             std::pair{"message_ns", &Fabric::message_ns},
-                                             std::pair{"byte_ns", &Fabric::byte_ns}};
+inline constexpr std::array kProfileCosts = {std::pair{"hop_ns", &LinkCost::hop_ns},
+                                             std::pair{"message_ns", &LinkCost::message_ns},
+                                             std::pair{"byte_ns", &LinkCost::byte_ns}};
 
 // Every cost that it gives is positive. Throws tuttiInvalidArgument, naming the file and what is wrong with
 // it.

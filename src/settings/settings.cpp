@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "src/settings/patience.hpp"
-#include "tutti/error.hpp"
-#include "tutti/typed.hpp"
+#include "src/settings/wait_timer.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti {
 namespace {
@@ -89,7 +89,7 @@ std::string transport_in(std::string_view text) {
   return word;
 }
 
-void allow_transports(Terms& terms, Value value) {
+void allow_transports(SharedSettings& shared, Value value) {
   std::vector<std::string_view> names = {"cuda_ipc", "cuda_pinned", "shm"};
   for (const NetworkRow& row : all_networks()) names.emplace_back(row.name);
   const std::string expected = fmt::format("a list of at least one of {}", fmt::join(names, ", "));
@@ -110,10 +110,10 @@ void allow_transports(Terms& terms, Value value) {
   if ((allowed & 1U) != 0) allowed |= 2U;
   if (inverted) allowed ^= all;
   if (allowed == 0) value.refuse(expected);
-  terms.allows_cuda_ipc = (allowed & 1U) != 0;
-  terms.allows_cuda_pinned = (allowed & 2U) != 0;
-  terms.allows_shm = (allowed & 4U) != 0;
-  terms.networks = allowed >> 3;
+  shared.allows_cuda_ipc = (allowed & 1U) != 0;
+  shared.allows_cuda_pinned = (allowed & 2U) != 0;
+  shared.allows_shm = (allowed & 4U) != 0;
+  shared.networks = allowed >> 3;
 }
 
 void allow_rdma_devices(NetworkOptions& options, Value value) {
@@ -160,7 +160,7 @@ void tune_gpu(cuda::Tuning& tuning, Value value) {
 }
 
 // The error must not show the value.
-void take_secret(MeetingOptions& options, Value value) {
+void take_secret(RendezvousOptions& options, Value value) {
   constexpr std::size_t kShortest = 32;
   if (value.text.size() < kShortest) {
     fail(tuttiInvalidArgument,
@@ -170,7 +170,7 @@ void take_secret(MeetingOptions& options, Value value) {
   options.secret = value.text;
 }
 
-void take_root(MeetingOptions& options, Value value) {
+void take_root(RendezvousOptions& options, Value value) {
   constexpr std::string_view kExpected =
       "a host with an optional port, such as node1, 10.0.0.1:29400 or [fd00::1]:29400";
   // CMake, Spack and environment modules use the same name for the folder that Tutti is installed in.
@@ -198,17 +198,17 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_REPRODUCIBLE",
      [](Settings& to, Value value) {
        to.reproducible = to_switch(value);
-       to.terms.preferences = parse_preferences(value.variable, "", to.reproducible);
+       to.shared.preferences = parse_preferences(value.variable, "", to.reproducible);
      },
      true},
     {"TUTTI_ALGO",
      [](Settings& to, Value value) {
-       to.terms.preferences = parse_preferences(value.variable, value.text, to.reproducible);
+       to.shared.preferences = parse_preferences(value.variable, value.text, to.reproducible);
      },
      true},
-    {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.terms, value); }, true},
-    {"TUTTI_PROFILE", [](Settings& to, Value value) { to.terms.profile = to_profile(value); }, true},
-    {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.terms.gpu_tuning, value); }, true},
+    {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.shared, value); }, true},
+    {"TUTTI_PROFILE", [](Settings& to, Value value) { to.shared.profile = to_profile(value); }, true},
+    {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.shared.gpu_tuning, value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_GRAPH_MIXING", [](Settings& to, Value value) { to.graph_mixing = to_switch(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
@@ -224,9 +224,9 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_RDMA_PKEY",
      [](Settings& to, Value value) { to.network.rdma_partition = within(value, 0, UINT16_MAX); }},
     {"TUTTI_ID_FILE",
-     [](Settings& to, Value value) { to.meeting.id_file = without_scheme(value.text, "file://"); }},
-    {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.meeting, value); }},
-    {"TUTTI_ROOT", [](Settings& to, Value value) { take_root(to.meeting, value); }},
+     [](Settings& to, Value value) { to.rendezvous.id_file = without_scheme(value.text, "file://"); }},
+    {"TUTTI_SECRET", [](Settings& to, Value value) { take_secret(to.rendezvous, value); }},
+    {"TUTTI_ROOT", [](Settings& to, Value value) { take_root(to.rendezvous, value); }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
     {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = to_trace_file(value); }},
     {"TUTTI_DEBUG", [](Settings& to, Value value) { to.debug = to_debug(value); }},
@@ -243,7 +243,7 @@ void name_near_misses() {
     const auto* meant = std::ranges::find_if(
         kVariables, [&](const Variable& variable) { return spelling.starts_with(plain(variable.name)); });
     if (meant != kVariables.end() && name != meant->name && !spelling.starts_with("tuttiroot"))
-      say({}, fmt::format("{} is ignored. The setting is called {}.", name, meant->name));
+      log({}, fmt::format("{} is ignored. The setting is called {}.", name, meant->name));
   }
 }
 
@@ -269,7 +269,7 @@ Settings settings_from_environment() {
     if (text.empty()) text = trimmed(defaults.at(&variable - kVariables.data()));
     if (text.empty() || plain(text) == "auto") continue;
     variable.apply(settings, {variable.name, text});
-    if (variable.must_agree) settings.terms_as_given[variable.name] = text;
+    if (variable.must_agree) settings.shared_as_given[variable.name] = text;
   }
   return settings;
 }

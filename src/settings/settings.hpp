@@ -8,16 +8,16 @@
 
 #include "algorithms/planner.hpp"
 #include "cuda/tuning.hpp"
-#include "src/bootstrap/endpoint.hpp"
 #include "src/settings/profile.hpp"
 #include "transport/network.hpp"
+#include "transport/socket/endpoint.hpp"
 
 namespace tutti {
 
 using Seconds = std::chrono::duration<double>;
 
 // The settings on which all ranks must agree. Plain data.
-struct Terms {
+struct SharedSettings {
   Preferences preferences;
   std::uint32_t networks = (1U << all_networks().size()) - 1;  // a bit for each allowed row
   bool allows_shm = true;
@@ -31,7 +31,7 @@ struct Terms {
 };
 
 // How tuttiCommInitFromEnv may find the job's other ranks.
-struct MeetingOptions {
+struct RendezvousOptions {
   std::string id_file;
   std::string secret;  // it also guards the ids that programs pass themselves
   std::string root_host;
@@ -40,8 +40,8 @@ struct MeetingOptions {
 
 // What the environment and the config ask of one rank.
 struct Settings {
-  Terms terms;
-  std::map<std::string, std::string> terms_as_given;  // by the name of each setting
+  SharedSettings shared;
+  std::map<std::string, std::string> shared_as_given;  // by the name of each setting
   bool reproducible = false;
   bool debug = false;
   bool graph_mixing = true;
@@ -49,7 +49,7 @@ struct Settings {
   std::string host_id;
   ListenOptions listening;
   NetworkOptions network;
-  MeetingOptions meeting;
+  RendezvousOptions rendezvous;
   std::string trace;
 
   std::string name;
@@ -63,7 +63,7 @@ struct Settings {
 
   // Whether GPU memory would take a network even within a host.
   [[nodiscard]] bool gpus_need_network() const {
-    return device && !terms.allows_cuda_links() && terms.networks != 0;
+    return device && !shared.allows_cuda_links() && shared.networks != 0;
   }
 };
 

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <map>
 
-#include "tutti/error.hpp"
-#include "tutti/write.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/os/write.hpp"
 
 namespace tutti::topology {
 namespace {
@@ -107,7 +107,7 @@ Machine::Machine(Detail detail, const std::string& xml) {
 }
 
 // The smallest object that holds the rank.
-hwloc_obj* Machine::find(const Whereabouts& rank) const {
+hwloc_obj* Machine::find(const Affinity& rank) const {
   hwloc_topology_t topology = topology_.get();
   if (hwloc_obj_t gpu = hwloc_get_pcidev_by_busidstring(topology, rank.gpu.c_str())) return gpu;
   const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> cores(hwloc_bitmap_alloc(),
@@ -117,7 +117,7 @@ hwloc_obj* Machine::find(const Whereabouts& rank) const {
   return covering ? covering : hwloc_get_root_obj(topology);
 }
 
-Locality Machine::locality(const Whereabouts& rank) const {
+Locality Machine::locality(const Affinity& rank) const {
   Locality locality = kAnywhere;
   auto& [package, node, outer, inner] = locality;
   int bridges = 0;
@@ -137,7 +137,7 @@ Locality Machine::locality(const Whereabouts& rank) const {
   return locality;
 }
 
-std::vector<std::string> Machine::nearest_devices(const Whereabouts& rank, int turn) const {
+std::vector<std::string> Machine::nearest_devices(const Affinity& rank, int turn) const {
   std::vector<std::string> nearest;
   for (auto& [distance, names] : by_distance(topology_.get(), find(rank), HWLOC_OBJ_OSDEV_OPENFABRICS)) {
     std::ranges::rotate_copy(names, names.begin() + turn % std::ssize(names), std::back_inserter(nearest));
@@ -179,13 +179,13 @@ std::string Machine::describe() const {
   return text;
 }
 
-Locality locality_here(const Whereabouts& rank) {
+Locality locality_here(const Affinity& rank) {
   if (!rank.gpu.empty()) return Machine::here(Machine::Detail::devices).locality(rank);
   if (CPU_COUNT(&rank.cores) >= sysconf(_SC_NPROCESSORS_ONLN)) return kAnywhere;
   return Machine::here(Machine::Detail::processors).locality(rank);
 }
 
-std::vector<std::string> nearest_devices_here(const Whereabouts& rank, int turn) {
+std::vector<std::string> nearest_devices_here(const Affinity& rank, int turn) {
   if (access("/sys/class/infiniband", F_OK) != 0) return {};
   return Machine::here(Machine::Detail::devices).nearest_devices(rank, turn);
 }

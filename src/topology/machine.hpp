@@ -16,7 +16,7 @@ struct hwloc_obj;
 namespace tutti::topology {
 
 // A rank is where its GPU is, and otherwise where its cores are.
-struct Whereabouts {
+struct Affinity {
   cpu_set_t cores{};
   std::string gpu{};  // a PCI bus id, such as 0000:3B:00.0, or empty
 };
@@ -32,20 +32,20 @@ class Machine {
   explicit Machine(Detail detail, const std::string& xml = "");
 
   // The package and NUMA node; then the PCIe root port and switch, or the L3 and L2 cache.
-  [[nodiscard]] Locality locality(const Whereabouts& rank) const;
+  [[nodiscard]] Locality locality(const Affinity& rank) const;
   // All verbs devices, the nearest first. Ranks with different turns begin at different ones of equals.
-  [[nodiscard]] std::vector<std::string> nearest_devices(const Whereabouts& rank, int turn) const;
+  [[nodiscard]] std::vector<std::string> nearest_devices(const Affinity& rank, int turn) const;
   // In lines of text: packages, NUMA nodes, caches and cores, and the network cards nearest to each GPU.
   [[nodiscard]] std::string describe() const;
 
  private:
-  [[nodiscard]] hwloc_obj* find(const Whereabouts& rank) const;
+  [[nodiscard]] hwloc_obj* find(const Affinity& rank) const;
 
   std::shared_ptr<hwloc_topology> topology_;
 };
 
 // The same for a rank of this host, with no discovery where it could tell nothing.
-Locality locality_here(const Whereabouts& rank);
-std::vector<std::string> nearest_devices_here(const Whereabouts& rank, int turn);
+Locality locality_here(const Affinity& rank);
+std::vector<std::string> nearest_devices_here(const Affinity& rank, int turn);
 
 }  // namespace tutti::topology

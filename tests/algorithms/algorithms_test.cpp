@@ -7,7 +7,7 @@
 #include "algorithms/tiling.hpp"
 #include "algorithms/verifier.hpp"
 #include "tests/algorithms/rows.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti {
 namespace {

@@ -9,7 +9,7 @@
 #include "algorithms/cost.hpp"
 #include "algorithms/rehearsal.hpp"
 #include "algorithms/verifier.hpp"
-#include "src/host/fabric.hpp"
+#include "src/host/link_cost.hpp"
 #include "tests/algorithms/rows.hpp"
 
 namespace tutti {
@@ -207,7 +207,7 @@ constexpr std::array kHierarchical{Kind::broadcast, Kind::reduce, Kind::all_gath
 std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataType type = DataType::float32) {
   const int blocks = has_block_per_rank(kind) ? layout.ranks() : 1;
   const Call call{.count = bytes / size_of(type) / blocks, .kind = kind, .type = type};
-  return Planner(layout, host::fabric_within(layout, layout.ranks(), true), {}).choose(call).name;
+  return Planner(layout, host::link_cost_within(layout, layout.ranks(), true), {}).choose(call).name;
 }
 
 // Another algorithm may tie with the hierarchical one, as a tree does on two hosts.

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "tests/algorithms/rows.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti {
 namespace {
@@ -16,7 +16,7 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
 
-constexpr Fabric kHost{150, 30, 0.08, 64 << 10};
+constexpr LinkCost kHost{150, 30, 0.08, 64 << 10};
 constexpr std::uint64_t kLarge = 16 << 20;
 
 Call call_of(Kind kind, std::uint64_t count, DataType type = DataType::float32, Operator op = Operator::sum) {
@@ -77,7 +77,7 @@ TEST(Cost, AgreesWithTheTextbook) {
 
 TEST(Cost, AChainPaysForItsLengthOnlyOnce) {
   const Cost chain = cost_of(row(Kind::broadcast, "ring"), 8);
-  const Fabric fabric{100, 10, 1, 1024};
+  const LinkCost fabric{100, 10, 1, 1024};
   const double first = 7 * (100 + 2 * (10 + 1024));
   EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 1024, DataType::int8), fabric), first);
   EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 2 * 1024 + 5, DataType::int8), fabric),
@@ -95,7 +95,7 @@ TEST(Planner, TakesOneShotForSmallAllReducesAndTwoShotForLarge) {
 }
 
 TEST(Planner, LetsTheRootWriteOnceWhereAFabricMulticasts) {
-  Fabric multicasting = kHost;
+  LinkCost multicasting = kHost;
   multicasting.multicasts = true;
   const Call call = call_of(Kind::broadcast, kLarge);
   EXPECT_STRNE(Planner(8, kHost, {}).choose(call).name, "one_shot");
@@ -170,7 +170,7 @@ TEST(Planner, CanBeMadeToChooseAnyRow) {
 }
 
 TEST(Planner, PassesOverMessagesTooWideForASlot) {
-  const Fabric narrow{150, 30, 0.08, 256};
+  const LinkCost narrow{150, 30, 0.08, 256};
   const Call call = call_of(Kind::all_to_all, 1);
   EXPECT_STREQ(Planner(64, narrow, {}).choose(call).name, "direct");
   EXPECT_THROW(Planner(64, narrow, parse("ring")).choose(call), Error);

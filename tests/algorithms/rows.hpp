@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "algorithms/catalogue.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti {
 

@@ -8,7 +8,7 @@
 
 #include <future>
 
-#include "src/api/making.hpp"
+#include "src/api/create.hpp"
 #include "tests/conformance/ranks.hpp"
 
 namespace tutti::test {

@@ -1,4 +1,5 @@
-// The host's kernels on every target that this processor runs. The baseline is tutti/arithmetic.hpp itself.
+// The host's kernels on every target that this processor runs. The baseline is
+// tutti/detail/core/arithmetic.hpp itself.
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -9,7 +9,7 @@
 
 #include "src/host/reduce.hpp"
 #include "tests/arithmetic/inputs.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::reference {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "cuda/program.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::cuda {
 namespace {

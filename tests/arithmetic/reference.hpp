@@ -9,7 +9,7 @@
 #include <limits>
 #include <vector>
 
-#include "tutti/reduction.hpp"
+#include "tutti/detail/core/reduction.hpp"
 
 namespace tutti::reference {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::test {
 

@@ -7,8 +7,8 @@
 
 #include "bench/parse.hpp"
 #include "bench/plan.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

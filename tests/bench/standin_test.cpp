@@ -72,7 +72,7 @@ class GpuTune : public testing::Test {
 };
 
 TEST_F(GpuTune, AddsItsSectionToAProfileOfTheHost) {
-  const Profile earlier{Fabric{1, 2, 3}, Fabric{4, 5, 6}};
+  const Profile earlier{LinkCost{1, 2, 3}, LinkCost{4, 5, 6}};
   std::ofstream(path) << text_of(earlier);
   const Outcome outcome = tune("TUTTI_PROFILE=" + path);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -88,7 +88,7 @@ TEST_F(GpuTune, FitsWithTheSlotOfAllStripes) {
 
 TEST_F(GpuTune, WritesProfilesThatSteerTheChoice) {
   for (const auto& [prices, choice] :
-       {std::pair{Fabric{1e6, 0, 0}, "one_shot"}, std::pair{Fabric{0, 0, 9}, "two_shot"}}) {
+       {std::pair{LinkCost{1e6, 0, 0}, "one_shot"}, std::pair{LinkCost{0, 0, 9}, "two_shot"}}) {
     std::ofstream(path) << text_of({{}, {}, prices});
     EXPECT_THAT(
         run(STANDIN_COMMAND_PATH, std::string("bench all_reduce -n 4 --size 8K --algo direct") + kBriefly,

@@ -6,9 +6,9 @@
 
 #include "algorithms/cost.hpp"
 #include "bench/tune/fit.hpp"
-#include "src/host/fabric.hpp"
+#include "src/host/link_cost.hpp"
 #include "tests/bench/command.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::test {
 namespace {
@@ -31,30 +31,30 @@ std::vector<bench::Result> modelled_results(const Layout& layout, std::uint64_t 
 
 TEST(Tune, FindsTheConstantsBehindTheTimes) {
   const Layout layout(std::vector{0, 0, 0, 1, 1, 1});
-  const Fabric within{200, 40, 0.05, 128 << 10};
-  const Fabric between{9000, 1500, 0.7};
+  const LinkCost within{200, 40, 0.05, 128 << 10};
+  const LinkCost between{9000, 1500, 0.7};
   const auto results = modelled_results(layout, 1 << 20, within, between);
   const bench::Fit fit = bench::fit_profile(results, layout, {.slot_bytes = within.slot_bytes});
   EXPECT_LT(fit.median_error, 0.01);
-  EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).hop_ns, between.hop_ns, 450);
-  EXPECT_NEAR(fit.profile.between_hosts.value_or(Fabric{}).byte_ns, between.byte_ns, 0.035);
+  EXPECT_NEAR(fit.profile.between_hosts.value_or(LinkCost{}).hop_ns, between.hop_ns, 450);
+  EXPECT_NEAR(fit.profile.between_hosts.value_or(LinkCost{}).byte_ns, between.byte_ns, 0.035);
 }
 
 TEST(Tune, FindsTheConstantsOfGpusWithTheirSlotSize) {
-  const Fabric gpus{1500, 300, 0.002, 48 * std::uint64_t{40960}};
+  const LinkCost gpus{1500, 300, 0.002, 48 * std::uint64_t{40960}};
   const auto results = modelled_results(8, 1 << 26, gpus);
   const Profile profile = bench::fit_gpu_profile(results, 8, gpus.slot_bytes).profile;
   EXPECT_FALSE(profile.within_host || profile.between_hosts);
-  EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).hop_ns, gpus.hop_ns, 75);
-  EXPECT_NEAR(profile.between_gpus.value_or(Fabric{}).message_ns, gpus.message_ns, 15);
+  EXPECT_NEAR(profile.between_gpus.value_or(LinkCost{}).hop_ns, gpus.hop_ns, 75);
+  EXPECT_NEAR(profile.between_gpus.value_or(LinkCost{}).message_ns, gpus.message_ns, 15);
 }
 
 TEST(Tune, NeverGivesACostOfZero) {
   for (const auto& [name, cost] : kProfileCosts) {
-    Fabric within{200, 40, 0.05, 128 << 10};
+    LinkCost within{200, 40, 0.05, 128 << 10};
     within.*cost = 0;
     const auto results = modelled_results(4, 1 << 20, within);
-    const Fabric fitted = bench::fit_profile(results, 4, within).profile.within_host.value_or(Fabric{});
+    const LinkCost fitted = bench::fit_profile(results, 4, within).profile.within_host.value_or(LinkCost{});
     EXPECT_GT(fitted.*cost, 1e-6) << name;
     // The cost that stands in may not contradict the times.
     within.*cost = fitted.*cost;
@@ -66,15 +66,15 @@ TEST(Tune, NeverGivesACostOfZero) {
 
 TEST(Tune, LeavesOutTheLinksThatASlowNetworkHides) {
   const Layout layout(std::vector{0, 0, 1, 1});
-  const Fabric within{120, 15, 0.025, 128 << 10};
-  const auto results = modelled_results(layout, 1 << 20, within, Fabric{40000, 17000, 8});
+  const LinkCost within{120, 15, 0.025, 128 << 10};
+  const auto results = modelled_results(layout, 1 << 20, within, LinkCost{40000, 17000, 8});
   const Profile profile = bench::fit_profile(results, layout, within).profile;
   EXPECT_FALSE(profile.within_host);
-  EXPECT_NEAR(profile.between_hosts.value_or(Fabric{}).byte_ns, 8, 0.4);
+  EXPECT_NEAR(profile.between_hosts.value_or(LinkCost{}).byte_ns, 8, 0.4);
 }
 
 TEST(Tune, RefusesTimesThatTheModelDoesNotExplain) {
-  const Fabric within{200, 40, 0.05, 128 << 10};
+  const LinkCost within{200, 40, 0.05, 128 << 10};
   auto results = modelled_results(4, 1 << 20, within);
   EXPECT_NO_THROW(bench::refuse_poor_fit(bench::fit_profile(results, 4, within), bench::kMaxErrorPercent));
   for (std::size_t i = 0; i < results.size(); ++i) results[i].batch_means[0] *= 1 << (i % 5);
@@ -123,7 +123,7 @@ TEST_F(Profiles, ThatTuneWritesCanBeUsed) {
 }
 
 TEST_F(Profiles, KeepTheSectionsThatTuneDidNotFit) {
-  const Profile earlier{Fabric{1e9, 1e9, 1e9}, Fabric{4, 5, 6}, Fabric{7, 8, 9}};
+  const Profile earlier{LinkCost{1e9, 1e9, 1e9}, LinkCost{4, 5, 6}, LinkCost{7, 8, 9}};
   std::ofstream(path) << text_of(earlier);
   ASSERT_EQ(run(COMMAND_PATH, "tune -n 2 -e 64 --max-error 1000 -o " + path + kBriefly).status, 0);
   const Profile later = read_profile(path);
@@ -153,23 +153,23 @@ TEST_F(Profiles, WithAMisspeltKeyAreRefusedWithTheRightOne) {
         {"between_hosts", "network",
          "Its keys are format, version, within_host, between_hosts, between_gpus"},
         {"hop_ns", "latency", "Its keys are hop_ns, message_ns, byte_ns"}}) {
-    std::string text = text_of({Fabric{1, 2, 3}, Fabric{4, 5, 6}, Fabric{7, 8, 9}});
+    std::string text = text_of({LinkCost{1, 2, 3}, LinkCost{4, 5, 6}, LinkCost{7, 8, 9}});
     std::ofstream(path) << text.replace(text.find(right), std::strlen(right), wrong);
     EXPECT_THAT(choose().err, testing::HasSubstr(std::string("unknown key \"") + wrong + "\". " + advice));
   }
 }
 
 TEST_F(Profiles, WithZerosFromAnEarlierTuneGetTheBuiltInCosts) {
-  std::ofstream(path) << text_of({Fabric{}, Fabric{36000, 0, 8}});
+  std::ofstream(path) << text_of({LinkCost{}, LinkCost{36000, 0, 8}});
   const Profile profile = read_profile(path);
-  const Fabric built_in = host::fabric_within(2, 2, true);
-  EXPECT_EQ(profile.within_host, (Fabric{built_in.hop_ns, built_in.message_ns, built_in.byte_ns}));
-  EXPECT_EQ(profile.between_hosts, (Fabric{36000, kBetweenHosts.message_ns, 8}));
+  const LinkCost built_in = host::link_cost_within(2, 2, true);
+  EXPECT_EQ(profile.within_host, (LinkCost{built_in.hop_ns, built_in.message_ns, built_in.byte_ns}));
+  EXPECT_EQ(profile.between_hosts, (LinkCost{36000, kBetweenHosts.message_ns, 8}));
 }
 
 // No measured times fit exactly.
 TEST_F(Profiles, AreLeftAloneAfterAPoorFit) {
-  const Profile earlier{Fabric{1, 2, 3}, Fabric{4, 5, 6}};
+  const Profile earlier{LinkCost{1, 2, 3}, LinkCost{4, 5, 6}};
   std::ofstream(path) << text_of(earlier);
   const Outcome outcome = run(COMMAND_PATH, "tune -n 2 -e 4K --max-error 0 -o " + path + kBriefly);
   EXPECT_EQ(outcome.status, 1);

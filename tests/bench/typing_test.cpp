@@ -9,7 +9,7 @@
 #include "algorithms/planner.hpp"
 #include "bench/learn/runs.hpp"
 #include "tests/bench/command.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "tests/conformance/workspace.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 #ifdef ON_GPU
 #include <cuda_runtime_api.h>

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::nccl {
 namespace {

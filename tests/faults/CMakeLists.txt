@@ -1,4 +1,4 @@
-add_library(fault_support OBJECT holdings.cpp trial.cpp tripwire.cpp)
+add_library(fault_support OBJECT holdings.cpp trial.cpp fault_injector.cpp)
 target_link_libraries(fault_support PUBLIC tutti_vocabulary ${CMAKE_DL_LIBS})
 
 add_executable(soak soak.cpp soak_director.cpp soak_rank.cpp)

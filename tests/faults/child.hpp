@@ -14,7 +14,7 @@
 #include <optional>
 #include <thread>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::faults {
 

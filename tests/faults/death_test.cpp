@@ -1,9 +1,9 @@
 // Ranks that die, stop or fork at awkward moments.
 #include <fstream>
 
+#include "tests/faults/fault_injector.hpp"
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
-#include "tests/faults/tripwire.hpp"
 
 namespace tutti::faults {
 namespace {

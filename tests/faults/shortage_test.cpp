@@ -5,10 +5,10 @@
 #include <cstring>
 #include <fstream>
 
+#include "tests/faults/fault_injector.hpp"
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
-#include "tests/faults/tripwire.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 // A sanitizer has an allocator of its own, and needs memory and descriptors itself.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)

@@ -7,7 +7,7 @@
 
 #include "tests/dice.hpp"
 #include "tests/faults/child.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::faults {
 

@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "tests/faults/fault_injector.hpp"
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/soak.hpp"
 #include "tests/faults/trial.hpp"
-#include "tests/faults/tripwire.hpp"
 
 namespace tutti::faults {
 namespace {

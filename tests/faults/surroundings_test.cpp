@@ -11,7 +11,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::faults {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tests/faults/child.hpp"
-#include "tests/faults/tripwire.hpp"
+#include "tests/faults/fault_injector.hpp"
 #include "tests/faults/two_hosts.hpp"
 
 namespace tutti::faults {

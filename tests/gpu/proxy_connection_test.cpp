@@ -31,7 +31,7 @@ struct NarrowLink final : Link {
     return true;
   }
   bool flush() override { return true; }
-  Message peek(const Landing&) override {
+  Message peek(const RecvTarget&) override {
     return arrived.empty() ? Message{} : Message{&arrived.front().first, arrived.front().second.data()};
   }
   void release() override { arrived.pop_front(); }

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 tutti_test(host_test
-  SOURCES background_test.cpp disagreement_test.cpp ending_test.cpp fast_paths_test.cpp footprint_test.cpp init_test.cpp recovery_test.cpp
+  SOURCES background_test.cpp mismatch_test.cpp ending_test.cpp fast_paths_test.cpp footprint_test.cpp init_test.cpp recovery_test.cpp
     trace_test.cpp waiting_test.cpp
   LIBRARIES test_ranks tutti_core tutti_gpu nlohmann_json::nlohmann_json)
 set_target_properties(host_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

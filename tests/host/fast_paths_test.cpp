@@ -111,7 +111,7 @@ TEST_P(FastPaths, StreamLargeSumsToAnyAddressAndNoFurther) {
   }
 }
 
-TEST(Shortcut, StillComparesEachCall) {
+TEST(FastPath, StillComparesEachCall) {
   on_threads(2, [](const Seat& seat) {
     tuttiComm_t comm = joined(seat);
     for (int call = 0; call < 3; ++call) EXPECT_OK(barrier(comm));

@@ -1,12 +1,12 @@
 // Ranks get in only if they agree, and settings are checked.
 #include <fstream>
 
-#include "src/board/board.hpp"
-#include "src/bootstrap/conversation.hpp"
-#include "src/bootstrap/handout.hpp"
-#include "src/bootstrap/hub.hpp"
+#include "src/bootstrap/root.hpp"
 #include "src/bootstrap/unique_id.hpp"
+#include "src/health/status_table.hpp"
 #include "tests/host/support.hpp"
+#include "transport/socket/control_connection.hpp"
+#include "transport/socket/fd_server.hpp"
 
 namespace tutti::test {
 namespace {
@@ -46,7 +46,7 @@ TEST(Init, FailsEveryRankIfTheirProfilesDiffer) {
   on_processes(2, [](const Seat& seat) {
     const Descriptor file = anonymous_memory(0);
     const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-    std::ofstream(path) << text_of({std::nullopt, Fabric{.hop_ns = 1000.0 + seat.rank}});
+    std::ofstream(path) << text_of({std::nullopt, LinkCost{.hop_ns = 1000.0 + seat.rank}});
     const Setting setting("TUTTI_PROFILE", path.c_str());
     expect_error(try_init(seat), tuttiInvalidUsage, "TUTTI_PROFILE", "same settings");
   });
@@ -71,48 +71,50 @@ void expect_version_refused(const tuttiUniqueId& id) {
 
 TEST(Versions, ThatDifferOnOneHostFailBothRanks) {
   const tuttiUniqueId id = new_id();
-  const shm::Segment segment(anonymous_memory(Board::bytes(2)));
-  Board::prepare(segment, 2, 0);
-  const Board board(segment, 0);
+  const shm::Segment segment(anonymous_memory(StatusTable::bytes(2)));
+  StatusTable::prepare(segment, 2, 0);
+  const StatusTable table(segment, 0);
   ASSERT_EQ(pwrite(segment.descriptor().get(), &kOtherVersion, sizeof(int), 0), ssize_t{sizeof(int)});
-  std::optional<Handout> handout = Handout::open(ticket_of(id).secret.derive("host a"));
-  if (!handout) FAIL();
+  std::optional<FdServer> fd_server = FdServer::open(handle_of(id).secret.derive("host a"));
+  if (!fd_server) FAIL();
   {
     const std::jthread newcomer(expect_version_refused, id);
-    for (Waits waits; handout->step(segment.descriptor(), waits) == 0;) waits.sleep();
+    for (Waits waits; fd_server->step(segment.descriptor(), waits) == 0;) waits.sleep();
   }
-  EXPECT_THAT(board.failure().value_or(Error(tuttiSuccess, "")).what(), testing::HasSubstr("same version"));
+  EXPECT_THAT(table.failure().value_or(Error(tuttiSuccess, "")).what(), testing::HasSubstr("same version"));
 }
 
 // Speaks at the id's hub as a host of its own.
-Conversation call_hub(const tuttiUniqueId& id) {
-  const Ticket ticket = ticket_of(id);
-  Dial dial(targets_of(ticket.hub.value_or(Endpoint{})), hub_secret(ticket.secret));
+ControlConnection call_hub(const tuttiUniqueId& id) {
+  const BootstrapHandle ticket = handle_of(id);
+  Connector dial(targets_of(ticket.root.value_or(Endpoint{})), root_secret(ticket.secret));
   for (Waits waits;; waits.sleep()) {
-    if (std::optional<Answer> answer = dial.step(waits)) return Conversation(std::move(answer->socket));
+    if (std::optional<ConnectResult> answer = dial.step(waits))
+      return ControlConnection(std::move(answer->socket));
   }
 }
 
 TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
   const tuttiUniqueId id = new_id();
-  Conversation hub = call_hub(id);
-  hub.say(Remark::of(Remark::Topic::arrival, std::array{kOtherVersion, 0}));
+  ControlConnection root = call_hub(id);
+  root.send(ControlMessage::of(ControlMessage::Type::arrival, std::array{kOtherVersion, 0}));
   expect_version_refused(id);
-  std::optional<Remark> remark;
-  while (!(remark = hub.hear({})) || remark->topic != Remark::Topic::failure) ASSERT_EQ(hub.ended(), "");
-  EXPECT_THAT(remark->as_error().what(), testing::HasSubstr("same version"));
+  std::optional<ControlMessage> message;
+  while (!(message = root.receive({})) || message->type != ControlMessage::Type::failure)
+    ASSERT_EQ(root.ended(), "");
+  EXPECT_THAT(message->as_error().what(), testing::HasSubstr("same version"));
 }
 
 TEST(Cards, ThatAreCutShortOrNameNoRankAreRefused) {
-  const auto arrival = [](int rank, int founder) {
-    const std::string head = Remark::of({}, std::array{TUTTI_VERSION_CODE, rank, 2, 0}).body;
-    return head + Remark::of({}, Card{.founder = founder}).body;
+  const auto arrival = [](int rank, int leader) {
+    const std::string head = ControlMessage::of({}, std::array{TUTTI_VERSION_CODE, rank, 2, 0}).body;
+    return head + ControlMessage::of({}, PeerInfo{.leader = leader}).body;
   };
   for (const std::string& body :
        {arrival(0, 0).substr(0, 100), arrival(2, 0), arrival(-1, 0), arrival(0, 2)}) {
     const tuttiUniqueId id = new_id();
-    Conversation hub = call_hub(id);
-    hub.say({Remark::Topic::arrival, body});
+    ControlConnection root = call_hub(id);
+    root.send({ControlMessage::Type::arrival, body});
     expect_error(try_init({1, 2, id}), tuttiInvalidUsage, "init: rank 1 cannot read what rank ",
                  "same build");
   }
@@ -133,8 +135,8 @@ TEST(Settings, ReadAsPeopleTypeThem) {
   const Setting algorithm("TUTTI_ALGO", "");
   const Settings settings = settings_from_environment();
   EXPECT_EQ(settings.timeout, Seconds(1.5));
-  EXPECT_TRUE(settings.terms.allows_shm);
-  EXPECT_FALSE(settings.terms.allows_cuda_ipc);
+  EXPECT_TRUE(settings.shared.allows_shm);
+  EXPECT_FALSE(settings.shared.allows_cuda_ipc);
   EXPECT_TRUE(settings.reproducible);
 }
 

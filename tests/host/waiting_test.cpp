@@ -6,7 +6,7 @@
 #include <latch>
 #include <thread>
 
-#include "src/settings/patience.hpp"
+#include "src/settings/wait_timer.hpp"
 #include "tests/host/support.hpp"
 
 namespace tutti::test {
@@ -171,11 +171,11 @@ TEST(Lateness, NamesThoseThatHaveNotArrivedAndNotTheNeighbourThatWaitsForThem) {
 TEST(Lateness, IsNamedOnStderrOnceAfterAMinute) {
   Settings settings;
   settings.name = "data parallel";
-  Patience patience;
+  WaitTimer timer;
   const auto said_after = [&](std::chrono::seconds waited) {
     testing::internal::CaptureStderr();
-    patience.check(
-        settings, [] { return "rank 0 is waiting for rank 3"; }, Patience::Clock::now() + waited);
+    timer.check(
+        settings, [] { return "rank 0 is waiting for rank 3"; }, WaitTimer::Clock::now() + waited);
     return testing::internal::GetCapturedStderr();
   };
   EXPECT_EQ(said_after(1s), "");
@@ -187,16 +187,16 @@ TEST(Abort, EndsACallInAnotherThreadAndLaterCallsAreRefused) {
   std::array<tuttiComm_t, 2> comms{};
   ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
   const std::jthread waiter([&] {
-    const int knock = 0;
+    const int hello = 0;
     int never = 0;
     tuttiGroupStart();
-    EXPECT_OK(tuttiSend(&knock, 1, tuttiInt, 1, comms[0], nullptr));
+    EXPECT_OK(tuttiSend(&hello, 1, tuttiInt, 1, comms[0], nullptr));
     EXPECT_OK(tuttiRecv(&never, 1, tuttiInt, 1, comms[0], nullptr));
     expect_error(tuttiGroupEnd(), tuttiInvalidUsage, "rank 0 was aborted");
     expect_error(barrier(comms[0]), tuttiInvalidArgument, "comm has been destroyed or aborted");
   });
-  int knock = 0;
-  EXPECT_OK(tuttiRecv(&knock, 1, tuttiInt, 0, comms[1], nullptr));
+  int hello = 0;
+  EXPECT_OK(tuttiRecv(&hello, 1, tuttiInt, 0, comms[1], nullptr));
   EXPECT_OK(tuttiCommAbort(comms[0]));
   EXPECT_OK(tuttiCommAbort(comms[0]));
   EXPECT_OK(tuttiCommDestroy(comms[1])) << "an abort is local";

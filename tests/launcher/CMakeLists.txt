@@ -2,7 +2,7 @@ add_executable(launched_rank rank.cpp)
 target_link_libraries(launched_rank PRIVATE tutti tutti_vocabulary)
 
 tutti_test(launcher_test
-  SOURCES ../bench/command.cpp doctor_test.cpp meeting_test.cpp real_launchers_test.cpp
+  SOURCES ../bench/command.cpp doctor_test.cpp rendezvous_test.cpp real_launchers_test.cpp
   LIBRARIES tutti_doctor tutti_job tutti)
 target_compile_definitions(launcher_test PRIVATE SANITIZED=$<BOOL:${sanitizers}>
   COMMAND_PATH="$<TARGET_FILE:tutti_command>" RANK_PATH="$<TARGET_FILE:launched_rank>")

@@ -4,8 +4,8 @@
 #include "bench/learn/choice.hpp"
 #include "bench/learn/simulator/predictor.hpp"
 #include "bench/learn/units.hpp"
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "bench/learn/simulator/cluster.hpp"
 #include "bench/learn/telling.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::learn {
 namespace {

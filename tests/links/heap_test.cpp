@@ -22,11 +22,11 @@ using faults::Shared;
 class HeapTest : public testing::Test {
  protected:
   HeapTest() {
-    offset_to_lend(allocate(1).get(), 1, offer);
+    zero_copy_offset(allocate(1).get(), 1, offer);
     peer.consider(offer);
   }
 
-  std::optional<std::uint64_t> offset_of(const std::byte* start) { return offset_to_lend(start, 1, offer); }
+  std::optional<std::uint64_t> offset_of(const std::byte* start) { return zero_copy_offset(start, 1, offer); }
   [[nodiscard]] std::size_t bytes_in_memory() const {
     struct stat file {};
     EXPECT_EQ(fstat(offer.fd, &file), 0);

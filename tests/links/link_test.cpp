@@ -38,10 +38,10 @@ class EveryLink : public testing::TestWithParam<Variant> {
   Link& here() { return *pair->ends[0]; }
   Link& there() { return *pair->ends[1]; }
 
-  Message arrival(const Landing& landing = {}) {
+  Message arrival(const RecvTarget& target = {}) {
     for (;; std::this_thread::yield()) {
       here().flush();
-      if (const Message message = there().peek(landing); message.call) return message;
+      if (const Message message = there().peek(target); message.call) return message;
     }
   }
   void flush_both() {
@@ -205,8 +205,7 @@ class SharedPool : public testing::Test {
     std::byte* copy = nullptr;
     for (const int peer : peers) {
       ASSERT_NE(to[peer]->reserve(bytes), nullptr);
-      EXPECT_TRUE(
-          to[peer]->commit_among_others({.count = bytes, .number = seed}, source.data(), false, copy));
+      EXPECT_TRUE(to[peer]->commit_multicast({.count = bytes, .number = seed}, source.data(), false, copy));
     }
   }
 

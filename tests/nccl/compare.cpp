@@ -15,7 +15,7 @@
 #include "bench/crew.hpp"
 #include "bench/parse.hpp"
 #include "bench/workspace.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
 namespace {

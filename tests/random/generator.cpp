@@ -245,16 +245,16 @@ class Generator {
   void issue_round(int rank) {
     std::vector<Call>& calls = round_[rank];
     if (calls.empty()) return;
-    const bool in_background = background_ && dice_.percent(60);
+    const bool start_thread = background_ && dice_.percent(60);
     const bool together = dice_.percent(groups_) || std::ranges::any_of(calls, is_to_itself);
     // A GPU runs the calls of separate launches one after another.
-    if (together || (in_background && out_of_order_ && program_.gpus == 0)) shuffle_queues(calls);
+    if (together || (start_thread && out_of_order_ && program_.gpus == 0)) shuffle_queues(calls);
     Step step{together ? Step::Form::group : Step::Form::call};
-    if (in_background) step.form = Step::Form::background;
+    if (start_thread) step.form = Step::Form::background;
     for (const Call& call : calls) {
       step.calls.push_back(call);
       if (together && &call != &calls.back()) continue;
-      step.seconds = in_background ? dice_.one_of({0.0, 0.0, 0.0, 0.001}) : 0;
+      step.seconds = start_thread ? dice_.one_of({0.0, 0.0, 0.0, 0.001}) : 0;
       step.late_microseconds = late_ && dice_.percent(10) ? dice_.one_of({100, 1000, 1000, 5000, 20'000}) : 0;
       step.then_waits = &call == &calls.back() && dice_.percent(35);
       note_issue(rank, step);

@@ -5,7 +5,7 @@
 #include <list>
 
 #include "tests/random/rank.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::random_programs {
 namespace {

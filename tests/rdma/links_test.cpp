@@ -17,9 +17,9 @@ std::array<NetworkOptions, 2> across_the_cable() {
   return options;
 }
 
-Message await(Link& link, const Landing& landing = {}) {
+Message await(Link& link, const RecvTarget& target = {}) {
   for (Waits waits;; waits.sleep()) {
-    if (const Message message = link.peek(landing); message.call) return message;
+    if (const Message message = link.peek(target); message.call) return message;
     link.add_waits(waits, true);
   }
 }

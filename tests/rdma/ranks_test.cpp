@@ -11,7 +11,7 @@
 
 #include "tests/host/support.hpp"
 #include "tests/rdma/guest.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::test {
 namespace {

@@ -3,7 +3,7 @@
 #include "src/topology/machine.hpp"
 #include "tests/topology/server.hpp"
 #include "transport/interfaces.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::topology {
 namespace {
@@ -17,17 +17,16 @@ constexpr Server kFourNodes{.nodes_per_package = 2, .cards_per_switch = 1};
 
 Machine load(const Server& server) { return Machine(Machine::Detail::devices, server.xml()); }
 
-Whereabouts on_cores(int first, int count = 1) {
-  Whereabouts rank;
+Affinity on_cores(int first, int count = 1) {
+  Affinity rank;
   for (int core = first; core < first + count; ++core) CPU_SET(core, &rank.cores);
   return rank;
 }
 
 // Its process runs on the first core, wherever the GPU is.
-Whereabouts on_gpu(int gpu) { return {on_cores(0).cores, Server::bus_id(gpu)}; }
+Affinity on_gpu(int gpu) { return {on_cores(0).cores, Server::bus_id(gpu)}; }
 
-std::vector<int> order_on(const Server& server, std::initializer_list<int> numbers,
-                          Whereabouts (*place)(int)) {
+std::vector<int> order_on(const Server& server, std::initializer_list<int> numbers, Affinity (*place)(int)) {
   const Machine machine = load(server);
   std::vector<Locality> localities;
   for (const int number : numbers) localities.push_back(machine.locality(place(number)));

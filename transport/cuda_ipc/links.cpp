@@ -40,10 +40,10 @@ RankSet reachable_from(int device, const std::vector<GpuId>& gpus) {
   return reachable;
 }
 
-RankSet in_this_process(Colleagues& colleagues, const std::shared_ptr<void>& marker) {
-  const std::vector<Token> tokens = colleagues.all_gather(publish(marker));
+RankSet in_this_process(Oob& oob, const std::shared_ptr<void>& marker) {
+  const std::vector<Token> tokens = oob.all_gather(publish(marker));
   RankSet here;
-  for (int rank = 0; rank < colleagues.ranks(); ++rank) {
+  for (int rank = 0; rank < oob.ranks(); ++rank) {
     if (published(tokens[rank])) here.set(rank);
   }
   return here;
@@ -68,21 +68,21 @@ GpuId id_of(int device) {
 // Tries one way of sharing on the pairs that have no link yet.
 class Links::Attempt {
  public:
-  Attempt(Links& links, Colleagues& colleagues, const LinkOptions& options)
+  Attempt(Links& links, Oob& oob, const LinkOptions& options)
       : owner_(links),
-        colleagues_(colleagues),
+        oob_(oob),
         options_(options),
-        me_(colleagues.rank()),
+        me_(oob.rank()),
         area_((options.bytes + kLargestPage - 1) / kLargestPage * kLargestPage),
         page_(links.page_.emplace(kProofBytes)),
-        failures_(colleagues.ranks()) {}
+        failures_(oob.ranks()) {}
 
   // Returns the peers that it linked.
   RankSet run(Sharing sharing, RankSet candidates) {
-    const std::vector<RankSet> wishes = colleagues_.all_gather(candidates);
+    const std::vector<RankSet> wishes = oob_.all_gather(candidates);
     if (std::ranges::all_of(wishes, [](const RankSet& wish) { return wish.none(); })) return {};
     const RankSet mapped = map_slabs(sharing, wishes);
-    const RankSet linked = mutual(colleagues_.all_gather(prove(sharing, mapped)), me_);
+    const RankSet linked = mutual(oob_.all_gather(prove(sharing, mapped)), me_);
     for_each(mutual(wishes, me_) & ~linked, [&](int peer) {
       if (failures_[peer].empty())
         failures_[peer] = "test data did not arrive intact, or that rank could not map it";
@@ -97,7 +97,7 @@ class Links::Attempt {
  private:
   template <typename Visit>
   void for_each(const RankSet& set, Visit visit) const {
-    for (int rank = 0; rank < colleagues_.ranks(); ++rank) {
+    for (int rank = 0; rank < oob_.ranks(); ++rank) {
       if (set[rank]) visit(rank);
     }
   }
@@ -126,8 +126,8 @@ class Links::Attempt {
       });
     }
     if (sharing == Sharing::legacy_ipc && slab.memory) owner_.borrowers_ = partners;
-    const std::vector<Offer> offers = colleagues_.all_gather(slab.offer);
-    const std::vector<Descriptor> descriptors = colleagues_.share(std::exchange(slab.descriptor, {}));
+    const std::vector<Offer> offers = oob_.all_gather(slab.offer);
+    const std::vector<Descriptor> descriptors = oob_.share(std::exchange(slab.descriptor, {}));
     RankSet mapped;
     for_each(slab.memory ? partners : RankSet(), [&](int peer) {
       if (offers[peer].bytes == 0) return;
@@ -158,7 +158,7 @@ class Links::Attempt {
       options_.copy(outbox, page, kProofBytes);
       proved[peer] = holds(outbox, proof);
     });
-    colleagues_.barrier();
+    oob_.barrier();
     for_each(mapped, [&](int peer) {
       std::byte* inbox = owner_.links_[peer].inbox;
       if (!holds(inbox, proof_for(peer, me_, sharing))) proved.reset(peer);
@@ -169,7 +169,7 @@ class Links::Attempt {
   }
 
   Links& owner_;
-  Colleagues& colleagues_;
+  Oob& oob_;
   const LinkOptions& options_;
   int me_;
   std::size_t area_;
@@ -178,11 +178,11 @@ class Links::Attempt {
 };
 
 // A socket, because shutting one down ends the copies that forked children hold too.
-void Links::exchange_lifelines(Colleagues& colleagues, bool needed) {
+void Links::exchange_lifelines(Oob& oob, bool needed) {
   std::array ends = {-1, -1};
   if (needed) checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
   lifeline_ = Descriptor(ends[0]);
-  lifelines_ = colleagues.share(Descriptor(ends[1]));
+  lifelines_ = oob.share(Descriptor(ends[1]));
 }
 
 bool Links::holds_on(int peer) const {
@@ -190,20 +190,20 @@ bool Links::holds_on(int peer) const {
   return poll(&watch, 1, 0) != 1;
 }
 
-void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
-  const int me = colleagues.rank();
-  links_.resize(colleagues.ranks());
+void Links::connect(Oob& oob, const LinkOptions& options) {
+  const int me = oob.rank();
+  links_.resize(oob.ranks());
   const auto marker = std::make_shared<char>();
-  const RankSet here = in_this_process(colleagues, marker);
+  const RankSet here = in_this_process(oob, marker);
   const RankSet reachable = allowed_.gpu_memory ? reachable_from(options.device, options.gpus) : RankSet();
   RankSet unlinked = options.peers;
-  exchange_lifelines(colleagues, (unlinked & ~here).any());
+  exchange_lifelines(oob, (unlinked & ~here).any());
 
-  Attempt attempt(*this, colleagues, options);
+  Attempt attempt(*this, oob, options);
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
   if (allowed_.descriptors) unlinked &= ~attempt.run(Sharing::descriptor, unlinked & reachable & ~here);
   unlinked &= ~attempt.run(Sharing::legacy_ipc, unlinked & reachable & ~here);
-  for (int peer = 0; peer < colleagues.ranks() && allowed_.gpu_memory; ++peer) {
+  for (int peer = 0; peer < oob.ranks() && allowed_.gpu_memory; ++peer) {
     if (!unlinked[peer]) continue;
     const std::string& why = attempt.failure(peer);
     const std::string reason = why.empty() ? "CUDA offers no peer access between them" : why;
@@ -211,14 +211,13 @@ void Links::connect(Colleagues& colleagues, const LinkOptions& options) {
       fail(tuttiInvalidUsage,
            "init: rank {} has no link to the GPU of rank {}: {}. Allow cuda_pinned in TUTTI_TRANSPORT.", me,
            peer, reason);
-    colleagues.remark(
-        fmt::format("rank {} reaches the GPU of rank {} through host memory, which is slower: {}", me, peer,
-                    reason),
-        why.empty());
+    oob.log(fmt::format("rank {} reaches the GPU of rank {} through host memory, which is slower: {}", me,
+                        peer, reason),
+            why.empty());
     if (!why.empty()) break;  // one fault usually breaks many links
   }
   unlinked &= ~attempt.run(Sharing::pinned, unlinked);
-  for (int peer = 0; peer < colleagues.ranks(); ++peer) {
+  for (int peer = 0; peer < oob.ranks(); ++peer) {
     if (unlinked[peer])
       fail(tuttiSystemError,
            "rank {} has no link to the GPU of rank {}, not even through pinned host memory ({}). Check the "

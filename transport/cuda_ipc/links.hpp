@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "transport/cuda_ipc/slab.hpp"
-#include "tutti/colleagues.hpp"
+#include "transport/oob.hpp"
 
 namespace tutti::cuda {
 
@@ -51,7 +51,7 @@ class Links {
   explicit Links(AllowedLinks allowed) : allowed_(allowed) {}
 
   // Called by all ranks together, on all hosts. Each pair gets the best link that carries data both ways.
-  void connect(Colleagues& colleagues, const LinkOptions& options);
+  void connect(Oob& oob, const LinkOptions& options);
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
   [[nodiscard]] std::vector<std::string_view> names() const;  // of the kinds in use, the best first
@@ -65,7 +65,7 @@ class Links {
 
  private:
   class Attempt;
-  void exchange_lifelines(Colleagues& colleagues, bool needed);
+  void exchange_lifelines(Oob& oob, bool needed);
 
   AllowedLinks allowed_;
   std::optional<PinnedMemory> page_;  // for test data

@@ -9,8 +9,8 @@
 #include <memory>
 #include <string_view>
 
-#include "tutti/descriptor.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::cuda {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "transport/cuda_ipc/runtime.hpp"
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::cuda {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <tuple>
 
-#include "tutti/names.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::rdma {
 namespace {

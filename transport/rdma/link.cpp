@@ -168,9 +168,9 @@ class Inbox {
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
   [[nodiscard]] std::size_t length() const { return header_.bytes; }
 
-  Message peek(const Landing& landing, bool peer_gone) {
+  Message peek(const RecvTarget& recv_target, bool peer_gone) {
     if (arrived_ == released_) return {};
-    if (stage_ == Stage::unseen) begin(landing);
+    if (stage_ == Stage::unseen) begin(recv_target);
     if (stage_ == Stage::reading && rings_.pair.done(ticket_)) {
       // The sender waits for this news, so it must get there before this rank is free to end.
       const bool last = arrived_ == released_ + 1 || !frames_[(released_ + 1) % kWindow].offer;
@@ -197,7 +197,7 @@ class Inbox {
     bool offer;
   };
 
-  void begin(const Landing& landing) {
+  void begin(const RecvTarget& recv_target) {
     const auto [payload, offer] = frames_[released_ % kWindow];
     place_ = rings_.pair.memory() + payload;
     std::memcpy(&header_, place_ - sizeof header_, sizeof header_);
@@ -206,9 +206,9 @@ class Inbox {
     stage_ = offer ? Stage::reading : Stage::shown;
     if (!offer) return;
     Pinned target = rings_.pair.own_memory(payload);
-    if (landing.suits(header_.call, header_.bytes)) {
-      if (const ibv_mr* region = rings_.buffers.find(landing.place, landing.bytes, rings_.device)) {
-        place_ = landing.place;
+    if (recv_target.suits(header_.call, header_.bytes)) {
+      if (const ibv_mr* region = rings_.buffers.find(recv_target.place, recv_target.bytes, rings_.device)) {
+        place_ = recv_target.place;
         target = {reinterpret_cast<std::uintptr_t>(place_), region->lkey};
       }
     }
@@ -231,7 +231,7 @@ class Inbox {
 
 class RdmaLink final : public Link {
  public:
-  RdmaLink(std::unique_ptr<QueuePair> pair, Wire& wire, const Device& device, Buffers& buffers)
+  RdmaLink(std::unique_ptr<QueuePair> pair, SetupSocket& wire, const Device& device, Buffers& buffers)
       : peer_(wire.peer),
         lifeline_(std::move(wire.socket)),
         pair_(std::move(pair)),
@@ -252,15 +252,15 @@ class RdmaLink final : public Link {
     return attempt([&](bool) { return outbox_.delivered(lifeline_); });
   }
   [[nodiscard]] bool in_transit() override { return !outbox_.arrived(lifeline_); }
-  Message peek(const Landing& landing) override {
+  Message peek(const RecvTarget& recv_target) override {
     Message message;
-    attempt([&](bool peer_gone) { return (message = inbox_.peek(landing, peer_gone)).call; });
+    attempt([&](bool peer_gone) { return (message = inbox_.peek(recv_target, peer_gone)).call; });
     return message;
   }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
   void stop_receiving() override { pair_->sever(); }
-  void recall_buffers() override {
+  void revoke_user_buffers() override {
     if (rings_.buffers.ever_any()) pair_->sever();
   }
   void add_waits(Waits& waits, bool) override { lifeline_.add_waits(waits, !pair_->arm(waits)); }
@@ -301,7 +301,7 @@ class RdmaLink final : public Link {
 
 std::size_t link_bytes(std::size_t slot_bytes) { return 2 * ring_bytes(slot_bytes); }
 
-std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, Wire& wire, const Device& device,
+std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, SetupSocket& wire, const Device& device,
                                 Buffers& buffers) {
   return std::make_unique<RdmaLink>(std::move(pair), wire, device, buffers);
 }

@@ -9,7 +9,7 @@ namespace tutti::rdma {
 std::size_t link_bytes(std::size_t slot_bytes);
 
 // Takes the wire's socket, whose end is the only sign of a peer's end while nothing is being sent.
-std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, Wire& wire, const Device& device,
+std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, SetupSocket& wire, const Device& device,
                                 Buffers& buffers);
 
 }  // namespace tutti::rdma

@@ -10,7 +10,7 @@ namespace {
 
 // Does a step at both ends, and throws at both if either fails.
 template <typename Step>
-void together(Wire& wire, const Step& step) {
+void together(SetupSocket& wire, const Step& step) {
   std::array<char, 512> mine{};
   try {
     step();
@@ -25,7 +25,7 @@ void together(Wire& wire, const Step& step) {
 
 // Each end writes several packets of the full size to the other. The wait is in rounds over the wire, so that
 // a peer that is merely slow does not fail it, and a rank that is ending can leave it.
-void prove(Wire& wire, QueuePair& pair) {
+void prove(SetupSocket& wire, QueuePair& pair) {
   constexpr int kRounds = 30;
   constexpr std::chrono::milliseconds kRound{100};
   const std::size_t half = link_bytes(wire.slot_bytes) / 2;
@@ -46,7 +46,7 @@ class Rdma final : public Network {
  public:
   explicit Rdma(const NetworkOptions& options) : options_(options), gids_(shortlist(survey(), options)) {}
 
-  std::unique_ptr<Link> connect(Wire& wire) override {
+  std::unique_ptr<Link> connect(SetupSocket& wire) override {
     Introduction mine{wire.peer, failures_with(wire.peer), static_cast<std::uint32_t>(gids_.size()), {}};
     std::ranges::copy(gids_, mine.gids.begin());
     const Introduction theirs = wire.exchange(mine);

@@ -17,7 +17,7 @@
 #include "transport/shm/heap.hpp"
 #include "transport/shm/pool.hpp"
 #include "transport/shm/segment.hpp"
-#include "tutti/copy.hpp"
+#include "tutti/detail/os/copy.hpp"
 
 namespace tutti::shm {
 
@@ -168,7 +168,7 @@ class ReceivingEnd final : End {
   // Of a message that has its stamp.
   [[gnu::always_inline]] const std::byte* payload() {
     const Header& line = header();
-    return line.bytes <= kMostNeverLent ? place(line.bytes) : find_large(line);
+    return line.bytes <= kZeroCopyThreshold ? place(line.bytes) : find_large(line);
   }
   Message peek() { return stamp() ? Message{&header().call, payload(), header().bytes == kLent} : Message{}; }
 

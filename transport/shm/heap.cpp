@@ -140,7 +140,7 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   return {mapping.release(), [&own](std::byte* start) { free_in(own, start); }};
 }
 
-std::optional<std::uint64_t> offset_to_lend(const std::byte* start, std::size_t bytes, HeapOffer& offer) {
+std::optional<std::uint64_t> zero_copy_offset(const std::byte* start, std::size_t bytes, HeapOffer& offer) {
   Heap* own = heap.load(std::memory_order_relaxed);
   if (!own) return std::nullopt;
   const std::lock_guard lock(heap_mutex);

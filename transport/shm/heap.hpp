@@ -11,13 +11,13 @@
 #include <memory>
 #include <optional>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::shm {
 
 inline constexpr std::size_t kLargestSlot = 128 << 10;
 // Up to here a copy is quicker than waiting for the receiver.
-inline constexpr std::size_t kMostNeverLent = 32 << 10;
+inline constexpr std::size_t kZeroCopyThreshold = 32 << 10;
 
 // Aligned to a page, and freed when its last owner goes. A forked child gets a private copy.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
@@ -34,7 +34,7 @@ struct HeapOffer {
 
 // Where the range lies in this process's heap, if it does and the peer has accepted the offer. Makes the
 // offer the first time that it would serve.
-std::optional<std::uint64_t> offset_to_lend(const std::byte* start, std::size_t bytes, HeapOffer& offer);
+std::optional<std::uint64_t> zero_copy_offset(const std::byte* start, std::size_t bytes, HeapOffer& offer);
 
 class PeerHeap {
  public:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transport/shm/fifo.hpp"
-#include "tutti/copy.hpp"
+#include "tutti/detail/os/copy.hpp"
 
 namespace tutti::shm {
 
@@ -22,10 +22,9 @@ class SharedLink final : public Link {
   }
   bool commit_from(const Call& call, const std::byte* source, bool steady) override {
     std::byte* copy = nullptr;
-    return commit_among_others(call, source, steady, copy);
+    return commit_multicast(call, source, steady, copy);
   }
-  bool commit_among_others(const Call& call, const std::byte* source, bool steady,
-                           std::byte*& copy) override {
+  bool commit_multicast(const Call& call, const std::byte* source, bool steady, std::byte*& copy) override {
     const std::span<std::byte> room = sending_.room();
     if (steady && lend(call, source)) return false;
     if (!copy) {
@@ -42,7 +41,7 @@ class SharedLink final : public Link {
     lent_->fetch_sub(1, std::memory_order_relaxed);
     return true;
   }
-  Message peek(const Landing& /*landing*/) override { return receiving_.peek(); }
+  Message peek(const RecvTarget& /*target*/) override { return receiving_.peek(); }
   // The two halves of peek().
   [[nodiscard]] const Call* stamp() { return receiving_.stamp(); }
   const std::byte* payload() { return receiving_.payload(); }
@@ -54,8 +53,8 @@ class SharedLink final : public Link {
 
   bool lend(const Call& call, const std::byte* source) {
     const std::size_t bytes = sending_.room().size();
-    if (bytes <= kMostNeverLent || !lent_) return false;
-    const std::optional<std::uint64_t> offset = offset_to_lend(source, bytes, sending_.heap_offer());
+    if (bytes <= kZeroCopyThreshold || !lent_) return false;
+    const std::optional<std::uint64_t> offset = zero_copy_offset(source, bytes, sending_.heap_offer());
     if (!offset) return false;
     if (!std::exchange(lending_, true)) lent_->fetch_add(1, std::memory_order_relaxed);
     sending_.lend(call, *offset);

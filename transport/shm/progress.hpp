@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tutti/call.hpp"
+#include "tutti/detail/core/call.hpp"
 
 namespace tutti::shm {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "tutti/descriptor.hpp"
+#include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::shm {
 

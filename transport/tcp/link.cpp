@@ -191,8 +191,8 @@ class Inbox {
         ahead_(make_buffer(kReadAhead + slot_bytes)),  // a reader may take a slot from a garbled message
         room_(make_buffer(slot_bytes)) {}
 
-  Message peek(const Landing& landing) {
-    if (!socket_ && !begin_message(landing)) return {};
+  Message peek(const RecvTarget& target) {
+    if (!socket_ && !begin_message(target)) return {};
     if (is_small(header_.bytes)) {
       return read_ahead(on_wire(header_.bytes)) ? Message{&header_.call, ahead_.get() + begin_} : Message{};
     }
@@ -210,7 +210,7 @@ class Inbox {
   void add_waits(Waits& waits) const { waits.add(socket_ ? *socket_ : sockets_.first(), POLLIN); }
 
  private:
-  bool begin_message(const Landing& landing) {
+  bool begin_message(const RecvTarget& target) {
     // Large messages come in runs, and reading ahead of one would cost a copy.
     limit_ = is_small(header_.bytes) ? kReadAhead : sizeof header_;
     const bool arrived = read_ahead(sizeof header_);
@@ -223,7 +223,7 @@ class Inbox {
     }
     socket_ = &sockets_.for_payload(header_.bytes, turn_);
     if (is_small(header_.bytes)) return true;
-    place_ = landing.suits(header_.call, header_.bytes) ? landing.place : room_.get();
+    place_ = target.suits(header_.call, header_.bytes) ? target.place : room_.get();
     // What was read ahead is less than a large payload, so it is all this one's.
     received_ = socket_ == &sockets_.first() ? end_ - begin_ : 0;
     std::memcpy(place_, ahead_.get() + begin_, received_);
@@ -275,7 +275,7 @@ class TcpLink final : public Link {
   // A peer may leave before it has read what was sent to make the link.
   [[nodiscard]] bool delivered() override { return !outbox_.has_sent() || sockets_.delivered(); }
   void stop_receiving() override { sockets_.shut_down(SHUT_RDWR); }
-  Message peek(const Landing& landing) override { return inbox_.peek(landing); }
+  Message peek(const RecvTarget& target) override { return inbox_.peek(target); }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
   void add_waits(Waits& waits, bool receiving) override {

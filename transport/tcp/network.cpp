@@ -24,7 +24,7 @@ class Tcp final : public Network {
  public:
   explicit Tcp(std::optional<int> sockets) : sockets_(sockets) {}
 
-  std::unique_ptr<Link> connect(Wire& wire) override {
+  std::unique_ptr<Link> connect(SetupSocket& wire) override {
     const int wanted = sockets_ ? *sockets_ : sockets_for_card(wire.socket);
     const int agreed = std::clamp(wire.exchange(wanted), 1, wanted);
     std::vector<Descriptor> sockets(agreed);

@@ -1,7 +1,7 @@
 #include "bench/learn/simulator/closed_form.hpp"
 
 #include "algorithms/rehearsal.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::learn {
 namespace {

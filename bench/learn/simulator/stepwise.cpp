@@ -4,7 +4,7 @@
 #include <queue>
 #include <tuple>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::learn {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::learn {
 namespace {

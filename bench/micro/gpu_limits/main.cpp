@@ -5,7 +5,7 @@
 #include "bench/launch.hpp"
 #include "bench/micro/gpu_limits/parts.hpp"
 #include "bench/parse.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::bench {
 namespace {

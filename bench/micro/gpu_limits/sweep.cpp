@@ -6,8 +6,8 @@
 #include "bench/output_file.hpp"
 #include "bench/parse.hpp"
 #include "bench/report.hpp"
-#include "tutti/names.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/names.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::bench {
 namespace {

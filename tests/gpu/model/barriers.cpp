@@ -1,7 +1,7 @@
 #include "tests/gpu/model/barriers.hpp"
 
 #include "tests/gpu/model/timing.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 

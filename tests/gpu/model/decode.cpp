@@ -3,7 +3,7 @@
 #include <charconv>
 #include <optional>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "tests/gpu/model/execution.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

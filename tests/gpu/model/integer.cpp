@@ -1,7 +1,7 @@
 // Integer, logic and move instructions. NVIDIA does not document them: their meanings are inferred from the
 // code that nvcc writes, and held to account by the check of each collective's result.
 #include "tests/gpu/model/execution.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "bench/parse.hpp"
 #include "tests/gpu/model/job.hpp"
-#include "tutti/names.hpp"
-#include "tutti/typed.hpp"
+#include "tutti/detail/text/names.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti::gpu_model {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tests/gpu/model/warp.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

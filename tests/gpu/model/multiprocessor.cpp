@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

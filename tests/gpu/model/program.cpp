@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "tests/gpu/model/decode.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

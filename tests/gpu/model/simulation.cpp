@@ -4,7 +4,7 @@
 #include <map>
 
 #include "tests/gpu/model/multiprocessor.hpp"
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "tutti/error.hpp"
-#include "tutti/names.hpp"
+#include "tutti/detail/core/error.hpp"
+#include "tutti/detail/text/names.hpp"
 
 namespace tutti::gpu_model {
 namespace {

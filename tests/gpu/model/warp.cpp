@@ -1,6 +1,6 @@
 #include "tests/gpu/model/warp.hpp"
 
-#include "tutti/error.hpp"
+#include "tutti/detail/core/error.hpp"
 
 namespace tutti::gpu_model {
 

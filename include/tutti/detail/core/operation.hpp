@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "tutti.h"
+#include "tutti/detail/core/call.hpp"
+#include "tutti/detail/core/reduction.hpp"
+#include "tutti/detail/core/uneven.hpp"
+
+namespace tutti {
+
+// One rank's checked request. A buffer that this rank does not use is null.
+struct Operation {
+  Call call;  // the executor that runs it gives the number, unless it is tagged
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  bool in_place = false;
+  Factor premultiplier{};
+  tuttiStream_t stream = nullptr;
+  int* source = nullptr;                         // for the sender of a tagged receive
+  std::shared_ptr<const UnevenBlocks> uneven{};  // null if each block has call.count elements
+
+  // What the buffers hold on the ranks that use them.
+  [[nodiscard]] std::uint64_t input_bytes(int ranks) const {
+    if (uneven) return uneven->input_bytes();
+    return call.count * size_of(call.type) * (input_per_rank(call.kind) ? ranks : 1);
+  }
+  [[nodiscard]] std::uint64_t output_bytes(int ranks) const {
+    if (uneven) return uneven->output_bytes();
+    return call.count * size_of(call.type) * (output_per_rank(call.kind) ? ranks : 1);
+  }
+};
+
+}  // namespace tutti

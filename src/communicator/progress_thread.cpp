@@ -1,0 +1,111 @@
+#include "src/communicator/progress_thread.hpp"
+
+#include <sys/eventfd.h>
+
+#include <bit>
+
+#include "include/tutti/detail/os/out_of_memory.hpp"
+#include "src/communicator/communicator.hpp"
+#include "transport/socket/process.hpp"
+#include "tutti/detail/os/thread.hpp"
+
+namespace tutti {
+
+void Request::add_call(const std::shared_ptr<std::atomic<bool>>& reported) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(reported_, reported) == 0) reported_.push_back(reported);
+  ++calls_;
+}
+
+void Request::end_call(const std::optional<Error>& failure) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = failure;
+  if (--calls_ == 0) ended_.notify_all();
+}
+
+bool Request::wait(std::optional<Seconds> limit) {
+  std::unique_lock lock(mutex_);
+  const auto ended = [&] { return calls_ == 0; };
+  if (!limit && !ended() && on_programs_thread()) awaited_ = true;
+  if (!limit) ended_.wait(lock, ended);
+  if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
+  if (!failure_) return true;
+  if (on_programs_thread()) {
+    for (const auto& reported : reported_) *reported = true;
+  }
+  throw Error(*failure_);
+}
+
+ProgressThread::~ProgressThread() {
+  if (thread_.request_stop()) eventfd_write(wakeup_.get(), 1);
+}
+
+void ProgressThread::take(const Work& work, std::shared_ptr<Request> request) {
+  if (!thread_.joinable()) {
+    wakeup_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"));
+    thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    Assignment assignment{work, std::move(request)};
+    inbox_.reserve(std::bit_ceil(inbox_.size() + 1));  // so that a call that was added is sure to end
+    assignment.request->add_call(communicator_.watchdog().report_flag());
+    inbox_.push_back(std::move(assignment));
+    busy_.store(true, std::memory_order_relaxed);
+    news_ = true;
+    eventfd_write(wakeup_.get(), 1);
+  }
+  communicator_.table().doorbells()[communicator_.rank()].ring();
+}
+
+// Outside a shift, the bell rings only for new work or to stop.
+void ProgressThread::run(const std::stop_token& stop) {
+  for (pollfd wakeup{wakeup_.get(), POLLIN, 0}; busy() || !stop.stop_requested();) {
+    if (busy()) {
+      make_progress();
+    } else {
+      poll(&wakeup, 1, -1);
+    }
+  }
+}
+
+void ProgressThread::make_progress() {
+  std::unique_lock lock(mutex_);
+  std::vector<Assignment> fresh = std::exchange(inbox_, {});
+  news_ = false;
+  eventfd_t rings = 0;
+  eventfd_read(wakeup_.get(), &rings);
+  lock.unlock();
+  try {
+    jobs_.reserve(jobs_.size() + fresh.size());
+    communicator_.watchdog().check();
+    for (Assignment& each : fresh) {
+      const Operation* operation = std::get_if<Operation>(&each.work);
+      jobs_.push_back(operation ? PendingCall{&communicator_} : std::get<PendingCall>(each.work));
+      jobs_.back().request = std::move(each.request);
+      if (operation) communicator_.start(*operation, jobs_.back().task);
+    }
+    const ProgressLimit shift{.news = &news_, .wakeup = &wakeup_};
+    progress(jobs_, &shift);
+    end_calls(std::nullopt);
+  } catch (const std::exception& error) {
+    const Error failure = error_or_oom([&] { return communicator_.fail(as_error(error)); });
+    end_calls(failure);
+    for (const Assignment& each : fresh) {
+      if (each.request) each.request->end_call(failure);
+    }
+  }
+}
+
+// The worker is free before the last request ends, so that the caller's next call need not go through it.
+void ProgressThread::end_calls(const std::optional<Error>& failure) {
+  const auto is_over = [&](const PendingCall& job) { return failure || job.task.done(); };
+  if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(jobs_, is_over))
+    busy_.store(false, std::memory_order_release);
+  for (const PendingCall& job : jobs_) {
+    if (is_over(job)) job.request->end_call(failure);
+  }
+  std::erase_if(jobs_, is_over);
+}
+
+}  // namespace tutti

@@ -1,0 +1,113 @@
+#include "src/communicator/transport_selector.hpp"
+
+#include <bit>
+
+#include "src/settings/wait_timer.hpp"
+#include "transport/socket/process.hpp"
+
+namespace tutti {
+namespace {
+
+bool has_row(std::uint32_t rows, std::size_t row) { return (rows >> row & 1U) != 0; }
+
+// A forked child starts with none, so it cannot end its parent's registrations.
+struct AllNetworks {
+  std::set<TransportSelector*> live;
+  std::uintptr_t last_handle = 0;
+};
+
+}  // namespace
+
+TransportSelector::TransportSelector(const Settings& settings)
+    : settings_(settings), choices_(all_networks().size()) {
+  const WriteSignalGuard guard;  // libibverbs prints warnings of its own
+  std::string reasons;
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    const NetworkRow& transport = all_networks()[row];
+    Choice& choice = choices_[row];
+    if (!has_row(settings.shared.networks, row)) continue;
+    try {
+      if (!transport.open) fail(tuttiInvalidUsage, "it was left out of this build.");
+      choice.network = transport.open(settings.network);
+    } catch (const Error& error) {
+      if (error.code() == tuttiInvalidArgument) throw;
+      if (error.code() != tuttiInvalidUsage) warn(row, error.what());
+      choice.why_not = error.what();
+      reasons += fmt::format(" {}: {}", transport.name, error.what());
+    }
+  }
+  if (std::ranges::none_of(choices_, [](const Choice& choice) { return choice.network != nullptr; })) {
+    fail(tuttiInvalidUsage,
+         "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other transport that can be had.{}",
+         reasons);
+  }
+  PerProcess<AllNetworks>()->live.insert(this);
+}
+
+TransportSelector::~TransportSelector() { PerProcess<AllNetworks>()->live.erase(this); }
+
+std::unique_ptr<Link> TransportSelector::connect(SetupSocket& wire) {
+  std::uint32_t mine = 0;
+  for (std::size_t row = 0; row < choices_.size(); ++row) mine |= choices_[row].network ? 1U << row : 0;
+  const std::uint32_t both = mine & wire.exchange(mine);
+  std::string reasons;
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    if (!has_row(settings_.shared.networks, row)) continue;
+    std::string why = has_row(mine, row) ? "the peer cannot use it." : choices_[row].why_not;
+    try {
+      if (has_row(both, row)) return choices_[row].network->connect(wire);
+    } catch (const Error& error) {
+      why = error.what();
+      warn(row, why);
+    }
+    reasons += fmt::format(" {}: {}", all_networks()[row].name, why);
+  }
+  fail(tuttiSystemError, "no transport works.{}", reasons);
+}
+
+void* TransportSelector::register_buffer(const UserBuffer& buffer) {
+  for (std::size_t row = 0; row < choices_.size(); ++row) {
+    Choice& choice = choices_[row];
+    try {
+      std::unique_ptr<Registration> made = choice.network ? choice.network->register_buffer(buffer) : nullptr;
+      if (!made) continue;
+      const PerProcess<AllNetworks> all;
+      void* handle = std::bit_cast<void*>(++all->last_handle);
+      registrations_[handle] = {buffer.memory, std::move(made)};
+      return handle;
+    } catch (const Error& error) {
+      if (is_last_resort(row)) throw;
+      std::call_once(choice.warned_of_buffers, [&] {
+        log(settings_, fmt::format("a registered buffer will be copied: {}", error.what()));
+      });
+    }
+  }
+  return nullptr;
+}
+
+bool TransportSelector::deregister_buffer(const void* handle) {
+  const PerProcess<AllNetworks> all;
+  return registrations_.erase(handle) + ended_.erase(handle) > 0;
+}
+
+void TransportSelector::end_registrations_in(std::span<const std::byte> memory) {
+  const PerProcess<AllNetworks> all;
+  for (TransportSelector* networks : all->live) {
+    std::erase_if(networks->registrations_, [&](const auto& entry) {
+      const std::span<const std::byte> its = entry.second.memory;
+      const bool overlaps =
+          its.data() < memory.data() + memory.size() && memory.data() < its.data() + its.size();
+      if (overlaps) networks->ended_.insert(entry.first);
+      return overlaps;
+    });
+  }
+}
+
+// A slower transport takes over, which the user should know.
+void TransportSelector::warn(std::size_t row, std::string_view why) {
+  if (is_last_resort(row)) return;
+  std::call_once(choices_[row].warned,
+                 [&] { log(settings_, fmt::format("not using {}: {}", all_networks()[row].name, why)); });
+}
+
+}  // namespace tutti

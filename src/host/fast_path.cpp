@@ -1,0 +1,72 @@
+#include "src/host/fast_path.hpp"
+
+namespace tutti::host {
+
+void FastPath::learn(const Plan& plan, const Reduction& reduction, int ranks,
+                     const std::function<Link*(int, int)>& link_to) {
+  if (!plan_.schedule || !alike(plan.call)) {
+    plan_ = plan;
+    tried_ = false;
+    move_count_ = 0;
+  } else if (!std::exchange(tried_, true) && !compile(reduction, ranks, link_to)) {
+    move_count_ = 0;
+  }
+}
+
+bool FastPath::compile(const Reduction& reduction, int ranks, const std::function<Link*(int, int)>& link_to) {
+  const Schedule& schedule = *plan_.schedule;
+  if (plan_.call.count == 0 || plan_.tiling.tiles > 1 || plan_.tiling.block > shm::kZeroCopyThreshold ||
+      schedule.lanes.size() != 1 || reduction.scales_input)
+    return false;
+  fold_ = fold_kernel(plan_.call.type, reduction.fold);
+  end_count_ = 0;
+  const Lane& lane = schedule.lanes.front();
+  const auto link_on_lane = [&](int peer) { return link_to(peer, lane.channel); };
+  for (int index = 0; index < lane.step_count; ++index) {
+    const Step& step = schedule.steps[lane.first_step + index];
+    for (int repeat = 0; repeat < step.repeats; ++repeat) {
+      if (step.width > 1 || move_count_ == moves_.size()) return false;
+      Move& move = moves_[move_count_++] = {.place = {index, repeat},
+                                            .bytes = kNoLength,
+                                            .first_end = static_cast<std::uint8_t>(end_count_),
+                                            .divisor = reduction.divisor(step.finishes)};
+      if (!add_ends({step.sources, step.source_count}, move, move.sources, ranks, link_on_lane) ||
+          !add_ends({step.destinations, step.destination_count}, move, move.destinations, ranks,
+                    link_on_lane))
+        return false;
+      if (move.bytes == kNoLength) move.bytes = plan_.tiling.block;
+      // A fold goes to a buffer first, if it has one; a copy to the peers, who may be waiting.
+      End* destinations = &ends_[move.first_end + move.sources];
+      move.to_several =
+          std::count_if(destinations, destinations + move.destinations, std::mem_fn(&End::link)) > 1;
+      std::partition(destinations, destinations + move.destinations,
+                     [&](const End& end) { return (end.link == nullptr) == (move.sources > 1); });
+    }
+  }
+  return true;
+}
+
+bool FastPath::add_ends(std::span<const Place> places, Move& move, std::uint8_t& count, int ranks,
+                        const std::function<Link*(int)>& link_to) {
+  const Schedule& schedule = *plan_.schedule;
+  for (const Place& place : places) {
+    for (int k = 0; k < place.count; ++k) {
+      if (place.where == Where::scratch || count++ == kMostOnASide || end_count_ == ends_.size())
+        return false;
+      const int index = place.at(move.place.repeat, k, ranks);
+      End& end = ends_[end_count_++] = {};
+      if (place.where == Where::peer) {
+        end.link = dynamic_cast<shm::SharedLink*>(link_to(schedule.rank_at(index)));
+        if (!end.link) return false;
+        continue;
+      }
+      const int block = schedule.block_at(plan_.call.kind, place.where, index);
+      end.buffer = place.where == Where::input ? 0 : 1;
+      end.offset = plan_.tiling.offset(block, 0);
+      if (move.bytes == kNoLength) move.bytes = plan_.tiling.length(block, 0);
+    }
+  }
+  return true;
+}
+
+}  // namespace tutti::host

@@ -1,0 +1,62 @@
+#include "transport/socket/process.hpp"
+
+#include <sys/stat.h>
+
+#include <fstream>
+#include <map>
+
+#include "transport/socket/secret.hpp"
+#include "tutti/detail/os/directory.hpp"
+#include "tutti/detail/os/thread.hpp"
+
+namespace tutti {
+namespace {
+
+// Entries outlive their sockets. The inode tells whether a number is still the library's.
+struct OwnSockets {
+  ~OwnSockets() {
+    for (const auto& [fd, inode] : inodes) {
+      if (socket_inode(fd) == inode) close(fd);
+    }
+  }
+  std::map<int, ino_t> inodes;
+};
+
+}  // namespace
+
+std::uint32_t own_process() {
+  static const auto mark = static_cast<std::uint32_t>(random_word());
+  return mark + getpid();
+}
+
+bool on_programs_thread() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name != thread_name(gettid());
+}
+
+bool program_has_one_thread() {
+  const std::vector<std::string> all = names_in("/proc/self/task");
+  int threads = 0;
+  for (const std::string& thread : all) {
+    std::string name;
+    std::getline(std::ifstream("/proc/self/task/" + thread + "/comm"), name);
+    if (name != thread_name(std::stoi(thread)).data() && ++threads > 1) return false;
+  }
+  // A listing may miss a thread while another starts or ends.
+  return threads == 1 && names_in("/proc/self/task") == all;
+}
+
+ino_t socket_inode(int fd) {
+  struct stat file {};
+  return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
+Descriptor own_socket(const std::function<int()>& open) {
+  const PerProcess<OwnSockets> own;
+  Descriptor socket(open());
+  if (socket) own->inodes[socket.get()] = socket_inode(socket.get());
+  return socket;
+}
+
+}  // namespace tutti
