@@ -6,9 +6,9 @@
 #include <sstream>
 #include <tuple>
 
-#include "bench/learn/plots.hpp"
 #include "bench/output_file.hpp"
 #include "bench/report.hpp"
+#include "bench/results/plots.hpp"
 #include "bench/tune/fit.hpp"
 #include "bench/tune/gpu_slot.hpp"
 #include "bench/tune/profile_file.hpp"
@@ -24,9 +24,9 @@ struct Export {
   bool after_each_row;  // otherwise after the last
 };
 
-learn::Run as_run(const Report& report) {
+Run as_run(const Report& report) {
   std::istringstream json(to_json(report));
-  return learn::read_run(report.label.empty() ? report.machine.host : report.label, json);
+  return read_run(report.label.empty() ? report.machine.host : report.label, json);
 }
 
 void write_json(const OutputFile& file, const Report& report) { file.write(to_json(report)); }
@@ -36,12 +36,10 @@ void append_row(const OutputFile& file, const Report& report) {
   file.append(to_json_line(report, report.results.back()));
 }
 
-void write_html(const OutputFile& file, const Report& report) {
-  file.write(learn::plots_page({as_run(report)}));
-}
+void write_html(const OutputFile& file, const Report& report) { file.write(plots_page({as_run(report)})); }
 
 void write_profile(const OutputFile& file, const Report& report) {
-  const learn::Run run = as_run(report);
+  const Run run = as_run(report);
   const Fit fit = report.plan.gpus.empty()
                       ? fit_profile(report.results, run.layout, run.within)
                       : fit_gpu_profile(report.results, run.layout, report.gpu_slot_bytes);

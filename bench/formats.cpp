@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/csv.hpp"
-#include "bench/learn/runs.hpp"
 #include "bench/report.hpp"
+#include "bench/results/runs.hpp"
 #include "tutti/detail/text/names.hpp"
 
 namespace tutti::bench {
@@ -53,7 +53,7 @@ Json row_of(const Result& result) {
 // What both formats say of the run.
 Json run_of(const Report& report) {
   const Plan& plan = report.plan;
-  return {{"format_version", learn::kResultsVersion},
+  return {{"format_version", kResultsVersion},
           {"tutti_version", version()},
           {"date", report.date},
           {"host", report.machine.host},
@@ -105,7 +105,7 @@ std::string now_in_utc() {
 }
 
 std::string to_json(const Report& report) {
-  Json document = {{"format", learn::kResultsFormat}};
+  Json document = {{"format", kResultsFormat}};
   document.update(run_of(report));
   document["environment"] = environment_of(report);
   Json& rows = document["results"] = Json::array();

@@ -100,22 +100,22 @@ class Trial {
   std::vector<Member> members_;
 };
 
-double slowest(Crew& crew, const TimedRun& run) {
-  crew.barrier();
-  return crew.largest(run());
+double slowest(JobComm& job_comm, const TimedRun& run) {
+  job_comm.barrier();
+  return job_comm.largest(run());
 }
 
 // Grows a batch until it is long enough to tell how many calls take `seconds`.
-std::uint64_t fit_batch(Crew& crew, const Trial& trial, double seconds, double most) {
+std::uint64_t fit_batch(JobComm& job_comm, const Trial& trial, double seconds, double most) {
   for (double calls = 1;; calls = std::min(calls * 4, most)) {
-    const double took = slowest(crew, trial.prepare(static_cast<std::uint64_t>(calls)));
+    const double took = slowest(job_comm, trial.prepare(static_cast<std::uint64_t>(calls)));
     if (took * 4 >= seconds || calls == most)
       return static_cast<std::uint64_t>(
           std::clamp(std::round(calls * seconds / std::max(took, 1e-9)), 1.0, most));
   }
 }
 
-std::vector<double> sample_calls(Crew& crew, const TimedRun& one_call, const Effort& effort) {
+std::vector<double> sample_calls(JobComm& job_comm, const TimedRun& one_call, const Effort& effort) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds * kSampleShare);
   const std::size_t fewest = effort.samples.value_or(kFewestSamples);
@@ -123,8 +123,8 @@ std::vector<double> sample_calls(Crew& crew, const TimedRun& one_call, const Eff
   std::vector<double> samples;
   // Agreeing on whether to go on is also the barrier before the call.
   while (samples.size() < most &&
-         crew.largest(samples.size() >= fewest && Clock::now() > deadline ? 1 : 0) == 0)
-    samples.push_back(crew.largest(one_call()));
+         job_comm.largest(samples.size() >= fewest && Clock::now() > deadline ? 1 : 0) == 0)
+    samples.push_back(job_comm.largest(one_call()));
   return samples;
 }
 
@@ -143,19 +143,19 @@ std::size_t digest_of(const Plan& plan) {
 }
 
 // Under a launcher each rank makes its own plan, from its own command line and its host's GPUs.
-void compare_plans(Crew& crew, const Plan& plan) {
+void compare_plans(JobComm& job_comm, const Plan& plan) {
   using Summary = std::array<char, 128>;
   Summary mine{};
   fmt::format("{} rows of up to {} bytes in {} memory", plan.cells.size(), plan.largest_buffer, plan.memory())
       .copy(mine.data(), mine.size() - 1);
-  const std::vector<Summary> all = crew.gather(std::vector{mine});
+  const std::vector<Summary> all = job_comm.gather(std::vector{mine});
   const auto odd = std::ranges::find_if(all, [&](const Summary& each) { return each != all[0]; });
   if (odd != all.end()) {
     fail(tuttiInvalidArgument,
          "rank 0 plans {}, rank {} plans {}. Give every rank the same options, with --memory", all[0].data(),
          odd - all.begin(), odd->data());
   }
-  const std::vector<std::size_t> digests = crew.gather(std::vector{digest_of(plan)});
+  const std::vector<std::size_t> digests = job_comm.gather(std::vector{digest_of(plan)});
   if (const auto last_alike = std::ranges::adjacent_find(digests, std::not_equal_to());
       last_alike != digests.end()) {
     fail(tuttiInvalidArgument, "rank {} has other options than rank 0. Give every rank the same",

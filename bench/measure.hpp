@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/crew.hpp"
+#include "bench/job_comm.hpp"
 #include "bench/plan.hpp"
 
 namespace tutti::bench {
@@ -39,7 +39,7 @@ class Meter {
   [[nodiscard]] int gpu_of(int local) const;
 
   const Plan& plan_;
-  Crew crew_;
+  JobComm crew_;
   int local_ranks_;
   int first_rank_;
   std::unique_ptr<Workspace> workspace_;

@@ -16,8 +16,9 @@ refuse() {
 }
 
 violations() {
-  refuse 'include algorithms transport cuda src bench examples' '\.|.*/\.\./|tests/' 'name headers from the root, and no test'
-  refuse 'include algorithms transport cuda src' 'bench/' 'the library does not use the command'
+  refuse 'include algorithms transport cuda src bench tools examples' '\.|.*/\.\./|tests/' 'name headers from the root, and no test'
+  refuse 'include algorithms transport cuda src' '(bench|tools)/' 'the library does not use the command'
+  refuse bench 'tools/' 'tools/ is above this folder'
   refuse 'include algorithms transport cuda' 'src/' 'src/ is above this folder'
   refuse 'include algorithms transport' 'cuda/' 'cuda/ is above this folder'
   refuse 'include transport' 'algorithms/' 'this folder knows nothing of algorithms'
@@ -31,7 +32,7 @@ violations() {
     refuse "src/$folder" "src/($above)/" 'that folder is above this one'
     above+="|$folder"
   done
-  refuse examples '(algorithms|transport|cuda|src|bench|tutti)/' 'examples use only the C API'
+  refuse examples '(algorithms|transport|cuda|src|bench|tools|tutti)/' 'examples use only the C API'
 }
 
 found=$(violations)
@@ -40,7 +41,7 @@ found=$(violations)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-mkdir -p include/tutti/detail/core algorithms transport cuda src/{api,nccl,communicator,health,settings,bootstrap} bench examples
+mkdir -p include/tutti/detail/core algorithms transport cuda src/{api,nccl,communicator,health,settings,bootstrap} bench tools examples
 while read -r file header; do
   echo "#include $header" >"$file"
   [[ $(violations) == "$file:1:"* ]] || { echo "missed: $header in $file" && exit 1; }
@@ -49,6 +50,8 @@ done <<'END'
 bench/a.cpp "tests/skip.hpp"
 transport/a.cpp "../src/api/group.hpp"
 src/api/a.cpp "bench/plan.hpp"
+src/api/a.cpp "tools/options.hpp"
+bench/a.cpp "tools/options.hpp"
 cuda/a.cpp <src/api/group.hpp>
 transport/a.cpp "cuda/engine.hpp"
 transport/a.cpp "algorithms/step.hpp"

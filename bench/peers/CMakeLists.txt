@@ -1,5 +1,6 @@
 option(TUTTI_MPI "Build the comparison with MPI" OFF)
 if(TUTTI_MPI)
+  find_package(CLI11 REQUIRED)
   find_package(MPI REQUIRED COMPONENTS C)
   add_executable(versus_mpi versus_mpi.cpp)
   target_compile_definitions(versus_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

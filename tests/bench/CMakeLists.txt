@@ -1,16 +1,16 @@
 find_package(nlohmann_json REQUIRED)
 
-add_library(bench_saboteur MODULE saboteur.cpp)
-target_link_libraries(bench_saboteur PRIVATE tutti_vocabulary tutti ${CMAKE_DL_LIBS})
+add_library(bench_corrupting_shim MODULE corrupting_shim.cpp)
+target_link_libraries(bench_corrupting_shim PRIVATE tutti_vocabulary tutti ${CMAKE_DL_LIBS})
 
 tutti_test(bench_test
   SOURCES command.cpp command_test.cpp planning_test.cpp tune_test.cpp typing_test.cpp
   LIBRARIES tutti_bench nlohmann_json::nlohmann_json)
 target_compile_definitions(bench_test PRIVATE
-  COMMAND_PATH="$<TARGET_FILE:tutti_command>" SABOTEUR_PATH="$<TARGET_FILE:bench_saboteur>")
+  COMMAND_PATH="$<TARGET_FILE:tutti_command>" CORRUPTING_SHIM_PATH="$<TARGET_FILE:bench_corrupting_shim>")
 # Its time goes to the programs that it starts, so optimising it would only slow the build.
 target_compile_options(bench_test PRIVATE -O0)
-add_dependencies(bench_test tutti_command bench_saboteur)
+add_dependencies(bench_test tutti_command bench_corrupting_shim)
 
 add_test(NAME gpu_check_runner COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
 

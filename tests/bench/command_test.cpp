@@ -28,7 +28,7 @@ Outcome bench(const std::string& arguments, const Words& settings = {}) {
 }
 
 Words sabotage(const std::string& kind) {
-  return {"LD_PRELOAD=" SABOTEUR_PATH, "ASAN_OPTIONS=verify_asan_link_order=0", "SABOTAGE=" + kind};
+  return {"LD_PRELOAD=" CORRUPTING_SHIM_PATH, "ASAN_OPTIONS=verify_asan_link_order=0", "SABOTAGE=" + kind};
 }
 
 Words column(const Outcome& outcome, std::size_t place) {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "algorithms/planner.hpp"
-#include "bench/learn/runs.hpp"
+#include "bench/results/runs.hpp"
 #include "tests/bench/command.hpp"
 #include "tutti/detail/text/parse.hpp"
 
@@ -59,7 +59,7 @@ TEST(Launched, RanksThatAreBoundToACpuEachAreNotTakenToShareOne) {
   for (const int cpu : {cpus.front(), cpus.back()}) {
     Command other("/usr/bin/taskset", bound_to(cpu), by_hand(1));
     std::istringstream json(Command("/usr/bin/taskset", bound_to(cpus.front()), by_hand(0)).finish().out);
-    EXPECT_EQ(learn::read_run("run", json).within.cores, cpu == cpus.front() ? 1 : 0);
+    EXPECT_EQ(bench::read_run("run", json).within.cores, cpu == cpus.front() ? 1 : 0);
     EXPECT_EQ(other.finish().status, 0);
   }
 }

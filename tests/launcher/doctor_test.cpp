@@ -1,17 +1,17 @@
 // `tutti doctor`. What counts as slow is tested on given figures, never on timings.
 #include <map>
 
-#include "bench/doctor/slowness.hpp"
 #include "tests/launcher/support.hpp"
+#include "tools/doctor/slowness.hpp"
 
 namespace tutti::test {
 namespace {
 
-using bench::doctor::LinkSpeed;
-using bench::doctor::pairs_to_measure;
-using bench::doctor::slowness;
 using testing::ContainsRegex;
 using testing::ElementsAre;
+using tools::doctor::LinkSpeed;
+using tools::doctor::pairs_to_measure;
+using tools::doctor::slowness;
 using Doctor = Launching;
 
 TEST_F(Doctor, DescribesAHealthyHostWithoutShowingSecrets) {
@@ -81,7 +81,7 @@ TEST(Slowness, IsLookedForInAllPairsOfFewRanksAndInEightLinksOfEachOfMany) {
   std::map<int, int> links_of;
   for (const auto& [first, second] : pairs_to_measure(1023)) ++links_of[first], ++links_of[second];
   EXPECT_THAT(links_of, AllOf(testing::SizeIs(1023), testing::Each(testing::Pair(testing::_, 8))));
-  EXPECT_THAT(bench::doctor::links_text(healthy_links(64, 8)),
+  EXPECT_THAT(tools::doctor::links_text(healthy_links(64, 8)),
               ContainsRegex("worst +between hosts +40.00 +0.500\n"));
 }
 

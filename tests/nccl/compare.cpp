@@ -12,7 +12,7 @@
 #include <cstring>
 #include <optional>
 
-#include "bench/crew.hpp"
+#include "bench/job_comm.hpp"
 #include "bench/parse.hpp"
 #include "bench/workspace.hpp"
 #include "tutti/detail/text/names.hpp"
@@ -41,10 +41,10 @@ struct Library {
       fail(result, "{} returned {}: {}", name, static_cast<int>(result), last_error(comm));
   }
 
-  void join(Crew& crew) {
+  void join(JobComm& job_comm) {
     tuttiUniqueId id{};
-    if (crew.index() == 0) check(unique_id(&id));
-    check(init(&comm, crew.count(), crew.from_first(id), crew.index()));
+    if (job_comm.index() == 0) check(unique_id(&id));
+    check(init(&comm, job_comm.count(), job_comm.from_first(id), job_comm.index()));
   }
 };
 
@@ -159,13 +159,13 @@ void compare(const Process& process, const char* path) {
   };
   Library nccl = load_nccl(path, rank);
   Library tutti = own_library();
-  Crew crew(process);
+  JobComm job_comm(process);
   const std::array gpu = {rank % static_cast<int>(list_gpus().size())};
   const std::size_t largest = kCounts.back() * sizeof(double) * ranks;
   const auto workspace =
       gpu_workspace(gpu, room_for(largest, false), largest, false);  // leaves that GPU current
-  tutti.join(crew);
-  nccl.join(crew);
+  tutti.join(job_comm);
+  nccl.join(job_comm);
 
   int compared = 0;
   int differing = 0;
@@ -180,17 +180,17 @@ void compare(const Process& process, const char* path) {
     const Pattern pattern(cell.call, ranks, compared);
     const auto ours = output_of(tutti, *workspace, rank, cell, pattern);
     if (!ours) tutti.check(tuttiInvalidArgument);
-    crew.barrier();
+    job_comm.barrier();
     const auto theirs = output_of(nccl, *workspace, rank, cell, pattern);
-    if (crew.total(theirs ? 0 : 1) != 0) {
+    if (job_comm.total(theirs ? 0 : 1) != 0) {
       ++refused;
       continue;
     }
     ++compared;
     // The expected values tell which of the two is off, and catch both leaving the output alone.
-    const std::uint64_t unequal_ranks = crew.total(ours == theirs ? 0 : 1);
-    const std::uint64_t ours_wrong = crew.total(pattern.count_wrong(rank, *ours));
-    const std::uint64_t theirs_wrong = crew.total(pattern.count_wrong(rank, *theirs));
+    const std::uint64_t unequal_ranks = job_comm.total(ours == theirs ? 0 : 1);
+    const std::uint64_t ours_wrong = job_comm.total(pattern.count_wrong(rank, *ours));
+    const std::uint64_t theirs_wrong = job_comm.total(pattern.count_wrong(rank, *theirs));
     if (unequal_ranks + ours_wrong + theirs_wrong == 0) continue;
     ++differing;
     say(fmt::format("{}: outputs differ on {} ranks; unexpected elements: Tutti {}, NCCL {}", describe(cell),
@@ -209,11 +209,12 @@ void compare(const Process& process, const char* path) {
 }
 
 // The median of a few runs, each taken at its slowest rank.
-double all_reduce_seconds(const Library& library, Workspace& workspace, Crew& crew, std::size_t bytes) {
+double all_reduce_seconds(const Library& library, Workspace& workspace, JobComm& job_comm,
+                          std::size_t bytes) {
   constexpr int kCalls = 4;
   const Call call{.count = bytes / sizeof(float), .kind = Kind::all_reduce, .type = DataType::float32};
-  const Pattern pattern(call, crew.count(), 0);
-  const Buffers buffers(workspace, 0, crew.index(), {call, crew.count(), false});
+  const Pattern pattern(call, job_comm.count(), 0);
+  const Buffers buffers(workspace, 0, job_comm.index(), {call, job_comm.count(), false});
   buffers.fill(pattern);
   const TimedRun run = workspace.prepare([&] {
     for (int i = 0; i < kCalls; ++i)
@@ -221,10 +222,10 @@ double all_reduce_seconds(const Library& library, Workspace& workspace, Crew& cr
           library.collectives, call,
           {buffers.input().data(), buffers.output().data(), tuttiSum, library.comm, workspace.stream(0)}));
   });
-  crew.largest(run());  // NCCL connects on first use
+  job_comm.largest(run());  // NCCL connects on first use
   std::array<double, 5> times{};
-  for (double& time : times) time = crew.largest(run()) / kCalls;
-  if (crew.total(pattern.count_wrong(crew.index(), buffers.read_output())) != 0)
+  for (double& time : times) time = job_comm.largest(run()) / kCalls;
+  if (job_comm.total(pattern.count_wrong(job_comm.index(), buffers.read_output())) != 0)
     fail(tuttiInternalError, "{} gave wrong sums of {} bytes", library.name, bytes);
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -233,14 +234,14 @@ double all_reduce_seconds(const Library& library, Workspace& workspace, Crew& cr
 void time_over_tcp(const Process& process, const char* path, std::size_t largest) {
   Library nccl = load_nccl(path, process.index);
   Library tutti = own_library();
-  Crew crew(process);
+  JobComm job_comm(process);
   const std::array gpu = {process.index % static_cast<int>(list_gpus().size())};
   const auto workspace = gpu_workspace(gpu, room_for(largest, false), largest, false);
-  tutti.join(crew);
-  nccl.join(crew);
+  tutti.join(job_comm);
+  nccl.join(job_comm);
   for (std::size_t bytes = 1024; bytes <= largest; bytes *= 16) {
-    const double ours = all_reduce_seconds(tutti, *workspace, crew, bytes);
-    const double theirs = all_reduce_seconds(nccl, *workspace, crew, bytes);
+    const double ours = all_reduce_seconds(tutti, *workspace, job_comm, bytes);
+    const double theirs = all_reduce_seconds(nccl, *workspace, job_comm, bytes);
     const char* algorithm = "";
     const char* transport = "";
     tutti.check(tuttiCommLastRoute(tutti.comm, &algorithm, &transport));

@@ -1,0 +1,50 @@
+// What is left of all ranks' schedules when only messages matter, for one tile.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "algorithms/catalogue.hpp"
+
+namespace tutti::tools {
+
+inline constexpr std::int64_t kMostMessages = 1 << 22;
+
+struct Traffic {
+  struct Fifo {
+    int from;
+    int to;
+  };
+  // One repeat of a step.
+  struct Move {
+    int first_end;
+    int receives;
+    int sends;
+    int width;
+  };
+  struct Lane {
+    int rank;
+    int first_move;
+    int moves;
+    int after;  // among all ranks' lanes
+  };
+
+  std::vector<Fifo> fifos;
+  std::vector<int> ends;  // the FIFOs that each move reads, then those that it writes
+  std::vector<Move> moves;
+  std::vector<Lane> lanes;
+  std::int64_t messages = 0;
+
+  [[nodiscard]] std::span<const int> read_by(const Move& move) const {
+    return std::span(ends).subspan(move.first_end, move.receives);
+  }
+  [[nodiscard]] std::span<const int> written_by(const Move& move) const {
+    return std::span(ends).subspan(move.first_end + move.receives, move.sends);
+  }
+};
+
+// Throws tuttiInvalidArgument as soon as there are more than kMostMessages.
+Traffic traffic_of(const Algorithm& algorithm, const Layout& layout, int root);
+
+}  // namespace tutti::tools
