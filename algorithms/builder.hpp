@@ -1,4 +1,5 @@
-// The words in which algorithms are written. Block and peer numbers wrap round at the number of ranks.
+// The functions with which algorithms write their schedules. Block and peer numbers are taken modulo the
+// number of ranks.
 #pragma once
 
 #include <array>
@@ -57,7 +58,7 @@ constexpr Members width(int members, int run = 0) { return {members, run}; }
 // How many hops lead from the root to this rank, going up in rank and wrapping round.
 constexpr int past_root(Position at) { return (at.rank - at.root + at.ranks) % at.ranks; }
 
-// What all ranks' schedules have in common; see Schedule.
+// The fields of Schedule that are the same on all ranks.
 struct Shape {
   int blocks = 1;
   int widest = 1;
@@ -74,7 +75,7 @@ class Builder {
 
   void step(Sources sources, Destinations destinations, Members members = {});
   void repeat(int times, Sources sources, Destinations destinations);
-  // A step whose fold completes the reduction.
+  // Adds a step that completes the reduction.
   void finish(Sources sources, Destinations destinations);
 
   Schedule done();

@@ -11,8 +11,8 @@
 
 namespace tutti {
 
-// Where a rank stands in a call. `root` is 0 for the collectives that have none. Direct algorithms are
-// given ranks, since they fold in rank order; all others are given positions in the layout.
+// A rank's view of a call. `root` is 0 for the collectives that have none. Direct algorithms are given ranks,
+// since they fold in rank order; all others are given positions in the layout.
 struct Position {
   int ranks = 1;
   int rank = 0;
@@ -20,12 +20,14 @@ struct Position {
   const Layout* layout = nullptr;
 };
 
-// What a row of the table may say of its schedules. The verifier proves what executors rely on.
+// The properties that a row of the table may declare for its schedules. The verifier proves those on which
+// executors rely.
 enum Property : std::uint8_t {
-  kSymmetric = 1,  // all ranks make the same moves, so the cost model follows only one
+  kSymmetric = 1,  // all ranks take the same steps, so the cost model follows only one
   // Each step names the block that it moves, so blocks may differ in length, and empty tiles be left out.
   kUneven = 2,
-  // In place, it may overwrite input before a peer has read it, so that input is copied and never lent.
+  // In place, the algorithm may overwrite input before a peer has read it, so its input is never sent
+  // zero-copy.
   kOverwritesSentInput = 4
 };
 
@@ -35,7 +37,7 @@ struct Algorithm {
   const char* name;             // the family's, unless the family has several for this collective
   Schedule (*build)(Position);  // for two ranks or more
   int properties = 0;
-  bool folds_once = is("direct");  // any reduction happens in one step, over the inputs in rank order
+  bool folds_once = is("direct");  // a reduction takes one step, over the inputs in rank order
 
   [[nodiscard]] constexpr bool has(Property property) const { return (properties & property) != 0; }
   [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }
@@ -47,7 +49,7 @@ inline constexpr int kMostGroups = 128;
 inline constexpr int kMostAlgorithms = 64;  // Preferences has one bit for each
 std::span<const Algorithm> all_algorithms();
 
-// For any number of ranks. One schedule serves calls in place and out of place.
+// Builds one rank's schedule, for any number of ranks. It serves calls both in place and out of place.
 Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank = 0, int root = 0);
 
 // Every rank's schedule, in rank order.

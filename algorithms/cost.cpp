@@ -21,7 +21,7 @@ void add_to(Effort& effort, const Effort& other, double times = 1) {
 struct Tally {
   Effort all;
   Effort across;
-  double crossing = 0;  // in a message: whether it crosses
+  double crossing = 0;  // for a message, the share of it that goes between hosts
 
   void raise(const Tally& other) {
     raise_to(all, other.all);
@@ -33,8 +33,8 @@ struct Tally {
   }
 };
 
-// All algorithms copy the input and write the output. They differ in what they send, receive, read back and
-// fold.
+// The cost of one step. All algorithms copy the input and write the output, so this counts only what they
+// send, receive, read back and reduce.
 Tally tally_of(const Step& step, double messages, double crossings, double sent_nearby) {
   const auto read_back = std::ranges::count_if(sources_of(step), [&](const Place& place) {
     return place.where != Where::peer && (place.where != Where::input || step.source_count > 1);
@@ -45,7 +45,7 @@ Tally tally_of(const Step& step, double messages, double crossings, double sent_
           .across = {0, crossings, crossings * step.width}};
 }
 
-// Counts what goes through each host's network card. Ranks are numbered as the algorithm's steps name them.
+// Counts the traffic through each host's NIC. Ranks are numbered as the algorithm's steps name them.
 class Cards {
  public:
   Cards(const Algorithm& algorithm, const Layout& layout)
@@ -54,7 +54,8 @@ class Cards {
       hosts_[k] = algorithm.is("direct") ? layout.host_of(k) : layout.host_at(k);
   }
 
-  // 1 if the message crosses, else 0. If it stands for one from every rank, the share of those that cross.
+  // Counts a message, and returns 1 if it goes between hosts, else 0. In a symmetric algorithm it stands for
+  // a message from every rank, and the result is the share of those that go between hosts.
   double send(int sender, int receiver, int members) {
     if (traffic_.size() == 2) return 0;
     const int ranks = static_cast<int>(hosts_.size());
@@ -78,7 +79,7 @@ class Cards {
   std::vector<int> traffic_;  // out, then in, for each host
 };
 
-// The schedules to follow, numbered as their steps name each other.
+// The schedules that the cost model follows, indexed by the numbers with which their steps name peers.
 std::vector<Schedule> by_position(const Algorithm& algorithm, const Layout& layout) {
   std::vector<Schedule> schedules(algorithm.has(kSymmetric) ? 1 : layout.ranks());
   for (int k = 0; k < std::ssize(schedules); ++k) {
@@ -149,7 +150,8 @@ double Cost::nanoseconds(const Call& call, const LinkCost& within, const LinkCos
     return time(fabric, first, 1, tiling.longest(0)) +
            time(fabric, later, tiling.tiles - 1, tiling.block - tiling.longest(0));
   };
-  // What crossing adds. A byte's sender and its receiver are each held up for half its time.
+  // The extra cost of going between hosts. A byte's sender and its receiver are each held up for half its
+  // time.
   const LinkCost extra{between.hop_ns - within.hop_ns, between.message_ns - within.message_ns,
                        between.byte_ns / 2};
   const auto taking_turns = [&](Effort effort) {

@@ -12,44 +12,44 @@ struct LinkCost {
   double byte_ns = 0;     // a rank's own work to send or to receive one byte
   std::uint64_t slot_bytes = 0;
   bool multicasts = false;  // a payload for several peers is written once
-  int cores = 0;            // that the ranks take turns on; 0 if each has its own
+  int cores = 0;            // the cores that the ranks share; 0 if each has its own
 
   bool operator==(const LinkCost&) const = default;
 };
 
 inline constexpr LinkCost kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_ns = 0.025};
-// Fitted to scripts/gpu-model and to the link's nominal rate. They are not measurements.
+// These constants are fitted to scripts/gpu-model and to NVLink's nominal rate. They are not measurements.
 inline constexpr LinkCost kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
-// Between hosts. Its byte_ns is the time in a network card, which a host's ranks share.
+// The default cost of the network. Its byte_ns is the time in the NIC, which a host's ranks share.
 inline constexpr LinkCost kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
 
-// What one tile takes. Sending and receiving each count, and so does reading a member back from a buffer, or
-// folding one of the input.
+// The counts that LinkCost's constants multiply, for one tile. Sending and receiving each count, and so does
+// reading a member back from a buffer, or reducing a member of the input.
 struct Effort {
   double hops = 0;
   double messages = 0;
   double members = 0;
-  double multicast_members = 0;  // the same, if a payload for several peers is written once
+  double multicast_members = 0;  // `members`, if a payload for several peers is written only once
   bool operator==(const Effort&) const = default;
 };
 
 struct Cost {
   Effort first_tile;  // for each term, the longest chain of steps that wait for each other
   Effort later_tile;  // what each further tile adds once the pipeline is full
-  // The same two, counting only what crosses between hosts.
+  // first_tile and later_tile, counting only the messages between hosts.
   Effort first_across;
   Effort later_across;
   int through_card = 0;  // the most members of a tile that any host sends to others, or gets from them
   int blocks = 1;
   int widest = 1;
-  Effort of_all_ranks{};  // their work on a tile, added up
+  Effort of_all_ranks{};  // the work of all ranks on one tile
 
   [[nodiscard]] double nanoseconds(const Call& call, const LinkCost& within,
                                    const LinkCost& between = kBetweenHosts) const;
 };
 
 Cost cost_of(const Algorithm& algorithm, const Layout& layout);
-// A send with its receive.
+// The cost of a send with its receive, within a host and between hosts.
 inline constexpr Cost kPairCost{{1, 2, 2, 2}, {0, 1, 1, 1}, {}, {}};
 inline constexpr Cost kPairCostAcross{{1, 2, 2, 2}, {0, 1, 1, 1}, {1, 2, 0}, {0, 1, 0}, 1};
 

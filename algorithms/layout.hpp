@@ -1,5 +1,5 @@
-// Where the ranks are. It lines them up so that neighbours are close; a rank's place in the line is its
-// position. All ranks compute the same one.
+// Which ranks share a host, a socket or a cache. A layout orders the ranks so that neighbours are close, and
+// a rank's index in that order is its position. All ranks compute the same layout.
 #pragma once
 
 #include <array>
@@ -9,7 +9,8 @@
 
 namespace tutti {
 
-// What a rank lies within on its host, the outermost first. Ranks are close if theirs begin alike.
+// The ids of the hardware that contains a rank on its host, the outermost first. The longer the common prefix
+// of two localities, the closer their ranks are.
 using Locality = std::array<std::int32_t, 4>;
 
 // The positions of one host's ranks.
@@ -22,10 +23,10 @@ struct Host {
 
 class Layout {
  public:
-  // One host, in rank order. A rank count converts to this.
+  // The layout of one host, in rank order. The conversion from a rank count is implicit.
   Layout(int ranks = 1) : Layout(std::vector<int>(ranks)) {}
-  // Both are by rank, and only equality matters in them. Groups keep the order of their lowest ranks, so rank
-  // 0 comes first, and ranks that are numbered well keep their order.
+  // Both arguments are indexed by rank, and their values are only compared for equality. Groups keep the
+  // order of their lowest ranks, so rank 0 comes first, and ranks that are numbered well keep their order.
   explicit Layout(std::span<const int> host_of, std::span<const Locality> localities = {});
 
   [[nodiscard]] int ranks() const { return static_cast<int>(order_.size()); }
@@ -33,7 +34,7 @@ class Layout {
   // Hosts are numbered in the order of their lowest ranks.
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] int host_at(int position) const { return host_of_[order_[position]]; }
-  // The number wraps round.
+  // The host with that index, modulo the number of hosts.
   [[nodiscard]] Host host(int index) const { return hosts_[(index % hosts() + hosts()) % hosts()]; }
   [[nodiscard]] Host host_with(int rank) const { return hosts_[host_of(rank)]; }
   [[nodiscard]] int fewest_on_a_host() const { return fewest_on_a_host_; }
@@ -49,7 +50,7 @@ class Layout {
   std::vector<int> order_;
   std::vector<int> positions_;
   std::vector<Host> hosts_;
-  // Kept, since every rank's schedule asks, and a simulation builds them all.
+  // These two are cached, since every rank's schedule needs them, and a simulation builds all schedules.
   bool in_rank_order_ = true;
   int fewest_on_a_host_ = 0;
 };

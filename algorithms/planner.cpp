@@ -22,7 +22,7 @@ bool suits(const Algorithm& row, const Layout& layout, bool few_roundings) {
   // A root with one peer has nobody to share its traffic with.
   if (layout.ranks() == 2 && has_root(row.collective) && row.name == std::string_view("two_shot"))
     return false;
-  // With one rank on each host, groups would save links and no traffic.
+  // With one rank on each host, a two-level algorithm saves links over a direct one, but no traffic.
   const bool rivals_groups = few_roundings && layout.most_on_a_host() == 1;
   if (row.is("direct")) return layout.ranks() <= (rivals_groups ? kMostGroups : kMostDirectRanks);
   if (!row.is("hierarchical")) return true;
@@ -39,7 +39,8 @@ void prefer(std::vector<const Algorithm*>& rows, Preferred preferred) {
 
 }  // namespace
 
-// The user's choice gives way if none of it takes uneven blocks.
+// The rows that may serve a call. TUTTI_ALGO is ignored if the call is uneven and none of its rows can run
+// that.
 std::vector<const Algorithm*> Planner::allowed(Needs needs) const {
   const auto is_wanted = [&](const Algorithm* row) {
     return (preferences_.excluded >> (row - all_algorithms().data()) & 1) == 0;

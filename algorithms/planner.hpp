@@ -25,12 +25,12 @@ inline constexpr int kMostDirectRanks = 32;
 
 class Planner {
  public:
-  // `within` joins the ranks of one host.
+  // `within` is the cost of a link within a host, and `between` that of the network.
   Planner(Layout layout, LinkCost within, Preferences preferences, LinkCost between = kBetweenHosts)
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
-  // A row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in length.
-  // Allocates only at the first call of each collective, at its first uneven call and, above
+  // Returns a row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in
+  // length. Allocates only at the first call of each collective, at its first uneven call and, above
   // kMostDirectRanks, at its first call on narrow floats.
   const Algorithm& choose(const Call& call, bool uneven = false);
 

@@ -55,7 +55,7 @@ Kind collective_named(std::string_view setting, std::string_view name) {
 
 struct Listed {
   Rows general = 0;
-  Rows particular = 0;  // named with their collective
+  Rows particular = 0;  // the rows that were named with their collective, as in all_reduce:tree
 };
 
 Listed rows_listed(std::string_view setting, std::string_view list) {

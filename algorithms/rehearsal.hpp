@@ -16,12 +16,12 @@ namespace tutti {
 struct Cursor {
   int rank = 0;
   int lane = 0;
-  int tile = 0;  // counted on from one call to the next
+  int tile = 0;  // keeps counting from one call to the next
   int step = 0;  // within the lane
   int repeat = 0;
 };
 
-// A step runs by an executor's rules, with FIFOs as shallow as an executor's may be.
+// Runs steps by the executors' rules, with FIFOs of the least depth that an executor may have.
 template <typename Message>
 class Rehearsal {
  public:
@@ -33,11 +33,11 @@ class Rehearsal {
   };
   struct Wait {
     Cursor cursor;
-    int peer = -1;  // unset if it waits for another lane
+    int peer = -1;  // -1 if the lane waits for another lane
     bool for_room = false;
   };
 
-  // Given rank 0's schedule alone, it takes every other rank to make the same moves from where it stands.
+  // If `schedules` has only rank 0's, every other rank is taken to run the same steps relative to itself.
   Rehearsal(std::span<const Schedule> schedules, int ranks, int tiles, int calls)
       : schedules_(schedules), ranks_(ranks), tiles_(tiles), calls_(calls), cursors_(schedules.size()) {
     for (int rank = 0; rank < std::ssize(schedules); ++rank) {
@@ -116,7 +116,8 @@ class Rehearsal {
     return true;
   }
 
-  // Notes the FIFOs that one side of a step uses, unless one has no message, or no room.
+  // Adds to used_ the FIFOs of one side of a step. Returns false if one of them has no message, or no free
+  // slot.
   bool claim(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
     bool ready = true;
     for_peers(places, cursor.repeat, ranks_, [&](int position) {

@@ -21,8 +21,7 @@ void for_peers(std::span<const Place> places, int repeat, int ranks, Visit visit
   }
 }
 
-// True if no repeat of a step writes a block that another reads, even where the input is the
-// output.
+// True if no repeat of a step writes a block that another repeat reads, even in a call in place.
 inline bool keeps_blocks_apart(const Step& step) {
   for (const Place& from : sources_of(step)) {
     for (const Place& to : destinations_of(step)) {
@@ -50,18 +49,18 @@ inline bool has_independent_repeats(const Step& step) {
 struct Schedule {
   std::vector<Step> steps;
   std::vector<Lane> lanes;
-  // The same on all ranks, since they fix the tiling:
+  // `blocks` and `widest` are the same on all ranks, since they fix the tiling.
   int blocks = 1;  // how many blocks the larger buffer is cut into
   int widest = 1;  // no message has more members, and scratch has at most kScratchSlots times as many blocks
-  // Steps name peers, and the blocks of a buffer with one for each rank, by position. This has the rank at
-  // each position, or is empty if positions are ranks. It too is the same on all ranks.
+  // Steps name peers, and the blocks of a buffer with one for each rank, by position. `order` has the rank at
+  // each position, or is empty if positions are ranks. It is the same on all ranks.
   std::vector<int> order{};
-  // If set, each input is first folded with inputs alone, at most this many, and a fold of such sums finishes
-  // the reduction. So it is rounded at most twice, and only once if this is the number of ranks.
+  // If not 0, inputs are first reduced in groups of at most this many, and one reduction of the groups' sums
+  // gives the result. So a result is rounded at most twice, and only once if this is the number of ranks.
   int group = 0;
 
   [[nodiscard]] int rank_at(int position) const { return order.empty() ? position : order[position]; }
-  // Where in its buffer the block lies that a step names so.
+  // The index in `buffer` of the block that a step calls `index`.
   [[nodiscard]] int block_at(Kind kind, Where buffer, int index) const {
     return order.empty() || !has_block_per_rank(kind, buffer) ? index : order[index];
   }

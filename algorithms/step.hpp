@@ -7,11 +7,12 @@
 
 namespace tutti {
 
-inline constexpr int kMaxPlaces = 4;     // on each side of a step
-inline constexpr int kMaxLanes = 4;      // in a schedule
-inline constexpr int kPairChannel = 2;   // collectives use the channels below it; sends and receives use it
-inline constexpr int kChannels = 3;      // FIFOs from one rank to another
-inline constexpr int kMinFifoDepth = 2;  // full slots in every FIFO; all that a schedule may rely on
+inline constexpr int kMaxPlaces = 4;    // on each side of a step
+inline constexpr int kMaxLanes = 4;     // in a schedule
+inline constexpr int kPairChannel = 2;  // collectives use the channels below it; sends and receives use it
+inline constexpr int kChannels = 3;     // FIFOs from one rank to another
+// Every FIFO has at least this many slots, and a schedule may rely on no more.
+inline constexpr int kMinFifoDepth = 2;
 inline constexpr int kScratchSlots = 4;  // a schedule's scratch fits in this many slots
 
 enum class Where : std::uint8_t { input, output, scratch, peer };
@@ -32,7 +33,8 @@ struct Place {
   std::int32_t index = 0;    // in [0, ranks)
   std::int32_t count = 1;    // peers index, index + spacing, ...; always 1 for a block
 
-  // The block or peer `offset` further on, in the given repeat. Neither goes all the way round the ranks.
+  // The index of the block or peer that lies `offset` past this place, in the given repeat. Neither `offset`
+  // nor `repeat` may add as much as `ranks`.
   [[nodiscard]] TUTTI_PORTABLE int at(int repeat, int offset, int ranks) const {
     int result = index + stride * repeat;
     if (result < 0) result += ranks;
@@ -55,9 +57,9 @@ struct Step {
   Place destinations[kMaxPlaces];  // NOLINT(modernize-avoid-c-arrays)
   std::uint8_t source_count = 0;
   std::uint8_t destination_count = 0;
-  bool finishes = false;     // this fold is the first to hold every rank's contribution
+  bool finishes = false;     // this step's result is the first to hold every rank's contribution
   std::int32_t repeats = 1;  // in [1, ranks]
-  // The step acts on `width` members in turn, which travel side by side in one message per peer.
+  // The step acts on `width` blocks, its members, which travel side by side in one message to each peer.
   std::int32_t width = 1;
   std::int32_t run = 0;  // if set, members are taken `run` blocks at a time, skipping as many in between
 

@@ -22,10 +22,10 @@ TUTTI_PORTABLE constexpr std::uint64_t round_up(std::uint64_t value, std::uint64
 // A member of a step is as long as its tile of the step's first input or output block, or `longest` if the
 // step names none. It may be empty; its message is sent all the same.
 struct Tiling {
-  std::uint64_t total = 0;  // the larger buffer
-  std::uint64_t block = 0;  // the last blocks may be shorter, or empty
-  std::uint64_t tile = 0;   // also the distance between scratch blocks
-  std::uint64_t tiles = 0;  // in a block; at least 1
+  std::uint64_t total = 0;  // the size of the larger buffer
+  std::uint64_t block = 0;  // the size of a block; the last blocks may be shorter, or empty
+  std::uint64_t tile = 0;   // the size of a tile, which is also the distance between scratch blocks
+  std::uint64_t tiles = 0;  // the number of tiles in a block; at least 1
 
   [[nodiscard]] TUTTI_PORTABLE std::uint64_t offset(int block_index, std::uint64_t tile_index) const {
     return block_index * block + tile_index * tile;

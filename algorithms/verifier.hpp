@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-// All ranks' schedules, and what they claim to do.
+// All ranks' schedules, with the collective and the properties that the verifier is to prove for them.
 struct Claim {
   Kind collective;
   int root = 0;
@@ -22,7 +22,7 @@ struct Claim {
 
 Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root = 0);
 
-// The first flaw, in words, or nothing if the claim holds whichever of the ranks call in place.
+// Describes the first violation, or returns nothing if the schedules are right whichever ranks call in place.
 std::optional<std::string> find_flaw(const Claim& claim);
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// The C API with exceptions and owners.
+// Wrappers for the C API, which throw on errors and own its handles.
 #pragma once
 
 #include <exception>

@@ -21,7 +21,7 @@ struct Export {
   const char* option;
   OutputFile file;
   void (*write)(const OutputFile&, const Report&);
-  bool after_each_row;  // otherwise after the last
+  bool after_each_row;  // if false, the file is written after the last row
 };
 
 Run as_run(const Report& report) {
@@ -102,7 +102,8 @@ void take_part(const Process& process, Report report, const Outputs& outputs) {
   {
     Meter meter(report.plan, process);
     report.placements = meter.placements();
-    if (reports) exports = exports_for(outputs);  // after joining, so that a refusal ends the other ranks too
+    // Checked after init, so that a bad path ends the other ranks too.
+    if (reports) exports = exports_for(outputs);
     if (outputs.profile && !report.plan.gpus.empty()) prepare_gpu_fit(report, meter, reports);
     const bool stdout_taken =
         std::ranges::any_of(exports, [](const Export& one) { return one.file.is_stdout(); });

@@ -16,7 +16,7 @@ struct Outputs {
   std::optional<std::string> csv;
   std::optional<std::string> html;
   std::optional<std::string> profile;
-  int max_error_percent = kMaxErrorPercent;  // of a profile's fit
+  int max_error_percent = kMaxErrorPercent;  // the largest median error that a profile's fit may have
   std::string label;
   std::vector<std::string> command;
 };

@@ -20,7 +20,7 @@ struct Cell {
   bool in_place = false;
   std::string algorithm = "auto";
 
-  // What `count` elements take up.
+  // The size of `count` elements.
   [[nodiscard]] std::size_t block_bytes() const { return call.count * size_of(call.type); }
   // The larger of the two buffers, which is what nccl-tests calls the size.
   [[nodiscard]] std::size_t bytes() const;
@@ -40,12 +40,12 @@ struct Result {
   std::string algorithm_used;
   std::string transport;
   std::uint64_t calls_per_batch = 0;
-  std::vector<double> batch_means;  // of calls made back to back
-  std::vector<double> samples;      // of single calls, each after a barrier
-  std::uint64_t wrong = 0;          // elements, over all ranks
+  std::vector<double> batch_means;  // the mean time of each batch of calls made back to back
+  std::vector<double> samples;      // the times of single calls, each after a barrier
+  std::uint64_t wrong = 0;          // the number of wrong elements, over all ranks
 
   [[nodiscard]] double seconds() const { return percentile(batch_means, 50); }
-  // In 10^9 bytes a second.
+  // The algorithm bandwidth, in 10^9 bytes a second.
   [[nodiscard]] double algbw() const { return static_cast<double>(cell.bytes()) / seconds() / 1e9; }
   [[nodiscard]] double busbw() const { return algbw() * bus_factor(cell.call.kind, cell.ranks); }
 };

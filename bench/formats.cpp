@@ -25,7 +25,7 @@ Json microseconds(std::span<const double> times) {
 
 Json value_if(bool applies, const Json& value) { return applies ? value : Json(); }
 
-// What both formats say of a result.
+// The fields that JSON and CSV both have for a result.
 Json row_of(const Result& result) {
   const Call& call = result.cell.call;
   return {{"collective", name_of(call.kind)},
@@ -50,7 +50,7 @@ Json row_of(const Result& result) {
           {"wrong", result.wrong}};
 }
 
-// What both formats say of the run.
+// The fields that JSON and CSV both have for the run.
 Json run_of(const Report& report) {
   const Plan& plan = report.plan;
   return {{"format_version", kResultsVersion},
@@ -68,7 +68,7 @@ Json run_of(const Report& report) {
 Json environment_of(const Report& report) {
   const Machine& machine = report.machine;
   Json settings = Json::object();
-  // Only those that bear on speed: results get passed around, and other variables may be private.
+  // Only variables that bear on speed are recorded: results get passed around, and others may be private.
   for (const char* name :
        {kAlgorithmSetting, "TUTTI_TRANSPORT", "TUTTI_REPRODUCIBLE", "TUTTI_PROFILE", "TUTTI_SOCKETS",
         "TUTTI_GPU_TUNING", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS"}) {

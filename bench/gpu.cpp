@@ -82,7 +82,7 @@ class GpuWorkspace final : public Workspace {
     cuda(cudaStreamSynchronize(stream(local)), "copy a buffer");
   }
 
-  // Returns what replays the calls.
+  // Captures the calls in a graph, and returns a function that replays it.
   std::function<void()> capture(const std::function<void()>& issue) {
     on_each_gpu([](int, Queue& queue) {
       cuda(cudaStreamBeginCapture(queue.stream.get(), cudaStreamCaptureModeRelaxed), "begin a capture");

@@ -1,4 +1,4 @@
-// The processes of a job, and how they combine what they know: through Tutti's own host collectives.
+// A communicator of the job's processes, over which they combine their results with Tutti's host collectives.
 #pragma once
 
 #include <span>
@@ -38,7 +38,8 @@ class JobComm {
 
   void barrier() { largest(0); }
 
-  // Gathered rather than reduced, so that a broken reduction cannot hide its own wrong elements.
+  // The sum over all processes. It is gathered rather than reduced, so that a broken reduction cannot hide
+  // its own wrong elements.
   std::uint64_t total(std::uint64_t value) {
     std::uint64_t sum = 0;
     for (const std::uint64_t part : gather(std::vector{value})) sum += part;

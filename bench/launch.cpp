@@ -18,7 +18,8 @@
 namespace tutti::bench {
 namespace {
 
-// Written by a failing child, in shared memory; read by the parent once that child has ended.
+// A failing child's error. The child writes it to shared memory, and the parent reads it once that child has
+// ended.
 struct LastWords {
   tuttiResult_t code;
   std::array<char, 4092> text;
@@ -60,7 +61,7 @@ struct Children {
 
   ~Children() { end(); }
 
-  // Whether some are running and none has failed.
+  // True if some children are running and none has failed.
   bool going_well() {
     for (Child& child : all) {
       if (child.running && waitpid(child.pid, &child.status, WNOHANG) == child.pid) child.running = false;

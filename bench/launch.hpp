@@ -23,12 +23,12 @@ struct Process {
 // once they are gone.
 void fork_and_wait(int count, const std::function<void(int)>& body);
 
-// fork_and_wait with an id for the processes to meet by. If `cpus` has enough, each gets one to itself.
+// Like fork_and_wait(), but gives the processes a unique id. If `cpus` has enough, each is pinned to its own.
 void launch(int count, std::span<const int> cpus, const std::function<void(const Process&)>& body);
 
 // The job that this process is a rank of, if a launcher started it. Throws if -n asked for another size.
 std::optional<LaunchedJob> launched_job(std::optional<int> ranks);
-// Runs the body here, as that rank.
+// Runs the body in this process, as its rank of the job.
 void take_part_in(const LaunchedJob& job, const std::function<void(const Process&)>& body);
 
 }  // namespace tutti::bench

@@ -18,7 +18,7 @@ namespace tutti::bench {
 namespace {
 
 constexpr double kBatchShare =
-    0.5;  // of a cell's time; single calls get as much, less the fitting of batches
+    0.5;  // batches' share of a cell's time; single calls get the rest, less the fitting
 constexpr double kSampleShare = 0.3;
 constexpr std::size_t kFewestSamples = 5;
 constexpr std::size_t kMostSamples = 1000;
@@ -128,7 +128,7 @@ std::vector<double> sample_calls(JobComm& job_comm, const TimedRun& one_call, co
   return samples;
 }
 
-// Of all that decides which calls a rank makes.
+// A digest of everything that decides which calls a rank makes.
 std::size_t digest_of(const Plan& plan) {
   const Effort& effort = plan.effort;
   std::string text =
@@ -163,7 +163,8 @@ void compare_plans(JobComm& job_comm, const Plan& plan) {
   }
 }
 
-// As config.algorithm. It names only the plan's collectives, as TUTTI_REPRODUCIBLE may forbid it for others.
+// The config.algorithm that forces an algorithm. It names only the plan's collectives, as TUTTI_REPRODUCIBLE
+// may forbid the algorithm for others.
 std::string forcing(const std::string& algorithm, const Plan& plan) {
   std::set<std::string> entries;
   for (const Cell& cell : plan.cells) {
@@ -227,7 +228,7 @@ Result Meter::measure(const Cell& cell) {
   result.cell = cell;
   result.wrong = crew_.total(trial.count_wrong(one_call, seed_++));
 
-  // Reducing over and over in place would soon be a measure of infinities.
+  // Reducing over and over in place would soon time arithmetic on infinities.
   if (cell.in_place && reduces(cell.call.kind)) trial.clear_inputs();
   for (int made = 0; made < effort.warmup_calls; ++made) one_call();
   result.calls_per_batch = effort.calls_per_batch
@@ -240,7 +241,7 @@ Result Meter::measure(const Cell& cell) {
     result.batch_means.push_back(slowest(crew_, batch) / static_cast<double>(result.calls_per_batch));
   result.samples = sample_calls(crew_, one_call, effort);
 
-  // Again, as the links have now wrapped round and hold stale data.
+  // The result is checked again, as the links have now wrapped round and hold stale data.
   result.wrong = std::max(result.wrong, crew_.total(trial.count_wrong(one_call, seed_++)));
   const char* algorithm = nullptr;
   const char* transport = nullptr;

@@ -15,7 +15,7 @@ namespace tutti::bench {
 
 struct Placement {
   int pid = 0;
-  int cpu = -1;  // if pinned to one
+  int cpu = -1;  // -1 unless the rank is pinned to one CPU
   int gpu = TUTTI_NO_DEVICE;
   int host = 0;
   cpu_set_t allowed{};
@@ -27,7 +27,7 @@ class Meter {
  public:
   Meter(const Plan& plan, const Process& process);
 
-  // Of all ranks.
+  // Where each rank of the job runs.
   std::vector<Placement> placements();
   Result measure(const Cell& cell);
 

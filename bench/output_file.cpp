@@ -41,7 +41,7 @@ OutputFile::OutputFile(std::string_view option, const std::string& path) try
   path_ = fs::weakly_canonical(fs::absolute(path_));  // a link stays a link
   const Draft trial(path_, action_);
 } catch (const Error& error) {
-  throw Error(tuttiInvalidArgument, error.what());  // whatever the cause, another path is the cure
+  throw Error(tuttiInvalidArgument, error.what());  // whatever the cause, the remedy is another path
 }
 
 void OutputFile::write(std::string_view text) const {

@@ -10,18 +10,19 @@
 
 namespace tutti::bench {
 
-// "8", "64K", "1.5m", "1MiB", "2 GB": every unit is a power of 1,024, as in nccl-tests.
+// Reads sizes such as "8", "64K", "1.5m", "1MiB" and "2 GB". Every unit is a power of 1,024, as in
+// nccl-tests.
 std::size_t parse_size(std::string_view option, std::string_view text);
 // The shortest exact spelling that parse_size reads.
 std::string size_text(std::size_t bytes);
 
-// "8", "1e5"; and, like a size in bytes, "100,000".
+// Reads whole numbers such as "8", "1e5" and "100,000".
 int parse_whole(std::string_view option, std::string_view text, int least, int most);
-// "2", "1.5x".
+// Reads factors such as "2" and "1.5x".
 double parse_factor(std::string_view option, std::string_view text);
-// "0.5", "20ms"; at most an hour.
+// Reads times such as "0.5" and "20ms", of at most an hour.
 double parse_seconds(std::string_view option, std::string_view text);
-// Gives "host" or "cuda".
+// Reads a kind of memory, and returns "host" or "cuda".
 std::string parse_memory(std::string_view option, std::string_view text);
 
 // These read lists, in which "all" stands for everything, and drop repeats.
@@ -29,11 +30,11 @@ std::vector<Kind> parse_collectives(std::string_view text);
 std::vector<DataType> parse_types(std::string_view option, std::string_view text);
 std::vector<Operator> parse_operators(std::string_view option, std::string_view text);
 std::vector<std::string> parse_algorithms(std::string_view option, std::string_view text);
-// Numbers below `limit`, of a thing called `noun`.
+// Reads a list of numbers below `limit`. Errors call each of them a `noun`.
 std::vector<int> parse_numbers(std::string_view option, std::string_view text, std::string_view noun,
                                int limit);
 
-// "--algo", "--datatype" or "--op", if the word is one of its values; otherwise null.
+// The option that has the word among its values: "--algo", "--datatype", "--op", or null.
 const char* option_that_knows(std::string_view word);
 
 // The families, and then the algorithms that have names of their own.

@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "an element is the fir
 // prime, so that no shift by a tile or a vector hides in it.
 constexpr std::uint64_t kPeriod = 4093;
 
-// Both the type and a double hold every whole number up to this.
+// The limit up to which both the type and a double hold every whole number.
 std::uint64_t exact_limit(DataType type) {
   constexpr std::uint64_t kDouble = 1ULL << 53;
   constexpr std::array<std::uint64_t, kDataTypes> kLimits = {

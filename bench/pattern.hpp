@@ -26,7 +26,7 @@ class Pattern {
   [[nodiscard]] std::uint64_t count_wrong(int rank, std::span<const std::byte> output) const;
 
  private:
-  using Period = std::vector<std::byte>;  // a block is this, over and over
+  using Period = std::vector<std::byte>;  // a block repeats this over and over
 
   [[nodiscard]] std::uint64_t noise(int rank, int block, std::uint64_t index) const;
   [[nodiscard]] double operand(int rank, int block, std::uint64_t index) const;

@@ -1,4 +1,4 @@
-// From what the user asked for, and what the machine has, to a list of cells.
+// Turns what the user asked for, and what the machine has, into a list of cells.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +40,7 @@ struct Request {
   bool graph = false;
   Effort effort;
   std::optional<LaunchedJob> job;  // if a launcher has started the ranks
-  bool reproducible = false;       // by TUTTI_REPRODUCIBLE
+  bool reproducible = false;       // TUTTI_REPRODUCIBLE is on
 };
 
 struct Plan {
@@ -58,7 +58,7 @@ struct Plan {
   [[nodiscard]] const char* memory() const { return gpus.empty() ? "host" : "cuda"; }
 };
 
-// Throws what cannot be done. `algorithm_is_set` says that the environment has TUTTI_ALGO.
+// Throws if the request cannot be met. `algorithm_is_set` says that the environment has TUTTI_ALGO.
 Plan make_plan(const Request& request, const Machine& machine, bool algorithm_is_set);
 
 }  // namespace tutti::bench

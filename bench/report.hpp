@@ -18,12 +18,12 @@ struct Report {
   std::vector<Placement> placements;
   std::vector<Result> results;
   std::uint64_t gpu_slot_bytes = 0;  // found only for a profile of GPU memory
-  int max_error_percent = 0;         // of a profile's fit
+  int max_error_percent = 0;         // the largest median error that a profile's fit may have
 };
 
-// The library's, such as "0.1.0".
+// The library's version, such as "0.1.0".
 std::string version();
-// For a report's date.
+// The current date and time, as a report records them.
 std::string now_in_utc();
 
 // Prints each row as it comes, and between rows a line of progress if stderr is a terminal.

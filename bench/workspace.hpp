@@ -24,23 +24,25 @@ class Workspace {
 
   virtual std::byte* memory(int local) = 0;
   virtual tuttiStream_t stream(int local) = 0;
-  // Lets `fill` write all of `place`, through a stand-in on the host if need be.
+  // Lets `fill` write all of `place`, through a staging buffer on the host if need be.
   virtual void write(int local, std::span<std::byte> place,
                      const std::function<void(std::span<std::byte>)>& fill) = 0;
-  // Valid until the next write or read.
+  // Returns the bytes of `place` in host memory, valid until the next write or read.
   virtual std::span<const std::byte> read(int local, std::span<const std::byte> place) = 0;
   // `issue` makes the calls: for each run, or once, into a graph.
   virtual TimedRun prepare(std::function<void()> issue) = 0;
 };
 
-// What each rank needs for a cell whose larger buffer has `bytes`. A second buffer starts on a page.
+// The memory that each rank needs for a cell whose larger buffer has `bytes`. A second buffer starts on a
+// page.
 constexpr std::size_t room_for(std::size_t bytes, bool in_place) {
   return (bytes + 4095) / 4096 * 4096 * (in_place ? 1 : 2);
 }
 
 std::unique_ptr<Workspace> host_workspace(int ranks, std::size_t room);
 
-// One rank for each entry of `gpus`. Reads and writes are at most `largest_buffer` bytes.
+// Makes a workspace with one rank for each entry of `gpus`. Reads and writes are at most `largest_buffer`
+// bytes.
 std::unique_ptr<Workspace> gpu_workspace(std::span<const int> gpus, std::size_t room,
                                          std::size_t largest_buffer, bool graph);
 

@@ -14,7 +14,7 @@
 namespace tutti::cuda {
 
 struct GpuAccounts {
-  // Never destroyed, since exit handlers may end communicators.
+  // The accounts of one GPU. They are never destroyed, since exit handlers may end communicators.
   static GpuAccounts& of(int device) {
     static std::mutex all_mutex;
     static auto* const all = new std::map<int, GpuAccounts>;
@@ -24,7 +24,7 @@ struct GpuAccounts {
 
   std::mutex mutex;
   std::vector<BlockAccount*> open;
-  bool has_warned = false;  // of a shortage that lasts as long as a graph
+  bool has_warned = false;  // the warning that graphs hold too many blocks is printed once
 };
 
 BlockAccount::BlockAccount(int device, const StreamOrder& order)
@@ -74,7 +74,8 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
     room += std::exchange(other->launched_, 0);
     room -= other->blocks(least);
   }
-  // Ranks that came after the others had taken their blocks still get their own part, as far as it is free.
+  // A rank that started after the others had taken their blocks still gets its own part, as far as that is
+  // free.
   const auto count = static_cast<int>(ranks.size());
   const int own_part = std::min(count * least, room_if_others_keep(1));
   blocks_ = std::max(1, std::min(wanted, std::max(room, own_part)));

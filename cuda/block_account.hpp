@@ -1,6 +1,6 @@
 // Keeps this process's kernels within the thread blocks that each GPU can hold at once. If they asked for
-// more, one kernel's blocks could wait for room that another's hold, while those wait for a peer that needs
-// the first.
+// more, one kernel's blocks could wait for the multiprocessors that another's hold, while those wait for a
+// peer that needs the first.
 #pragma once
 
 #include <atomic>
@@ -21,7 +21,7 @@ class BlockAccount {
   BlockAccount& operator=(const BlockAccount&) = delete;
   ~BlockAccount() { close(); }
 
-  // For a rank whose kernels no longer wait.
+  // Stops reserving blocks for this rank. Call it once the rank's kernels can no longer wait.
   void close();
 
  private:
@@ -36,7 +36,8 @@ class BlockAccount {
   // both.
   int launched_ = 0;
   int captured_ = 0;
-  std::atomic<bool> launching_{false};  // release/acquire: the launch's event or graph precedes its clearing
+  // Release/acquire: a launch's event or graph exists before this is cleared.
+  std::atomic<bool> launching_{false};
 };
 
 // The blocks for one launch by these ranks: at least 1, and otherwise what the GPU's other ranks leave. It is

@@ -16,7 +16,7 @@
 namespace tutti::cuda {
 
 enum class Memory : std::uint8_t {
-  host,    // or any other that the driver does not know
+  host,    // or any other memory that the driver does not know
   shared,  // pinned or managed: both the host and GPUs can use it
   device
 };
@@ -25,15 +25,15 @@ enum class Memory : std::uint8_t {
 struct Location {
   Memory memory = Memory::host;
   int device = 0;  // the GPU that has it, if it is device memory
-  int error = 0;   // CUDA's, if the driver could not be asked; then the memory counts as the host's
+  int error = 0;   // CUDA's error, if the driver could not be asked; `memory` is then host
 };
 
-// None of these creates a CUDA context.
+// None of these queries creates a CUDA context.
 bool driver_installed();  // when false, all memory is host memory
 Location locate(const void* pointer);
 inline Memory memory_of(const void* pointer) { return locate(pointer).memory; }
 bool reaches_pageable_memory(int device);  // as on Grace Hopper, or with HMM
-std::optional<int> current_device();       // only if this thread has made one current
+std::optional<int> current_device();       // empty unless this thread has made a GPU current
 int device_count();
 std::string pci_bus_id(int device);  // empty if unknown
 
@@ -66,22 +66,22 @@ class Engine {
   [[nodiscard]] virtual std::optional<Call> latest() const = 0;
   // Makes this rank's kernels, running and future, return at their next wait. Safe from any thread.
   virtual void stop() = 0;
-  // Whether every call enqueued so far, outside graphs, has ended, and what it sent has arrived.
+  // True if every call enqueued so far, outside graphs, has ended, and what it sent has arrived.
   virtual bool idle() = 0;
   // Without graph mixing idle() cannot see replays, so this waits for the whole GPU if a graph is alive.
   virtual void await_replays() = 0;
-  // Gives what kernels have sent to other hosts that long to arrive. Makes no CUDA call, so it is safe at
-  // exit.
+  // Waits up to `limit` for what kernels have sent to other hosts to arrive. It makes no CUDA call, so it is
+  // safe at exit.
   virtual bool deliver(std::chrono::milliseconds limit) = 0;
 
   // A message from another host that no kernel has taken.
   [[nodiscard]] virtual std::optional<Unreceived> unreceived() const = 0;
 
-  // For a call that has no data on the GPU. The user's streams do not wait for it.
+  // A stream for calls that have no data on the GPU. The user's streams do not wait for it.
   [[nodiscard]] virtual tuttiStream_t own_stream() const = 0;
   [[nodiscard]] virtual Planner& planner() = 0;
   [[nodiscard]] virtual std::size_t gpu_bytes() const = 0;
-  // Of the last collective; the strings are static.
+  // The algorithm of the last collective, and the transports in use. Both strings are static.
   [[nodiscard]] virtual const char* last_algorithm() const = 0;
   [[nodiscard]] virtual const char* transport() const = 0;
 };
@@ -90,18 +90,18 @@ struct EngineOptions {
   int device = 0;
   std::optional<int> max_blocks;
   Preferences preferences;
-  Layout layout;  // of all the colleagues
+  Layout layout;  // of all ranks of the communicator
   Tuning tuning{};
   // The cost model's constants, where a profile gives them.
   std::optional<LinkCost> between_gpus{};
   std::optional<LinkCost> between_hosts{};
-  // With neither, even the ranks of one host meet through their proxies.
+  // If both are false, even the ranks of one host communicate through their proxies.
   bool allows_gpu_links = true;
   bool allows_pinned_links = true;
   bool graph_mixing = true;  // whether graphs get the event nodes that order their replays
 };
 
-// Called by all ranks together, on any thread; leaves the thread's current GPU as it was. Allocates,
+// All ranks call this together, on any thread, and the thread's current GPU stays as it was. It allocates,
 // connects this host's GPUs, proves those links with data and loads the kernel, so that later calls only
 // launch.
 std::unique_ptr<Engine> make_engine(Oob& oob, const EngineOptions& options);
@@ -114,8 +114,8 @@ struct Request {
   bool copies_input = false;    // it is a send whose buffer a later call of the group writes
 };
 
-// Enqueues one call, or a group's calls in their order, without waiting for any GPU. True if any was captured
-// into a graph.
+// Enqueues one call, or a group's calls in their order, without waiting for any GPU. Returns true if any was
+// captured into a graph.
 bool enqueue(std::span<const Request> requests);
 
 }  // namespace tutti::cuda

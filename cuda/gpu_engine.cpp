@@ -18,7 +18,7 @@ Call read_call(Header& header) { return call_in({acquire(header.first), acquire(
 
 }  // namespace
 
-// A graph that outlives the communicator then ends at its first wait.
+// Sets the stop flag, so that a graph that outlives the communicator ends at its first wait.
 GpuEngine::~GpuEngine() { GpuEngine::stop(); }
 
 void GpuEngine::launched(std::span<const Task> tasks) {
@@ -37,7 +37,7 @@ bool GpuEngine::kernels_may_run() const {
   return ended != counted_launches_ || order().in_graphs();
 }
 
-// The text is never freed, and there are only so many mixtures.
+// The returned text is never freed. There are few combinations of transports, so little memory is kept.
 const char* GpuEngine::transport() const {
   std::vector<std::string_view> names = resources_->links.names();
   if (proxy_) std::ranges::copy(proxy_->transports(), std::back_inserter(names));
@@ -59,7 +59,8 @@ Task GpuEngine::task_for(const Operation& operation, std::vector<UnevenBlock>& b
     task = tasks_->transfer(call);
   }
   task.counted = proxy_.has_value();
-  if (proxy_) task.small = {};  // that path cannot mix protocols, as a call with proxied peers may
+  // The small-message path cannot mix protocols, as a call with proxied peers may.
+  if (proxy_) task.small = {};
   task.input = operation.input;
   task.output = operation.output;
   return task;
@@ -72,7 +73,8 @@ Task GpuEngine::task_for_copy(std::byte* to, const std::byte* from, std::size_t 
   return task;
 }
 
-// A mismatch comes first; then a collective's wait, which the ranks can compare; then the oldest wait.
+// The most important status among the jobs: a mismatch, else a collective's wait, which the ranks can
+// compare, else the oldest wait.
 EngineStatus GpuEngine::kernels_status() const {
   EngineStatus chosen;
   const auto precedence = [](const EngineStatus& status) {

@@ -14,7 +14,7 @@
 
 namespace tutti::cuda {
 
-inline constexpr int kMaxGroupCalls = 4096;  // on one GPU
+inline constexpr int kMaxGroupCalls = 4096;  // the most calls of one group on one GPU
 
 // How one GPU runs the kernel.
 struct Grid {
@@ -24,7 +24,7 @@ struct Grid {
 
 class GpuEngine final : public Engine {
  public:
-  // Called with the GPU current.
+  // Call this with the GPU current.
   GpuEngine(Oob& oob, const EngineOptions& options);
   ~GpuEngine() override;
 
@@ -45,11 +45,11 @@ class GpuEngine final : public Engine {
   [[nodiscard]] const char* last_algorithm() const override { return last_algorithm_; }
   [[nodiscard]] const char* transport() const override;
 
-  // The task of a collective, or of a send or receive with another rank. Called with the GPU current. An
-  // uneven task's blocks are added to `blocks`.
+  // Makes the task of a collective, or of a send or receive with another rank. Call it with the GPU current.
+  // An uneven task's blocks are added to `blocks`.
   Task task_for(const Operation& operation, std::vector<UnevenBlock>& blocks);
   Task task_for_copy(std::byte* to, const std::byte* from, std::size_t bytes) const;
-  // Follows a launch or capture, whose tasks may be other ranks' too.
+  // Call this after a launch or capture, to wake the proxy. The tasks may include other ranks'.
   void launched(std::span<const Task> tasks);
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -58,8 +58,8 @@ class GpuEngine final : public Engine {
   [[nodiscard]] DeviceResources& resources() const { return *resources_; }
   [[nodiscard]] StreamOrder& order() const { return resources_->order; }
   [[nodiscard]] Grid grid() const { return grid_; }
-  [[nodiscard]] int blocks() const { return blocks_; }  // its share of the GPU
-  [[nodiscard]] Task* table() const { return table_; }  // of kMaxGroupCalls tasks; null for a lone rank
+  [[nodiscard]] int blocks() const { return blocks_; }  // this rank's share of the GPU's thread blocks
+  [[nodiscard]] Task* table() const { return table_; }  // holds kMaxGroupCalls tasks; null for a lone rank
 
  private:
   TaskMaker::Addresses load(Oob& oob, const EngineOptions& options);
@@ -84,8 +84,9 @@ class GpuEngine final : public Engine {
 
   const char* last_algorithm_ = "none";
 
-  std::atomic<std::uint32_t> counted_launches_{0};  // of all queues; ordered before the proxy is woken
-  std::optional<Proxy> proxy_;                      // last, as its thread reads the rest
+  // Summed over all queues; incremented before the proxy is woken.
+  std::atomic<std::uint32_t> counted_launches_{0};
+  std::optional<Proxy> proxy_;  // last, as its thread reads the other members
 };
 
 // Launches on the current GPU. The records are the tasks, sorted by rank and queue, and then the bytes of

@@ -25,18 +25,19 @@ struct LaunchPlan {
   CUcontext context = nullptr;
   std::optional<Capture> capture;
   std::vector<GpuEngine*> ranks{};
-  std::vector<BlockAccount*> accounts{};  // of those ranks
+  std::vector<BlockAccount*> accounts{};  // one for each of `ranks`
   std::vector<cudaStream_t> streams{};
   std::vector<const Request*> requests{};
-  std::vector<Task> tasks{};  // and, past `task_count`, the bytes of their uneven blocks
+  std::vector<Task> tasks{};  // past `task_count`, it holds the bytes of the tasks' uneven blocks
   std::size_t task_count = 0;
   std::vector<UnevenBlock> blocks{};
-  // These sends take a copy of their input.
+  // The sends that must first copy their input, each as an index in `tasks` and its rank.
   std::vector<std::pair<std::size_t, const GpuEngine*>> copying_tasks{};
   Task* table = nullptr;
 };
 
-// Called with the rank's GPU current, which the NULL stream then belongs to.
+// The capture that the request's stream is in, if any. Call it with the rank's GPU current, which the NULL
+// stream then belongs to.
 std::optional<Capture> capture_of(const Request& request) {
   const GpuEngine& rank = engine_of(request);
   Capture capture;
@@ -58,7 +59,7 @@ std::optional<Capture> capture_of(const Request& request) {
   return std::nullopt;
 }
 
-// The first `used` of the plans are this group's. The others are kept so that a steady call allocates
+// The first `used` of the plans are this group's. The others are kept so that a repeated call allocates
 // nothing.
 LaunchPlan& plan_for(const Request& request, std::vector<LaunchPlan>& plans, std::size_t& used) {
   GpuEngine& rank = engine_of(request);
@@ -77,7 +78,7 @@ LaunchPlan& plan_for(const Request& request, std::vector<LaunchPlan>& plans, std
   if (!found) {
     const LaunchPlan fresh{.device = rank.device(), .context = rank.resources().context, .capture = capture};
     if (used == plans.size()) plans.emplace_back();
-    found = &(plans[used++] = fresh);  // a copy leaves the vectors their room
+    found = &(plans[used++] = fresh);  // assigning a copy keeps the vectors' capacity
   }
   add_once(found->ranks, &rank);
   add_once(found->accounts, &rank.resources().blocks);
@@ -102,7 +103,8 @@ std::span<LaunchPlan> sort_into_plans(std::span<const Request> requests, Context
   return std::span(plans).first(used);
 }
 
-// Pinned memory can have another address on the GPU than on the host. Called with the rank's GPU current.
+// Changes the pointer to the GPU's address, which for pinned memory can differ from the host's. Call it with
+// the rank's GPU current.
 template <typename T>
 void address_from_gpu(T*& pointer, const GpuEngine& rank, const Call& call, bool captured) {
   if (!pointer) return;
@@ -141,7 +143,7 @@ Operation as_seen_from_gpu(const Request& request, const LaunchPlan& plan) {
   return operation;
 }
 
-// `reader` and `writer` are the same but for a copy within a rank.
+// `reader` and `writer` are the same request, except in a copy within a rank: its send and its receive.
 void add_task(LaunchPlan& plan, Task task, const Request& reader, const Request& writer) {
   task.barrier = writer.awaits_earlier ? 1 : 0;
   if (reader.copies_input) plan.copying_tasks.emplace_back(plan.tasks.size(), &engine_of(reader));
@@ -186,7 +188,8 @@ void make_tasks(LaunchPlan& plan) {
   for (Task& task : plan.tasks) task.counted = task.counted && !plan.capture;
 }
 
-// The blocks travel to the GPU as tasks do, so they count towards the limit.
+// Appends the uneven blocks to the tasks. They travel to the GPU as tasks do, so they count towards the
+// limit.
 void append_blocks(LaunchPlan& plan) {
   const std::size_t bytes = std::span(plan.blocks).size_bytes();
   const std::size_t records = div_up(bytes, sizeof(Task));
@@ -200,20 +203,21 @@ void append_blocks(LaunchPlan& plan) {
   if (bytes > 0) std::memcpy(static_cast<void*>(&plan.tasks[plan.task_count]), plan.blocks.data(), bytes);
 }
 
-// The copy is freed in the stream's order, when its owner goes.
+// Points a send at a copy of its input. The copy is freed in stream order when the returned owner is
+// destroyed.
 std::shared_ptr<void> copy_input(Task& send, const GpuEngine& rank, int blocks, cudaStream_t stream) {
   void* copy = nullptr;
   check(cudaMallocAsync(&copy, send.tiling.total, stream),
         "copy a send's buffer, which its group overwrites");
   std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
-  // CUDA's own copy may read pageable memory before its turn in the stream.
+  // Tutti's kernel makes the copy, since CUDA's own may read pageable memory before its turn in the stream.
   Task task = rank.task_for_copy(static_cast<std::byte*>(copy), send.input, send.tiling.total);
   launch({&task, 1}, 1, nullptr, blocks, rank.grid().threads, stream);
   send.input = static_cast<const std::byte*>(copy);
   return owner;
 }
 
-// No more than the ranks' shares, nor than the tasks have work for.
+// The thread blocks to ask for: no more than the ranks' shares, nor than the tasks have work for.
 int blocks_wanted(const LaunchPlan& plan) {
   int shares = 0;
   int jobs = 0;
@@ -222,7 +226,8 @@ int blocks_wanted(const LaunchPlan& plan) {
   return std::min(shares, jobs);
 }
 
-// The launch goes on the first stream, after what all the streams hold and before what they get next.
+// Launches on the first stream. The launch follows the earlier work of all the streams, and precedes their
+// later work.
 void launch_plan(LaunchPlan& plan) {
   const GpuEngine& first = *plan.ranks.front();
   cudaStream_t stream = plan.streams.front();
@@ -260,7 +265,7 @@ void launch_kernel(Arguments& arguments, int blocks, int threads, cudaStream_t s
                     : "launch the kernel");
 }
 
-// Everything that can be refused is refused before the first launch.
+// All checks come before the first launch, so that a group that fails launches nothing.
 bool enqueue(std::span<const Request> requests) {
   ContextScope scope;
   const std::span<LaunchPlan> plans = sort_into_plans(requests, scope);

@@ -9,7 +9,7 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr int kMostMoves = 128;  // of the repeats that share a stage, which keeps its operands within bounds
+constexpr int kMostMoves = 128;  // the most repeats that share a stage, which bounds its operands
 constexpr int kMostSmallOperands = kMaxThreads / 2;  // the small-message path has a thread for each
 
 bool changes_peers(const Step& step) {
@@ -171,7 +171,8 @@ Program ProgramTable::add_copy() {
   return program;
 }
 
-// The kernel loads a spec for each operand that it has room for, before it knows how many the stage has.
+// The words are padded, since the kernel loads a spec for each operand that it could hold, before it knows
+// how many the stage has.
 std::vector<std::uint64_t> ProgramTable::words() const {
   std::vector<std::uint64_t> padded = words_;
   padded.resize(padded.size() + kMaxOperands);

@@ -15,8 +15,8 @@ struct Program {
   std::size_t first_word = 0;
   std::array<LaneSpec, kMaxLanes> lanes{};
   int lane_count = 0;
-  int operands = 0;  // that its lanes hold at once
-  int blocks = 1;    // as in Schedule
+  int operands = 0;  // how many operands the lanes hold at once
+  int blocks = 1;    // these three are as in Schedule
   int widest = 1;
   int group = 0;
   SmallForm small{};
@@ -33,7 +33,7 @@ class ProgramTable {
   // A copy from the input to the output.
   Program add_copy();
 
-  // For the GPU's memory.
+  // All the programs, ready to copy to the GPU.
   [[nodiscard]] std::vector<std::uint64_t> words() const;
 
  private:

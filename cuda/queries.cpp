@@ -1,5 +1,5 @@
-// Questions that a program with no GPU work asks too. They go to the driver, which answers "not
-// initialised" at once where the runtime would start CUDA.
+// Queries that a program with no GPU work makes too. They go to the driver, which answers "not initialised"
+// at once where the runtime would start CUDA.
 #include <array>
 
 #include "cuda/engine.hpp"

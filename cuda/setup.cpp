@@ -13,7 +13,8 @@ constexpr int kDefaultBlocks = 24;
 constexpr int kDefaultTeams = 2;  // for a collective, so that a block moves data while it waits for a fence
 constexpr int kMostStripes = 64;
 
-// Also loads the kernel, which a first launch would do by waiting for every running kernel.
+// Sizes the grid. This also loads the kernel, which a first launch would do by waiting for every running
+// kernel.
 Grid measure_grid(int device, const Tuning& tuning) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel()), fmt::format("load Tutti's kernel on GPU {}", device));
@@ -96,7 +97,7 @@ GpuEngine::GpuEngine(Oob& oob, const EngineOptions& options)
   RankSet near;
   for (int peer = 0; peer < ranks_; ++peer)
     near[peer] = peer != rank_ && allows_links && oob.shares_host(peer);
-  const bool proxied = static_cast<int>(near.count()) < ranks_ - 1;  // then so is a peer of every rank
+  const bool proxied = static_cast<int>(near.count()) < ranks_ - 1;  // if so, every rank has a proxied peer
   const int stripes = std::ranges::min(oob.all_gather(stripes_for(blocks_, grid_.threads, tuning)));
   geometry_ = geometry_for(ranks_, std::ranges::max(oob.all_gather(near.count())), stripes, tuning);
 

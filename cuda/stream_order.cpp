@@ -19,7 +19,8 @@ StreamOrder::Graph* StreamOrder::find(const Capture& capture) {
   return found == graphs_.end() ? nullptr : &*found;
 }
 
-// CUDA says when the graph, and every executable made from it, is gone.
+// Starts tracking a graph. A CUDA user object reports when the graph, and every executable made from it, is
+// gone.
 void StreamOrder::enter(const Capture& capture, cudaStream_t stream) {
   const RelaxedCapture relaxed;
   std::unique_lock lock(growing_);
@@ -79,7 +80,7 @@ void StreamOrder::join(cudaStream_t leader, cudaStream_t follower) {
   check(cudaStreamWaitEvent(follower, leaders_end_.get(), 0), kOrdering);
 }
 
-// Any other error means that the context is lost, and its kernels with it.
+// Any error but cudaErrorNotReady means that the context is lost, and its kernels with it.
 bool StreamOrder::idle() const {
   const cudaError_t state = cudaEventQuery(latest_.get());
   return succeeded(state) || state != cudaErrorNotReady;

@@ -6,10 +6,10 @@
 namespace tutti::cuda {
 namespace {
 
-// A collective takes a stripe for each such part of its buffer.
+// A collective takes one stripe for each this many bytes of its buffer.
 constexpr std::uint64_t kStripeBytes = 2 << 10;
 constexpr int kTransferPrograms = 3;   // for stages of 1, 2 and 4 messages
-constexpr int kLlTransferStripes = 8;  // beyond which a fence costs less than more blocks
+constexpr int kLlTransferStripes = 8;  // beyond this, a fence costs less than more blocks
 constexpr std::uint64_t kCopyTileBytes = 256 << 10;
 
 }  // namespace

@@ -45,7 +45,7 @@ class TaskMaker {
   // Turns a collective's task into that of its uneven form, and adds its blocks to those of the launch.
   void make_uneven(Task& task, const Call& call, const Algorithm& algorithm, const UnevenBlocks& uneven,
                    std::vector<UnevenBlock>& blocks) const;
-  [[nodiscard]] Task transfer(const Call& call) const;  // with another rank
+  [[nodiscard]] Task transfer(const Call& call) const;  // a send or receive with another rank
   [[nodiscard]] Task copy(std::size_t bytes) const;
 
  private:
@@ -84,8 +84,8 @@ class TaskMaker {
   Geometry geometry_;
   std::uint64_t stripe_bytes_;
   Addresses addresses_;
-  std::vector<Row> rows_;           // as in all_algorithms()
-  std::vector<Program> transfers_;  // by queue, and then by the logarithm of its messages
+  std::vector<Row> rows_;           // in the order of all_algorithms()
+  std::vector<Program> transfers_;  // by queue, and then by log2 of the messages in a stage
   Program copy_;
 };
 

@@ -9,7 +9,7 @@
 namespace tutti::tools {
 
 Kind one_collective(std::string_view text);
-// In the order of the list. "all" is those that are made for the layout.
+// The algorithms that a list names, in its order. "all" stands for those that are made for the layout.
 std::vector<const Algorithm*> algorithms_named(Kind collective, std::string_view list, const Layout& layout);
 void check_root(int root, int ranks);
 

@@ -16,7 +16,7 @@ class Options {
   CLI::Option* text(const std::string& names, const char* type, Text& target, const std::string& help) {
     return value(names, type, help, [&target](const std::string& typed) { target = typed; });
   }
-  // It may be given more than once.
+  // Adds an option that takes a list, and may be given more than once.
   template <typename Text>
   CLI::Option* list(const std::string& names, Text& target, const std::string& help) {
     return text(names, "LIST", target, help)->join(',');
@@ -51,7 +51,7 @@ class Options {
 
 // Sets the look of the help. Call it before adding subcommands.
 void use_plain_help(CLI::App& app);
-// "ring, tree, ...", from the catalogue.
+// The algorithms' names for a help text: "ring, tree, ...".
 std::string algorithms_help();
 
 }  // namespace tutti::tools

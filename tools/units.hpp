@@ -6,10 +6,11 @@
 
 namespace tutti::tools {
 
-// In seconds, from "5us" or "0.2ms": a bare number could be meant as any of them. Errors name `option`.
+// Reads a time such as "5us" or "0.2ms", in seconds. A bare number is refused as ambiguous. Errors name
+// `option`.
 double parse_delay(std::string_view option, std::string_view text);
-// In bytes a second: "10GB/s" is 10⁹ times ten, "1GiB/s" is 2³⁰, and "100Gb/s", "100Gbps" or "100GbE" are
-// bits.
+// Reads a bandwidth, in bytes a second: "10GB/s" is 10¹⁰, "1GiB/s" is 2³⁰, and "100Gb/s", "100Gbps" or
+// "100GbE" are bits.
 double parse_bandwidth(std::string_view option, std::string_view text);
 
 std::string seconds_text(double seconds);

@@ -13,8 +13,8 @@ namespace tutti {
 
 class Link;
 
-// A layer's own links over the network, one to each rank, for one thread. They last as long as the
-// communicator.
+// The GPU proxy's links over the network, one to each rank. One thread uses them, and they last as long as
+// the communicator.
 class ProxyLinks {
  public:
   virtual ~ProxyLinks() = default;
@@ -22,12 +22,12 @@ class ProxyLinks {
   [[nodiscard]] virtual std::size_t slot_bytes() const = 0;  // the largest message; the same on all ranks
   // Null while the link is being connected, which needs no call by the peer. Throws LinkLost if that fails.
   virtual Link* link(int peer) = 0;
-  // The ranks to which either end has asked for a link.
+  // The peers with which a link has been requested, by either end.
   virtual std::vector<int> callers() = 0;
 };
 
-// What a layer needs of the other ranks while it sets itself up. Every rank makes the same calls in the
-// same order; each throws if a rank has failed.
+// Out-of-band communication between the ranks, for a layer that is setting itself up. Every rank makes the
+// same calls in the same order, and each call throws if a rank has failed.
 class Oob {
  public:
   virtual ~Oob() = default;
@@ -35,9 +35,9 @@ class Oob {
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int ranks() const = 0;
   [[nodiscard]] virtual bool shares_host(int peer) const = 0;
-  // Only if some ranks do not share a host, or must not use that.
+  // Call this only if some ranks are on different hosts, or may not use the links within a host.
   virtual std::unique_ptr<ProxyLinks> proxy_links() = 0;
-  // A line on stderr, from this rank alone. A routine one needs TUTTI_DEBUG.
+  // Prints a line on stderr, from this rank alone. A `routine` line is printed only under TUTTI_DEBUG.
   virtual void log(std::string_view text, bool routine) = 0;
   // Returns the descriptors of this host's other ranks, by rank. A rank may offer an empty one.
   virtual std::vector<Descriptor> share(const Descriptor& mine) = 0;

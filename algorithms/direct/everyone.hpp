@@ -1,5 +1,5 @@
-// What direct algorithms are made of. Each rank starts with its own neighbour, so that the ranks do not
-// all crowd the same peer, and receives in the order in which the messages were sent.
+// The building blocks of the direct algorithms. Each rank starts with its own neighbour, so that the ranks do
+// not all crowd the same peer, and receives in the order in which the messages were sent.
 #pragma once
 
 #include "algorithms/builder.hpp"
@@ -8,7 +8,7 @@ namespace tutti::algorithms {
 
 constexpr Place others(Position at) { return peers(at.rank + 1, at.ranks - 1); }
 
-// A message from each peer, with this rank's own contribution in its place among them.
+// The sources of a reduction in rank order: a message from each peer, and `mine` in this rank's place.
 constexpr Sources in_rank_order(Position at, Place mine) {
   return from(peers(0, at.rank), mine, peers(at.rank + 1, at.ranks - 1 - at.rank));
 }

@@ -1,5 +1,5 @@
-// With a block for each rank, every rank is a carrier. A block goes straight between its owner and its
-// carriers on the other hosts.
+// A block's leader on a host is the rank that sends it to other hosts, or receives it from them. With a block
+// for each rank, every rank is a leader, and a block goes straight between its owner and its leaders.
 #pragma once
 
 #include "algorithms/hierarchical/rails.hpp"
@@ -10,8 +10,8 @@ inline int carrier_of(int block, Host host) {
   return host.has(block) ? block : host.first + block % host.size;
 }
 
-// Owners send their blocks to the carriers, which hand them round their hosts. A host's ranks all take the
-// blocks in the same order, so that none waits for room that another cannot make.
+// Owners send their blocks to the leaders, which broadcast them within their hosts. A host's ranks all take
+// the blocks in the same order, so that none waits for a slot that another cannot free.
 inline Schedule hierarchical_all_gather(Position at) {
   const auto [n, me, root, layout] = at;
   const Home home(at);
@@ -38,7 +38,8 @@ inline Schedule hierarchical_all_gather(Position at) {
   return plan.done();
 }
 
-// The same backwards. Carriers sum their host's part of a block, and its owner adds up the hosts' sums.
+// The hierarchical all-gather in reverse. Leaders sum their host's part of a block, and its owner adds up the
+// hosts' sums.
 inline Schedule hierarchical_reduce_scatter(Position at) {
   const auto [n, me, root, layout] = at;
   const Home home(at);

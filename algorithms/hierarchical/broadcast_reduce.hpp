@@ -4,8 +4,8 @@
 
 namespace tutti::algorithms {
 
-// The root deals the blocks to its host's carriers. Each block goes down its rail, and every carrier hands it
-// round its own host.
+// The root scatters the blocks to its host's rail leaders. Each block goes down its rail, and every leader
+// broadcasts it within its own host.
 inline Schedule hierarchical_broadcast(Position at) {
   const auto [n, me, root, layout] = at;
   const Rails rails(at);

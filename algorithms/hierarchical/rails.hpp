@@ -1,5 +1,5 @@
-// What hierarchical algorithms are made of. Each host gives a block to one of its ranks, the block's carrier,
-// which alone takes it to or from other hosts. So it crosses once, and a host's ranks share the crossing.
+// The building blocks of the hierarchical algorithms. On each host one rank, the rail leader, moves a given
+// block to and from other hosts. So a block enters a host once, and a host's ranks share the network traffic.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace tutti::algorithms {
 
-// The other ranks of this rank's host.
+// The ranks of this rank's host. `before` and `after` are those on either side of this rank.
 struct Home : Host {
   int index;
   Place before;
@@ -25,7 +25,7 @@ struct Home : Host {
 // A buffer is cut into one block for each rail: a chain of carriers, one on each host.
 class Rails {
  public:
-  static constexpr int kMost = 8;  // a host seldom has more network cards
+  static constexpr int kMost = 8;  // a host seldom has more NICs
   static constexpr int kNone = -1;
 
   const Home home;
@@ -33,12 +33,12 @@ class Rails {
 
   explicit Rails(Position at) : home(at), count(std::min(at.layout->fewest_on_a_host(), kMost)), at_(at) {}
 
-  // On the host that lies `ahead` of this one. Carriers are spread over the host, and so over its sockets.
+  // The rail's leader on the host that lies `ahead` of this one. Leaders are spread over a host's sockets.
   [[nodiscard]] int carrier(int rail, int ahead = 0) const {
     const Host host = at_.layout->host(home.index + ahead);
     return host.first + rail * host.size / count;
   }
-  // The rail that this rank carries, if any.
+  // The rail that this rank leads, or kNone.
   [[nodiscard]] int mine() const {
     const int rail = div_up((at_.rank - home.first) * count, home.size);
     return rail < count && carrier(rail) == at_.rank ? rail : kNone;
@@ -49,7 +49,8 @@ class Rails {
   [[nodiscard]] Place previous(int start) const { return neighbour(start, -1); }
   [[nodiscard]] Place next(int start) const { return neighbour(start + at_.layout->hosts() - 1, 1); }
 
-  // Calls visit(rail) for the rails of others. Ranks start at different ones, so as not to crowd a carrier.
+  // Calls visit(rail) for each rail that another rank leads. Ranks start at different rails, to spread the
+  // load.
   template <typename Visit>
   void for_others(Visit visit) const {
     for (int k = 1; k <= count; ++k) {

@@ -4,8 +4,8 @@
 
 namespace tutti::algorithms {
 
-// Each rank sends off one train with a block for everyone else. At each stop the front block gets off.
-// All input is read before any block arrives, so the output may be the same buffer.
+// Each rank sends one message with a block for every other rank. Each hop takes off the first block and
+// forwards the rest. All input is read before any block arrives, so the output may be the same buffer.
 inline Schedule ring_all_to_all(Position at) {
   const auto [n, me, root, layout] = at;
   const Place prev = peer(me - 1);

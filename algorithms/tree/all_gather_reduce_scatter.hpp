@@ -6,7 +6,7 @@
 
 namespace tutti::algorithms {
 
-// 1, 2, ..., n, where each number is half the next, rounded up. For 7 ranks that is 1, 2, 4, 7.
+// Returns 1, 2, ..., n, where each number is half the next, rounded up. For 7 ranks that is 1, 2, 4, 7.
 inline std::vector<int> doublings(int n) {
   std::vector<int> sizes{n};
   while (sizes.front() > 1) sizes.insert(sizes.begin(), (sizes.front() + 1) / 2);
@@ -30,8 +30,8 @@ inline Schedule tree_all_gather(Position at) {
   return plan.done();
 }
 
-// The same backwards. A rank holds partial sums of the blocks from its own onwards. In each round it
-// gives away the far half, and adds what it is given to the near half.
+// Bruck's all-gather in reverse. A rank holds partial sums of the blocks from its own onwards. In each round
+// it gives away the far half, and adds what it is given to the near half.
 inline Schedule tree_reduce_scatter(Position at) {
   const auto [n, me, root, layout] = at;
   const std::vector<int> sizes = doublings(n);
@@ -43,7 +43,8 @@ inline Schedule tree_reduce_scatter(Position at) {
     const Place near = first ? input(me) : scratch(0);
     const Place far = first ? input(me + kept) : scratch(kept);
     plan.step(from(far), to(peer(me + kept)), width(given));
-    // Of an odd number of blocks the middle one sits this round out, but must join the others in scratch.
+    // With an odd number of blocks, the middle one is not reduced in this round, but must be copied to
+    // scratch.
     if (first && kept > given) plan.step(from(input(me + given)), to(scratch(given)));
     if (kept == 1) {
       plan.finish(from(peer(me - kept), near), to(output()));

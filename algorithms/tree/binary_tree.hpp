@@ -9,7 +9,7 @@ struct Relatives {
   Place parent = nowhere;
   Place left = nowhere;
   Place right = nowhere;
-  Place below = nowhere;  // leads from a host's head to its other ranks
+  Place below = nowhere;  // for a host's leader, the top of the subtree of its host's other ranks
 };
 
 // Nodes fill a tree level by level, so the first half have children. `locate` gives a node's position.
@@ -19,8 +19,9 @@ Relatives heap(int node, int nodes, Locate locate) {
   return {node == 0 ? nowhere : relative((node - 1) / 2), relative(2 * node + 1), relative(2 * node + 2)};
 }
 
-// On one host, a heap of the ranks. On several, a heap of one head from each host, with a heap of the host's
-// other ranks below each. So only hosts - 1 edges cross. Heads stand in their hosts as the root does in its.
+// On one host the tree is a heap of the ranks. On several it is a heap of one leader from each host, and
+// below each leader a heap of its host's other ranks. So only hosts - 1 edges go between hosts. Each leader
+// has the same index in its host as the root has in its own.
 inline Relatives binary_tree(Position at) {
   const Layout& layout = *at.layout;
   if (layout.hosts() == 1) return heap(past_root(at), at.ranks, [&](int node) { return at.root + node; });

@@ -12,7 +12,7 @@ inline Schedule tree_broadcast(Position at) {
   return plan.done();
 }
 
-// Tiles flow up the same tree, and each rank adds its input to its children's sums.
+// Tiles flow up a binary tree, and each rank adds its input to its children's sums.
 inline Schedule tree_reduce(Position at) {
   const auto [parent, left, right, below] = binary_tree(at);
   Builder plan(at);

@@ -41,7 +41,7 @@ inline Schedule tree_scatter(Position at) {
   return plan.done();
 }
 
-// The same backwards: a rank collects its subtree's blocks, and sends them up in one message.
+// The tree scatter in reverse: a rank gathers its subtree's blocks, and sends them up in one message.
 inline Schedule tree_gather(Position at) {
   const auto [n, me, root, layout] = at;
   const Subtree tree = binomial_tree(at);

@@ -1,6 +1,7 @@
-// What two-level algorithms are made of. Neighbouring ranks form groups, which are hosts where that suits.
-// Block b belongs to position b, its owner. Each group sums its part of a block on one member, the block's
-// carrier, and the owner sums the groups' sums. So an input is rounded twice, however many ranks there are.
+// The building blocks of the two-level algorithms. Neighbouring ranks form groups, which are hosts where that
+// suits. Block b belongs to position b, its owner. Each group sums its part of a block on one member, the
+// block's leader, and the owner sums the groups' sums. So an input is rounded twice, however many ranks there
+// are.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace tutti::algorithms {
 
 class Groups {
  public:
-  static constexpr int kFewestRanks = 4;  // that make two groups of two
+  static constexpr int kFewestRanks = 4;  // enough for two groups of two
 
   explicit Groups(Position at)
       : at_(at),
@@ -26,9 +27,9 @@ class Groups {
     return {.blocks = at_.ranks, .group = std::max(size_, group(count_ - 1).size)};
   }
 
-  // Ends with the step that puts the sum of this rank's block in those places. If they are no block of a
-  // buffer, that step cannot tell a short block's length, and so the groups' sums must be `padded` to the
-  // longest.
+  // Adds the steps of a reduce-scatter. The last one writes the sum of this rank's block to `result`. If
+  // `result` names no block of a buffer, that step cannot tell a short block's length, so the groups' sums
+  // must be `padded` to the longest.
   void reduce_scatter(Builder& plan, Destinations result, bool padded = false) const {
     for (int ahead = 1; ahead <= count_; ++ahead) {
       for_runs(ahead, [&](int first, int blocks) {
@@ -45,7 +46,7 @@ class Groups {
     plan.finish(from(carriers_before(), scratch(0), carriers_after(), last_carrier()), result);
   }
 
-  // Starts from this rank's block of the output.
+  // Adds the steps of an all-gather that starts from this rank's block of the output.
   void all_gather(Builder& plan) const {
     plan.step(from(output(at_.rank)), to(carriers_after(), last_carrier(), carriers_before()));
     for (int ahead = 0; ahead < count_; ++ahead) {
@@ -63,7 +64,7 @@ class Groups {
   }
 
  private:
-  static constexpr int kLargestGroup = 64;  // which bounds the peers of a step, as kMostGroups does
+  static constexpr int kLargestGroup = 64;  // bounds the peers of a step, as kMostGroups does
 
   // Equal groups share the work best, so a divisor is taken if one is near.
   static int near_square_root(int ranks) {
@@ -82,7 +83,7 @@ class Groups {
     return on_a_host * div_up(ranks, on_a_host * kMostGroups);
   }
 
-  // The last group takes what is left, which is at least two ranks. Its positions are given as a host's are.
+  // The positions of a group. The last group takes the remaining ranks, of which there are at least two.
   [[nodiscard]] Host group(int index) const {
     return {index * size_, index + 1 < count_ ? size_ : at_.ranks - index * size_};
   }
@@ -90,7 +91,7 @@ class Groups {
   [[nodiscard]] Place members_before() const { return peers(own_.first, member()); }
   [[nodiscard]] Place members_after() const { return peers(at_.rank + 1, own_.size - 1 - member()); }
 
-  // The carriers of this rank's block in the other groups.
+  // The leaders of this rank's block in the other groups.
   [[nodiscard]] Place carriers_before() const { return peers(member() % size_, index_, size_); }
   [[nodiscard]] Place carriers_after() const {
     return peers(at_.rank + size_, std::max(count_ - 2 - index_, 0), size_);
@@ -100,8 +101,8 @@ class Groups {
     return last.has(at_.rank) ? nowhere : peer(last.first + member() % last.size);
   }
 
-  // Calls visit(first, blocks) for the blocks of the group that lies `ahead`, in runs whose k-th block is
-  // carried by the k-th member of this rank's group.
+  // Calls visit(first, blocks) for the blocks of the group that lies `ahead`, in runs whose k-th block is led
+  // by the k-th member of this rank's group.
   template <typename Visit>
   void for_runs(int ahead, Visit visit) const {
     const Host owners = group((index_ + ahead) % count_);

@@ -7,7 +7,7 @@
 
 namespace tutti::verifier {
 
-// Ends the verification. Whoever catches it adds where the flaw lies.
+// Ends the verification with a violation. Each caller that catches it adds where it occurred.
 template <typename... Args>
 [[noreturn]] void flaw(fmt::format_string<Args...> format, Args... args) {
   fail(tuttiInternalError, format, args...);

@@ -22,7 +22,7 @@ class Form {
   }
 
  private:
-  // The last to use the FIFO to, or from, a peer.
+  // The lane and the side of a step that last used the FIFO to, or from, a peer.
   struct User {
     int lane = -1;
     int side = -1;

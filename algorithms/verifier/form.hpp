@@ -4,7 +4,7 @@
 
 namespace tutti::verifier {
 
-// Throws unless one rank's records are within the format's limits, which needs no run to see.
+// Throws unless one rank's schedule is within the format's limits. This check runs no steps.
 void check_form(const Claim& claim, int rank);
 
 // How many blocks the rank's buffer has; 0 if it is null there.

@@ -70,7 +70,7 @@ int Memory::index_of(Where buffer, int block, int tile) const {
   return tile * blocks_ + block + (buffer == Where::input ? input_start_ : output_start_);
 }
 
-// The access must come after the earlier ones under every interleaving.
+// Reports a race unless the access comes after the earlier ones under every interleaving.
 void Memory::follow(const Touches& earlier, Where buffer, int block, const Access& access) {
   for (int lane = 0; lane < kMaxLanes; ++lane) {
     if (earlier[lane].step > access.seen[lane]) {

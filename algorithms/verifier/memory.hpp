@@ -9,12 +9,12 @@
 
 namespace tutti::verifier {
 
-// Who touches memory, and when.
+// One access to memory by a member of a step.
 struct Access {
   int tile = 0;
   int lane = 0;
   int member = 0;
-  int readers = 0;  // the peers to which the step sends its one source, where that lies
+  int readers = 0;  // how many peers the step sends its only source to, which may read it zero-copy
   // For each of this rank's lanes, how many of its steps surely have begun, whatever the interleaving.
   std::array<int, kMaxLanes> seen{};
 };
@@ -32,7 +32,7 @@ class Memory {
 
  private:
   static constexpr Symbol kNothing = -1;
-  // For each lane, its last step to have touched a cell, and for which member.
+  // A lane's last step that touched a cell, and the member with which it did so.
   struct Touch {
     int step = 0;
     int member = 0;
@@ -43,7 +43,7 @@ class Memory {
     Symbol written = kNothing;
     bool input_lost = false;
     int input_reads = 0;
-    int input_readers = 0;  // peers that were sent the input where it lies
+    int input_readers = 0;  // how many peers may read the input zero-copy
     Touches reads{};
     Touches writes{};
   };

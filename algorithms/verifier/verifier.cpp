@@ -24,7 +24,7 @@ void learn(Clock& clock, const Clock& other) {
 
 struct Member {
   Symbol symbol = 0;
-  int length = kLongest;  // names the block that it is as long as
+  int length = kLongest;  // identifies the block whose length the member has
 };
 
 struct Message {
@@ -155,16 +155,16 @@ class Proof {
     return access;
   }
 
-  // What a block of that rank's output must hold or, in a reduction, one of its inputs.
+  // The symbol that a block of that rank's output must hold or, in a reduction, one of that symbol's inputs.
   [[nodiscard]] Symbol origin_of(int rank, int block) const {
     const Kind kind = claim_.collective;
-    // A buffer with a block for each rank gives this rank its own.
+    // From an input with a block for each rank, a rank gets the block with its own number.
     int source_block = output_per_rank(kind) ? 0 : block;
     if (input_per_rank(kind)) source_block = rank;
     return symbols_.input(output_per_rank(kind) ? block : claim_.root, source_block);
   }
 
-  // Data is sure to have the same length only if it has the same name here.
+  // An id for the symbol's length. Two symbols surely have the same length only if their ids are equal.
   [[nodiscard]] int length_of(Symbol symbol) const {
     return output_per_rank(claim_.collective) ? symbol : symbols_.block_of(symbol);
   }
@@ -250,7 +250,8 @@ class Proof {
   std::map<int, std::pair<int, Symbol>> first_results_;
 };
 
-// Looks at a lone tile, because with more a spare message would show only as some other flaw.
+// Checks that every message is received. It runs one tile, because with more an extra message would show only
+// as some other violation.
 void check_drained(const Claim& claim) {
   Rehearsal<char> rehearsal(claim.schedules, static_cast<int>(claim.schedules.size()), 1, 1);
   if (!rehearsal.run([](auto&&...) {}).empty()) return;  // the full run reports the deadlock
@@ -292,7 +293,7 @@ Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root) {
           algorithm.properties};
 }
 
-// A flaw in the steps may also break a property, and is then the cause.
+// A wrong step may also break a declared property. It is then the cause, so it is reported first.
 std::optional<std::string> find_flaw(const Claim& claim) {
   const std::optional<std::string> flaw = verifier::try_to_prove(claim);
   if (!flaw) return std::nullopt;

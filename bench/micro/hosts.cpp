@@ -116,8 +116,8 @@ double proportional_bytes() {
   return kibibytes * 1024;
 }
 
-// Each rank is a host of its own, with 1,024 descriptors. From making the id, through fork, init, two
-// all-reduces and destroy, to the last exit.
+// Each rank is a host of its own, with 1,024 descriptors. The time runs from making the id, through fork,
+// init, two all-reduces and destroy, to the last exit.
 void start_up_over_tcp(benchmark::State& state) {
   const int ranks = static_cast<int>(state.range());
   setenv("TUTTI_SOCKET_IFNAME", "lo", 1);

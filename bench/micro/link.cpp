@@ -1,4 +1,4 @@
-// Each transport's link on its own, between two threads; and the time that local ranks take to meet.
+// Benchmarks of each transport's link on its own, between two threads, and of init within a host.
 #include <benchmark/benchmark.h>
 #include <sys/wait.h>
 
@@ -22,7 +22,7 @@ struct End {
     while (last && !link.flush()) {
     }
   }
-  // False after the last message.
+  // Returns false after the last message.
   bool receive() {
     Message message;
     for (; !message.call; message = link.peek({})) link.flush();
@@ -53,7 +53,7 @@ BENCHMARK_CAPTURE(transfer, shm_stream, "shm", false)->Range(8, 32 << 10)->UseRe
 BENCHMARK_CAPTURE(transfer, tcp_round_trip, "tcp", true)->Range(8, 32 << 10)->UseRealTime();
 BENCHMARK_CAPTURE(transfer, tcp_stream, "tcp", false)->Range(8, 32 << 10)->UseRealTime();
 
-// From making the id, through fork, init, one all-reduce and destroy, to the last rank's exit.
+// Times from making the id, through fork, init, one all-reduce and destroy, to the last rank's exit.
 void init_of_processes(benchmark::State& state) {
   const int ranks = static_cast<int>(state.range());
   setenv("TUTTI_SOCKET_IFNAME", "lo", 1);

@@ -16,7 +16,7 @@ namespace tutti {
 
 class LinkPair {
  public:
-  // Throws an Error if the transport cannot be had.
+  // Throws an Error if the transport is not available.
   LinkPair(std::string_view transport, std::size_t slot_bytes,
            const std::array<NetworkOptions, 2>& options = {}) {
     if (transport == "shm") {

@@ -67,7 +67,7 @@ class Contest {
         count_(static_cast<int>(input_per_rank(kind) || output_per_rank(kind) ? input.size() / world.ranks
                                                                               : input.size())) {}
 
-  // The two must leave the same output, and one that is not blank.
+  // Tutti and MPI must leave the same output, and it must not be blank.
   void check() {
     std::vector<float> theirs;
     for (const bool mpi : {true, false}) {
@@ -84,7 +84,7 @@ class Contest {
     if (in_place_) std::ranges::fill(input_, 0);
   }
 
-  // Seconds a call, on the slowest rank.
+  // Returns the seconds for one call, on the slowest rank.
   double time(bool mpi, int calls) {
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = MPI_Wtime();
@@ -164,7 +164,7 @@ class Contest {
   int count_;
 };
 
-// The time that a cache line takes from one core to another, which no call can beat.
+// Measures the time that a cache line takes from one core to another, which no call can beat.
 class Line {
  public:
   explicit Line(const World& world) : rank_(world.rank) {

@@ -1,4 +1,4 @@
-// What `tutti bench --json` wrote, read back.
+// Reads back what `tutti bench --json` wrote.
 #pragma once
 
 #include <istream>
@@ -10,7 +10,7 @@
 namespace tutti::bench {
 
 inline constexpr const char* kResultsFormat = "tutti-bench";
-// Grows when a field is removed or changes its meaning, not when one is added.
+// The version grows when a field is removed or changes its meaning, not when one is added.
 inline constexpr int kResultsVersion = 1;
 
 struct Measurement {
@@ -20,7 +20,7 @@ struct Measurement {
   std::string algorithm;
   std::uint64_t bytes = 0;
   double time_us = 0;
-  double fastest_us = 0;  // of the batches
+  double fastest_us = 0;  // the time of the fastest batch
   double slowest_us = 0;
   double busbw_gbs = 0;
   std::uint64_t wrong = 0;
@@ -34,13 +34,13 @@ struct Run {
   std::string memory;
   int ranks = 0;
   Layout layout{};
-  LinkCost within{};  // a host, as the library saw it
+  LinkCost within{};  // the links within a host, as the library saw them
   std::vector<Measurement> rows{};
 };
 
-// Errors name the run.
+// Reads a run from JSON text. Errors name the run.
 Run read_run(const std::string& name, std::istream& json);
-// From a file, or from stdin if the path is "-".
+// Reads a run from a file, or from stdin if the path is "-".
 Run read_run(const std::string& path);
 
 }  // namespace tutti::bench

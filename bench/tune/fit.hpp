@@ -1,4 +1,4 @@
-// Holds the cost model against measured times.
+// Fits the cost model to measured times.
 #pragma once
 
 #include <span>
@@ -20,15 +20,17 @@ struct Fit {
 // The constants that best explain results on host memory, by least squares on the relative error. All are
 // positive. within_host is left out if the network hides it.
 Fit fit_profile(std::span<const Result> results, const Layout& layout, LinkCost within);
-// The same for results on GPU memory. Only between_gpus is kept, as between_hosts also steers host memory.
+// Like fit_profile(), for results on GPU memory. Only between_gpus is kept, as between_hosts also steers host
+// memory.
 Fit fit_gpu_profile(std::span<const Result> results, const Layout& layout, std::uint64_t slot_bytes);
 
 // The constants in µs and GB/s, a line for each section.
 std::string summary_of(const Fit& fit);
-// Throws if the median error is above that.
+// Throws if the fit's median error is above `max_error_percent`.
 void refuse_poor_fit(const Fit& fit, int max_error_percent);
 
-// In how many calls "auto" came within 10% of the best forced algorithm; empty if it met none.
+// Says in how many calls "auto" came within 10% of the best forced algorithm. Empty if there is nothing to
+// compare.
 std::string verdict_on_auto(std::span<const Result> results);
 
 }  // namespace tutti::bench

@@ -42,7 +42,7 @@ std::vector<double> fit_prices(std::span<const Observation> observations) {
       for (std::size_t k = 0; k < prices.size(); ++k) gram[j][k] += share * counts[k] / nanoseconds;
     }
   }
-  // One price at a time, which keeps each from going below zero.
+  // Coordinate descent fits one price at a time, which keeps each from going below zero.
   for (std::size_t turn = 0; turn < 5000 * prices.size(); ++turn) {
     const std::size_t j = turn % prices.size();
     if (gram[j][j] > 0)

@@ -10,7 +10,7 @@
 
 namespace tutti::bench {
 
-// Of a hop, a message and a byte within a host, and then between hosts.
+// The prices are those of a hop, a message and a byte within a host, and then between hosts.
 inline constexpr std::size_t kPrices = 6;
 
 class Counter {

@@ -6,7 +6,7 @@
 
 namespace tutti::bench {
 
-// `fitted`, and the file's sections that it lacks. A file that is no profile adds nothing.
+// Returns `fitted` with the file's sections that it lacks. A file that is no profile adds nothing.
 Profile with_earlier_sections(Profile fitted, const OutputFile& file);
 
 }  // namespace tutti::bench

@@ -38,7 +38,7 @@ struct Elements {
 TUTTI_DEVICE Extent extent_of(int operand) { return device::load_record(shared().extents[operand]); }
 TUTTI_DEVICE std::uint32_t least(std::uint32_t a, std::uint32_t b) { return a < b ? a : b; }
 
-// ---- What plain accesses cannot move ----
+// ---- Operands that are misaligned, cut short or scaled ----
 
 template <DataType type>
 TUTTI_DEVICE WideOf<type> multiplier_in(const Task& task) {
@@ -113,7 +113,7 @@ TUTTI_DEVICE_OUTLINED void write_simple(int first, int destinations, std::uint32
   }
 }
 
-// Whether all these operands are aligned, and hold that many bytes.
+// True if all these operands are aligned, and hold exactly `bytes` bytes.
 TUTTI_DEVICE bool are_whole(int first, int operands, std::uint32_t bytes) {
   std::uint32_t wrong_bits = 0;
   TUTTI_NO_UNROLL
@@ -147,7 +147,8 @@ TUTTI_DEVICE std::uint32_t flag_errors(Chunk words, std::uint32_t flag) {
   return (upper_half(words.low) ^ flag) | (upper_half(words.high) ^ flag);
 }
 
-// Repeats `poll` until it returns true. False if that takes so long that the wait must be reviewed.
+// Repeats `poll` until it returns true. Returns false if that takes so long that the caller must call
+// review_stall().
 template <typename Poll>
 TUTTI_DEVICE bool arrives(Poll poll) {
   constexpr int kSpinsPerReview = 1024;

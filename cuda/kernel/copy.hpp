@@ -1,5 +1,5 @@
 // Device code for the moves that have one source. They are cut into pieces of one batch for each thread of a
-// warp, which are dealt to the team's warps, so that all peers are served at once.
+// warp, which are distributed over the team's warps, so that all peers are served at once.
 #pragma once
 
 #include <cstddef>
@@ -53,7 +53,7 @@ TUTTI_DEVICE void write_ll_piece(Extent to, int destination, Rows rows,
   }
 }
 
-// False if the data is late.
+// Polls until a piece's LL data has arrived. Returns false if it is late.
 TUTTI_DEVICE bool poll_ll_piece(Extent from, Rows rows, std::uint64_t (&units)[kLlRows]) {
   return arrives([&] {
     Chunk words[kLlRows];
@@ -140,7 +140,7 @@ TUTTI_DEVICE Chunks<kIrregularRows> read_irregular_rows(int source, Rows rows) {
   return batch;
 }
 
-// For a move with an operand that is misaligned, cut short or scaled.
+// Copies rows of a move that has a misaligned, short or scaled operand.
 TUTTI_DEVICE_OUTLINED void copy_irregular_rows(int source, int destinations, Rows rows) {
   // Misaligned stores cost far more than misaligned loads, so the rows follow a lone destination's alignment.
   if (const std::uint32_t skew = skew_of(extent_of(source + 1).data, kChunkBytes);

@@ -30,8 +30,8 @@ struct NamedBarrier {
 #define TUTTI_DEVICE __device__ __forceinline__
 #define TUTTI_DEVICE_OUTLINED __device__ __noinline__
 
-// TUTTI_KERNEL(fill, 512, FillArguments, arguments) { ... }
-// Launch with cudaLaunchKernel(reinterpret_cast<const void*>(fill), ...).
+// Defines a kernel, as in TUTTI_KERNEL(fill, 512, FillArguments, arguments) { ... }. Launch it with
+// cudaLaunchKernel(reinterpret_cast<const void*>(fill), ...).
 #define TUTTI_KERNEL(name, max_threads, Arguments, parameter) \
   __global__ void __launch_bounds__(max_threads, 1) name(const __grid_constant__ Arguments parameter)
 
@@ -47,7 +47,7 @@ TUTTI_DEVICE void barrier() { __syncthreads(); }
 TUTTI_DEVICE bool barrier_or(bool vote) { return __syncthreads_or(vote) != 0; }
 TUTTI_DEVICE bool barrier_and(bool vote) { return __syncthreads_and(vote) != 0; }
 
-// The same among some of the block's warps.
+// Barriers among only some of the block's warps.
 TUTTI_DEVICE void barrier(NamedBarrier at) {
   asm volatile("barrier.sync %0, %1;" ::"r"(at.number), "r"(at.threads) : "memory");
 }
@@ -65,7 +65,7 @@ TUTTI_VOTE(or)
 TUTTI_VOTE(and)
 #undef TUTTI_VOTE
 
-// The block's one T, uninitialised.
+// The block's instance of T in shared memory, uninitialised.
 template <class T>
 TUTTI_DEVICE T& shared() {
   __shared__ __align__(alignof(T)) unsigned char storage[sizeof(T)];
@@ -76,12 +76,12 @@ TUTTI_DEVICE T& shared() {
 // dereferenced. Passing twice is harmless, and the loads and stores below do it themselves.
 template <class T>
 TUTTI_DEVICE T* global(T* pointer, std::size_t /*count*/ = 1) {
-  __builtin_assume(__isGlobal(pointer));  // which spares each access the test of its address space
+  __builtin_assume(__isGlobal(pointer));  // spares each access the test of its address space
   return pointer;
 }
 
-// These copy a record in the widest words that its alignment allows, and not field by field. They access it
-// as another type, so only a barrier orders them with accesses to its fields.
+// load_record() and store_record() copy a record in the widest words that its alignment allows, and not field
+// by field. They access it as another type, so only a barrier orders them with accesses to its fields.
 template <class Record>
 struct WordsOf {
   using Word = std::conditional_t<alignof(Record) == 16, ulonglong2, unsigned long long>;
@@ -110,8 +110,8 @@ TUTTI_DEVICE void store16(void* to, Bytes16 value) {
   *global(static_cast<ulonglong2*>(to)) = make_ulonglong2(value.low, value.high);
 }
 
-// load_acquire, load_relaxed, store_release and store_relaxed, of std::uint32_t and std::uint64_t. They
-// have system scope, so other GPUs and the host take part.
+// These macros define load_acquire, load_relaxed, store_release and store_relaxed, of std::uint32_t and
+// std::uint64_t. They have system scope, so other GPUs and the host take part.
 #define TUTTI_LOAD(order, bits, reg)                                               \
   TUTTI_DEVICE std::uint##bits##_t load_##order(const std::uint##bits##_t* from) { \
     std::uint##bits##_t value;                                                     \
@@ -169,10 +169,10 @@ TUTTI_DEVICE void store_pair_relaxed(void* to, Bytes16 value) {
                : "memory");
 }
 
-// Belongs in every turn of a spin loop. A GPU's poll already takes a trip to L2, so it adds no delay.
+// Call this in every turn of a spin loop. It is empty on a GPU, where a poll already takes a trip to L2.
 TUTTI_DEVICE void pause() {}
 
-// May advance in steps of a microsecond or more.
+// The GPU's clock, which may advance in steps of a microsecond or more.
 TUTTI_DEVICE std::uint64_t nanoseconds() {
   std::uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

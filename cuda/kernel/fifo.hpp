@@ -20,11 +20,11 @@
 namespace tutti::cuda {
 
 inline constexpr std::uint32_t kLineBytes = 128;
-inline constexpr int kLengthWord = 2;  // of a slot
+inline constexpr int kLengthWord = 2;  // the word of a slot that holds a Simple message's length
 
 struct FifoShape {
   std::uint32_t depth = 0;       // a power of two
-  std::uint32_t ll_bytes = 0;    // the largest LL message, which takes twice that room
+  std::uint32_t ll_bytes = 0;    // the largest LL message, which takes twice as many bytes
   std::uint32_t slot_bytes = 0;  // the largest Simple message
 
   [[nodiscard]] TUTTI_PORTABLE constexpr std::uint32_t data_offset(bool ll) const {
@@ -49,7 +49,7 @@ struct alignas(16) FifoEnd {
   std::uint32_t ll_bytes = 0;
   std::uint32_t slot_bytes = 0;
   std::uint8_t depth = 0;
-  std::uint8_t free_slots = 0;  // that a sender knows of, and can fill without reading the credit
+  std::uint8_t free_slots = 0;  // slots that the sender can fill without reading the credit
   bool proxied = false;         // the FIFO is in this rank's pinned memory, which its proxy mirrors
 
   [[nodiscard]] TUTTI_PORTABLE FifoShape shape() const { return {depth, ll_bytes, slot_bytes}; }
@@ -73,7 +73,8 @@ TUTTI_PORTABLE bool stamps(Header header, std::uint64_t message) {
   return (header.first & 0xff) == tag_of(message) && (header.second & 0xff) == tag_of(message);
 }
 
-// Marks the count in an uneven call's header. Unless the counts are pairwise, their digest takes its place.
+// This bit marks the count in an uneven call's header. Unless the counts are pairwise, the header has their
+// digest in place of the count.
 inline constexpr std::uint64_t kUnevenCount = std::uint64_t{1} << 55;
 
 // The header of a call, with no tag yet.

@@ -28,7 +28,7 @@ TUTTI_DEVICE void advance(TeamState& state, unsigned moved) {
   }
 }
 
-// These sets of lanes have a bit for each.
+// A set of lanes, with a bit for each.
 using Lanes = unsigned;
 TUTTI_DEVICE bool has(Lanes lanes, int lane) { return (lanes >> lane & 1) != 0; }
 
@@ -87,7 +87,8 @@ TUTTI_DEVICE void move_data(int lane) {
   for (int move = 0; move < stage().moves; ++move) reduce_move(lane, move);
 }
 
-// The first threads publish, and fence after the barrier. So the last ones prepare the next stages meanwhile.
+// Publishes the lanes' stages. The first threads do that, and fence after the barrier, so the last ones can
+// prepare the next stages meanwhile.
 template <bool uneven>
 TUTTI_DEVICE void end_stages(const Team& team, Lanes lanes) {
   TeamState& state = team.state();
@@ -125,7 +126,7 @@ TUTTI_DEVICE Outcome take_turn(Lanes& prepared) {
   return Outcome::moved;
 }
 
-// Waits for all the queue's jobs to arrive at the task. Those that have not yet report what holds them up.
+// Waits for all the queue's jobs to arrive at the task. The jobs that are late report their own waits.
 TUTTI_DEVICE_OUTLINED Outcome await_earlier_tasks() {
   const Team team = own_team();
   const Task& task = team.task();
@@ -170,7 +171,7 @@ TUTTI_DEVICE Cursor* saved_cursor(const Task& task, int stripe) {
   return device::global(device::global(task.comm)->cursors + (task.first_slot + stripe));
 }
 
-// Called by thread 0.
+// Points the job's cursor at the start of a task. Only thread 0 calls this.
 TUTTI_DEVICE void start_task(TeamState& state, int index) {
   state.starts_task = true;
   state.cursor.task = index;
@@ -178,8 +179,8 @@ TUTTI_DEVICE void start_task(TeamState& state, int index) {
   for (LaneCursor& lane : state.cursor.lanes) lane = {static_cast<std::uint64_t>(state.stripe), 0, 0};
 }
 
-// Called by thread 0. Takes up the first of the team's jobs from `job` on that has not ended, if there is
-// one.
+// Resumes the first of the team's jobs from `job` on that has not ended, or returns false. Only thread 0
+// calls this.
 TUTTI_DEVICE bool take_job(const Team& team, const Arguments& arguments, int job) {
   TeamState& state = team.state();
   for (;; job += arguments.teams * device::block_count()) {

@@ -22,7 +22,7 @@ TUTTI_DEVICE Chunk chunk_of_task(const Arguments& arguments, int index, int chun
                    [&](const Task& task) { return reinterpret_cast<const Chunk*>(&task)[chunk]; });
 }
 
-// The next barrier publishes the copy.
+// Copies a task to the team's shared memory. The next barrier publishes the copy.
 TUTTI_DEVICE void load_task(const Team& team, const Arguments& arguments, int index) {
   if (team.thread >= static_cast<int>(sizeof(Task) / kChunkBytes)) return;
   reinterpret_cast<Chunk*>(&team.state().task)[team.thread] = chunk_of_task(arguments, index, team.thread);
@@ -42,7 +42,8 @@ TUTTI_DEVICE int first_task_of(const Arguments& arguments, int job) {
   return first;
 }
 
-// All bits set is NaN in every float type, so a call that failed cannot pass for a result.
+// Fills a failed call's output with set bits. That is NaN in every float type, so it cannot pass for a
+// result.
 TUTTI_DEVICE_OUTLINED void fill(std::byte* output, std::uint64_t bytes) {
   const Team team = own_team();
   constexpr Chunk kAllBits{~0ULL, ~0ULL};
@@ -69,9 +70,9 @@ TUTTI_DEVICE void fill_outputs(const Team& team, const Arguments& arguments, int
   }
 }
 
-// Called by thread 0. True if the job is the last to leave a queue in which any job has failed. Only then can
-// the outputs be filled, since until then another job may be reading one as its input. A job that
-// succeeded needs no fence: if one of its stores lands after the fill, that is a right result.
+// Only thread 0 calls this. It returns true if the job is the last to leave a queue in which any job has
+// failed. Only then can the outputs be filled, since until then another job may be reading one as its input.
+// A job that succeeded needs no fence: if one of its stores lands after the fill, that is a right result.
 TUTTI_DEVICE bool leave_queue(TeamState& state, bool failed) {
   constexpr std::uint32_t kFailure = 1 << 16;
   const Task& task = state.task;
@@ -102,7 +103,7 @@ TUTTI_DEVICE std::uint32_t number_of(const Task& task, Queue queue) {
   return queue.number + task.position + 1;
 }
 
-// Called by thread 0 when it takes a task up, anew or again.
+// Works out the task's call number. Thread 0 calls this whenever it starts or resumes a task.
 TUTTI_DEVICE void number_call(TeamState& state, const Task& task, Queue queue, bool is_new) {
   state.number = number_of(task, queue);
   state.queue_has_failed = queue.failed != 0;
@@ -113,7 +114,8 @@ TUTTI_DEVICE int first_job_of(const Team& team) {
   return team.index * device::block_count() + device::block_index();
 }
 
-// Called by all threads. The task at `index`, the last that the job has begun, is still in the team's state.
+// Leaves the queue, and fills the outputs after a failure. All threads call this, with the job's last task,
+// the one at `index`, still in the team's state.
 TUTTI_DEVICE void end_job(const Team& team, const Arguments& arguments, int index, bool failed) {
   const int first_task = index - team.task().position;
   if (device::barrier_or(team.barrier(), team.leads() && leave_queue(team.state(), failed)))

@@ -6,7 +6,7 @@
 
 namespace tutti::cuda {
 
-// In both of these `index` is the stage's place in the team's state.
+// In copy_stage() and reduce_move(), `index` is the stage's place in the team's state.
 TUTTI_DEVICE_OUTLINED void copy_stage(int index) {
   const Team team = own_team();
   const auto [stage, pitch] = device::load_record(team.state().stages[index]);

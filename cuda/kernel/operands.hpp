@@ -83,7 +83,7 @@ TUTTI_DEVICE int block_of(const Task& task, OperandSpec spec, LaneCursor at, int
   return spec.is_reordered ? *device::global(device::global(task.comm)->order + block) : block;
 }
 
-// For an operand that is a peer or scratch.
+// Locates an operand that is a peer's slot or a scratch block.
 TUTTI_DEVICE Located locate_staging(const TeamState& state, OperandSpec spec, LaneCursor at, int member,
                                     int run, std::uint32_t pitch, bool ll) {
   const Task& task = state.task;
@@ -110,7 +110,7 @@ TUTTI_DEVICE const OperandSpec* specs_of(const Stage* stage) {
   return reinterpret_cast<const OperandSpec*>(stage + 1);
 }
 
-// The next barrier publishes the operand.
+// Stores an operand in shared memory. The next barrier publishes it.
 TUTTI_DEVICE void share(int index, Located located) {
   device::store_record(shared().extents[index], located.extent);
   device::store_record(shared().operands[index], located.operand);
@@ -177,8 +177,8 @@ TUTTI_DEVICE void announce(const Operand& operand, Header call) {
   device::store_pair_relaxed(operand.published, {header.first, header.second});
 }
 
-// The header of a Simple message follows its data. This stores all but the word that publishes it, and
-// returns that.
+// The header of a Simple message follows its data. prepare_release() stores all of it but the word that
+// publishes it, and returns that word as a Release.
 struct Release {
   std::uint64_t* word = nullptr;
   std::uint64_t value = 0;
@@ -191,8 +191,8 @@ TUTTI_DEVICE Release prepare_release(const Operand& operand, Header call, std::u
   return {operand.published, header.first};
 }
 
-// It follows a barrier, so it covers what the whole team wrote. A warp's releases are one instruction, and so
-// share one fence.
+// Publishes a Simple message. It follows a barrier, so it covers what the whole team wrote. A warp's releases
+// are one instruction, and so share one fence.
 TUTTI_DEVICE void release(Release pending) {
   if (pending.word) device::store_release(pending.word, pending.value);
 }
@@ -210,7 +210,7 @@ TUTTI_DEVICE_OUTLINED void clear_ll_areas(const FifoEnd* fifo_end, std::uint32_t
   }
 }
 
-// Counts the operand's messages, and gives a source's slots back. It follows a barrier.
+// Counts the operand's messages, and gives a source's slots back. Call it after a barrier.
 TUTTI_DEVICE void complete(const Operand& operand, FifoEnd* fifo_end) {
   if (operand.completes == 0) return;
   const std::uint32_t messages = operand.message + 1;

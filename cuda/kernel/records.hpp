@@ -33,13 +33,13 @@ inline constexpr int kInlineTasks = 16;
 // Stage followed by its OperandSpecs. A stage is one or more moves that start together, when all their peers
 // are ready. A move reads its sources, reduces them if they are several, and writes its destinations.
 struct alignas(8) Stage {
-  std::uint16_t words = 0;  // from this stage to the next
+  std::uint16_t words = 0;  // the distance from this stage to the next
   std::uint16_t moves = 1;
   std::uint16_t sources = 0;  // of each move
   std::uint16_t destinations = 0;
-  std::uint16_t repeats = 1;        // which run one after another
-  std::uint16_t run = 0;            // as in Step
-  std::uint16_t first_operand = 0;  // among the team's
+  std::uint16_t repeats = 1;        // repeats run one after another
+  std::uint16_t run = 0;            // see Step::run
+  std::uint16_t first_operand = 0;  // an index among the team's operands
   bool finishes = false;
   bool is_wide = false;  // the moves are the members of one message, and only the first has specs
 
@@ -47,22 +47,22 @@ struct alignas(8) Stage {
 };
 
 struct alignas(8) OperandSpec {
-  std::uint16_t index = 0;  // of a block, or of a FifoEnd within the stripe's
+  std::uint16_t index = 0;  // the index of a block, or of a FifoEnd among the stripe's
   std::int8_t stride = 0;   // what each repeat adds to the index of a block
   Where where = Where::input;
   bool is_source = false;
   bool is_reordered = false;   // the block lies where DeviceComm::order says
-  std::uint8_t ordinal = 0;    // among the messages on this FIFO that are prepared together
-  std::uint8_t completes = 1;  // how many those are if this is the last of them, or else 0
+  std::uint8_t ordinal = 0;    // its place among the messages on this FIFO that are prepared together
+  std::uint8_t completes = 1;  // the number of those messages if this is the last of them, or else 0
 };
 
-// The small-message path takes a short program in another form: room for this many Stages, and then all their
+// The small-message path takes a short program in another form: exactly this many Stages, and then all their
 // specs.
 inline constexpr int kSmallStages = kMaxLanes;
 struct SmallForm {
   std::uint16_t first_word = 0;      // within the program
   std::uint16_t operands = 0;        // 0 if there is no such form
-  std::uint16_t first_operands = 0;  // of the first stage
+  std::uint16_t first_operands = 0;  // how many operands the first stage has
   std::uint8_t stages = 0;
   bool ends_locally = false;  // the last stage reduces, and writes to no peer
 };
@@ -72,7 +72,7 @@ struct alignas(8) LaneSpec {
   std::uint16_t first_word = 0;
   std::uint16_t words = 0;
   std::uint16_t first_operand = 0;
-  std::int16_t after = -1;  // as in Lane
+  std::int16_t after = -1;  // see Lane::after
 };
 
 TUTTI_PORTABLE constexpr int fifo_ends_per_stripe(int ranks) { return kChannels * ranks * 2; }
@@ -86,7 +86,7 @@ TUTTI_PORTABLE constexpr int peer_in(int fifo_end_index, int ranks) { return fif
 
 struct alignas(16) LaneCursor {
   std::uint64_t tile = 0;
-  int word = 0;  // of its stage, within the lane
+  int word = 0;  // where the lane's current stage starts, from the lane's first word
   int repeat = 0;
 };
 
@@ -100,13 +100,14 @@ struct Cursor {
   bool done = false;
 };
 
-// The last job of a launch to leave a queue updates it.
+// The state of a queue between launches. The last job of a launch to leave the queue updates it.
 struct alignas(8) Queue {
-  std::uint32_t number = 0;  // of the latest call
+  std::uint32_t number = 0;  // the number of the latest call
   std::uint32_t failed = 0;  // the FIFOs were left in the middle of a call, so they are never used again
   std::uint32_t left = 0;    // jobs of this launch that have left, and in the high half those that failed
   std::uint32_t counted_launches = 0;
-  std::uint32_t arrivals = 0;  // of this launch's jobs at tasks that await the earlier ones; publishes those
+  // Counts the jobs that reach a task with a barrier, and publishes earlier tasks.
+  std::uint32_t arrivals = 0;
 };
 
 // What a job tells the host, in pinned memory. The job stores each word with release order and the host loads
@@ -120,15 +121,15 @@ struct KernelStatus {
   Header call;
   Header theirs;
   // Only a queue's first stripe has these two.
-  Header latest;                       // the collective last begun
-  std::uint32_t counted_launches = 0;  // the queue's; publishes all that they have sent
+  Header latest;                       // the collective that was begun last
+  std::uint32_t counted_launches = 0;  // the queue's count; publishes all that those launches have sent
 };
 
 // One block of an uneven task. In an all-to-all only the two ranks that it joins know its count, so each
 // block is cut and sent as it would be in an even call of that count.
 struct alignas(16) UnevenBlock {
   Block place;
-  std::uint64_t stamp = 0;  // what it adds to the first word of the task's header
+  std::uint64_t stamp = 0;  // ORed into the first word of the task's header
   std::uint32_t tile = 0;
   std::uint32_t ll = 0;
 };
@@ -138,10 +139,10 @@ struct DeviceComm {
   const std::uint32_t* stop = nullptr;  // set by the host, in pinned memory; orders nothing
   KernelStatus* statuses = nullptr;     // by job slot
   Cursor* cursors = nullptr;            // by job slot
-  const int* order = nullptr;           // as in Schedule
+  const int* order = nullptr;           // see Schedule::order
   std::byte* scratch = nullptr;         // by stripe
-  std::size_t scratch_bytes = 0;        // of one stripe
-  UnevenBlock* blocks = nullptr;        // by stripe, with room for two of each rank: those of its latest task
+  std::size_t scratch_bytes = 0;        // the scratch of one stripe
+  UnevenBlock* blocks = nullptr;        // by stripe, 2 * ranks each: the blocks of the stripe's latest task
 };
 
 // ---- Launches ----
@@ -149,9 +150,11 @@ struct DeviceComm {
 // One call. It holds all the addresses that a small call starts with, so that no load waits for another. The
 // tasks of a queue lie side by side, in order.
 struct alignas(16) Task {
-  Tiling tiling;  // of an uneven task's longest block, but with the most tiles and the output's total
+  // For an uneven task this is the longest block's tiling, but with the most tiles of any block and the
+  // output's total.
+  Tiling tiling;
   LaneSpec lanes[kMaxLanes];
-  Header header;  // of its messages, with no number
+  Header header;  // the header of the task's messages, with no call number yet
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   const std::uint64_t* program = nullptr;
@@ -159,10 +162,10 @@ struct alignas(16) Task {
   Queue* queue = nullptr;
   const DeviceComm* comm = nullptr;
   Reduction reduction;
-  std::int32_t first_slot = 0;      // of the queue's jobs
-  std::int32_t first_job = 0;       // of the queue's jobs, within the launch
-  std::int32_t first_block = 0;     // among the launch's uneven blocks, which follow its tasks
-  std::uint16_t uneven_blocks = 0;  // the input's and then the output's; 0 if the tiling says all
+  std::int32_t first_slot = 0;      // the status and cursor slot of the queue's first job
+  std::int32_t first_job = 0;       // the index of the queue's first job within the launch
+  std::int32_t first_block = 0;     // an index among the launch's uneven blocks, which follow its tasks
+  std::uint16_t uneven_blocks = 0;  // counts the input's and the output's; 0 for an even task
   // Stripes cut each task differently, so one that uses an earlier task's memory waits for all the queue's
   // jobs to arrive at it. This numbers such tasks within the queue, and is 0 for the others.
   std::uint16_t barrier = 0;
@@ -170,13 +173,13 @@ struct alignas(16) Task {
   std::uint16_t stripes = 0;
   std::uint16_t position = 0;  // among the queue's tasks in this launch
   std::uint16_t ranks = 0;
-  std::uint16_t operands = 0;  // that its lanes hold at once
+  std::uint16_t operands = 0;  // how many operands the task's lanes hold at once
   SmallForm small;
   std::uint8_t lane_count = 0;
   Kind kind = Kind::send;
   DataType type = DataType::int8;
-  bool ll = false;       // its messages take the LL protocol, but to and from proxied peers
-  bool last = false;     // of its queue
+  bool ll = false;       // messages take the LL protocol, except to and from proxied peers
+  bool last = false;     // this is the last task of its queue
   bool counted = false;  // a proxy stays awake until its jobs have ended
 };
 

@@ -12,7 +12,7 @@
 namespace tutti::cuda {
 
 struct Move {
-  int first;  // operand
+  int first;  // the index of the first operand
   int sources;
   int destinations;
   bool ll;
@@ -77,7 +77,7 @@ TUTTI_DEVICE Chunks<size> read_row(int first, int sources, bool ll, std::uint32_
   return batch;
 }
 
-// Takes any number of sources, in either protocol, a row at a time.
+// Reduces any number of sources, in either protocol, a row at a time.
 template <DataType type, Fold fold>
 TUTTI_DEVICE_OUTLINED void reduce_by_row(Move move, Rows rows, WideOf<type> divisor) {
   // Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
@@ -118,8 +118,8 @@ TUTTI_DEVICE Batch load_rows(const Move& move, Rows rows) {
   return batch;
 }
 
-// Takes at most `width` sources, all of them aligned and whole, and fills each batch with several rows. Rings
-// and trees have too few sources to keep enough bytes in flight otherwise.
+// Reduces at most `width` sources, all of them aligned and whole, and fills each batch with several rows.
+// Rings and trees have too few sources to keep enough bytes in flight otherwise.
 template <DataType type, Fold fold, int width>
 TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> divisor) {
   constexpr int kRows = kBatchChunks / width;
@@ -157,7 +157,7 @@ TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> di
   }
 }
 
-// Only what training sends in bulk gets the extra code of whole batches.
+// Only the types and operators that training uses at large sizes get the extra code of reduce_by_batch().
 template <DataType type, Fold fold>
 TUTTI_DEVICE void reduce(Move move, Rows rows, double last_divisor) {
   const auto divisor = fold == Fold::mean ? static_cast<WideOf<type>>(last_divisor) : 1;

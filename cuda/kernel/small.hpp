@@ -15,7 +15,7 @@ namespace tutti::cuda {
 
 // What the first poll has found.
 struct FirstPoll {
-  Operand operand;  // that this thread watches in the first stage, if any
+  Operand operand;  // what this thread watches in the first stage, if anything
   Header call;
   bool ll;
   bool ready;
@@ -88,7 +88,7 @@ TUTTI_DEVICE bool start_small_stage(const Team& team, int index) {
   return true;
 }
 
-// Reads the credits while the last messages are in flight, so that the next call need not.
+// Reads the credits while the last messages are in flight, so that the next call need not read them.
 TUTTI_DEVICE void count_free_slots(const Team& team) {
   const TeamState& state = team.state();
   if (team.first_watched() >= state.task.small.operands) return;
@@ -109,7 +109,8 @@ TUTTI_DEVICE bool may_reduce_early(const Team& team, int index) {
          team.state().stages[index].pitch <= team.threads * kLlUnitBytes;
 }
 
-// False if the data was late, so that this thread's one unit is still to do.
+// Reduces before the headers are checked. Returns false if the data was late, so that this thread's one unit
+// is still to do.
 TUTTI_DEVICE bool reduce_early(int index) {
   if (own_stall() != Stall::none) return false;
   own_stall() = Stall::trying;
@@ -190,7 +191,7 @@ TUTTI_DEVICE void run_small_job(Team team, const Arguments& arguments) {
       if (team.leads()) *device::global(&team.task().queue->number) = team.state().number;
       return;
     }
-    stripe = team.state().stripe;  // so that no register holds it while data moves
+    stripe = team.state().stripe;  // reloaded, so that no register holds it while data moves
     device::barrier(team.barrier());
   }
 }

@@ -8,7 +8,7 @@
 
 namespace tutti::cuda {
 
-// The stop flag is a bus away, so a job checks it only this often.
+// The stop flag is in host memory, which is slow to read, so a job checks it only this often.
 inline constexpr std::uint64_t kCheckNanoseconds = 2'000'000;
 // Reading the clock slows a poll, so a job that waits does it only this often.
 inline constexpr unsigned kPollsPerReview = 64;
@@ -26,7 +26,8 @@ TUTTI_DEVICE void store_header(Header* to, Header header) {
   device::store_release(&to->second, header.second);
 }
 
-// A receive's messages have the header of the send, so its own call must be made from that.
+// Tells the host whom the job waits for, and in which call. A receive's messages have the send's header, so
+// the receive's own call is rebuilt from that.
 TUTTI_DEVICE_OUTLINED void report_wait(int operand_index, std::uint64_t wait) {
   const TeamState& state = own_team().state();
   const Operand& operand = shared().operands[operand_index];
@@ -41,8 +42,8 @@ TUTTI_DEVICE_OUTLINED void report_wait(int operand_index, std::uint64_t wait) {
   device::store_release(&status->state, wait);
 }
 
-// This has no fence, which would cost a trip over the bus. The tags show the host whether both words have
-// come.
+// Tells the host that a collective has begun. There is no fence, which would cost a trip over the bus. The
+// tags show the host whether both words have come.
 TUTTI_DEVICE void report_start(const Task& task, std::uint32_t number) {
   const Header header = tagged(numbered(task.header, number), number);
   Header* latest = &status_of(task, 0)->latest;
@@ -50,7 +51,7 @@ TUTTI_DEVICE void report_start(const Task& task, std::uint32_t number) {
   device::store_relaxed(&latest->second, header.second);
 }
 
-// Called by one thread.
+// Tells the host that the job's wait is over. Only one thread calls this.
 TUTTI_DEVICE void end_wait(TeamState& state) {
   if (state.cursor.reported)
     device::store_release(&status_of(state.task, state.stripe)->state, KernelStatus::kFine);
@@ -85,7 +86,8 @@ TUTTI_DEVICE void report_cause(const Team& team, int operands, unsigned stuck_la
   if (cause >= 0) report_wait(cause, wait);
 }
 
-// Called by thread 0 when none of the `stuck_lanes` could start. True if the job must give up.
+// Checks the stop flag and reports a long wait. Thread 0 calls this when none of the `stuck_lanes` could
+// start. Returns true if the job must give up.
 TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
   const Team team = own_team();
   Cursor& cursor = team.state().cursor;
@@ -99,19 +101,19 @@ TUTTI_DEVICE_OUTLINED bool review_wait(int operands, unsigned stuck_lanes) {
   return false;
 }
 
-// Called by a thread that has waited long for LL data whose header has come, which means that the sender has
-// died or stalled in the midst of a move. True if the thread must give up.
+// A thread calls this when it has waited long for LL data whose header has come, which means that the sender
+// has died or stalled in the midst of a move. Returns true if the thread must give up.
 TUTTI_DEVICE_OUTLINED bool review_stall(int index) {
   if (own_stall() == Stall::trying) own_stall() = Stall::gave_up;
   if (own_stall() == Stall::gave_up) return true;
   const TeamState& state = own_team().state();
   own_stall() = must_stop(state) ? Stall::gave_up : Stall::reported;
-  // All the team's threads must give the wait the same number, so that is not a time.
+  // All the team's threads must give the wait the same number, so the number cannot be a time.
   report_wait(index, std::uint64_t{state.number} << 16 | shared().extents[index].flag);
   return own_stall() == Stall::gave_up;
 }
 
-// Follows a barrier that some thread has reached with a stall. True if one gave up.
+// Returns true if any thread gave up. Call it after a barrier that some thread has reached with a stall.
 TUTTI_DEVICE_OUTLINED bool has_given_up() {
   const Team team = own_team();
   const Stall stall = own_stall();
@@ -120,7 +122,7 @@ TUTTI_DEVICE_OUTLINED bool has_given_up() {
   return device::barrier_or(team.barrier(), stall == Stall::gave_up);
 }
 
-// Called by all threads when a poll has failed. True if the job must give up.
+// Returns true if the job must give up. All threads call this when a poll has failed.
 TUTTI_DEVICE bool must_give_up(const Team& team, int operands, unsigned stuck_lanes) {
   return device::barrier_or(team.barrier(), team.leads() && review_wait(operands, stuck_lanes));
 }

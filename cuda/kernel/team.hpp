@@ -17,23 +17,26 @@ inline constexpr std::uint32_t kLlUnitBytes = kChunkBytes / 2;
 // Where one source or destination of a move lies. The loops that move data read nothing else.
 struct alignas(16) Extent {
   std::byte* data;
-  // What plain accesses can move: nothing if it is misaligned or scaled, and no part of a unit.
+  // The bytes that plain accesses can move: whole units only, and none if the operand is misaligned or
+  // scaled.
   std::uint32_t plain_bytes;
-  std::uint32_t flag;  // of an LL message, or 0
+  std::uint32_t flag;  // the flag of an LL message, or 0
 };
 
-// The rest of an operand. One thread watches it, and waits for its peer if it has one.
+// An operand's state, apart from its Extent. One thread watches each operand, and waits for its peer if it
+// has one.
 struct alignas(16) Operand {
-  std::uint64_t* awaited;    // the header of a source, or the credit of a destination; null once it is ready
-  std::uint64_t* published;  // the other of the two; null if the operand has nothing to publish
-  std::uint32_t bytes;       // reads beyond this give zero, and writes are dropped
-  std::uint32_t message;     // its ordinal in the FIFO
+  std::uint64_t* awaited;  // the header of a source, or the credit of a destination; null once it is ready
+  // A source's credit, or a destination's header; null if there is nothing to publish.
+  std::uint64_t* published;
+  std::uint32_t bytes;    // reads beyond this give zero, and writes are dropped
+  std::uint32_t message;  // the message's number in its FIFO
   std::uint16_t fifo_end;
   std::uint8_t depth;
-  std::uint8_t completes;  // as in OperandSpec
+  std::uint8_t completes;  // see OperandSpec::completes
   bool is_source;
   bool is_scaled;           // what is read is multiplied by the reduction's factor
-  std::uint8_t free_slots;  // that will be known after the call
+  std::uint8_t free_slots;  // FifoEnd::free_slots for after the call
 };
 
 // The stage that a lane is at.
@@ -42,20 +45,20 @@ struct alignas(16) ActiveStage {
   std::uint32_t pitch;  // the bytes that each move covers
 };
 
-// One thread writes the cursor, with a barrier on either side.
+// A team's state in shared memory. One thread writes the cursor, with a barrier on either side.
 struct TeamState {
   Task task;
   Cursor cursor;
   ActiveStage stages[kMaxLanes];
-  std::uint32_t number;  // of the call
+  std::uint32_t number;  // the call's number
   int stripe;
   bool queue_has_failed;
-  int small_stages;  // that the small-message path has to run
+  int small_stages;  // how many stages the small-message path has to run
   // Where the interpreter is among the team's jobs.
   bool has_several_jobs;
   bool starts_task;
   bool is_first_pass;
-  bool all_ended;  // so far in this pass
+  bool all_ended;  // every job seen so far in this pass has ended
   int job;
 };
 
@@ -117,8 +120,8 @@ TUTTI_DEVICE Team team_of(Membership own) {
   const int threads = 1 << own.team_shift;
   return {own.team, device::thread_index() & (threads - 1), threads, own.first_operand};
 }
-// Callers ask again after data has moved, and do not keep the answer. That leaves the registers to the
-// batches.
+// This thread's team. Callers ask again after data has moved rather than keep the result, which leaves the
+// registers to the batches.
 TUTTI_DEVICE Team own_team() { return team_of(shared().memberships[device::thread_index()]); }
 
 TUTTI_DEVICE Team join_team(const Arguments& arguments) {

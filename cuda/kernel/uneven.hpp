@@ -35,7 +35,7 @@ TUTTI_DEVICE OperandSpec user_block_in(const OperandSpec* specs, int count) {
   return spec;
 }
 
-// As prepare().
+// Like prepare(), for an uneven task.
 TUTTI_DEVICE_OUTLINED Operand prepare_uneven(int lane, int watched) {
   const Team team = own_team();
   TeamState& state = team.state();
@@ -69,7 +69,7 @@ TUTTI_DEVICE_OUTLINED Operand prepare_uneven(int lane, int watched) {
   return located.operand;
 }
 
-// As copy_stage(), for a stage that is not wide. Each move has a length and a protocol of its own.
+// Like copy_stage(), for an uneven stage that is not wide. Each move has a length and a protocol of its own.
 TUTTI_DEVICE_OUTLINED void copy_uneven_stage(int index) {
   Team team = own_team();
   const Stage stage = device::load_record(team.state().stages[index].stage);

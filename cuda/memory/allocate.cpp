@@ -5,7 +5,7 @@
 namespace tutti::cuda {
 namespace {
 
-// Callers of ncclMemAlloc expect cuMem memory, which every GPU with peer access to this one can use at once.
+// Callers of ncclMemAlloc expect cuMem memory, which every GPU with peer access to the owner can use at once.
 View memory_for_user(std::size_t bytes, int owner) {
   if (!has_virtual_memory(owner)) return device_memory(bytes);
   const VirtualMemory created = create_virtual(owner, bytes);

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kKiB = 1 << 10;
 constexpr std::size_t kMiB = 1 << 20;
 
-constexpr std::uint32_t kPairDepth = 8;  // as many sends can end unmatched as in NCCL
+constexpr std::uint32_t kPairDepth = 8;  // so that as many sends can end before their receives as in NCCL
 constexpr int kProxiedStripes = 8;       // a network wants fewer and larger messages
 constexpr std::uint32_t kLlBytes = 4 * kKiB;
 
@@ -19,7 +19,8 @@ constexpr std::uint32_t kLlBytes = 4 * kKiB;
 struct Proportions {
   std::array<std::uint32_t, kChannels> slots;
   std::uint32_t largest_unit;
-  std::uint32_t small_unit;  // below which fewer stripes are better, since a fence then covers too few bytes
+  // Below this size, fewer stripes are better, since a fence would cover too few bytes.
+  std::uint32_t small_unit;
 };
 constexpr Proportions kWithinHost{{9, 2, 4}, 12 * kKiB, 2 * kKiB};
 constexpr Proportions kWithProxies{{4, 4, 2}, 16 * kKiB, 4 * kKiB};
@@ -50,7 +51,7 @@ Geometry geometry_for(std::size_t ranks, std::size_t near, int stripes, const Tu
   if (tuning.slot_bytes != 0)
     return geometry_of(ranks, stripes, proportions, tuning.slot_bytes / proportions.slots[0], tuning);
 
-  // The budgets leave room for the programs, for rounding and for a network's own buffers.
+  // The budgets allow for the programs, for rounding and for a network's own buffers.
   const std::size_t gpu_budget = (ranks <= 8 ? 62 : ranks <= 64 ? 56 : 40) * kMiB;
   const std::size_t pinned_budget = std::min(peers * 6 * kMiB, 256 * kMiB);
   std::uint32_t unit = proportions.largest_unit;

@@ -13,8 +13,8 @@ namespace tutti::cuda {
 
 // An inbox holds what one peer sends: a FIFO for each channel and stripe, in that order.
 struct Geometry {
-  int stripes = 1;       // of collectives
-  int pair_stripes = 1;  // of sends and receives
+  int stripes = 1;       // the stripes of a collective
+  int pair_stripes = 1;  // the stripes of a send or receive
   std::array<FifoShape, kChannels> shapes{};
 
   [[nodiscard]] constexpr int stripes_of(int channel) const {
@@ -30,7 +30,7 @@ struct Geometry {
     return offset;
   }
   [[nodiscard]] constexpr std::size_t inbox_bytes() const { return offset_of(fifos()); }
-  // Of one stripe.
+  // The scratch of one stripe.
   [[nodiscard]] constexpr std::size_t scratch_bytes() const { return shapes[0].slot_bytes; }
 };
 

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For a free that is held up by one of the user's kernels.
+// How long a caller waits for a free, which one of the user's kernels may hold up.
 constexpr auto kPatience = 200ms;
 constexpr auto kSweepPeriod = 20ms;
 
@@ -25,14 +25,15 @@ void wait_briefly(Condition condition) {
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
-// The legacy stream is the only one that tells of other streams' captures, and only of blocking streams'.
+// True if a blocking stream is being captured. Only the legacy stream reveals other streams' captures.
 bool blocking_stream_captures() {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   const cudaError_t result = cudaStreamIsCapturing(cudaStreamLegacy, &status);
   return !succeeded(result) && result == cudaErrorStreamCaptureImplicit;
 }
 
-// CUDA does not say whether the wait inside a free spoils an open capture.
+// True if a free could now deadlock, or spoil a capture. CUDA does not say whether the wait inside a free
+// spoils one.
 bool forbids_frees(const DeviceResources& resources, bool despite_graphs) {
   const OnDevice scope(resources.device);
   const StreamOrder& order = resources.order;
@@ -43,7 +44,7 @@ bool forbids_frees(const DeviceResources& resources, bool despite_graphs) {
 
 bool is_retired(const DeviceResources* resources) { return resources->retired; }
 
-// Called with the resources' GPU current.
+// True if no kernel, graph or peer uses the resources any longer. Call it with their GPU current.
 bool can_delete(DeviceResources& resources) {
   return resources.retired && !resources.order.in_graphs() && resources.order.idle() &&
          resources.links.release();
@@ -51,13 +52,13 @@ bool can_delete(DeviceResources& resources) {
 
 class Reclaimer {
  public:
-  // Never destroyed, as its thread may be inside CUDA when the program ends.
+  // The instance is never destroyed, as its thread may be inside CUDA when the program ends.
   static Reclaimer& instance() {
     static auto* const reclaimer = new Reclaimer;
     return *reclaimer;
   }
 
-  // What has ended makes room first.
+  // Tracks new resources. Those of ended communicators are freed first, so that their memory can be reused.
   DeviceResourcesPtr add(std::unique_ptr<DeviceResources> resources) {
     std::unique_lock lock(mutex_);
     const bool any_ended = std::ranges::any_of(all_, is_retired);
@@ -67,8 +68,9 @@ class Reclaimer {
     return DeviceResourcesPtr(resources.release());
   }
 
-  // A graph may be launched at any moment, so one that is alive normally stops all freeing. The program's
-  // own calls overrule that, or one that keeps a graph could run out of memory.
+  // Asks the thread to free what it can, and waits briefly. A live graph may be launched at any moment, so it
+  // normally stops all freeing. `despite_graphs` overrules that, or else a program that keeps a graph could
+  // run out of memory.
   void sweep_soon(bool despite_graphs) try {
     std::unique_lock lock(mutex_);
     despite_graphs_ = despite_graphs_ || despite_graphs;
@@ -87,7 +89,7 @@ class Reclaimer {
   }
 
  private:
-  // Runs before CUDA's own exit handlers, which were registered earlier.
+  // This exit handler runs before CUDA's own, which were registered earlier.
   Reclaimer() {
     std::atexit([] {
       instance().exiting_ = true;
@@ -145,7 +147,8 @@ class Reclaimer {
   std::uint64_t answered_ = 0;
   bool despite_graphs_ = false;
   bool running_ = false;
-  // Each side sets its own and then reads the other's, so no sweep starts once the exit has passed.
+  // The sweep and the exit handler each set their own flag and then read the other's, so no sweep starts
+  // after the handler.
   std::atomic<bool> sweeping_{false};
   std::atomic<bool> exiting_{false};
 };

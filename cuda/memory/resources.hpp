@@ -16,7 +16,7 @@
 
 namespace tutti::cuda {
 
-// All that a rank's kernels use. Made and destroyed with its GPU current.
+// All the resources that a rank's kernels use. Make and destroy it with its GPU current.
 struct DeviceResources {
   explicit DeviceResources(const EngineOptions& options);
 
@@ -30,7 +30,7 @@ struct DeviceResources {
   std::vector<DeviceMemory> memory;
   std::size_t memory_bytes = 0;
   Links links;
-  std::atomic<bool> retired{false};  // follows the rank's last use of all this
+  std::atomic<bool> retired{false};  // set after the rank's last use of these resources
 };
 
 struct DeferredFree {

@@ -8,7 +8,7 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr std::size_t kLargestBatch = 8000;  // beyond which a copy costs more than a message of its own
+constexpr std::size_t kLargestBatch = 8000;  // beyond this, a copy costs more than a message of its own
 constexpr int kBurst = 16;                   // link messages each way, before other peers get their turn
 
 // Every word has one writer, the kernel or this thread. A header publishes its slot's data and length; a
@@ -24,7 +24,7 @@ std::optional<Header> header_of_message(std::byte* slot, std::uint64_t message) 
   return stamps(header, message) ? std::optional(header) : std::nullopt;
 }
 
-// A link's stamp says only how long the message is.
+// The header for the link, which only says how long the link's message is.
 Call stamp_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send}; }
 
 }  // namespace
@@ -117,7 +117,8 @@ void ProxyConnection::compose() {
   }
 }
 
-// A large payload is steady: the kernel leaves its slot alone until the peer's kernel has read the copy.
+// A large payload can be sent zero-copy, since the kernel leaves its slot alone until the peer's kernel has
+// read it.
 bool ProxyConnection::send(Link& link) {
   int pieces = 0;
   for (; pieces < kBurst; ++pieces) {

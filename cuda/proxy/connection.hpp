@@ -1,7 +1,6 @@
-// Makes two pinned areas stand for one remote peer: what the kernel writes to the outbox, messages and
-// credits alike, appears in the peer's inbox. Credits thus run from kernel to kernel, so whatever arrives has
-// a free slot, the link is always drained, and no FIFO can hold up another.
-//
+// The proxy's connection to one remote peer. Two pinned areas stand for the peer: what the kernel writes to
+// the outbox, messages and credits alike, appears in the peer's inbox. Credits thus run from kernel to
+// kernel, so whatever arrives has a free slot, the link is always drained, and no FIFO can hold up another.
 // The link carries batches, each a list of entries. A small message follows its entry within the batch. A
 // large one ends the batch and follows as a large payload, in as many pieces as the link needs, from slot to
 // slot.
@@ -18,7 +17,7 @@
 
 namespace tutti::cuda {
 
-// One thread uses it.
+// Only the proxy's thread uses a connection, except where a function says otherwise.
 class ProxyConnection {
  public:
   // The areas are zeroed. `link_bytes` is the link's largest message.
@@ -28,13 +27,14 @@ class ProxyConnection {
   bool step(Link& link);
   void add_waits(Link& link, Waits& waits) const;
 
-  // The call of a message that is still in the outbox, as that call's maker knows it.
+  // The call of a message that is still in the outbox, if there is one.
   [[nodiscard]] std::optional<Call> unsent() const;
-  // Closing a link may drop what it has not delivered, so the peer is asked to confirm that.
+  // Asks the peer to confirm what it has received, since closing a link may drop what it has not delivered.
   void ask_for_ack() { wants_ack_ = acked_ != sent_; }
   [[nodiscard]] std::optional<Call> unconfirmed() const;
 
-  // The call of a message in the inbox that no kernel has taken. From any thread, while no kernel runs.
+  // The call of a message in the inbox that no kernel has taken. Any thread may call this while no kernel
+  // runs.
   [[nodiscard]] std::optional<Call> unreceived() const;
 
   // Ranks that disagree may all wait, with no message to show it. So they tell whom they wait for.
@@ -75,11 +75,11 @@ class ProxyConnection {
   std::vector<Fifo> fifos_;
 
   std::vector<std::byte> batch_;        // composed, but not yet taken by the link
-  std::span<const std::byte> leaving_;  // the rest of the large payload that follows it
+  std::span<const std::byte> leaving_;  // the rest of the large payload that follows the batch
   bool blocked_ = false;
   int next_fifo_ = 0;
   Entry payload_;
-  std::span<std::byte> arriving_;  // the rest of its room
+  std::span<std::byte> arriving_;  // where the rest of that payload goes
 
   // These count the messages of all FIFOs.
   std::uint64_t sent_ = 0;

@@ -11,12 +11,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kSpin = 100us;  // after the last move
+constexpr auto kSpin = 100us;  // how long to spin after data last moved
 constexpr auto kConnectPeriod = 1ms;
 constexpr auto kReviewPeriod = 50ms;
 constexpr auto kLastFlush = 100ms;  // a rank that aborts may have finished calls that its peers have not
 
-// What a nap can add to a message's latency.
+// How long to sleep between polls, which is also the latency that a sleep can add to a message.
 std::chrono::nanoseconds nap_after(std::chrono::nanoseconds idle) {
   return idle > 1s ? 1ms : std::min<std::chrono::nanoseconds>(idle / 8, 250us);
 }
@@ -149,7 +149,8 @@ std::optional<Call> Proxy::Route::owed() const {
   return unsent || !loss.empty() ? unsent : connection.unconfirmed();
 }
 
-// Comes before a step. If the step then moves nothing, it has changed nothing here, and the thread may sleep.
+// Completes a flush if no peer is owed anything. Call it before step(): if that then moves nothing, the
+// outcome here still holds, and the thread may sleep.
 void Proxy::answer(std::uint64_t flush) {
   for (Route& route : routes_) route.connection.ask_for_ack();
   if (std::ranges::any_of(routes_, [](const Route& route) { return route.owed().has_value(); })) return;
@@ -185,7 +186,7 @@ EngineStatus Proxy::review(bool flushing) {
   return own;
 }
 
-// True if something woke it.
+// Returns true if an event woke the thread, and false after a timeout.
 bool Proxy::sleep(Waits& waits, bool polling, Clock::duration idle) {
   for (Route& route : routes_) {
     if (route.link) attempt(route, [&] { route.connection.add_waits(*route.link, waits); });

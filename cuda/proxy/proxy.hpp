@@ -17,7 +17,7 @@
 
 namespace tutti::cuda {
 
-// Its functions are safe from any thread.
+// The public functions are safe from any thread.
 class Proxy {
  public:
   // What the proxy's thread asks about the rank's kernels.
@@ -26,12 +26,12 @@ class Proxy {
     std::function<EngineStatus()> status;
   };
 
-  // Serves those of `peers`, by rank, that are proxied. Their areas must outlive it.
+  // Serves those of `peers`, indexed by rank, that are proxied. Their areas must outlive the proxy.
   Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas> peers, Geometry geometry,
         Kernels kernels);
   ~Proxy();
 
-  // Follows whatever makes `may_run` true.
+  // Call this after anything that makes `may_run` true.
   void wake();
   // Waits for the peers to confirm all that kernels have posted so far. False if that takes too long.
   bool flush(std::chrono::milliseconds limit);
@@ -39,7 +39,7 @@ class Proxy {
   [[nodiscard]] std::optional<Unreceived> unreceived() const;
   // The kernels' status, or what the proxy has found that matters more.
   [[nodiscard]] EngineStatus amend(EngineStatus status) const;
-  // Of the links made so far, or "network" if there is none.
+  // The transports of the links made so far, or "network" if there is no link yet.
   [[nodiscard]] std::set<std::string_view> transports() const;
 
  private:
@@ -52,7 +52,8 @@ class Proxy {
     std::string loss{};
 
     [[nodiscard]] bool dialling() const { return wanted && !link && loss.empty(); }
-    // The call of a message that may not have arrived. One that had left before a loss is the peer's to miss.
+    // The call of a message that may not have arrived. After a loss only unsent messages count: the peer
+    // reports any others.
     [[nodiscard]] std::optional<Call> owed() const;
   };
 
@@ -74,7 +75,7 @@ class Proxy {
   // The thread sets `asleep_` and then looks for work; wake() comes after the work and then clears it.
   std::atomic<bool> asleep_{false};
   const Descriptor bell_;
-  std::atomic<std::uint64_t> flushes_asked_{0};  // orders the asker's kernels before the thread's next look
+  std::atomic<std::uint64_t> flushes_asked_{0};  // orders the caller's kernels before the thread's next poll
 
   mutable std::mutex mutex_;
   std::condition_variable flushed_;

@@ -34,7 +34,7 @@ class Backoff {
     polls_ = 0;
   }
 
-  // Whether the wait has grown long enough to be worth a look at its cause.
+  // True once the wait is long enough that the caller should check why it lasts.
   [[nodiscard]] bool about_to_sleep() const { return about_to_sleep_; }
 
   // Call after each poll that found nothing.
@@ -46,7 +46,7 @@ class Backoff {
     doorbell_.sleep(std::clamp<Clock::duration>(waited, kShortNap, kLongNap));
   }
 
-  // For a thread that the doorbell alone may not wake. `sleep` gets the time waited so far.
+  // Like pause(), for a thread that more than the doorbell may wake. `sleep` gets the time waited so far.
   template <typename Sleep>
   void pause(const Sleep& sleep) {
     const unsigned blind_polls = cpu_pressure_ == CpuPressure::oversubscribed ? 0 : kBlindPolls;
@@ -64,7 +64,8 @@ class Backoff {
       relax();
     } else if (yields && waited < kYielding) {
       sched_yield();
-      // A peer on this core soon gives it back. Another program keeps it, but not from a sleeper that wakes.
+      // A peer on this core soon yields it back, but another program keeps it for a whole time slice. So
+      // after a long yield this thread sleeps instead, since a sleeper gets the core as soon as it wakes.
       if (Clock::now() - now > kYielding) yield_again_at = now + std::chrono::milliseconds(500);
     } else if (!doorbell_.armed()) {
       doorbell_.arm();
@@ -75,9 +76,9 @@ class Backoff {
   }
 
  private:
-  static constexpr unsigned kBlindPolls = 128;  // before the clock is first read
+  static constexpr unsigned kBlindPolls = 128;  // polls before the clock is first read
   static constexpr std::chrono::microseconds kSpinning{30};
-  static constexpr std::chrono::microseconds kSpinningInstead{80};  // of yielding
+  static constexpr std::chrono::microseconds kSpinningInstead{80};  // how long to spin if it will not yield
   static constexpr std::chrono::microseconds kYielding{500};
   static constexpr std::chrono::milliseconds kShortNap{1};
   static constexpr std::chrono::milliseconds kLongNap{100};

@@ -8,7 +8,7 @@
 namespace tutti::host {
 namespace {
 
-// In cores. It is the least that this process's cgroup, of either version, or one above it allows.
+// The CPU quota in cores: the least that this process's cgroup (v1 or v2), or any above it, allows.
 double cpu_quota() {
   double least = std::numeric_limits<double>::infinity();
   std::ifstream groups("/proc/self/cgroup");
@@ -33,7 +33,7 @@ double cpu_quota() {
 }  // namespace
 
 CpuPressure cpu_pressure_for(int ranks, int cores) {
-  // Yielding spends the quota too.
+  // A short quota counts first, since yielding spends it just as spinning does.
   if (std::min(ranks, cores) > cpu_quota()) return CpuPressure::throttled;
   return ranks > cores ? CpuPressure::oversubscribed : CpuPressure::dedicated;
 }

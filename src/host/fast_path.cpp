@@ -35,7 +35,8 @@ bool FastPath::compile(const Reduction& reduction, int ranks, const std::functio
                     link_on_lane))
         return false;
       if (move.bytes == kNoLength) move.bytes = plan_.tiling.block;
-      // A fold goes to a buffer first, if it has one; a copy to the peers, who may be waiting.
+      // A reduction writes to a user's buffer first, if it has one. A copy goes first to the peers, who may
+      // be waiting.
       End* destinations = &ends_[move.first_end + move.sources];
       move.to_several =
           std::count_if(destinations, destinations + move.destinations, std::mem_fn(&End::link)) > 1;

@@ -1,6 +1,6 @@
-// A small call within a host takes less time than the executor needs to find its way through the schedule. So
-// when a call is repeated, its schedule is spelled out once as a list of moves, and that list is run instead.
-// At a long wait or anything amiss it stops, and the executor goes on from that step.
+// A small call within a host takes less time than the executor needs to interpret its schedule. So when a
+// call is repeated, its schedule is compiled once into a list of moves, and that list is run instead. At a
+// long wait or a mismatch the fast path stops, and the executor continues from that step.
 #pragma once
 
 #include <array>
@@ -21,14 +21,15 @@ class FastPath {
     int repeat = 0;
   };
 
-  // Notes each call that the executor starts. `link_to` takes a peer and a channel.
+  // Records each call that the executor starts, and compiles one that repeats. `link_to` takes a peer and a
+  // channel.
   void learn(const Plan& plan, const Reduction& reduction, int ranks,
              const std::function<Link*(int, int)>& link_to);
 
   [[nodiscard]] bool serves(const Call& call) const { return move_count_ > 0 && alike(call); }
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
-  // True if the call is done.
+  // Returns true if the call is done. Otherwise `stop` says where the executor must continue.
   bool run(const Operation& operation, CpuPressure cpu_pressure, Stop& stop) const {
     const std::array<std::byte*, 2> buffers{const_cast<std::byte*>(operation.input), operation.output};
     for (const Move& move : std::span(moves_.data(), move_count_)) {
@@ -46,7 +47,7 @@ class FastPath {
   static constexpr std::size_t kMostOnASide = 17;
   static constexpr std::uint32_t kNoLength = UINT32_MAX;
   struct End {
-    shm::SharedLink* link = nullptr;  // or else a block:
+    shm::SharedLink* link = nullptr;  // null for a block, which `buffer` and `offset` locate
     std::uint32_t buffer = 0;
     std::uint32_t offset = 0;
   };
@@ -56,7 +57,7 @@ class FastPath {
     std::uint8_t first_end = 0;
     std::uint8_t sources = 0;
     std::uint8_t destinations = 0;
-    bool to_several = false;  // peers
+    bool to_several = false;  // more than one destination is a peer
     double divisor = 1;
   };
 
@@ -82,7 +83,7 @@ class FastPath {
   [[gnu::always_inline]] static const std::byte* arrival(shm::SharedLink& link, const Call& call,
                                                          CpuPressure cpu_pressure) {
     const Call* theirs = poll_briefly(cpu_pressure, [&] { return link.stamp(); });
-    // Ranks that agree on a collective have the same bytes, which is the quickest thing to compare.
+    // Ranks that agree on a collective have identical headers, and comparing those bytes is quickest.
     return theirs && (std::memcmp(&call, theirs, sizeof call) == 0 || matches(call, *theirs)) ? link.payload()
                                                                                               : nullptr;
   }
@@ -91,7 +92,7 @@ class FastPath {
     return poll_briefly(cpu_pressure, [&] { return link.reserve(bytes); });
   }
 
-  // `kEach` is the number of sources and of destinations, or 0 if the move says.
+  // `kEach` is the number of sources and of destinations, or 0 to read both numbers from the move.
   template <std::size_t kEach>
   [[nodiscard, gnu::always_inline]] bool run(const Move& move, const Call& call,
                                              const std::array<std::byte*, 2>& buffers,

@@ -8,11 +8,12 @@
 
 namespace tutti::host {
 
-// What joins the ranks of a host, who may run on that many cores. `fitted` replaces the built-in times.
+// The cost of a link within a host, whose ranks may run on `cores` cores. `fitted` replaces the built-in
+// times.
 inline LinkCost link_cost_within(const Layout& layout, int cores, bool shares_memory,
                                  const std::optional<LinkCost>& fitted = {}) {
   constexpr LinkCost kLoopback{.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15};
-  constexpr double kTurnNs = 1500;  // for which a rank has a core that it shares
+  constexpr double kTurnNs = 1500;  // how long a rank keeps a core that it shares
   LinkCost fabric = fitted.value_or(shares_memory ? kSharedMemory : kLoopback);
   fabric.slot_bytes = shm::slot_bytes(layout.most_on_a_host(), !shares_memory || layout.hosts() > 1);
   fabric.multicasts = shares_memory;

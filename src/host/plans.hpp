@@ -22,7 +22,7 @@ class Plans {
  public:
   Plans(int rank, const Layout& layout, LinkCost within, LinkCost between, Preferences preferences);
 
-  // Valid until the next call of the same kind; the schedule stays.
+  // The result is valid until the next call of the same kind. Its schedule lives as long as this object.
   const Plan& plan_for(const Call& call, bool uneven) {
     Plan& plan = latest_[static_cast<std::size_t>(call.kind)];
     plan.call.number = call.number;

@@ -29,7 +29,7 @@ namespace {
 
 #if TUTTI_SIMD
 
-// `packs` packs in a row, widened, in registers.
+// Holds `packs` consecutive packs in registers, widened.
 template <DataType type, std::size_t most, std::size_t packs>
 class Block {
   using P = Pack<type, most>;
@@ -57,7 +57,7 @@ class Block {
     for (auto& vector : vectors_) vector = times(vector, Set(D(), static_cast<hn::TFromD<D>>(multiplier)));
   }
 
-  // Ends a mean of floats, unless some sum is not finite.
+  // Divides the sums of a floating-point mean. Returns false if some sum is not finite.
   HWY_INLINE bool divide(WideOf<type> divisor) {
     auto finite = IsFinite(vectors_[0]);
 #pragma GCC unroll 8
@@ -94,18 +94,18 @@ class Block {
   // NOLINTEND(modernize-avoid-c-arrays)
 };
 
-// Whole vectors do the bulk, and short ones all but the last few elements.
+// Whole vectors take most of a buffer, and short ones all but the last few elements.
 template <DataType type>
 using LongBlock = Block<type, HWY_MAX_BYTES, 4 / Pack<type, HWY_MAX_BYTES>::kParts>;
 template <DataType type>
 using ShortBlock = Block<type, std::max<std::size_t>(8 / size_of(type), 2), 1>;
 
-// These two take as many whole blocks as there are from the offset `at`, and return the offset reached.
+// This and scale_blocks() process all whole blocks from the offset `at` on, and return the offset reached.
 template <DataType type, Fold fold, typename B>
 HWY_INLINE std::size_t fold_blocks(Sources sources, Destinations destinations, std::size_t at,
                                    std::size_t bytes, double divisor) {
   if (bytes - at < B::kBytes) return at;
-  // Copies stay in registers, where the compiler would read the arrays again after each store.
+  // These local copies stay in registers. The compiler would read the arrays again after each store.
   const std::byte* const first = sources[0];
   const std::byte* const second = sources[1];
   std::byte* const front = destinations.front();
@@ -148,7 +148,7 @@ HWY_NOINLINE void fold_short(Sources sources, Destinations destinations, std::si
   if (at < bytes) fold_elements<type, fold>(sources, destinations, at, bytes, divisor);
 }
 
-// A function apart, so that a small fold does not pay for saving this one's registers.
+// This is a separate function, so that a small reduction does not pay for saving its registers.
 template <DataType type, Fold fold>
 HWY_NOINLINE void fold_long(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
   const std::size_t at = fold_blocks<type, fold, LongBlock<type>>(sources, destinations, 0, bytes, divisor);
@@ -212,7 +212,7 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::host {
 namespace {
 
-// Highway's own dispatch needs its shared library.
+// Picks the kernels by hand, because Highway's own dispatch needs its shared library.
 const Kernels* best_kernels(std::int64_t targets) {
   using Getter = const Kernels* (*)();
   const std::array<std::pair<std::int64_t, Getter>, 3> best_first{
@@ -256,7 +256,7 @@ Factor factor_of(DataType type, const void* scalar) {
   });
 }
 
-// The features are those that Highway lets the compiler use for each target.
+// The features checked here are those that Highway lets the compiler use for each target.
 std::int64_t supported_targets() {
 #ifdef __x86_64__
   __builtin_cpu_init();

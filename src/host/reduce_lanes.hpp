@@ -1,5 +1,5 @@
-// tutti/detail/core/arithmetic.hpp in SIMD lanes. Highway includes this file once for each target, hence the
-// odd guard.
+// The arithmetic of tutti/detail/core/arithmetic.hpp, in SIMD lanes. Highway includes this file once for each
+// target, hence the unusual include guard.
 #if defined(TUTTI_REDUCE_LANES) == defined(HWY_TARGET_TOGGLE)
 #ifdef TUTTI_REDUCE_LANES
 #undef TUTTI_REDUCE_LANES
@@ -72,7 +72,7 @@ struct Pack<DataType::bfloat16, most> {
     const auto odd = BitCast(du, parts[1]);
     const auto kept = OddEven(BitCast(ds, odd), BitCast(ds, hn::ShiftRight<16>(even)));
     const auto dropped = OddEven(BitCast(ds, hn::ShiftLeft<16>(odd)), BitCast(ds, even));
-    // Up if past half-way, or half-way from an odd value. Flipping the sign bit subtracts the half.
+    // Rounds up if past half-way, or half-way from an odd value. Flipping the sign bit subtracts the half.
     const auto one = Set(ds, 1);
     const auto round_up = Gt(Xor(Or(dropped, And(kept, one)), SignBit(ds)), Zero(ds));
     // Every NaN here came from a bfloat16 or is quiet, so its upper half shows that it is one.
@@ -89,7 +89,8 @@ struct Float8Pack {
   using F = Format<type>;
   static constexpr std::size_t kParts = 1;
 
-  // Through float16: e5m2 is its upper half, and e4m3 a place lower is a float16 256 times too small.
+  // Converts through float16: e5m2 is its upper half, and e4m3 shifted one bit lower is a float16 256 times
+  // too small.
   static HWY_INLINE hn::Vec<D> widen(hn::Vec<Stored> stored, std::size_t) {
     using Half = Pack<DataType::float16, most>;
     const hn::Rebind<std::int16_t, D> ds;
@@ -104,7 +105,7 @@ struct Float8Pack {
     }
   }
 
-  // SmallFloatFormat::narrow, step for step.
+  // This follows SmallFloatFormat::narrow step for step.
   static HWY_INLINE hn::Vec<Stored> narrow(const hn::Vec<D>* parts) {
     const hn::RebindToSigned<D> di;
     const auto exponent_field = Set(di, F::kExponentField);

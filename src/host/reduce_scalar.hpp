@@ -15,7 +15,7 @@ namespace tutti::host {
 using Sources = std::span<const std::byte* const>;
 using Destinations = std::span<std::byte* const>;
 
-// For one type on one target.
+// The kernels for one data type on one SIMD target.
 struct Kernels {
   std::array<FoldKernel, static_cast<int>(Fold::bit_xor) + 1> folds;
   void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
@@ -50,8 +50,8 @@ template <DataType type>
   }
 }
 
-// Whether this thread flushes subnormals (as after loading any -ffast-math library), traps, or rounds
-// another way. <cfenv> cannot report the first, and is too slow to ask on every call.
+// True if this thread flushes subnormals (as after loading any -ffast-math library), traps, or rounds another
+// way. <cfenv> cannot report the first, and is too slow to ask on every call.
 inline bool float_modes_changed() {
 #if defined(__x86_64__)
   return (__builtin_ia32_stmxcsr() & 0xffc0) != 0x1f80;
@@ -78,7 +78,7 @@ template <typename Result, typename... Args>
   return opaque(args...);
 }
 
-// `function`, made to give the same bits whatever the calling thread's floating-point modes are.
+// Calls `function` so that it gives the same bits whatever the calling thread's floating-point modes are.
 template <DataType type, auto function, typename... Args>
 auto ignoring_modes(Args... args) -> decltype(function(args...)) {
   if (is_float(type) && float_modes_changed()) return with_default_modes(function, args...);

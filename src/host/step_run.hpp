@@ -1,4 +1,4 @@
-// The executor's one fused step: finds the sources and the room, folds or copies, and sends.
+// The executor's one fused step: it finds the sources and free slots, reduces or copies, and sends.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace tutti::host {
 
-// One try at one repeat of a step, on one tile.
+// One attempt to run one repeat of a step, on one tile.
 class Executor::StepRun {
  public:
   StepRun(Executor& executor, const Task& task, const Step& step, int channel, Task::Cursor& cursor)
@@ -23,7 +23,7 @@ class Executor::StepRun {
         channel_(channel),
         ranks_(executor.ranks_) {}
 
-  // False, with nothing changed, if a peer is not ready.
+  // Returns false, and changes nothing, if a peer is not ready.
   bool run() {
     for (const Place& place : from_) note_user_block(place);
     for (const Place& place : to_) note_user_block(place);
@@ -48,7 +48,7 @@ class Executor::StepRun {
   }
 
  private:
-  // False if the step is left out. Its peers name the same block, and so leave it out too.
+  // Returns false if the step is to be skipped. The step's peers name the same block, and so skip it too.
   bool prepare_uneven() {
     if (user_block_ && has_pairwise_counts(task_.call)) {
       executor_.stamp_ = task_.call;
@@ -100,7 +100,7 @@ class Executor::StepRun {
     return true;
   }
 
-  // A large message that is only copied to the output may as well arrive there.
+  // Where the link may receive a large message directly, if the step only copies that message to the output.
   [[nodiscard]] RecvTarget target() const {
     if (task_.tiling.block < kLeastToLand || from_.size() > 1 || from_[0].count > 1 || step_.width > 1 ||
         !user_block_)
@@ -108,25 +108,26 @@ class Executor::StepRun {
     return {stamp_, address_of(*user_block_, 0), length_of(0)};
   }
 
-  // A plain copy, which a link may send from where it lies.
+  // Runs a step that only copies. A link may send the source zero-copy.
   void pass_on() {
-    constexpr std::size_t kPage = 4096;  // at whose end a processor's own prefetching stops
+    constexpr std::size_t kPage = 4096;  // a processor's own prefetching stops at the end of a page
     const std::byte* source = executor_.sources_[0];
     send(source, input_ != kNone ? task_.steady_input : source == user_address());
     const bool copied_to_peers = task_.queue->unflushed.empty();
-    // A copy within the rank fetches for itself, so it gets only the time that nothing else wants.
+    // A local copy prefetches for itself, so its input joins the lookahead only if nothing else is there.
     if (input_ != kNone && (sending_ > 0 ? copied_to_peers : executor_.lookahead_.empty()))
       executor_.lookahead_.add(source + length_of(0));
     keep(source, input_ != kNone || lent_ ? source + kPage : nullptr);
   }
 
-  // Folds into memory that this core has in its cache, and copies from there.
+  // Reduces into memory that this core has in its cache, and copies from there.
   void combine_and_pass_on() {
     if (input_ != kNone) executor_.lookahead_.add(executor_.sources_[input_] + length_of(0));
     if (lent_) executor_.lookahead_.add(lent_ + length_of(0));
     const auto output = std::ranges::find(to_, Where::output, &Place::where);
     const bool into_output = output != to_.end() && !streams_result();
-    // Where main memory sets the pace, saving a copy gains more than a distant core's cache lines cost.
+    // When main memory is the bottleneck, reducing straight into the peer's slot saves a copy, which gains
+    // more than fetching a distant core's cache lines costs.
     const bool into_room = streams_result() && sending_ == 1;
     std::byte* result = executor_.scratch() + (kScratchSlots + 1) * executor_.slot_bytes_;
     if (into_output) result = address_of(*output, 0);
@@ -136,7 +137,8 @@ class Executor::StepRun {
     keep(result);
   }
 
-  // A fold straight into the output would first fetch it from memory.
+  // True if the result should bypass the cache. Reducing straight into the output would first fetch it from
+  // memory.
   [[nodiscard]] bool streams_result() const {
     return task_.outgrows_cache && step_.finishes && !task_.in_place;
   }
@@ -207,7 +209,7 @@ class Executor::StepRun {
                        : task_.tiling.longest(cursor_.tile);
   }
 
-  // The verifier proves that input is only read.
+  // Casting away const is safe, since the verifier proves that input is only read.
   [[nodiscard]] std::byte* address_of(const Place& place, int member) const {
     const int block = block_of(place, member);
     if (place.where == Where::scratch) return executor_.scratch() + block * task_.tiling.tile;
@@ -255,7 +257,7 @@ class Executor::StepRun {
   const int ranks_;
   const Call* stamp_ = &task_.call;
   const Place* user_block_ = nullptr;
-  const std::byte* lent_ = nullptr;  // a source in a peer's own buffer
+  const std::byte* lent_ = nullptr;  // a source that lies in a peer's own buffer
   std::byte* last_room_ = nullptr;
   std::size_t input_ = kNone;
   std::size_t sources_ = 0;

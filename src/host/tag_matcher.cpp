@@ -51,7 +51,7 @@ bool TagMatcher::advance(Task& task) {
   TagRequest& tag_request = *task.tag_request;
   const bool sending = task.call.kind == Kind::send;
   bool moved = sending && push(tag_request);
-  // A rank that sends to itself may have no receive yet, and nobody else can make room.
+  // A rank that sends to itself may have no receive yet, and nobody else can drain the link.
   if (sending && tag_request.call.root == rank_) moved |= pull(rank_);
   for (int peer = 0; peer < ranks_ && tag_request.call.root == TUTTI_ANY_RANK; ++peer) moved |= pull(peer);
   const int peer = tag_request.call.root;
@@ -110,7 +110,7 @@ bool TagMatcher::push(TagRequest& tag_request) {
   std::list<TagRequest*>& outgoing = peers_[tag_request.call.root].outgoing;
   Link* link = outgoing.front() == &tag_request ? link_to(tag_request.call.root) : nullptr;
   if (!link) return false;
-  // An empty letter is one message too, so it counts as a byte.
+  // An empty send is one message too, so it counts as a byte.
   const bool all_committed = tag_request.moved >= std::max<std::size_t>(bytes_of(tag_request), 1);
   if (all_committed) {
     tag_request.complete = link->flush();

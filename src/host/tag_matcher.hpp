@@ -1,5 +1,5 @@
-// Tagged sends and receives, which need not match in order. A message that stands in the way of a receive is
-// taken off its link and kept until its own receive comes.
+// Tag matching, as in MPI: tagged sends and receives need not match in order. A message that blocks the way
+// to a receive's own is taken off its link, and kept in the unexpected queue until its receive is posted.
 #pragma once
 
 #include <list>
@@ -13,14 +13,14 @@ namespace tutti::host {
 
 // A send or receive in progress, or a message that has come before its receive.
 struct TagRequest {
-  Call call;  // a receive's peer becomes the sender once it has a message
+  Call call;  // a receive's peer is set to the sender once it has matched
   std::byte* buffer = nullptr;
   int* source = nullptr;
-  std::uint64_t serial = 0;  // of a send
+  std::uint64_t serial = 0;  // for a send, its number among those to that peer
   std::size_t moved = 0;
   bool complete = false;
   bool early = false;
-  std::vector<std::byte> kept{};  // in place of the buffer, while it is early
+  std::vector<std::byte> kept{};  // holds the data while the message is unexpected
   std::optional<Mismatch> mismatch{};
   std::list<TagRequest>::iterator self{};
 };
@@ -30,16 +30,16 @@ class TagMatcher {
   TagMatcher(Links& links, int rank, int ranks) : links_(links), rank_(rank), ranks_(ranks) {}
 
   void start(const Operation& operation, Task& task);
-  // As Executor's.
+  // Makes what progress it can without waiting, like Executor::advance(). Returns whether anything moved.
   bool advance(Task& task);
   void add_waits(const Task& task, Waits& waits) const;
 
-  // Which of the messages from one rank to another, counted from 1, a letter must see through before it can
-  // end.
+  // The number of the message that must be delivered before the request can end. Messages from one rank to
+  // another count from 1.
   [[nodiscard]] std::uint64_t serial_of(const TagRequest& tag_request) const;
-  // Whether this rank has begun its side of that message, which is `theirs` to the peer.
+  // True if this rank has started its side of message `serial`. `theirs` is the peer's side: send or receive.
   [[nodiscard]] bool has_matched(int peer, Kind theirs, std::uint64_t serial) const;
-  // A message that was taken off its link, and has had no receive.
+  // The oldest message in the unexpected queue, if there is one.
   [[nodiscard]] std::optional<Unreceived> unreceived() const;
   [[nodiscard]] std::uint64_t sends_to(int peer) const {
     return peers_.empty() ? 0 : peers_[peer].sends_begun;
@@ -67,10 +67,10 @@ class TagMatcher {
   Links& links_;
   int rank_;
   int ranks_;
-  std::vector<PeerQueues> peers_;  // by rank, from the first use
+  std::vector<PeerQueues> peers_;  // by rank; empty until the first tagged call
   std::list<TagRequest> requests_;
-  std::list<TagRequest*> expected_;  // receives with no message yet, oldest first
-  std::list<TagRequest*> early_;     // the reverse
+  std::list<TagRequest*> expected_;  // receives that have no message yet, oldest first
+  std::list<TagRequest*> early_;     // messages that have no receive yet, oldest first
 };
 
 }  // namespace tutti::host

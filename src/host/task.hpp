@@ -39,7 +39,7 @@ struct Task {
     int repeat = 0;
     int awaited = kNobody;  // the peer that held this lane up when it last tried; may be TUTTI_ANY_RANK
     bool receiving = false;
-    Link* link = nullptr;  // to that peer, if connected
+    Link* link = nullptr;  // the link to that peer, if it is connected
   };
 
   Call call;
@@ -54,17 +54,17 @@ struct Task {
   Queue* queue = nullptr;
   std::uint32_t turn = 0;
   bool in_place = false;
-  bool steady_input = false;    // no step changes it
-  bool outgrows_cache = false;  // so there is no use in keeping the output there
+  bool steady_input = false;    // no step changes the input, so it may be sent zero-copy
+  bool outgrows_cache = false;  // the output is too large to be worth keeping in the cache
   bool running = false;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;
-  TagRequest* tag_request = nullptr;  // of a tagged transfer, which has no schedule or queue
+  TagRequest* tag_request = nullptr;  // set for a tagged transfer, which has no schedule or queue
 
   [[nodiscard]] bool done() const { return !running; }
 };
 
-// Thrown at a message that belongs to another call than the task's.
+// Thrown when a message arrives that belongs to another call than the task's.
 struct Mismatch : Error {
   Mismatch(const Call& expected, int sender, const Call& its_call)
       : Error(tuttiInvalidUsage, "ranks disagree on a call"),

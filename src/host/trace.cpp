@@ -30,7 +30,7 @@ std::string name_of_track(int track) {
                      pair < 4 ? "any rank" : fmt::format("rank {}", pair / 4 - 1));
 }
 
-// The wall clock, so that hosts line up as well as their clocks do.
+// Traces use the wall clock, so that hosts line up as well as their clocks do.
 std::int64_t wall_time() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }

@@ -13,17 +13,17 @@ namespace tutti::host {
 
 class Trace {
  public:
-  // All ranks may name one file. `id` tells this rank from all others in it.
+  // All ranks may name the same file. `id` distinguishes this rank from all others in it.
   Trace(const std::string& path, int id, int ranks, const std::string& title);
   ~Trace() { flush(); }
 
-  // From the thread that advances tasks: before each pass over a task, after each try at a step, and at its
-  // end.
+  // The thread that advances tasks calls these three: before each pass over a task, after each attempt at a
+  // step, and at the task's end.
   void resume(const Task& task);
   void tried(const Task& task, const Task::Cursor& cursor, const Step& step, bool ran);
   void finish(const Task& task);
 
-  // From any thread.
+  // Any thread may call these two.
   void enqueued(const Call& call);
   void flush() noexcept;
 
@@ -41,7 +41,7 @@ class Trace {
     int from = -1;  // the first peer on each side; a wait has the awaited one here
     int to = -1;
   };
-  // What a track is in the midst of.
+  // The start times of a track's call and wait in progress, or 0.
   struct Open {
     std::int64_t call = 0;
     std::int64_t wait = 0;

@@ -11,7 +11,7 @@
 namespace tutti::host {
 namespace {
 
-// Locks on single bytes, which stand for these.
+// The bytes of the file that are locked: one while a process writes, and one for as long as it traces.
 constexpr off_t kWriting = 0;
 constexpr off_t kTracing = 1;
 

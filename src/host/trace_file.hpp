@@ -1,4 +1,4 @@
-// A JSON array that many processes add to, and that is whole after each addition.
+// The trace file: a JSON array that many processes append to, and that is valid after each addition.
 #pragma once
 
 #include <string>

@@ -38,7 +38,7 @@ tuttiConfig_t tutti_config(const Config* config, const Overrides& overrides) {
       fail(tuttiInvalidArgument, "config did not start from NCCL_CONFIG_INITIALIZER.");
     std::memcpy(reinterpret_cast<std::byte*>(&result) + sizeof(Config), config + 1,
                 std::min(config->size, bytes_defined_by(config->version)) - sizeof(Config));
-    // In NCCL a child inherits this only if it has no config at all.
+    // In NCCL a child communicator inherits `blocking` only if it has no config at all.
     if (result.blocking == TUTTI_CONFIG_UNDEF_INT) result.blocking = 1;
   }
   result.blocking = overrides.blocking.value_or(result.blocking);

@@ -28,7 +28,7 @@ struct FunctionName {
 template <typename Signature, FunctionName name>
 struct Import;
 
-// It works as a PLT entry does, and at the same cost: the first call replaces the pointer.
+// An import works as a PLT entry does, and at the same cost: the first call replaces the pointer.
 template <typename Result, typename... Arguments, FunctionName name>
 struct Import<Result(Arguments...), name> {
   static Result bind_and_call(Arguments... arguments) {

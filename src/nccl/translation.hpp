@@ -21,7 +21,7 @@ struct Translation {
     std::string value;
     std::string origin;  // the NCCL variables that it comes from
   };
-  // By TUTTI_ variable; only those that the environment leaves unset.
+  // The defaults for the TUTTI_ variables that the environment leaves unset, by name.
   std::map<std::string, Default> defaults;
   Overrides overrides;
   std::vector<std::string> warnings;

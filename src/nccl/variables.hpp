@@ -10,15 +10,15 @@ namespace tutti::nccl {
 
 class Variables {
  public:
-  // The environment, then NCCL_CONF_FILE or else ~/.nccl.conf, then /etc/nccl.conf. The first to set one
-  // wins. Of TUTTI_ variables it has the environment's.
+  // Reads the environment, then NCCL_CONF_FILE or else ~/.nccl.conf, then /etc/nccl.conf. The first to set
+  // one wins. TUTTI_ variables come only from the environment.
   static Variables of_process();
 
   // Takes the NCCL_NAME=value lines that set something new.
   void read(std::istream& file);
   void add(std::string_view assignment);
 
-  // Empty if it is not set.
+  // The variable's value, or empty if it is not set.
   [[nodiscard]] std::string_view text(std::string_view name) const;
   // These two throw for a bad value.
   [[nodiscard]] std::optional<int> number(std::string_view name) const;

@@ -26,14 +26,14 @@ std::vector<hwloc_obj_t> all_of(hwloc_topology_t topology, hwloc_obj_type_t type
   return objects;
 }
 
-// The object and those that it lies within, the innermost first.
+// The object and its ancestors, the innermost first.
 std::vector<hwloc_obj_t> lineage(hwloc_obj_t object) {
   std::vector<hwloc_obj_t> objects;
   for (; object; object = object->parent) objects.push_back(object);
   return objects;
 }
 
-// The names of the system's devices of one type, by how many levels up from `origin` they are met.
+// The names of the OS devices of one type, by how many levels above `origin` their common ancestor is.
 std::map<std::ptrdiff_t, std::vector<std::string>> by_distance(hwloc_topology_t topology, hwloc_obj_t origin,
                                                                hwloc_obj_osdev_type_t type) {
   const std::vector<hwloc_obj_t> around = lineage(origin);
@@ -71,7 +71,7 @@ std::string describe_gpu(hwloc_topology_t topology, hwloc_obj_t gpu) {
 }  // namespace
 
 const Machine& Machine::here(Detail detail) {
-  // Never destroyed, as a communicator's thread may outlive main.
+  // The machines are never destroyed, as a communicator's thread may outlive main.
   if (detail == Detail::devices) {
     static const Machine* const with_devices = new Machine(detail);
     return *with_devices;
@@ -94,8 +94,8 @@ Machine::Machine(Detail detail, const std::string& xml) {
   topology_.reset(topology, hwloc_topology_destroy);
   // Ranks in different control groups must still see the same machine.
   check(hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED));
-  // The kernel tells all that is needed. These would move the thread from core to core, start GPU runtimes,
-  // or call X servers. Naming one that is not installed is refused, harmlessly.
+  // Linux gives all that is needed. These components would move the thread from core to core, start GPU
+  // runtimes, or call X servers. Naming one that is not installed fails harmlessly.
   for (const char* component : {"x86", "pci", "cuda", "nvml", "rsmi", "opencl", "levelzero", "gl"})
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
   if (detail == Detail::devices)

@@ -26,16 +26,17 @@ class Machine {
   // Finding the devices takes far longer than finding the processors.
   enum class Detail : std::uint8_t { processors, devices };
 
-  // This host, discovered at the first call for each detail.
+  // The machine that this process runs on. It is discovered at the first call for each detail.
   static const Machine& here(Detail detail);
   // The machine that hwloc's XML describes, or this one if that is empty.
   explicit Machine(Detail detail, const std::string& xml = "");
 
-  // The package and NUMA node; then the PCIe root port and switch, or the L3 and L2 cache.
+  // The rank's package and NUMA node, then its PCIe root port and switch, or else its L3 and L2 caches.
   [[nodiscard]] Locality locality(const Affinity& rank) const;
-  // All verbs devices, the nearest first. Ranks with different turns begin at different ones of equals.
+  // All verbs devices, the nearest first. Equally near ones are rotated by `turn`, to spread the ranks over
+  // them.
   [[nodiscard]] std::vector<std::string> nearest_devices(const Affinity& rank, int turn) const;
-  // In lines of text: packages, NUMA nodes, caches and cores, and the network cards nearest to each GPU.
+  // Describes in lines of text the packages, NUMA nodes, caches and cores, and the NICs nearest to each GPU.
   [[nodiscard]] std::string describe() const;
 
  private:
@@ -44,7 +45,7 @@ class Machine {
   std::shared_ptr<hwloc_topology> topology_;
 };
 
-// The same for a rank of this host, with no discovery where it could tell nothing.
+// Machine's two queries, for a rank of this host. They skip hwloc's discovery where it would add nothing.
 Locality locality_here(const Affinity& rank);
 std::vector<std::string> nearest_devices_here(const Affinity& rank, int turn);
 

@@ -25,7 +25,7 @@ std::string row(std::string_view name, std::string_view value) {
   return fmt::format("  {:<14} {}\n", name, value);
 }
 
-// The kernel lists them even if libibverbs is missing, or may not open them.
+// Linux lists RDMA devices even if libibverbs is missing, or may not open them.
 bool has_rdma_hardware() {
   std::error_code absent;
   return !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
@@ -99,7 +99,7 @@ class Examination {
       const std::string_view setting = *entry;
       if (!setting.starts_with("TUTTI_")) continue;
       const std::string name(setting.substr(0, setting.find('=')));
-      // A misspelt secret is as secret as the right one.
+      // The value of an unknown variable is not shown, since it may be a secret under a misspelt name.
       if (tuttiSetDefault(name.c_str(), nullptr) != tuttiSuccess) {
         given.insert(name + " (the library has no such setting)");
       } else {
@@ -108,7 +108,7 @@ class Examination {
     }
     if (!given.empty()) found_.report += fmt::format("\nSettings\n  {}\n", fmt::join(given, "\n  "));
     try {
-      bench::launch(1, {}, [](const bench::Process&) {});  // making an id reads them all
+      bench::launch(1, {}, [](const bench::Process&) {});  // making an id reads all the settings
     } catch (const Error& error) {
       found_.problems.push_back(reason_in(fmt::format(" {}", error.what()), "tuttiGetUniqueId"));
     }
@@ -137,7 +137,7 @@ class Examination {
     }
   }
 
-  // With no remedy, it is no problem if the transport is absent.
+  // Tries a transport. If `remedy` is null, the transport is optional, and its absence is no problem.
   void attempt(const char* name, const char* allowed, const char* memory, const char* remedy) try {
     const std::string used = try_transport(machine_, allowed, memory);
     found_.report += row(name, used == name ? "works" : "works, as " + used);
@@ -163,7 +163,7 @@ class Examination {
         row("open files", std::to_string(files.rlim_cur)) +
         row("locked memory",
             locked.rlim_cur == RLIM_INFINITY ? "unlimited" : fmt::format("{} KiB", locked.rlim_cur >> 10));
-    // Three links to each peer, and room for the control connections.
+    // A rank needs three links to each peer, and some descriptors for control connections.
     if (const rlim_t need = 3 * ranks_ + 64; files.rlim_cur < need) {
       found_.problems.push_back(fmt::format(
           "a process may open {} files, but a rank may need {}. Raise the limit with `ulimit -n {}`.",

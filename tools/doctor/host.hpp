@@ -12,7 +12,8 @@ struct HostFindings {
   std::vector<std::string> problems;  // each with its remedy
 };
 
-// For a job of that many ranks. Each transport is tried with data, in processes that this one forks.
+// Examines this host for a job of that many ranks. Each transport is tried with data, in processes that this
+// one forks.
 HostFindings examine_host(int ranks);
 
 }  // namespace tutti::tools::doctor

@@ -63,7 +63,7 @@ std::vector<LinkSpeed> measure_links(bench::JobComm& job_comm) {
   for (const auto& [first, second] : pairs_to_measure(job_comm.count()))
     measure_link(job_comm, buffer,
                  links.emplace_back(LinkSpeed{first, second, hosts[first] != hosts[second]}));
-  // So that a passing disturbance is not blamed on a link.
+  // Slow links are measured again, so that a passing disturbance is not blamed on them.
   for (int round = 0; round < 2; ++round) {
     const std::vector<bool> slow = slow_links(links);
     for (std::size_t i = 0; i < links.size(); ++i) {

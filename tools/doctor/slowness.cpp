@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMostForAllPairs = 16;
 constexpr std::size_t kMostRows = 28;  // all pairs of 8 ranks
-// Wide enough for what sockets and switches make of healthy links.
+// These factors are wide enough for the differences that sockets and switches make between healthy links.
 constexpr double kBandwidthFactor = 3;
 constexpr double kLatencyFactor = 4;
 constexpr double kLatencySlack = 5;
@@ -35,7 +35,8 @@ LinkSpeed reached_by(int percent, std::span<const LinkSpeed> links, bool between
           -bench::percentile(negated_rates, percent)};
 }
 
-// Not the median, since one slow rank of three or four spoils half of the links.
+// The speed of a good link of each kind. It is not the median, since one slow rank of three or four spoils
+// half of the links.
 std::array<LinkSpeed, 2> good_links(std::span<const LinkSpeed> links) {
   return {reached_by(25, links, false), reached_by(25, links, true)};
 }

@@ -13,13 +13,13 @@ struct LinkSpeed {
   int second = 0;
   bool between_hosts = false;
   double microseconds = 0;  // one way, for a few bytes
-  double gigabytes = 0;     // a second, in the slower direction
+  double gigabytes = 0;     // per second, in the slower direction
 };
 
-// All pairs of a few ranks. Of many, up to eight for each rank, near and far.
+// All pairs if the ranks are few. Otherwise up to eight peers for each rank, near and far.
 std::vector<std::pair<int, int>> pairs_to_measure(int ranks);
 
-// Against the others of its kind: within hosts, or between them.
+// Marks the links that are slow beside the others of their kind: within hosts, or between them.
 std::vector<bool> slow_links(std::span<const LinkSpeed> links);
 
 // Names each slow rank, then each slow link that no such rank explains, with what to check.

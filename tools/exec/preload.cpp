@@ -45,7 +45,7 @@ DropIn find_drop_in() {
   return found;
 }
 
-// Sanitizers and profilers have to stay ahead of it, and any other NCCL behind.
+// Sanitizers and profilers have to stay ahead of the drop-in, and any other NCCL behind it.
 std::string preload_with(const std::filesystem::path& library, std::string_view existing) {
   const std::string own = preloadable(library);
   std::string ahead;

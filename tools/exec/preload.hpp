@@ -11,7 +11,7 @@ struct DropIn {
   int nccl_version;
 };
 
-// The one that belongs to this command's libtutti. Throws unless it loads.
+// Finds the libnccl.so.2 that belongs to this command's libtutti. Throws unless it loads.
 DropIn find_drop_in();
 
 // The value for LD_PRELOAD, which keeps what is in `existing`.

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMostInputNumbers = 64;
 
-// "1,2; 3,4", or "[[1, 2], [3, 4]]".
+// Reads --input, such as "1,2; 3,4" or "[[1, 2], [3, 4]]".
 std::vector<Numbers> parse_input(const std::string& text) {
   std::vector<Numbers> rows(1);
   for (const char* next = text.c_str(); *next != 0;) {

@@ -45,7 +45,7 @@ class Board {
   [[nodiscard]] int frame_width() const { return kGutter + columns_ * (cell_ + 3) + 8; }
   [[nodiscard]] int frame_height() const { return 34 + story_.ranks() * kRowHeight; }
 
-  // The one after the last round is the result.
+  // Draws one frame. The frame after the last round shows the result.
   [[nodiscard]] std::string frame(std::size_t number) const {
     const bool is_result = number == story_.rounds.size();
     std::string title = is_result ? "Result" : fmt::format("Round {}", number);

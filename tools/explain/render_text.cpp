@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kTerminalColumns = 80;
 
-// What does not fit goes on under the first word.
+// Joins the words in lines, each later line indented under the first word.
 std::string wrapped(const std::string& head, const std::vector<std::string>& words) {
   std::string text = head;
   int column = width_of(head);

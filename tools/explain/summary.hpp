@@ -1,4 +1,4 @@
-// What a story's collective is for, and what its algorithm costs.
+// Says what a timeline's collective is for, and what its algorithm costs.
 #pragma once
 
 #include <string>
@@ -18,7 +18,7 @@ struct Fact {
 // The rounds, the bytes for each rank, the busiest link and the cost formula.
 std::vector<Fact> facts_of(const Timeline& timeline);
 
-// With a link of its own for each rank, on which a hop takes 1 and so does a byte.
+// A predictor in which each rank has a link of its own, on which a hop takes 1 and so does a byte.
 Predictor on_unit_links(const Algorithm& algorithm, const Layout& layout, int root);
 
 }  // namespace tutti::tools

@@ -107,7 +107,7 @@ class TimelineBuilder {
   }
 
   void fill_held() {
-    // Where each piece has a single destination, it is clearer to show it leave.
+    // Where each piece has a single destination, it is clearer to show the piece leaving its sender.
     const Kind kind = story_.collective();
     const bool pieces_leave = kind == Kind::scatter || kind == Kind::gather || kind == Kind::all_to_all;
     std::vector<std::map<int, Piece>> held(ranks_);

@@ -44,15 +44,16 @@ struct Timeline {
 
   [[nodiscard]] Kind collective() const { return algorithm->collective; }
   [[nodiscard]] int ranks() const { return layout.ranks(); }
-  // Its numbers, or in an all-to-all a label such as 0→2.
+  // The piece's numbers, or in an all-to-all a label such as 0→2.
   [[nodiscard]] std::vector<std::string> words_of(const Piece& piece) const;
-  // Where it stands among what a rank holds.
+  // The piece's column among the pieces that a rank holds.
   [[nodiscard]] int column_of(const Piece& piece, const Pieces& held) const;
 };
 
 // Each rank's input. Up to 8 ranks, each has a decimal digit of its own.
 std::vector<Numbers> usual_input(Kind collective, int ranks);
-// The layout is in rank order, and all inputs are as long. If they are dealt out, they divide by the ranks.
+// Runs the algorithm. The layout is in rank order, and all inputs have one length, which is a multiple of the
+// ranks if they are scattered.
 Timeline timeline_of(const Algorithm& algorithm, const Layout& layout, int root,
                      const std::vector<Numbers>& inputs);
 

@@ -38,7 +38,7 @@ struct Slowness {
   double factor;
 };
 
-// "3:10" or "3-4:2.5x".
+// Reads a slow rank or link, such as "3:10" or "3-4:2.5x".
 Slowness parse_slowness(std::string_view option, const std::string& text, std::size_t ends, int ranks) {
   const std::size_t colon = std::min(text.find_first_of(":="), text.size());
   std::string who = text.substr(0, colon);

@@ -9,7 +9,7 @@ namespace tutti::tools {
 
 // The cluster that the options and the profile describe. Options win.
 Cluster described_cluster(const SimulateRequest& request);
-// The same said back, in lines.
+// Describes the cluster in lines of text.
 std::string description_of(const Cluster& cluster);
 
 }  // namespace tutti::tools

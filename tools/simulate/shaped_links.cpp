@@ -1,4 +1,4 @@
-// Holds the simulator against real calls between network namespaces with shaped links. Needs root and
+// Checks the simulator against real calls between network namespaces with shaped links. Needs root and
 // iproute2.
 #include <sys/wait.h>
 
@@ -73,7 +73,7 @@ double clock_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// By trial and rank.
+// The ranks' start and end times, by trial and rank.
 struct Timings {
   std::array<std::array<double, kMostRanks>, kTrials + 1> starts;
   std::array<std::array<double, kMostRanks>, kTrials + 1> ends;

@@ -14,7 +14,7 @@ namespace tutti::tools {
 namespace {
 
 constexpr double kRounding = 1e-9;
-constexpr int kLargestPower = 50;  // of two, among the sizes that are searched for crossovers
+constexpr int kLargestPower = 50;  // the largest power of two that is searched for crossovers
 
 struct Prediction {
   const Algorithm* algorithm;
@@ -24,7 +24,7 @@ struct Prediction {
 };
 
 struct Crossover {
-  const Algorithm* below;  // the faster there
+  const Algorithm* below;  // the algorithm that is faster below the crossover
   const Algorithm* above;
   double bytes;
 };
@@ -55,7 +55,7 @@ std::vector<std::uint64_t> slots_for(const SimulateRequest& request, std::uint64
   return {slot};
 }
 
-// Of slots that only rounding parts, the largest.
+// The fastest slot size. Of sizes that differ only by rounding, it takes the largest.
 std::uint64_t best_slot(const Predictor& predictor, double bytes, const std::vector<std::uint64_t>& slots) {
   std::uint64_t best = slots[0];
   for (const std::uint64_t slot : slots) {
@@ -80,7 +80,7 @@ Prediction predict(const Predictor& predictor, const Forecast& forecast) {
 }
 
 void add_crossovers(const Predictor& first, const Predictor& second, Forecast& forecast) {
-  // 1 if the first is faster, -1 if the second is, and 0 if only rounding parts them.
+  // 1 if the first is faster, -1 if the second is, and 0 if they differ only by rounding.
   const auto winner = [&](double bytes) {
     const auto best = [&](const Predictor& predictor) {
       return predictor.in_closed_form(bytes, best_slot(predictor, bytes, forecast.slots));

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kLargestPage = std::size_t{64} << 10;
 constexpr std::size_t kProofBytes = 1024;
 
-// Each rank names the peers that it would take; this keeps those that would take `rank` too.
+// `wishes` has the peers that each rank would link to. Returns those of `rank` that would link to it too.
 RankSet mutual(const std::vector<RankSet>& wishes, int rank) {
   RankSet agreed;
   for (int peer = 0; peer < std::ssize(wishes); ++peer)
@@ -23,7 +23,7 @@ RankSet mutual(const std::vector<RankSet>& wishes, int rank) {
   return agreed;
 }
 
-// The ranks whose GPUs this one's may reach. A GPU that this process cannot see is worth a try.
+// The ranks whose GPUs `device` may have peer access to. GPUs that this process cannot see are included.
 RankSet reachable_from(int device, const std::vector<GpuId>& gpus) {
   int devices = 0;
   check(cudaGetDeviceCount(&devices), "count the GPUs");
@@ -91,7 +91,7 @@ class Links::Attempt {
     return linked;
   }
 
-  // Empty if no way that was tried has failed.
+  // Why the link to the peer failed, or empty if no attempt has failed.
   [[nodiscard]] const std::string& failure(int peer) const { return failures_[peer]; }
 
  private:
@@ -177,7 +177,8 @@ class Links::Attempt {
   std::vector<std::string> failures_;  // by peer
 };
 
-// A socket, because shutting one down ends the copies that forked children hold too.
+// Gives the peers a socket that closes when this rank releases its links or dies. It is a socket, not a pipe,
+// because shutting one down also ends the copies that forked children hold.
 void Links::exchange_lifelines(Oob& oob, bool needed) {
   std::array ends = {-1, -1};
   if (needed) checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");

@@ -18,14 +18,14 @@ namespace tutti::cuda {
 using GpuId = std::array<char, sizeof(cudaUUID_t)>;
 GpuId id_of(int device);
 
-// As many as the kernel can serve.
+// A set of ranks, sized for as many as the kernel can serve.
 using RankSet = std::bitset<384>;
 
 struct LinkOptions {
-  int device = 0;           // current during connect()
-  std::size_t bytes = 0;    // of each area; the same on all ranks
+  int device = 0;           // the current GPU during connect()
+  std::size_t bytes = 0;    // the size of each area; the same on all ranks
   std::vector<GpuId> gpus;  // by rank
-  RankSet peers;            // those to link, all on this host
+  RankSet peers;            // the ranks to link to, all on this host
   cudaStream_t stream = nullptr;
   // Copies with a kernel, as the link's users will, and waits for it.
   std::function<void(std::byte* to, const std::byte* from, std::size_t bytes)> copy;
@@ -38,8 +38,9 @@ struct AllowedLinks {
   bool pinned = true;
 };
 
-// Destroy it with its GPU current, when this rank's kernels have ended and release() has returned true. It
-// frees nothing before then, since a free waits for running kernels, which may be waiting for this init.
+// One rank's links to the other GPUs of its host. Destroy it with its GPU current, when this rank's kernels
+// have ended and release() has returned true. It frees nothing before then, since a free waits for running
+// kernels, which may be waiting for this init.
 class Links {
  public:
   struct Link {
@@ -50,17 +51,16 @@ class Links {
 
   explicit Links(AllowedLinks allowed) : allowed_(allowed) {}
 
-  // Called by all ranks together, on all hosts. Each pair gets the best link that carries data both ways.
+  // All ranks on all hosts call this together. Each pair gets the best link that carries data both ways.
   void connect(Oob& oob, const LinkOptions& options);
 
   [[nodiscard]] const Link& to(int peer) const { return links_[peer]; }
-  [[nodiscard]] std::vector<std::string_view> names() const;  // of the kinds in use, the best first
+  [[nodiscard]] std::vector<std::string_view> names() const;  // the kinds of link in use, the best first
   [[nodiscard]] std::size_t gpu_bytes() const { return own_slabs_.gpu_bytes; }
 
-  // Whether a peer in another process has neither called release() nor died.
+  // True if a peer in another process has neither called release() nor died.
   [[nodiscard]] bool holds_on(int peer) const;
-  // Lets go of the peers' memory, and tells them so. Returns whether this rank's own can be freed without
-  // harming them.
+  // Unmaps the peers' memory, and tells them so. Returns true if no peer needs this rank's memory any longer.
   bool release();
 
  private:
@@ -72,9 +72,9 @@ class Links {
   KeptMemory own_slabs_;
   KeptMemory peers_slabs_;
   std::vector<Link> links_;
-  RankSet borrowers_;  // those that may have a slab open by legacy handle, which must outlast that
+  RankSet borrowers_;  // peers that may have a slab open by legacy handle; it must outlive their use
   Descriptor lifeline_;
-  std::vector<Descriptor> lifelines_;  // the far ends of the peers'
+  std::vector<Descriptor> lifelines_;  // the far end of each peer's socket
 };
 
 }  // namespace tutti::cuda

@@ -21,11 +21,11 @@ void* find_in_driver(const char* name);
     static const auto found = reinterpret_cast<decltype(&::name)>(find_in_driver(#name)); \
     return found;                                                                         \
   }())
-// It asks for the newest of the functions in use.
+// True if the driver is installed and new enough. cuMemSetAccess is the newest function that Tutti uses.
 inline bool has_driver() { return TUTTI_DRIVER(cuMemSetAccess) != nullptr; }
 
-// read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). For a pointer that CUDA does not know,
-// the values are zero.
+// Reads a pointer's attributes, as in read_attributes(pointer, {CU_POINTER_ATTRIBUTE_MEMORY_TYPE}, type). For
+// a pointer that CUDA does not know, the values are zero.
 template <typename... Values>
 CUresult read_attributes(const void* pointer, std::array<CUpointer_attribute, sizeof...(Values)> attributes,
                          Values&... values) {
@@ -35,7 +35,7 @@ CUresult read_attributes(const void* pointer, std::array<CUpointer_attribute, si
                                               reinterpret_cast<CUdeviceptr>(pointer));
 }
 
-// Whether the call succeeded. A failure is not left behind as the thread's last error.
+// True if the call succeeded. A failure is cleared, so that it does not stay as the thread's last error.
 bool succeeded(cudaError_t result);
 // These throw "cannot <action>: <CUDA's reason>".
 void check(cudaError_t result, std::string_view action);
@@ -72,7 +72,7 @@ class ContextScope {
   CUcontext current_ = previous_;
 };
 
-// Makes a GPU current and relaxes the capture mode, for all work but the launch of a call.
+// Makes a GPU current and relaxes the capture mode. All GPU work uses it, except the launch of a call.
 class OnDevice {
  public:
   explicit OnDevice(int device) : context_(device) {}
@@ -82,7 +82,7 @@ class OnDevice {
   RelaxedCapture relaxed_;
 };
 
-// These are made and destroyed with their GPU current.
+// Owners of CUDA's handles. Make and destroy them with their GPU current.
 template <auto destroy>
 struct Destroy {
   template <typename Handle>
@@ -98,7 +98,7 @@ using OpenedMemory = std::unique_ptr<std::byte, Destroy<cudaIpcCloseMemHandle>>;
 Stream make_stream();  // non-blocking
 Event make_event();
 DeviceMemory device_memory(std::size_t bytes);
-OpenedMemory open_memory(const cudaIpcMemHandle_t& handle);  // of another process
+OpenedMemory open_memory(const cudaIpcMemHandle_t& handle);  // the handle is from another process
 
 // Host memory that all GPUs reach. The mapping is the library's own, because CUDA unmaps what it has
 // allocated when the program exits, and the library's threads may still be polling then.
@@ -108,7 +108,7 @@ class PinnedMemory {
   PinnedMemory(const Descriptor& memory, std::size_t offset, std::size_t bytes);
 
   [[nodiscard]] std::byte* get() const { return mapping_.get(); }
-  // The current GPU's address for something in it.
+  // The current GPU's address for a pointer into this memory.
   template <typename T>
   [[nodiscard]] T* on_gpu(T* pointer) const {
     return reinterpret_cast<T*>(on_gpu_ + (reinterpret_cast<std::byte*>(pointer) - get()));

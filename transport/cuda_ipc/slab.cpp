@@ -23,7 +23,8 @@ Directory& directory() {
   return *instance;
 }
 
-// Takes the handle. Each of the three steps keeps the one before it, so they are undone in reverse.
+// Maps the allocation, and takes ownership of its handle. Each of the three steps keeps the one before it
+// alive, so they are undone in reverse.
 VirtualMemory map_handle(CUmemGenericAllocationHandle handle, std::size_t bytes) {
   const View allocation(nullptr, [handle](std::byte*) { TUTTI_DRIVER(cuMemRelease)(handle); });
   // A mapping must start at a multiple of the granularity, which the default alignment need not be.

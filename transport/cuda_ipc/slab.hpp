@@ -12,7 +12,7 @@
 
 namespace tutti::cuda {
 
-// Best first.
+// The ways of sharing memory between GPUs, the best first.
 enum class Sharing : std::uint8_t {
   pointer,     // within a process
   descriptor,  // cuMem, which outlives its owner
@@ -20,13 +20,13 @@ enum class Sharing : std::uint8_t {
   pinned  // host memory
 };
 
-// Random, so that no other process has the same, whatever its pid or its ancestry.
+// Identifies an object of one process. It is random, so no other process has the same, even after a fork.
 using Token = std::array<std::uint64_t, 2>;
 Token new_token();
 
 // Lets ranks of this process find an object, and keep it alive, by its token.
 Token publish(const std::shared_ptr<void>& object);
-std::shared_ptr<void> published(const Token& token);  // null if it is another process's
+std::shared_ptr<void> published(const Token& token);  // null if the token is another process's
 
 // What a peer needs to map a slab, besides the descriptor.
 struct Offer {
@@ -36,7 +36,7 @@ struct Offer {
   cudaIpcMemHandle_t handle{};
 };
 
-// An address on this rank's GPU, valid while a copy of it lasts.
+// An address on this rank's GPU. The memory stays mapped while any copy of the view exists.
 using View = std::shared_ptr<std::byte>;
 
 struct Slab {
@@ -48,7 +48,7 @@ struct Slab {
 // Memory that stays allocated or mapped even if its link fails, since a free waits for running kernels.
 struct KeptMemory {
   std::vector<View> views;
-  std::size_t gpu_bytes = 0;  // that this rank has allocated
+  std::size_t gpu_bytes = 0;  // the GPU memory that this rank has allocated
 
   View keep(View view, std::size_t allocated_on_gpu = 0) {
     gpu_bytes += allocated_on_gpu;
@@ -56,8 +56,8 @@ struct KeptMemory {
   }
 };
 
-// These two are called with `device` current, and throw if this way of sharing does not work. Even then, what
-// they have allocated or mapped is in `kept`.
+// make_slab() and map_slab() are called with `device` current, and throw if this way of sharing does not
+// work. Even then, what they have allocated or mapped is in `kept`.
 Slab make_slab(Sharing sharing, int device, std::size_t bytes, cudaStream_t stream, KeptMemory& kept);
 // `offset` is a multiple of the page size.
 View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor& descriptor,
@@ -69,7 +69,7 @@ struct VirtualMemory {
   std::size_t bytes = 0;  // rounded up to the driver's granularity
   CUmemGenericAllocationHandle handle = 0;
 
-  void grant_access(int device) const;  // no GPU has any at first, not even its own
+  void grant_access(int device) const;  // at first no GPU has access, not even the memory's own
 };
 bool has_virtual_memory(int device);
 VirtualMemory create_virtual(int device, std::size_t bytes);

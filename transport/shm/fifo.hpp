@@ -30,7 +30,7 @@ struct alignas(64) Header {
 };
 static_assert(sizeof(Header) == 64);
 
-// In place of `bytes`: the payload lies in the sender's heap, or in its pool.
+// Special values of Header::bytes: the payload lies in the sender's heap, or in its pool.
 inline constexpr std::uint32_t kLent = UINT32_MAX;
 inline constexpr std::uint32_t kPooled = kLent - 1;
 struct PooledPayload {
@@ -40,17 +40,17 @@ struct PooledPayload {
 
 inline constexpr std::uint32_t kHeaders = 256;
 
-// Receivers give credit back in batches, so that its line seldom moves.
+// Receivers give credit back in batches, so that its cache line seldom moves between cores.
 inline constexpr std::uint32_t kCreditBatch = 32;
 
 struct Control {
   std::array<Header, kHeaders> headers;
   alignas(128) std::atomic<Progress> released;  // release/acquire: the receiver's reads precede reuse
-  alignas(128) HeapOffer heap;                  // the sender's
+  alignas(128) HeapOffer heap;                  // how to map the sender's heap
 };
 static_assert(sizeof(Control) <= kViewAlignment && std::atomic<Progress>::is_always_lock_free);
 
-// What the two ends have in common. Each works out where a payload lies from the lengths alone.
+// The base of a FIFO's two ends. Each end works out where a payload lies from the lengths alone.
 class End {
  public:
   // `ring_bytes` is a power of two.
@@ -105,7 +105,7 @@ class SendingEnd final : End {
   std::byte* reserve(std::size_t bytes) {
     room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
     if (fits()) return room_.data();
-    // Credits are read only when those in hand run out, so their line mostly stays with the receiver.
+    // Credits are read only when the known ones run out, so their cache line mostly stays with the receiver.
     released_ = control_->released.load(std::memory_order_acquire);
     return fits() ? room_.data() : nullptr;
   }
@@ -119,12 +119,14 @@ class SendingEnd final : End {
     line.call = call;
     line.sequence.store(next_.messages, std::memory_order_release);
     done_ = next_;
-    // Otherwise each of a run of small messages waits for its line to come from the receiver's core.
+    // Without this prefetch, each of a run of small messages waits for its cache line from the receiver's
+    // core.
     if (bytes <= sizeof line.payload) prefetch_to_write(&header(8));
     other_end_->ring();
   }
 
-  // Sends, in place of the message last reserved, where in this process's heap its payload lies.
+  // Sends the message last reserved zero-copy: the header only says where its payload lies in this process's
+  // heap.
   void lend(const Call& call, std::uint64_t offset) {
     std::memcpy(place(sizeof offset), &offset, sizeof offset);
     commit(call, kLent);
@@ -132,7 +134,8 @@ class SendingEnd final : End {
   }
   [[nodiscard]] bool has_loans() { return !has_released(control_->released, last_loan_); }
 
-  // The room stays empty but spent, so a sender gets no further ahead than it otherwise could.
+  // Sends a payload that lies in the pool. The reserved slot stays empty but counts as used, so pooling lets
+  // a sender get no further ahead.
   void commit_pooled(const Call& call, const std::byte* copy) {
     const PooledPayload payload{pool_->lend(copy, reader_, next_.messages),
                                 static_cast<std::uint32_t>(room_.size())};
@@ -162,10 +165,10 @@ class ReceivingEnd final : End {
     keeps_up();
     return nullptr;
   }
-  // It has had to wait, or has answered with a small message.
+  // Records that the receiver is not lagging: it has had to wait, or has answered with a small message.
   void keeps_up() { kept_up_at_ = done_.messages; }
 
-  // Of a message that has its stamp.
+  // The next message's payload. Call it only after peek_call() has returned that message's call.
   [[gnu::always_inline]] const std::byte* payload() {
     const Header& line = header();
     return line.bytes <= kZeroCopyThreshold ? place(line.bytes) : find_large(line);
@@ -185,7 +188,8 @@ class ReceivingEnd final : End {
   }
 
  private:
-  static constexpr std::uint32_t kLagging = 16;  // messages since it last kept up
+  // A receiver lags after this many messages with no keeps_up().
+  static constexpr std::uint32_t kLagging = 16;
 
   const std::byte* find_large(const Header& line) {
     peer_heap_.consider(heap_offer());

@@ -7,7 +7,7 @@
 
 namespace tutti::shm {
 
-// The offsets of a file that are not in use. The lowest that fit are taken, to keep the file short.
+// Allocates ranges of offsets in a file. It takes the lowest that fits, to keep the file short.
 class FreeList {
  public:
   std::uint64_t take(std::size_t bytes) {

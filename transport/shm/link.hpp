@@ -5,11 +5,11 @@
 
 namespace tutti::shm {
 
-// In a header, so that a caller who knows the transport can have its calls inlined.
+// A link over shared memory. It is defined in a header, so that the fast path can inline its calls.
 class SharedLink final : public Link {
  public:
-  // `lent`, unless null, lets it send from the heap without a copy, and counts the links whose readers may
-  // still use it.
+  // Unless `lent` is null, the link sends from the heap zero-copy. `lent` then counts the links whose
+  // receivers may still be reading this rank's buffers.
   SharedLink(SendingEnd sending, ReceivingEnd receiving, std::atomic<int>* lent)
       : sending_(std::move(sending)), receiving_(std::move(receiving)), lent_(lent) {}
 

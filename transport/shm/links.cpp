@@ -21,7 +21,7 @@ struct Region::Part {
   }
   [[nodiscard]] bool concerns(int rank) const { return channel == kPool || from == rank || to == rank; }
 
-  std::uint32_t listed : 2;  // never 0, which is the end of the list
+  std::uint32_t listed : 2;  // never 0, since an entry of 0 ends the list
   std::uint32_t from : 11;
   std::uint32_t to : 11;
   std::uint32_t channel : 8;
@@ -34,7 +34,7 @@ Region::Region(const Plan& plan, int rank)
       ring_bytes_(kSlotsPerRing * std::min(std::bit_ceil(plan.slot_bytes), kLargestSlot)) {}
 
 std::size_t Region::bytes_of(Part part) const {
-  // A reader may take a whole slot from a pool's last payload.
+  // A pool has a spare slot, since a reader may read a whole slot's length from its last payload.
   return aligned_for_view(part.channel == Part::kPool ? (Pool::kSlots + 1) * plan_.slot_bytes
                                                       : kViewAlignment + ring_bytes_);
 }

@@ -19,7 +19,7 @@ namespace tutti::shm {
 
 // Slots shrink as a host's ranks grow, so that a rank that talks to all of them still needs little memory.
 constexpr std::size_t slot_bytes(int ranks_on_fullest_host, bool beside_a_network = false) {
-  constexpr std::size_t kSmallest = 16 << 10;  // that the widest schedule fits
+  constexpr std::size_t kSmallest = 16 << 10;  // the least that the widest schedule fits in
   const std::size_t affordable =
       std::max<std::size_t>(std::bit_floor((2U << 20) / ranks_on_fullest_host), kSmallest);
   if (!beside_a_network) return std::min(affordable, kLargestSlot);
@@ -28,7 +28,7 @@ constexpr std::size_t slot_bytes(int ranks_on_fullest_host, bool beside_a_networ
   return std::max(std::min(affordable, 2 * kLargestSlot) / 128 * 127, kSmallest);
 }
 
-// One rank's way to the FIFOs of a segment. The segment and the doorbells outlive the links.
+// One rank's view of the FIFOs in a segment. The segment and the doorbells outlive the links.
 class Region {
  public:
   struct Plan {
@@ -38,7 +38,7 @@ class Region {
     int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
-    std::atomic<int>* lent = nullptr;  // as SharedLink takes it; orders nothing
+    std::atomic<int>* lent = nullptr;  // see SharedLink's constructor; orders nothing
   };
   Region(const Plan& plan, int rank);
 
@@ -61,8 +61,8 @@ class Region {
   // The region starts with a list of the parts that follow it, to which any rank may append.
   std::shared_ptr<std::byte> list_;
   std::size_t entries_read_ = 0;
-  std::size_t next_offset_ = 0;                             // of the first entry not yet read
-  std::unordered_map<std::uint32_t, std::size_t> offsets_;  // of the parts read that this rank may need
+  std::size_t next_offset_ = 0;                             // where the first entry not yet read has its part
+  std::unordered_map<std::uint32_t, std::size_t> offsets_;  // where the parts that concern this rank lie
 };
 
 }  // namespace tutti::shm

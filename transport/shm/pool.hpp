@@ -1,6 +1,6 @@
-// A rank's room for payloads, shared by all its FIFOs, which then carry only offsets. A payload for several
-// peers is written once, and a few slots are used over and over, where a ring for each peer would outgrow the
-// cache.
+// A rank's buffer pool for payloads, shared by all its FIFOs, which then carry only offsets. A payload for
+// several peers is written once, and a few slots are used over and over, where a ring for each peer would
+// outgrow the cache.
 #pragma once
 
 #include <array>
@@ -17,22 +17,22 @@ namespace tutti::shm {
 
 class Pool {
  public:
-  // Twice what a FIFO holds. The payloads in a slot are freed together.
+  // A pool has twice the slots of a FIFO. The payloads in a slot are freed together.
   static constexpr std::size_t kSlots = 16;
 
   Pool(std::shared_ptr<std::byte> memory, std::size_t slot_bytes)
       : memory_(std::move(memory)), slot_bytes_(slot_bytes), used_(slot_bytes) {}
 
-  // Returns the number by which that FIFO's loans are noted.
+  // Adds a FIFO that reads from the pool, and returns its index for hold().
   std::size_t add_reader(const std::atomic<Progress>& released) {
     readers_.push_back({&released});
     return readers_.size() - 1;
   }
 
-  // Null while slow readers hold all the slots.
+  // Allocates memory for a payload. Returns null while slow readers hold all the slots.
   std::byte* take(std::size_t bytes) {
     if (used_ + bytes > slot_bytes_) {
-      // The first that is free is the likeliest to be in a cache.
+      // The lowest free slot is the likeliest to be in a cache.
       std::size_t slot = 0;
       while (slot < kSlots && !is_free(slot)) ++slot;
       if (slot == kSlots) return nullptr;
@@ -44,7 +44,7 @@ class Pool {
     return room;
   }
 
-  // Keeps the room last taken until the reader has released that message. Returns the room's offset.
+  // Keeps the payload last taken until the reader has released `message`. Returns the payload's offset.
   std::uint32_t lend(const std::byte* room, std::size_t reader, std::uint32_t message) {
     readers_[reader].last_in[slot_] = message;
     return static_cast<std::uint32_t>(room - memory_.get());

@@ -14,10 +14,11 @@ struct alignas(8) Progress {
   std::uint32_t bytes = 0;
 };
 
-// Payloads share no cache line.
+// Rounds a length up, so that no two payloads share a cache line.
 constexpr std::uint32_t padded(std::size_t bytes) { return (bytes + 63) & ~63U; }
 
-// Forgets the message once it is released, so that the receiver's cache line is then left alone.
+// True if the receiver has released `message`. It then resets `message`, so that later calls leave the
+// receiver's cache line alone.
 inline bool has_released(const std::atomic<Progress>& released, std::optional<std::uint32_t>& message) {
   if (message && !precedes(released.load(std::memory_order_acquire).messages, *message)) message.reset();
   return !message;

@@ -7,7 +7,7 @@
 
 namespace tutti::shm {
 
-// A multiple of every Linux page size.
+// Views start at multiples of this, which is a multiple of every Linux page size.
 inline constexpr std::size_t kViewAlignment = std::size_t{64} << 10;
 constexpr std::size_t aligned_for_view(std::size_t bytes) {
   return (bytes + kViewAlignment - 1) / kViewAlignment * kViewAlignment;
@@ -18,7 +18,8 @@ class Segment {
  public:
   explicit Segment(Descriptor memory);
 
-  // Ranks in one process get the same address, so that a race detector sees them synchronise.
+  // Maps part of the segment. Ranks in one process get the same address, so that a race detector sees them
+  // synchronise.
   [[nodiscard]] std::shared_ptr<std::byte> view(std::size_t offset, std::size_t bytes) const;
   [[nodiscard]] const Descriptor& descriptor() const { return memory_; }
 

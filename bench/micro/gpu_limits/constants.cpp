@@ -191,7 +191,7 @@ class Prober {
     return us_each(reading) / 2;
   }
 
-  // 0 if no GPU and GPU 0 can reach each other.
+  // The first GPU that has peer access with GPU 0 both ways, or 0 if there is none.
   static int first_peer() {
     int gpus = 0;
     require(cudaGetDeviceCount(&gpus));

@@ -26,7 +26,7 @@ TUTTI_DEVICE void time_passes(const Probe& probe, Pass pass) {
   }
 }
 
-// False if the other side never answers.
+// Waits for a flag to reach `value`. Returns false if the other side never answers.
 TUTTI_DEVICE bool await_flag(const std::uint64_t* flag, std::uint64_t value, std::uint64_t deadline) {
   for (std::uint32_t polls = 1; device::load_relaxed(flag) != value; ++polls) {
     if (polls % 1024 == 0 && device::nanoseconds() > deadline) return false;
@@ -45,7 +45,7 @@ TUTTI_DEVICE std::uint64_t* own_words(const Probe& probe, std::uint64_t step, in
 
 TUTTI_KERNEL(probe_empty, 32, int, unused) { static_cast<void>(unused); }
 
-// A load at system scope passes the L1 cache by.
+// A load at system scope bypasses the L1 cache.
 TUTTI_KERNEL(probe_chase, 32, Probe, probe) {
   time_passes(probe, [&] {
     constexpr std::uint64_t kWords = kChaseStride / sizeof(std::uint64_t);

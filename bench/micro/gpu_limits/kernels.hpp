@@ -17,7 +17,7 @@ struct Reading {
 struct Probe {
   std::uint64_t* memory = nullptr;
   std::uint64_t steps = 0;
-  int untimed_passes = 0;            // which fill the caches
+  int untimed_passes = 0;            // passes that only fill the caches
   std::uint64_t* partner = nullptr;  // the other side's flag, for `ping` and `pong`
   Reading* reading = nullptr;
 };
@@ -26,7 +26,8 @@ inline constexpr std::size_t kChaseStride = 1024;  // bytes; no two steps share 
 inline constexpr int kLoadsInFlight = 8;           // of 16 bytes, for each thread
 inline constexpr std::uint64_t kFlagPatienceNs = 10'000'000'000;
 
-// The proof of each is `steps`. `store` and `load` take one block of any size, and the others one thread.
+// Each kernel's `proof` must equal `steps`. `store` and `load` take one block of any size, and the others one
+// thread.
 struct ProbeKernels {
   const void* empty;
   const void* chase;            // each step is a load whose address depends on the one before; needs zeros

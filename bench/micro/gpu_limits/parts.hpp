@@ -9,7 +9,7 @@ namespace tutti::bench {
 
 struct Scale {
   std::size_t bytes = std::size_t{256} << 20;  // the largest buffer
-  int runs = 9;                                // of which the median is taken
+  int runs = 9;                                // the median of this many runs is taken
 };
 
 void print_targets(const Scale& scale);

@@ -1,4 +1,4 @@
-// Sets all-reduce on GPU 0 beside its targets and that GPU's own limits.
+// Compares all-reduce on GPU 0 with its targets, and with that GPU's own limits.
 #include "bench/micro/gpu_limits/kernels.hpp"
 #include "bench/micro/gpu_limits/parts.hpp"
 #include "bench/micro/gpu_limits/support.hpp"
@@ -68,8 +68,8 @@ double free_mib() {
   return static_cast<double>(free) / (1 << 20);
 }
 
-// Comes before the other communicators, as an earlier one's memory could be freed in the midst. So the
-// kernel's code counts too.
+// Call this before making other communicators, as an earlier one's memory could be freed during the
+// measurement. So the kernel's code counts too.
 void print_memory(const Machine& machine, int ranks, Score& score) {
   const Plan plan = make_plan(all_reduce_on_first_gpu(ranks, kSmallBytes, 1), machine, false);
   const double before = free_mib();

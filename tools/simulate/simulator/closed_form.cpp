@@ -53,7 +53,7 @@ Link link_for(const Cluster& cluster, int distance, bool round_a_ring) {
   return {wire.fixed, round_a_ring ? wire.per_byte : loads.busiest_port().per_byte, work};
 }
 
-// Whether each repeat of rank 0's step only passes a message along a ring, and so costs the same as the
+// True if each repeat of rank 0's step only passes a message along a ring, and so costs the same as the
 // first.
 bool passes_along(const Step& step, int ranks) {
   const auto fixed_peer = [](std::span<const Place> places) {

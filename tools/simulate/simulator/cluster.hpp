@@ -25,8 +25,8 @@ struct Span {
 
 struct Link {
   double latency = 0;
-  double per_byte = 0;  // for which a message holds a port at each end
-  Span work;            // of the sending rank, and again of the receiving one
+  double per_byte = 0;  // the time for which a byte holds a port at each end
+  Span work;            // the sending rank's time, and again the receiving one's
 };
 
 // Hosts hold consecutive ranks. A rank has a port into its host, and a host has one, which its ranks share,

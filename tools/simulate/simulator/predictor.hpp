@@ -26,8 +26,8 @@ class Predictor {
   [[nodiscard]] double in_closed_form(double bytes, std::uint64_t slot) const {
     return closed_form_.seconds(pipeline(bytes, slot));
   }
-  // For up to kMostStepwiseRanks. Once it has followed about `messages`, it adds the other tiles in closed
-  // form.
+  // Simulates each message, for up to kMostStepwiseRanks. Once it has followed about `messages`, it adds the
+  // other tiles in closed form.
   [[nodiscard]] double step_by_step(double bytes, std::uint64_t slot, std::int64_t messages = 1 << 21) const;
 
  private:

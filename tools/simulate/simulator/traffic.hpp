@@ -1,4 +1,4 @@
-// What is left of all ranks' schedules when only messages matter, for one tile.
+// The messages of one tile in all ranks' schedules, with everything else left out.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,7 @@ struct Traffic {
     int rank;
     int first_move;
     int moves;
-    int after;  // among all ranks' lanes
+    int after;  // an index among all ranks' lanes
   };
 
   std::vector<Fifo> fifos;

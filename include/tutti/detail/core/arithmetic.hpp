@@ -37,7 +37,7 @@ TUTTI_PORTABLE float times(float a, float b) { return __fmul_rn(a, b); }
 TUTTI_PORTABLE double times(double a, double b) { return __dmul_rn(a, b); }
 #endif
 
-// Keeps NaN, and puts -0 below +0.
+// The maximum or the minimum of two values. It keeps NaN, and orders -0 below +0.
 template <bool greater, typename Wide>
 TUTTI_PORTABLE Wide extreme(Wide a, Wide b) {
   if constexpr (std::is_floating_point_v<Wide>) {
@@ -78,8 +78,8 @@ struct PowerOfTwo {
 
 }  // namespace wide
 
-// One element's fold: start(), add() each further source in order, result(). It reads each source once, so
-// an array of these folds a pack in registers.
+// Reduces one element: call start(), add() for each further source in order, and result(). It reads each
+// source once, so an array of accumulators reduces a pack in registers.
 template <DataType type, Fold fold>
 class Accumulator {
  public:
@@ -149,7 +149,8 @@ TUTTI_PORTABLE ElementOf<type> scaled(ElementOf<type> element, WideOf<type> mult
   return Format<type>::narrow(wide::times(Format<type>::widen(element), multiplier));
 }
 
-// A run-time value made a compile-time one: with_type(type, [](auto known) { f<decltype(known)::value>(); }).
+// Turns a run-time value into a compile-time one: with_type(type, [](auto known) {
+// f<decltype(known)::value>(); }).
 template <auto constant>
 struct Known {
   static constexpr auto value = constant;
@@ -172,7 +173,7 @@ TUTTI_PORTABLE auto with_type(DataType type, Visitor visit) {
   return with_known<DataType::int8, DataType::float8e5m2>(type, visit);
 }
 
-// Not for the bitwise folds, which are the same for every type.
+// This does not cover the bitwise operators, which are the same for every type.
 template <typename Visitor>
 TUTTI_PORTABLE auto with_fold(Fold fold, Visitor visit) {
   return with_known<Fold::sum, Fold::mean>(fold, visit);

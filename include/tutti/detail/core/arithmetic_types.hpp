@@ -14,7 +14,7 @@ namespace tutti {
 inline constexpr bool kGpuConvertsFp8 = __CUDA_ARCH__ >= 890;
 #endif
 
-// std::bit_cast, which device code cannot call.
+// Stands in for std::bit_cast, which device code cannot call.
 template <typename To, typename From>
 TUTTI_PORTABLE To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -48,7 +48,7 @@ struct NativeFloatFormat {
   }
 };
 
-// The upper half of a float.
+// bfloat16, which is the upper half of a float32.
 struct BrainFloatFormat {
   using Element = std::uint16_t;
   using Wide = float;
@@ -80,7 +80,7 @@ struct SmallFloatFormat {
   static constexpr bool kHasInfinity = has_infinity;
   // Magnitudes are cut to this before rounding: fp8 saturates, while 2^16 is float16's infinity.
   static constexpr Wide kCeiling = sizeof(Element) == 1 ? kLargest : 0x1p16F;
-  // These two are bits of a float.
+  // These two constants are bit patterns of a float32.
   static constexpr std::uint32_t kExponentField = 0x7f800000;
   static constexpr std::uint32_t kSmallestNormal = (128 - kBias) << 23;
 
@@ -115,7 +115,8 @@ struct SmallFloatFormat {
       Element element;
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element) : "f"(value));
       return element;
-    } else if constexpr (!has_infinity && kGpuConvertsFp8) {  // for e5m2 it would make infinity finite
+      // For e5m2 this conversion would saturate infinity.
+    } else if constexpr (!has_infinity && kGpuConvertsFp8) {
       std::uint16_t pair;
       asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
       return static_cast<Element>(is_nan(value) ? kNanCode : pair);

@@ -23,7 +23,7 @@ enum class Kind : std::uint8_t {
 };
 inline constexpr int kCollectives = 8;
 
-// In the order of tuttiDataType_t.
+// The data types, in the order of tuttiDataType_t.
 enum class DataType : std::uint8_t {
   int8,
   uint8,
@@ -40,8 +40,8 @@ enum class DataType : std::uint8_t {
 };
 inline constexpr int kDataTypes = 12;
 
-// The first five are in the order of tuttiRedOp_t. Calls that do not reduce carry `sum`; `barrier` marks an
-// all-reduce as one.
+// The first five operators are in the order of tuttiRedOp_t. Calls that do not reduce carry `sum`; `barrier`
+// marks an all-reduce as one.
 enum class Operator : std::uint8_t {
   sum,
   prod,
@@ -56,14 +56,16 @@ enum class Operator : std::uint8_t {
 };
 
 struct Call {
-  std::uint64_t count = 0;   // as the user passed it, or the largest of an uneven collective's counts
-  std::uint32_t number = 0;  // from 1; host collectives, GPU collectives and each ordered pair count apart
-  std::int32_t root = 0;     // the peer, for a send or receive
+  std::uint64_t count = 0;  // as the user passed it, or the largest of an uneven collective's counts
+  // Counted from 1, separately for host collectives, GPU collectives and each ordered pair of ranks.
+  std::uint32_t number = 0;
+  std::int32_t root = 0;  // the peer, for a send or receive
   Kind kind = Kind::broadcast;
   DataType type = DataType::int8;
   Operator op = Operator::sum;
-  std::uint8_t tagged = 0;          // 1 for a send or receive that has a tag in place of its number
-  std::uint32_t counts_digest = 0;  // not 0 if the collective is uneven; of the counts that all ranks share
+  std::uint8_t tagged = 0;  // 1 for a send or receive that has a tag in place of its number
+  // A digest of the counts that all ranks share, or 0 unless the collective is uneven.
+  std::uint32_t counts_digest = 0;
 
   bool operator==(const Call&) const = default;
 };
@@ -74,7 +76,7 @@ struct Unreceived {
   Call call;
 };
 
-// Numbers wrap round.
+// True if call `number` comes before call `other`, allowing for wrap-around.
 constexpr bool precedes(std::uint32_t number, std::uint32_t other) {
   return static_cast<std::int32_t>(number - other) < 0;
 }
@@ -87,7 +89,7 @@ TUTTI_PORTABLE constexpr bool has_root(Kind kind) { return kind <= Kind::reduce;
 TUTTI_PORTABLE constexpr bool reduces(Kind kind) {
   return kind == Kind::reduce || kind == Kind::all_reduce || kind == Kind::reduce_scatter;
 }
-// Whether that buffer holds `count` elements for each rank, rather than `count` in all.
+// True if the input holds `count` elements for each rank, rather than `count` in all.
 TUTTI_PORTABLE constexpr bool input_per_rank(Kind kind) {
   return kind == Kind::scatter || kind == Kind::reduce_scatter || kind == Kind::all_to_all;
 }
@@ -101,7 +103,7 @@ TUTTI_PORTABLE constexpr bool uses_output(Kind kind, bool is_root) {
   return kind != Kind::send && (is_root || (kind != Kind::gather && kind != Kind::reduce));
 }
 
-// In an uneven all-to-all only each pair of ranks shares a count, so a message is stamped with that one.
+// In an uneven all-to-all only each pair of ranks shares a count, so a message has that count in its header.
 inline constexpr std::uint32_t kPairwiseDigest = 1;
 TUTTI_PORTABLE constexpr bool has_pairwise_counts(const Call& call) {
   return call.kind == Kind::all_to_all && call.counts_digest != 0;
@@ -131,12 +133,12 @@ TUTTI_PORTABLE constexpr std::size_t size_of(DataType type) {
   }
 }
 
-// For a call that came over a network.
+// True if the enums are in range. Check this for any call that came over a network.
 TUTTI_PORTABLE constexpr bool is_valid(const Call& call) {
   return call.kind <= Kind::receive && call.type <= DataType::float8e5m2 && call.op <= Operator::barrier;
 }
 
-// Whether a message stamped `theirs` belongs to the call `mine`.
+// True if a message with the header `theirs` belongs to the call `mine`.
 TUTTI_PORTABLE constexpr bool matches(const Call& mine, const Call& theirs) {
   return mine.number == theirs.number && mine.count == theirs.count && mine.type == theirs.type &&
          (is_collective(mine.kind)

@@ -9,7 +9,7 @@ namespace tutti {
 inline constexpr std::uint64_t kCommMagic = 0x6d6f436974747554;     // "TuttiCom"
 inline constexpr std::uint64_t kRequestMagic = 0x7165526974747554;  // "TuttiReq"
 
-// False too for NULL, and for a small integer that was passed in a handle's place.
+// True if the handle starts with `magic`. It is safe for NULL, and for a small integer passed as a handle.
 inline bool has_magic(const void* handle, std::uint64_t magic) {
   constexpr std::uintptr_t kFirstPage = 4096;
   return reinterpret_cast<std::uintptr_t>(handle) >= kFirstPage &&

@@ -12,16 +12,16 @@ namespace tutti {
 
 // One rank's checked request. A buffer that this rank does not use is null.
 struct Operation {
-  Call call;  // the executor that runs it gives the number, unless it is tagged
+  Call call;  // the executor sets call.number, unless the call is tagged
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   bool in_place = false;
   Factor premultiplier{};
   tuttiStream_t stream = nullptr;
-  int* source = nullptr;                         // for the sender of a tagged receive
+  int* source = nullptr;                         // where a tagged receive stores its sender's rank
   std::shared_ptr<const UnevenBlocks> uneven{};  // null if each block has call.count elements
 
-  // What the buffers hold on the ranks that use them.
+  // The sizes of the buffers, on the ranks that use them.
   [[nodiscard]] std::uint64_t input_bytes(int ranks) const {
     if (uneven) return uneven->input_bytes();
     return call.count * size_of(call.type) * (input_per_rank(call.kind) ? ranks : 1);

@@ -29,7 +29,8 @@ struct Reduction {
   }
 };
 
-// `group` is as in Schedule. `premultiplier` serves premul_sum alone.
+// The reduction that carries out the call's operator. `group` is Schedule::group. Only premul_sum uses
+// `premultiplier`.
 inline Reduction reduction_for(const Call& call, Factor premultiplier, int ranks, int group) {
   if (call.op == Operator::premul_sum) return {.factor = premultiplier, .scales_input = true};
   if (call.op == Operator::barrier) return {};

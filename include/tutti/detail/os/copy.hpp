@@ -15,14 +15,15 @@ inline constexpr std::size_t kLeastToCopyOut = 2048;
 
 inline void prefetch_to_write(const void* line) {
 #ifdef TUTTI_X86_COPIES
-  asm volatile("prefetchw (%0)" : : "r"(line));  // for which the built-in needs a flag
+  asm volatile("prefetchw (%0)" : : "r"(line));  // the built-in would need a compiler flag for this
 #else
   __builtin_prefetch(line, 1);
 #endif
 }
 
-// For a destination whose cache lines another core has, or no core. On x86 a string move overwrites whole
-// lines without fetching them first, which between distant cores is three times as fast as vector stores.
+// Copies to a destination whose cache lines are in another core's cache, or in none. On x86 a string move
+// overwrites whole lines without fetching them first, which between distant cores is three times as fast as
+// vector stores.
 inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {
 #ifdef TUTTI_X86_COPIES
   if (bytes >= kLeastToCopyOut) {
@@ -33,9 +34,8 @@ inline void copy_out(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);  // an empty message may come from null
 }
 
-// For a destination that will not be read soon: it goes past the caches. Such writes leave the path from
-// memory idle, so meanwhile as many bytes are fetched from `ahead`, unless that is null. It need not be
-// valid.
+// Copies with non-temporal stores, for a destination that will not be read soon. Such stores leave the path
+// from memory idle, so as many bytes are meanwhile prefetched from `ahead`, which may be null or invalid.
 inline void stream_out(std::byte* to, const std::byte* from, std::size_t bytes,
                        [[maybe_unused]] const std::byte* ahead = nullptr) {
 #ifdef TUTTI_X86_COPIES

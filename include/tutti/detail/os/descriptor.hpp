@@ -35,7 +35,8 @@ class Descriptor {
   int fd_ = -1;
 };
 
-// As checked(), for a call that was to make a file that long. The limit holds for shared memory too.
+// Like checked(), for a call that grows a file to `bytes`. It explains `ulimit -f`, which limits shared
+// memory too.
 template <typename Result>
 Result checked_growth(Result result, std::string_view action, std::size_t bytes) {
   rlimit limit{};

@@ -8,8 +8,8 @@
 
 namespace tutti {
 
-// Those that are not hidden; none if the folder cannot be read. libstdc++'s directory_iterator would end the
-// process when memory runs out.
+// Lists a directory's entries that are not hidden, or none if it cannot be read. libstdc++'s
+// directory_iterator would end the process when memory runs out.
 inline std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(folder.c_str()), closedir);

@@ -7,14 +7,14 @@
 
 namespace tutti {
 
-// Made at load and never destroyed. Copying it allocates nothing.
+// The error for a lack of memory. It is made at load and never destroyed, and copying it allocates nothing.
 inline const Error& out_of_memory = *new Error(tuttiSystemError, "out of memory");
 
-// The errno of what a listener of this process has run short of since the last hub was opened, or 0. It may
-// then have had no way to tell its callers. Orders nothing.
+// The errno of the last shortage of descriptors or memory in a listener of this process, or 0. The listener
+// may have been unable to report it to the peer. Opening a bootstrap root clears it. It orders nothing.
 inline std::atomic<int> listeners_shortage{0};
 
-// The error that `make` returns, if there is memory for it.
+// Returns the error that `make` builds, or out_of_memory if building it fails.
 template <typename Make>
 Error error_or_oom(const Make& make) noexcept try {
   return make();

@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-// This thread's one T. Where a thread_local would be destroyed it is only emptied, since exit handlers run
-// after that and may call the library. So a new T must own no memory.
+// Returns this thread's instance of T. At thread exit it is replaced by a new T rather than destroyed, since
+// exit handlers run later and may call the library. So a new T must own no memory.
 template <typename T>
 T& per_thread() {
   alignas(T) thread_local std::array<std::byte, sizeof(T)> room;

@@ -11,14 +11,15 @@
 
 namespace tutti {
 
-// It has the thread's id in it, since a thread hands its name down to those that it starts.
+// The name of one of the library's threads. It includes the thread's id, since new threads inherit the name.
 inline std::array<char, 16> thread_name(pid_t thread) {
   std::array<char, 16> name{};
   std::snprintf(name.data(), name.size(), "tutti-%x", static_cast<unsigned>(thread));
   return name;
 }
 
-// A thread of the library's own. It blocks all signals, since those are for the program's threads.
+// Starts a thread of the library's own. The thread blocks all signals, since those are for the program's
+// threads.
 template <typename Body>
 std::jthread start_thread(Body body) {
   struct AllBlocked {

@@ -1,4 +1,4 @@
-// Writing that cannot end the process.
+// Helpers for writing without the risk of a signal that ends the process.
 #pragma once
 
 #include <cerrno>

@@ -26,7 +26,7 @@ inline std::ifstream opened(const std::string& path) {
   return file;
 }
 
-// Without the library's own tag, such as "[json.exception.type_error.302] ".
+// The exception's text without nlohmann/json's tag, such as "[json.exception.type_error.302] ".
 inline std::string_view fault_in(const nlohmann::json::exception& error) {
   const std::string_view text = error.what();
   return text.substr(text.find(' ') + 1);

@@ -1,4 +1,4 @@
-// How the vocabulary is spelled in settings, options and messages.
+// How collectives, data types and operators are spelled in settings, options and messages.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ inline std::string plain(std::string_view text) {
   return kept;
 }
 
-// Files of variables leave quotes, spaces and carriage returns round a value.
+// Strips the quotes, spaces and carriage returns that files of environment variables leave round a value.
 inline std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kPadding = " \t\r\n\"'";
   text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));

@@ -1,5 +1,5 @@
-// Values as people type them, read alike by the settings and by the command. Each gives nothing for text that
-// it cannot read, as only its caller knows what to call the value.
+// Parsers for values as people type them, shared by the settings and the command. Each returns nothing for
+// text that it cannot read, since only its caller knows which setting or option to name in the error.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ inline std::optional<bool> switch_in(std::string_view text) {
   return std::nullopt;
 }
 
-// A name without what programs put round it: "ncclAllReduce", "all_reduce_perf", "torch.float16".
+// Normalises a name, and strips the affixes in "ncclAllReduce", "all_reduce_perf" and "torch.float16".
 inline std::string bare_name(std::string_view text) {
   std::string name = plain(trimmed(text));
   for (const std::string_view prefix : {"nccl", "tutti", "torch."}) {
@@ -67,7 +67,7 @@ inline std::optional<double> seconds_in(std::string_view text) {
   return std::nullopt;
 }
 
-// Takes off the ^ that turns a list into all but its items.
+// Removes a leading ^, which inverts a list, and returns whether there was one.
 inline bool take_inversion(std::string_view& list) {
   list = trimmed(list);
   if (!list.starts_with('^')) return false;

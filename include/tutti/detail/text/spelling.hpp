@@ -25,7 +25,7 @@ inline std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// The nearest of the names, if it is at most two letters away, but for case and separators.
+// The nearest of the names, if it is at most two edits away. Case and separators are ignored.
 inline std::optional<std::string_view> likely_meant(std::string_view word,
                                                     std::span<const std::string_view> names) {
   const auto distance = [&](std::string_view name) { return edit_distance(plain(word), plain(name)); };
