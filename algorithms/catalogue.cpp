@@ -97,7 +97,7 @@ Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank
     schedule = algorithm.build({ranks, layout.position_of(rank), layout.position_of(root), &layout});
     if (!layout.in_rank_order()) schedule.order = layout.order();
   }
-  if (algorithm.folds_once || ranks == 1) schedule.group = ranks;
+  if (algorithm.single_pass || ranks == 1) schedule.group = ranks;
   return schedule;
 }
 

@@ -12,7 +12,7 @@
 namespace tutti {
 
 // A rank's view of a call. `root` is 0 for the collectives that have none. Direct algorithms are given ranks,
-// since they fold in rank order; all others are given positions in the layout.
+// since they reduce in rank order; all others are given positions in the layout.
 struct Position {
   int ranks = 1;
   int rank = 0;
@@ -37,7 +37,7 @@ struct Algorithm {
   const char* name;             // the family's, unless the family has several for this collective
   Schedule (*build)(Position);  // for two ranks or more
   int properties = 0;
-  bool folds_once = is("direct");  // a reduction takes one step, over the inputs in rank order
+  bool single_pass = is("direct");  // a reduction takes one step, over the inputs in rank order
 
   [[nodiscard]] constexpr bool has(Property property) const { return (properties & property) != 0; }
   [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }

@@ -25,24 +25,24 @@ inline constexpr LinkCost kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .by
 
 // The counts that LinkCost's constants multiply, for one tile. Sending and receiving each count, and so does
 // reading a member back from a buffer, or reducing a member of the input.
-struct Effort {
+struct CostTerms {
   double hops = 0;
   double messages = 0;
   double members = 0;
   double multicast_members = 0;  // `members`, if a payload for several peers is written only once
-  bool operator==(const Effort&) const = default;
+  bool operator==(const CostTerms&) const = default;
 };
 
 struct Cost {
-  Effort first_tile;  // for each term, the longest chain of steps that wait for each other
-  Effort later_tile;  // what each further tile adds once the pipeline is full
+  CostTerms first_tile;  // for each term, the longest chain of steps that wait for each other
+  CostTerms later_tile;  // what each further tile adds once the pipeline is full
   // first_tile and later_tile, counting only the messages between hosts.
-  Effort first_across;
-  Effort later_across;
-  int through_card = 0;  // the most members of a tile that any host sends to others, or gets from them
+  CostTerms first_across;
+  CostTerms later_across;
+  int through_nic = 0;  // the most members of a tile that any host sends to others, or gets from them
   int blocks = 1;
   int widest = 1;
-  Effort of_all_ranks{};  // the work of all ranks on one tile
+  CostTerms of_all_ranks{};  // the work of all ranks on one tile
 
   [[nodiscard]] double nanoseconds(const Call& call, const LinkCost& within,
                                    const LinkCost& between = kBetweenHosts) const;

@@ -71,9 +71,9 @@ void Planner::fill(Needs needs) {
   if (!list.candidates.empty()) return;
   std::vector<const Algorithm*> rows = allowed(needs);
   if (needs.few_roundings) {
-    prefer(rows, [](const Algorithm* row) { return row->folds_once || row->is("two_level"); });
+    prefer(rows, [](const Algorithm* row) { return row->single_pass || row->is("two_level"); });
     // Within a host links are cheap, so there even a large job rounds once.
-    if (layout_.hosts() == 1) prefer(rows, [](const Algorithm* row) { return row->folds_once; });
+    if (layout_.hosts() == 1) prefer(rows, [](const Algorithm* row) { return row->single_pass; });
   } else {
     prefer(rows, [](const Algorithm* row) { return !row->is("two_level"); });
   }

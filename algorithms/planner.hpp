@@ -17,7 +17,7 @@ struct Preferences {
 };
 
 // Reads "ring", "all_reduce:tree,broadcast:ring" or a mix; blank or "auto" allows all. `reproducible`
-// excludes what does not fold once. Throws tuttiInvalidArgument, naming `setting`, for what cannot be met.
+// excludes what is not single-pass. Throws tuttiInvalidArgument, naming `setting`, for what cannot be met.
 Preferences parse_preferences(std::string_view setting, std::string_view text, bool reproducible);
 
 // With more ranks, direct algorithms need too many links to be chosen for speed alone.

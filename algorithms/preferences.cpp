@@ -89,7 +89,7 @@ Preferences parse_preferences(std::string_view setting, std::string_view text, b
   std::string_view list = text;
   const bool inverted = take_inversion(list);
   const auto [general, particular] = rows_listed(setting, list);
-  const Rows folding_once = rows_where([](const Algorithm& row) { return row.folds_once; });
+  const Rows single_pass_rows = rows_where([](const Algorithm& row) { return row.single_pass; });
   Preferences preferences;
   for (int index = 0; index < kCollectives; ++index) {
     const auto collective = static_cast<Kind>(index);
@@ -100,12 +100,12 @@ Preferences parse_preferences(std::string_view setting, std::string_view text, b
     if (inverted) allowed = own & ~(general | particular);
     if (allowed == 0)
       fail(tuttiInvalidArgument, "{}: \"{}\" leaves {} no algorithm.", setting, text, name_of(collective));
-    if (reproducible && reduces(collective)) allowed &= folding_once;
+    if (reproducible && reduces(collective)) allowed &= single_pass_rows;
     if (allowed == 0) {
       fail(tuttiInvalidArgument,
            "{}: \"{}\" makes {} round at every hop, which TUTTI_REPRODUCIBLE forbids. Unset that, or give {} "
            "one of: {}.",
-           setting, text, name_of(collective), name_of(collective), names_of(own & folding_once));
+           setting, text, name_of(collective), name_of(collective), names_of(own & single_pass_rows));
     }
     preferences.excluded |= own & ~allowed;
   }

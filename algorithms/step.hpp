@@ -49,7 +49,7 @@ TUTTI_PORTABLE int member_offset(int member, int run) {
   return run == 0 ? member : member + member / run * run;
 }
 
-// Reads one tile of every source, folds them in the listed order, and writes the result to every
+// Reads one tile of every source, reduces them in the listed order, and writes the result to every
 // destination. It starts when each source peer's message has arrived and each destination peer has a free
 // slot. Every element is read from all sources before it is written, so a destination may be a source.
 struct Step {

@@ -54,8 +54,8 @@ TUTTI_PORTABLE Tiling tiling_for(const Call& call, int blocks, int widest, std::
   } else if (blocks > 1) {
     tiling.block = round_up(div_up(bytes, blocks), kCacheLine);
   }
-  const std::uint64_t room = slot_bytes / widest;
-  tiling.tile = room - room % (room >= kCacheLine ? kCacheLine : kMemberAlignment);
+  const std::uint64_t per_member = slot_bytes / widest;
+  tiling.tile = per_member - per_member % (per_member >= kCacheLine ? kCacheLine : kMemberAlignment);
   if (tiling.block > tiling.tile) tiling.tiles = div_up(tiling.block, tiling.tile);
   return tiling;
 }

@@ -13,7 +13,7 @@ namespace tutti {
 struct Claim {
   Kind collective;
   int root = 0;
-  bool folds_once = false;
+  bool single_pass = false;
   std::vector<Schedule> schedules;  // in rank order
   int properties = 0;               // as in Algorithm
 

@@ -35,12 +35,12 @@ struct Queue {
 
 class GpuWorkspace final : public Workspace {
  public:
-  GpuWorkspace(std::span<const int> gpus, std::size_t room, std::size_t largest_buffer, bool graph)
+  GpuWorkspace(std::span<const int> gpus, std::size_t capacity, std::size_t largest_buffer, bool graph)
       : gpus_(gpus.begin(), gpus.end()), staging_(largest_buffer), graph_(graph) {
     for (const int gpu : gpus) {
       use(gpu);
       void* start = nullptr;
-      cuda(cudaMalloc(&start, room), fmt::format("allocate {} bytes on GPU {}", room, gpu));
+      cuda(cudaMalloc(&start, capacity), fmt::format("allocate {} bytes on GPU {}", capacity, gpu));
       memory_.emplace_back(start);
       if (queues_.contains(gpu)) continue;
       cudaStream_t stream = nullptr;
@@ -131,9 +131,9 @@ class GpuWorkspace final : public Workspace {
 
 }  // namespace
 
-std::unique_ptr<Workspace> gpu_workspace(std::span<const int> gpus, std::size_t room,
+std::unique_ptr<Workspace> gpu_workspace(std::span<const int> gpus, std::size_t capacity,
                                          std::size_t largest_buffer, bool graph) {
-  return std::make_unique<GpuWorkspace>(gpus, room, largest_buffer, graph);
+  return std::make_unique<GpuWorkspace>(gpus, capacity, largest_buffer, graph);
 }
 
 std::vector<Gpu> list_gpus() {

@@ -20,7 +20,7 @@ namespace {
 
 // A failing child's error. The child writes it to shared memory, and the parent reads it once that child has
 // ended.
-struct LastWords {
+struct ChildError {
   tuttiResult_t code;
   std::array<char, 4092> text;
 };
@@ -79,22 +79,22 @@ struct Children {
   }
 };
 
-[[noreturn]] void live_as_child(pid_t parent, LastWords& words, const std::function<void()>& body) {
+[[noreturn]] void live_as_child(pid_t parent, ChildError& child_errors, const std::function<void()>& body) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   try {
     body();
   } catch (const std::exception& failure) {
-    std::snprintf(words.text.data(), words.text.size(), "%s", failure.what());
+    std::snprintf(child_errors.text.data(), child_errors.text.size(), "%s", failure.what());
     const auto* known = dynamic_cast<const Error*>(&failure);
-    words.code = known ? known->code() : tuttiSystemError;
+    child_errors.code = known ? known->code() : tuttiSystemError;
     _exit(1);
   }
   std::exit(0);
 }
 
 // One failure makes the other processes fail too, so look for the cause before the effects.
-void throw_first_cause(std::span<const Child> children, std::span<const LastWords> words) {
+void throw_first_cause(std::span<const Child> children, std::span<const ChildError> child_errors) {
   const auto who = [&](std::size_t index) {
     return children.size() == 1 ? std::string("the worker") : fmt::format("rank {}", index);
   };
@@ -107,7 +107,7 @@ void throw_first_cause(std::span<const Child> children, std::span<const LastWord
            strsignal(signal));
   }
   for (const bool remote : {false, true}) {
-    for (const LastWords& said : words) {
+    for (const ChildError& said : child_errors) {
       if (said.code != tuttiSuccess && (said.code == tuttiRemoteError) == remote)
         throw Error(said.code, said.text.data());
     }
@@ -137,9 +137,9 @@ void naming_rank(int rank, int ranks, const std::function<void()>& body) try {
 }  // namespace
 
 void fork_and_wait(int count, const std::function<void(int)>& body) {
-  const std::size_t bytes = count * sizeof(LastWords);
+  const std::size_t bytes = count * sizeof(ChildError);
   const Mapping shared = map_shared(anonymous_memory(bytes), 0, bytes);
-  const std::span words(reinterpret_cast<LastWords*>(shared.get()), count);
+  const std::span child_errors(reinterpret_cast<ChildError*>(shared.get()), count);
   const pid_t parent = getpid();
   std::fflush(nullptr);
 
@@ -150,7 +150,7 @@ void fork_and_wait(int count, const std::function<void(int)>& body) {
       const pid_t pid = checked(fork(), "start a rank's process");
       if (pid == 0) {
         signals.release();
-        live_as_child(parent, words[index], [&] { body(index); });
+        live_as_child(parent, child_errors[index], [&] { body(index); });
       }
       children.all.push_back({pid});
     }
@@ -162,7 +162,7 @@ void fork_and_wait(int count, const std::function<void(int)>& body) {
     }
     children.end();
   }
-  throw_first_cause(children.all, words);
+  throw_first_cause(children.all, child_errors);
 }
 
 void launch(int count, std::span<const int> cpus, const std::function<void(const Process&)>& body) {

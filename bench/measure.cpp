@@ -115,11 +115,11 @@ std::uint64_t fit_batch(JobComm& job_comm, const Trial& trial, double seconds, d
   }
 }
 
-std::vector<double> sample_calls(JobComm& job_comm, const TimedRun& one_call, const Effort& effort) {
+std::vector<double> sample_calls(JobComm& job_comm, const TimedRun& one_call, const Sampling& sampling) {
   using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(effort.seconds * kSampleShare);
-  const std::size_t fewest = effort.samples.value_or(kFewestSamples);
-  const std::size_t most = effort.samples.value_or(kMostSamples);
+  const auto deadline = Clock::now() + std::chrono::duration<double>(sampling.seconds * kSampleShare);
+  const std::size_t fewest = sampling.samples.value_or(kFewestSamples);
+  const std::size_t most = sampling.samples.value_or(kMostSamples);
   std::vector<double> samples;
   // Agreeing on whether to go on is also the barrier before the call.
   while (samples.size() < most &&
@@ -130,10 +130,10 @@ std::vector<double> sample_calls(JobComm& job_comm, const TimedRun& one_call, co
 
 // A digest of everything that decides which calls a rank makes.
 std::size_t digest_of(const Plan& plan) {
-  const Effort& effort = plan.effort;
+  const Sampling& sampling = plan.sampling;
   std::string text =
-      fmt::format("{} {} {} {} {} {} {}", plan.in_place, plan.graph, effort.seconds, effort.warmup_calls,
-                  effort.batches, effort.calls_per_batch.value_or(0), effort.samples.value_or(0));
+      fmt::format("{} {} {} {} {} {} {}", plan.in_place, plan.graph, sampling.seconds, sampling.warmup_calls,
+                  sampling.batches, sampling.calls_per_batch.value_or(0), sampling.samples.value_or(0));
   for (const Cell& cell : plan.cells) {
     const Call& call = cell.call;
     text += fmt::format(" {} {} {} {} {} {}", name_of(call.kind), name_of(call.type), name_of(call.op),
@@ -177,14 +177,14 @@ std::string forcing(const std::string& algorithm, const Plan& plan) {
 
 Meter::Meter(const Plan& plan, const Process& process)
     : plan_(plan),
-      crew_(process),
+      job_comm_(process),
       local_ranks_(plan.ranks / process.count),
       first_rank_(process.index * local_ranks_) {
-  compare_plans(crew_, plan);
-  const std::size_t room = room_for(plan.largest_buffer, plan.in_place);
-  workspace_ = plan.gpus.empty() ? host_workspace(local_ranks_, room)
+  compare_plans(job_comm_, plan);
+  const std::size_t capacity = workspace_bytes(plan.largest_buffer, plan.in_place);
+  workspace_ = plan.gpus.empty() ? host_workspace(local_ranks_, capacity)
                                  : gpu_workspace(std::span(plan.gpus).subspan(first_rank_, local_ranks_),
-                                                 room, plan.largest_buffer, plan.graph);
+                                                 capacity, plan.largest_buffer, plan.graph);
   for (const Cell& cell : plan.cells) {
     if (!communicators_.contains(cell.algorithm)) communicators_[cell.algorithm] = connect(cell.algorithm);
   }
@@ -195,7 +195,7 @@ int Meter::gpu_of(int local) const {
 }
 
 std::vector<Communicator> Meter::connect(const std::string& algorithm) {
-  const tuttiUniqueId id = crew_.new_id();
+  const tuttiUniqueId id = job_comm_.new_id();
   const std::string forced = forcing(algorithm, plan_);
   std::vector<tuttiComm_t> comms(local_ranks_);
   std::vector<tuttiConfig_t> configs(local_ranks_, TUTTI_CONFIG_INITIALIZER);
@@ -215,34 +215,35 @@ std::vector<Placement> Meter::placements() {
   const int cpu = CPU_COUNT(&allowed) == 1 ? sched_getcpu() : -1;
   std::vector<Placement> mine(local_ranks_);
   for (int local = 0; local < local_ranks_; ++local)
-    mine[local] = {getpid(), cpu, gpu_of(local), crew_.host(), allowed};
-  return crew_.gather(mine);
+    mine[local] = {getpid(), cpu, gpu_of(local), job_comm_.host(), allowed};
+  return job_comm_.gather(mine);
 }
 
 Result Meter::measure(const Cell& cell) {
-  const Effort& effort = plan_.effort;
+  const Sampling& sampling = plan_.sampling;
   const std::vector<Communicator>& comms = communicators_.at(cell.algorithm);
   const Trial trial(cell, *workspace_, first_rank_, comms);
   const TimedRun one_call = trial.prepare(1);
   Result result;
   result.cell = cell;
-  result.wrong = crew_.total(trial.count_wrong(one_call, seed_++));
+  result.wrong = job_comm_.total(trial.count_wrong(one_call, seed_++));
 
   // Reducing over and over in place would soon time arithmetic on infinities.
   if (cell.in_place && reduces(cell.call.kind)) trial.clear_inputs();
-  for (int made = 0; made < effort.warmup_calls; ++made) one_call();
-  result.calls_per_batch = effort.calls_per_batch
-                               ? *effort.calls_per_batch
-                               : fit_batch(crew_, trial, effort.seconds * kBatchShare / effort.batches,
-                                           plan_.graph ? kLongestGraph : kLongestBatch);
+  for (int made = 0; made < sampling.warmup_calls; ++made) one_call();
+  result.calls_per_batch =
+      sampling.calls_per_batch
+          ? *sampling.calls_per_batch
+          : fit_batch(job_comm_, trial, sampling.seconds * kBatchShare / sampling.batches,
+                      plan_.graph ? kLongestGraph : kLongestBatch);
   const TimedRun batch = trial.prepare(result.calls_per_batch);
   if (plan_.graph) batch();  // a graph's first launch uploads it
-  for (int made = 0; made < effort.batches; ++made)
-    result.batch_means.push_back(slowest(crew_, batch) / static_cast<double>(result.calls_per_batch));
-  result.samples = sample_calls(crew_, one_call, effort);
+  for (int made = 0; made < sampling.batches; ++made)
+    result.batch_means.push_back(slowest(job_comm_, batch) / static_cast<double>(result.calls_per_batch));
+  result.samples = sample_calls(job_comm_, one_call, sampling);
 
   // The result is checked again, as the links have now wrapped round and hold stale data.
-  result.wrong = std::max(result.wrong, crew_.total(trial.count_wrong(one_call, seed_++)));
+  result.wrong = std::max(result.wrong, job_comm_.total(trial.count_wrong(one_call, seed_++)));
   const char* algorithm = nullptr;
   const char* transport = nullptr;
   check(tuttiCommLastRoute(comms.front().get(), &algorithm, &transport));

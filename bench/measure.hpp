@@ -39,7 +39,7 @@ class Meter {
   [[nodiscard]] int gpu_of(int local) const;
 
   const Plan& plan_;
-  JobComm crew_;
+  JobComm job_comm_;
   int local_ranks_;
   int first_rank_;
   std::unique_ptr<Workspace> workspace_;

@@ -1,4 +1,4 @@
-// Inputs whose result is the same under any order of folding, and that result, worked out without Tutti.
+// Inputs whose result is the same under any order of reduction, and that result, worked out without Tutti.
 #pragma once
 
 #include <cstddef>

@@ -88,7 +88,7 @@ bool exists_for(const std::string& name, Kind kind, bool reproducible) {
   return name == "auto" || name == kAlgorithmSetting ||
          std::ranges::any_of(all_algorithms(), [&](const Algorithm& algorithm) {
            return algorithm.collective == kind && answers_to(algorithm, name) &&
-                  (algorithm.folds_once || !reproducible || !reduces(kind));
+                  (algorithm.single_pass || !reproducible || !reduces(kind));
          });
 }
 
@@ -122,7 +122,7 @@ void check_memory(const Plan& plan, const Machine& machine, int ranks_here) {
          "size {} on {} ranks needs {:.1f} GiB of {}, which has {:.1f} GiB; lower -e or -n",
          size_text(plan.largest_buffer), ranks_here, gib(each * copies), where, gib(has));
   };
-  const std::size_t room = room_for(plan.largest_buffer, plan.in_place);
+  const std::size_t room = workspace_bytes(plan.largest_buffer, plan.in_place);
   if (plan.gpus.empty()) return fits(room, ranks_here, machine.free_bytes, "free host memory");
   for (const int gpu : plan.gpus)
     fits(room, plan.launcher.empty() ? std::ranges::count(plan.gpus, gpu) : 1, machine.gpus[gpu].bytes,
@@ -160,7 +160,7 @@ Plan make_plan(const Request& request, const Machine& machine, bool algorithm_is
   request.job ? place_launched_rank(plan, request, gpus) : place_own_ranks(plan, request, machine, gpus);
   plan.in_place = request.in_place;
   plan.graph = request.graph;
-  plan.effort = request.effort;
+  plan.sampling = request.sampling;
   add_cells(plan, request, algorithm_is_set);
   check_memory(plan, machine, request.job ? request.job->local_ranks : plan.ranks);
   return plan;

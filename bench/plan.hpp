@@ -13,7 +13,7 @@
 namespace tutti::bench {
 
 // How long to work on each cell. A count left open is fitted to `seconds`.
-struct Effort {
+struct Sampling {
   double seconds = 0.06;
   int warmup_calls = 1;
   int batches = 5;
@@ -38,7 +38,7 @@ struct Request {
   std::optional<int> ranks_in_process;
   bool in_place = false;
   bool graph = false;
-  Effort effort;
+  Sampling sampling;
   std::optional<LaunchedJob> job;  // if a launcher has started the ranks
   bool reproducible = false;       // TUTTI_REPRODUCIBLE is on
 };
@@ -51,7 +51,7 @@ struct Plan {
   bool in_place = false;
   bool graph = false;
   std::size_t largest_buffer = 0;
-  Effort effort;
+  Sampling sampling;
   std::vector<Cell> cells;
 
   [[nodiscard]] int processes() const { return one_process ? 1 : ranks; }

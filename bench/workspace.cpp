@@ -10,11 +10,11 @@ namespace {
 
 class HostWorkspace final : public Workspace {
  public:
-  HostWorkspace(int ranks, std::size_t room) {
+  HostWorkspace(int ranks, std::size_t capacity) {
     for (int local = 0; local < ranks; ++local) {
-      void* start = mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      checked(start == MAP_FAILED ? -1 : 0, fmt::format("allocate {} bytes for buffers", room));
-      memory_.emplace_back(static_cast<std::byte*>(start), Unmap{room});
+      void* start = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      checked(start == MAP_FAILED ? -1 : 0, fmt::format("allocate {} bytes for buffers", capacity));
+      memory_.emplace_back(static_cast<std::byte*>(start), Unmap{capacity});
     }
   }
 
@@ -40,8 +40,8 @@ class HostWorkspace final : public Workspace {
 
 }  // namespace
 
-std::unique_ptr<Workspace> host_workspace(int ranks, std::size_t room) {
-  return std::make_unique<HostWorkspace>(ranks, room);
+std::unique_ptr<Workspace> host_workspace(int ranks, std::size_t capacity) {
+  return std::make_unique<HostWorkspace>(ranks, capacity);
 }
 
 Buffers::Buffers(Workspace& workspace, int local, int rank, const Cell& cell)
@@ -53,7 +53,7 @@ Buffers::Buffers(Workspace& workspace, int local, int rank, const Cell& cell)
     return std::span(cell.in_place && bytes < cell.bytes() ? start + rank * bytes : start, bytes);
   };
   std::byte* first = workspace.memory(local);
-  std::byte* second = cell.in_place ? first : first + room_for(cell.bytes(), true);
+  std::byte* second = cell.in_place ? first : first + workspace_bytes(cell.bytes(), true);
   const bool is_root = rank == cell.call.root;
   if (uses_input(kind, is_root)) input_ = place(first, input_per_rank(kind));
   if (uses_output(kind, is_root)) output_ = place(second, output_per_rank(kind));

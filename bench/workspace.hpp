@@ -35,15 +35,15 @@ class Workspace {
 
 // The memory that each rank needs for a cell whose larger buffer has `bytes`. A second buffer starts on a
 // page.
-constexpr std::size_t room_for(std::size_t bytes, bool in_place) {
+constexpr std::size_t workspace_bytes(std::size_t bytes, bool in_place) {
   return (bytes + 4095) / 4096 * 4096 * (in_place ? 1 : 2);
 }
 
-std::unique_ptr<Workspace> host_workspace(int ranks, std::size_t room);
+std::unique_ptr<Workspace> host_workspace(int ranks, std::size_t capacity);
 
 // Makes a workspace with one rank for each entry of `gpus`. Reads and writes are at most `largest_buffer`
 // bytes.
-std::unique_ptr<Workspace> gpu_workspace(std::span<const int> gpus, std::size_t room,
+std::unique_ptr<Workspace> gpu_workspace(std::span<const int> gpus, std::size_t capacity,
                                          std::size_t largest_buffer, bool graph);
 
 struct Gpu {

@@ -57,28 +57,28 @@ BlockGrant::BlockGrant(std::span<BlockAccount* const> ranks, int wanted, int res
   const int least = std::max(1, resident / (2 * static_cast<int>(gpu.open.size())));
   for (BlockAccount* account : gpu.open) account->forget_ended_graphs();
   for (BlockAccount* own : ranks) own->launching_.store(true, std::memory_order_relaxed);
-  const auto room_if_others_keep = [&](int at_least) {
-    int room = resident;
-    for (const BlockAccount* account : gpu.open) room -= account->blocks(at_least);
-    for (const BlockAccount* own : ranks) room += own->blocks(at_least);
-    return room;
+  const auto free_if_others_keep = [&](int at_least) {
+    int free_blocks = resident;
+    for (const BlockAccount* account : gpu.open) free_blocks -= account->blocks(at_least);
+    for (const BlockAccount* own : ranks) free_blocks += own->blocks(at_least);
+    return free_blocks;
   };
-  int room = room_if_others_keep(least);
+  int free_blocks = free_if_others_keep(least);
   // Asking CUDA takes time, so it is done only where the answer could give this launch more blocks.
   std::optional<RelaxedCapture> relaxed;
   for (BlockAccount* other : gpu.open) {
-    if (std::max(1, room) >= wanted) break;
+    if (std::max(1, free_blocks) >= wanted) break;
     if (!other->would_shrink_if_idle(least)) continue;
     if (!relaxed) relaxed.emplace();
     if (!other->order_.idle()) continue;
-    room += std::exchange(other->launched_, 0);
-    room -= other->blocks(least);
+    free_blocks += std::exchange(other->launched_, 0);
+    free_blocks -= other->blocks(least);
   }
   // A rank that started after the others had taken their blocks still gets its own part, as far as that is
   // free.
   const auto count = static_cast<int>(ranks.size());
-  const int own_part = std::min(count * least, room_if_others_keep(1));
-  blocks_ = std::max(1, std::min(wanted, std::max(room, own_part)));
+  const int own_part = std::min(count * least, free_if_others_keep(1));
+  blocks_ = std::max(1, std::min(wanted, std::max(free_blocks, own_part)));
   const auto has_graph = [](const BlockAccount* account) { return account->captured_ != 0; };
   if (2 * blocks_ < wanted && (captured || std::ranges::any_of(gpu.open, has_graph)) &&
       !std::exchange(gpu.has_warned, true)) {

@@ -103,7 +103,7 @@ EngineStatus GpuEngine::status() const { return proxy_ ? proxy_->amend(kernels_s
 std::optional<Call> GpuEngine::latest() const {
   const Header header{acquire(statuses_[0].latest.first), acquire(statuses_[0].latest.second)};
   const Call call = call_in(header);
-  return stamps(header, call.number) ? std::optional(call) : std::nullopt;
+  return has_tag(header, call.number) ? std::optional(call) : std::nullopt;
 }
 
 void GpuEngine::stop() { std::atomic_ref(*stop_).store(1, std::memory_order_relaxed); }

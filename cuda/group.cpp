@@ -197,7 +197,7 @@ void append_blocks(LaunchPlan& plan) {
     fail(tuttiInvalidUsage,
          "a group can hold {} calls for one GPU, and this one has {} for GPU {}{}. Split it.", kMaxGroupCalls,
          plan.requests.size(), plan.device,
-         records == 0 ? "" : fmt::format(", whose uneven counts take the room of {} more", records));
+         records == 0 ? "" : fmt::format(", whose uneven counts count as {} more", records));
   plan.task_count = plan.tasks.size();
   plan.tasks.resize(plan.task_count + records);
   if (bytes > 0) std::memcpy(static_cast<void*>(&plan.tasks[plan.task_count]), plan.blocks.data(), bytes);

@@ -34,10 +34,10 @@ int stripes_for(int blocks, int threads, const Tuning& tuning) {
 
 // A message between hosts goes through a kernel at each end too, so it never costs less than one within a
 // host.
-LinkCost at_least(const LinkCost& fabric, const LinkCost& least) {
-  return {.hop_ns = std::max(fabric.hop_ns, least.hop_ns),
-          .message_ns = std::max(fabric.message_ns, least.message_ns),
-          .byte_ns = std::max(fabric.byte_ns, least.byte_ns)};
+LinkCost at_least(const LinkCost& link_cost, const LinkCost& least) {
+  return {.hop_ns = std::max(link_cost.hop_ns, least.hop_ns),
+          .message_ns = std::max(link_cost.message_ns, least.message_ns),
+          .byte_ns = std::max(link_cost.byte_ns, least.byte_ns)};
 }
 
 template <typename T>

@@ -105,8 +105,9 @@ TaskMaker::Protocol TaskMaker::protocol_for(const Row& row, const Call& call) co
   const Program& program = row.program_for(call);
   FifoShape shape = geometry_.shapes.at(row.needs.second_channel ? 1 : 0);
   if (row.needs.scratch_blocks != 0) {
-    const std::uint64_t room = geometry_.scratch_bytes() / row.needs.scratch_blocks * program.widest;
-    shape.slot_bytes = std::min<std::uint64_t>(shape.slot_bytes, room);
+    const std::uint64_t scratch_per_message =
+        geometry_.scratch_bytes() / row.needs.scratch_blocks * program.widest;
+    shape.slot_bytes = std::min<std::uint64_t>(shape.slot_bytes, scratch_per_message);
   }
   if (ranks_ == 1) shape.slot_bytes = kCopyTileBytes;
   const std::uint64_t bytes = call.count * size_of(call.type) * (has_block_per_rank(call.kind) ? ranks_ : 1);

@@ -58,15 +58,16 @@ void add_placement(Options& options, bench::Request& request) {
                [&] { request.graph = true; });
 }
 
-void add_effort(Options& options, bench::Effort& effort) {
+void add_sampling(Options& options, bench::Sampling& sampling) {
   constexpr int kMost = 10'000'000;
   options.value("--seconds", "TIME", "Time to spend on each row [0.06]",
-                [&](const std::string& time) { effort.seconds = bench::parse_seconds("--seconds", time); });
-  options.number("-w,--warmup,--warmup-iters", effort.warmup_calls, 0, kMost, "Untimed calls first [1]");
-  options.number("--batches", effort.batches, 1, kMost, "Batches of calls made back to back [5]");
-  options.number("--iters,--iterations", effort.calls_per_batch, 1, kMost,
+                [&](const std::string& time) { sampling.seconds = bench::parse_seconds("--seconds", time); });
+  options.number("-w,--warmup,--warmup-iters", sampling.warmup_calls, 0, kMost, "Untimed calls first [1]");
+  options.number("--batches", sampling.batches, 1, kMost, "Batches of calls made back to back [5]");
+  options.number("--iters,--iterations", sampling.calls_per_batch, 1, kMost,
                  "Calls in a batch [fitted to --seconds]");
-  options.number("--samples", effort.samples, 1, kMost, "Single calls for p50 and p99 [fitted to --seconds]");
+  options.number("--samples", sampling.samples, 1, kMost,
+                 "Single calls for p50 and p99 [fitted to --seconds]");
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ void add_bench(CLI::App& app, const std::vector<std::string>& command_line) {
   options.command().alias("benchmark");
   add_selection(options, given.request);
   add_placement(options, given.request);
-  add_effort(options, given.request.effort);
+  add_sampling(options, given.request.sampling);
   options.file("--json", given.outputs.json, "Write the results, with samples; - is stdout");
   options.file("--json-lines", given.outputs.json_lines,
                "Append each row as soon as it is measured; - is stdout");
@@ -111,7 +112,7 @@ void add_tune(CLI::App& app, const std::vector<std::string>& command_line) {
                   if (percent.ends_with('%')) percent.pop_back();
                   given.outputs.max_error_percent = bench::parse_whole("--max-error", percent, 0, 1000);
                 });
-  add_effort(options, given.request.effort);
+  add_sampling(options, given.request.sampling);
   options.on_run([&] {
     // Calls with a root overlap when made back to back, which hides their latency.
     given.request.collectives = "all_gather,all_reduce,reduce_scatter,all_to_all";

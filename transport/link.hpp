@@ -15,7 +15,7 @@ namespace tutti {
 struct Message {
   const Call* call = nullptr;       // null if no message has arrived
   const std::byte* data = nullptr;  // a whole slot can be read there, however short the message
-  bool lent = false;                // it lies in the sender's own buffer
+  bool zero_copy = false;           // it lies in the sender's own buffer
 };
 
 // Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs
@@ -51,12 +51,12 @@ class Link {
   virtual bool commit(const Call& call) = 0;
   // The same, with the payload at `source` and not in the room. If `steady`, it stays unchanged until the
   // link has been flushed, so it need not be copied.
-  virtual bool commit_from(const Call& call, const std::byte* source, bool steady) = 0;
+  virtual bool commit_from(const Call& call, const std::byte* source, bool stable) = 0;
   // The same, for a payload that goes to several peers in a row. `copy` starts as null: one link may leave a
   // copy there that the next ones can send too.
-  virtual bool commit_multicast(const Call& call, const std::byte* source, bool steady,
+  virtual bool commit_multicast(const Call& call, const std::byte* source, bool stable,
                                 std::byte*& /*copy*/) {
-    return commit_from(call, source, steady);
+    return commit_from(call, source, stable);
   }
   // Pushes on. True when all that was committed will arrive with no more help from this rank.
   virtual bool flush() = 0;

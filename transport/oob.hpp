@@ -43,10 +43,10 @@ class Oob {
   virtual std::vector<Descriptor> share(const Descriptor& mine) = 0;
   virtual void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) = 0;
 
-  template <typename Card>
-  std::vector<Card> all_gather(const Card& mine) {
-    static_assert(std::is_trivially_copyable_v<Card>);
-    std::vector<Card> all(ranks());
+  template <typename Record>
+  std::vector<Record> all_gather(const Record& mine) {
+    static_assert(std::is_trivially_copyable_v<Record>);
+    std::vector<Record> all(ranks());
     all_gather_bytes(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
     return all;
   }

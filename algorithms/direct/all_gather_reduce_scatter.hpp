@@ -8,14 +8,14 @@ namespace tutti::algorithms {
 inline Schedule direct_all_gather(Position at) {
   Builder plan(at, {.blocks = at.ranks});
   plan.step(from(input()), to(others(at), output(at.rank)));
-  collect(plan, at);
+  gather_blocks(plan, at);
   return plan.done();
 }
 
 // Every rank sends each block to its owner, which sums them in one go.
 inline Schedule direct_reduce_scatter(Position at) {
   Builder plan(at, {.blocks = at.ranks});
-  deal(plan, at);
+  scatter_blocks(plan, at);
   plan.finish(in_rank_order(at, input(at.rank)), to(output()));
   return plan.done();
 }

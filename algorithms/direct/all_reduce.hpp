@@ -16,9 +16,9 @@ inline Schedule one_shot_all_reduce(Position at) {
 inline Schedule two_shot_all_reduce(Position at) {
   const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
-  deal(plan, at);
+  scatter_blocks(plan, at);
   plan.finish(in_rank_order(at, input(me)), to(output(me), others(at)));
-  collect(plan, at);
+  gather_blocks(plan, at);
   return plan.done();
 }
 

@@ -8,9 +8,9 @@ namespace tutti::algorithms {
 // same buffer.
 inline Schedule direct_all_to_all(Position at) {
   Builder plan(at, {.blocks = at.ranks});
-  deal(plan, at);
+  scatter_blocks(plan, at);
   plan.step(from(input(at.rank)), to(output(at.rank)));
-  collect(plan, at);
+  gather_blocks(plan, at);
   return plan.done();
 }
 

@@ -14,12 +14,12 @@ constexpr Sources in_rank_order(Position at, Place mine) {
 }
 
 // Sends each peer the input block that has its number.
-inline void deal(Builder& plan, Position at) {
+inline void scatter_blocks(Builder& plan, Position at) {
   plan.repeat(at.ranks - 1, from(input(at.rank + 1 + i)), to(peer(at.rank + 1 + i)));
 }
 
 // Receives from each peer the output block that has its number.
-inline void collect(Builder& plan, Position at) {
+inline void gather_blocks(Builder& plan, Position at) {
   plan.repeat(at.ranks - 1, from(peer(at.rank - 1 - i)), to(output(at.rank - 1 - i)));
 }
 

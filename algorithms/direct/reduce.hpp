@@ -19,9 +19,9 @@ inline Schedule one_shot_reduce(Position at) {
 inline Schedule two_shot_reduce(Position at) {
   const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
-  deal(plan, at);
+  scatter_blocks(plan, at);
   plan.finish(in_rank_order(at, input(me)), to(me == root ? output(me) : peer(root)));
-  if (me == root) collect(plan, at);
+  if (me == root) gather_blocks(plan, at);
   return plan.done();
 }
 

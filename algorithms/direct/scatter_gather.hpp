@@ -8,7 +8,7 @@ namespace tutti::algorithms {
 inline Schedule direct_scatter(Position at) {
   const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
-  if (me == root) deal(plan, at);
+  if (me == root) scatter_blocks(plan, at);
   plan.step(from(me == root ? input(me) : peer(root)), to(output()));
   return plan.done();
 }
@@ -18,7 +18,7 @@ inline Schedule direct_gather(Position at) {
   const auto [n, me, root, layout] = at;
   Builder plan(at, {.blocks = n});
   plan.step(from(input()), to(me == root ? output(me) : peer(root)));
-  if (me == root) collect(plan, at);
+  if (me == root) gather_blocks(plan, at);
   return plan.done();
 }
 

@@ -6,7 +6,7 @@
 
 namespace tutti::algorithms {
 
-inline int carrier_of(int block, Host host) {
+inline int leader_of(int block, Host host) {
   return host.has(block) ? block : host.first + block % host.size;
 }
 
@@ -14,26 +14,26 @@ inline int carrier_of(int block, Host host) {
 // the blocks in the same order, so that none waits for a slot that another cannot free.
 inline Schedule hierarchical_all_gather(Position at) {
   const auto [n, me, root, layout] = at;
-  const Home home(at);
-  const int last = home.first + home.size - 1;
+  const LocalRanks local(at);
+  const int last = local.first + local.size - 1;
   Builder plan(at, {.blocks = n});
   const int sending = plan.lane(0);
   for (int ahead = 1; ahead < layout->hosts(); ++ahead)
-    plan.step(from(input()), to(peer(carrier_of(me, layout->host(home.index + ahead)))));
+    plan.step(from(input()), to(peer(leader_of(me, layout->host(local.index + ahead)))));
   plan.step(from(input()), to(output(me)));
 
   plan.lane(0, /*after=*/sending);
-  if (home.size > 1) plan.step(from(input()), to(home.after, home.before));
-  for (int k = home.size; k < n; ++k) {
+  if (local.size > 1) plan.step(from(input()), to(local.after, local.before));
+  for (int k = local.size; k < n; ++k) {
     const int block = (last - k + n) % n;
-    if (carrier_of(block, home) == me)
-      plan.step(from(peer(block)), to(output(block), home.after, home.before));
+    if (leader_of(block, local) == me)
+      plan.step(from(peer(block)), to(output(block), local.after, local.before));
   }
 
-  if (home.size > 1) plan.lane(0);
+  if (local.size > 1) plan.lane(0);
   for (int k = 0; k < n; ++k) {
     const int block = (last - k + n) % n;
-    if (carrier_of(block, home) != me) plan.step(from(peer(carrier_of(block, home))), to(output(block)));
+    if (leader_of(block, local) != me) plan.step(from(peer(leader_of(block, local))), to(output(block)));
   }
   return plan.done();
 }
@@ -42,25 +42,25 @@ inline Schedule hierarchical_all_gather(Position at) {
 // hosts' sums.
 inline Schedule hierarchical_reduce_scatter(Position at) {
   const auto [n, me, root, layout] = at;
-  const Home home(at);
-  const int past = home.first + home.size;
+  const LocalRanks local(at);
+  const int past = local.first + local.size;
   Builder plan(at, {.blocks = n});
   for (int k = 0; k < n; ++k) {
     const int block = (past + k) % n;
-    if (carrier_of(block, home) != me) plan.step(from(input(block)), to(peer(carrier_of(block, home))));
+    if (leader_of(block, local) != me) plan.step(from(input(block)), to(peer(leader_of(block, local))));
   }
 
   plan.lane(0);
-  for (int k = 0; k < n - home.size; ++k) {
+  for (int k = 0; k < n - local.size; ++k) {
     const int block = (past + k) % n;
-    if (carrier_of(block, home) == me)
-      plan.step(from(home.before, input(block), home.after), to(peer(block)));
+    if (leader_of(block, local) == me)
+      plan.step(from(local.before, input(block), local.after), to(peer(block)));
   }
   const auto sum_of = [&](int behind) {
-    return behind < at.layout->hosts() ? peer(carrier_of(at.rank, at.layout->host(home.index - behind)))
+    return behind < at.layout->hosts() ? peer(leader_of(at.rank, at.layout->host(local.index - behind)))
                                        : nowhere;
   };
-  Sources parts = from(home.before, input(me), home.after, sum_of(1));
+  Sources parts = from(local.before, input(me), local.after, sum_of(1));
   for (int behind = 2; behind < layout->hosts(); behind += 3) {
     plan.step(parts, to(scratch(0)));
     parts = from(scratch(0), sum_of(behind), sum_of(behind + 1), sum_of(behind + 2));

@@ -10,38 +10,38 @@
 namespace tutti::algorithms {
 
 // The ranks of this rank's host. `before` and `after` are those on either side of this rank.
-struct Home : Host {
+struct LocalRanks : Host {
   int index;
   Place before;
   Place after;
 
-  explicit Home(Position at)
+  explicit LocalRanks(Position at)
       : Host(at.layout->host(at.layout->host_at(at.rank))),
         index(at.layout->host_at(at.rank)),
         before(peers(first, at.rank - first)),
         after(peers(at.rank + 1, first + size - 1 - at.rank)) {}
 };
 
-// A buffer is cut into one block for each rail: a chain of carriers, one on each host.
+// A buffer is cut into one block for each rail: a chain of rail leaders, one on each host.
 class Rails {
  public:
   static constexpr int kMost = 8;  // a host seldom has more NICs
   static constexpr int kNone = -1;
 
-  const Home home;
+  const LocalRanks local;
   const int count;
 
-  explicit Rails(Position at) : home(at), count(std::min(at.layout->fewest_on_a_host(), kMost)), at_(at) {}
+  explicit Rails(Position at) : local(at), count(std::min(at.layout->fewest_on_a_host(), kMost)), at_(at) {}
 
   // The rail's leader on the host that lies `ahead` of this one. Leaders are spread over a host's sockets.
-  [[nodiscard]] int carrier(int rail, int ahead = 0) const {
-    const Host host = at_.layout->host(home.index + ahead);
+  [[nodiscard]] int leader(int rail, int ahead = 0) const {
+    const Host host = at_.layout->host(local.index + ahead);
     return host.first + rail * host.size / count;
   }
   // The rail that this rank leads, or kNone.
   [[nodiscard]] int mine() const {
-    const int rail = div_up((at_.rank - home.first) * count, home.size);
-    return rail < count && carrier(rail) == at_.rank ? rail : kNone;
+    const int rail = div_up((at_.rank - local.first) * count, local.size);
+    return rail < count && leader(rail) == at_.rank ? rail : kNone;
   }
   [[nodiscard]] bool has_other_rails() const { return count > 1 || mine() == kNone; }
 
@@ -54,20 +54,20 @@ class Rails {
   template <typename Visit>
   void for_others(Visit visit) const {
     for (int k = 1; k <= count; ++k) {
-      const int rail = ((at_.rank - home.first) * count / home.size + k) % count;
+      const int rail = ((at_.rank - local.first) * count / local.size + k) % count;
       if (rail != mine()) visit(rail);
     }
   }
-  void deal(Builder& plan) const {
-    for_others([&](int rail) { plan.step(from(input(rail)), to(peer(carrier(rail)))); });
+  void scatter_blocks(Builder& plan) const {
+    for_others([&](int rail) { plan.step(from(input(rail)), to(peer(leader(rail)))); });
   }
-  void collect(Builder& plan) const {
-    for_others([&](int rail) { plan.step(from(peer(carrier(rail))), to(output(rail))); });
+  void gather_blocks(Builder& plan) const {
+    for_others([&](int rail) { plan.step(from(peer(leader(rail))), to(output(rail))); });
   }
 
  private:
   [[nodiscard]] Place neighbour(int end, int ahead) const {
-    return home.index == end % at_.layout->hosts() ? nowhere : peer(carrier(mine(), ahead));
+    return local.index == end % at_.layout->hosts() ? nowhere : peer(leader(mine(), ahead));
   }
 
   Position at_;

@@ -43,12 +43,12 @@ class Groups {
         if (block != at_.rank && padded) plan.step(from(scratch(0)), to(peer(block)));
       });
     }
-    plan.finish(from(carriers_before(), scratch(0), carriers_after(), last_carrier()), result);
+    plan.finish(from(leaders_before(), scratch(0), leaders_after(), last_leader()), result);
   }
 
   // Adds the steps of an all-gather that starts from this rank's block of the output.
   void all_gather(Builder& plan) const {
-    plan.step(from(output(at_.rank)), to(carriers_after(), last_carrier(), carriers_before()));
+    plan.step(from(output(at_.rank)), to(leaders_after(), last_leader(), leaders_before()));
     for (int ahead = 0; ahead < count_; ++ahead) {
       for_runs(ahead, [&](int first, int blocks) {
         if (const int block = first + member(); block == at_.rank && ahead == 0) {
@@ -92,11 +92,11 @@ class Groups {
   [[nodiscard]] Place members_after() const { return peers(at_.rank + 1, own_.size - 1 - member()); }
 
   // The leaders of this rank's block in the other groups.
-  [[nodiscard]] Place carriers_before() const { return peers(member() % size_, index_, size_); }
-  [[nodiscard]] Place carriers_after() const {
+  [[nodiscard]] Place leaders_before() const { return peers(member() % size_, index_, size_); }
+  [[nodiscard]] Place leaders_after() const {
     return peers(at_.rank + size_, std::max(count_ - 2 - index_, 0), size_);
   }
-  [[nodiscard]] Place last_carrier() const {
+  [[nodiscard]] Place last_leader() const {
     const Host last = group(count_ - 1);
     return last.has(at_.rank) ? nowhere : peer(last.first + member() % last.size);
   }

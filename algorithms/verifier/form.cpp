@@ -166,7 +166,7 @@ void check_form(const Claim& claim, int rank) {
   const auto ranks = static_cast<int>(claim.schedules.size());
   if (claim.has(kSymmetric) &&
       moves_of(claim.schedules[rank], rank, ranks) != moves_of(claim.schedules[0], 0, ranks))
-    flaw("claims to be symmetric, but makes other moves than rank 0");
+    flaw("claims to be symmetric, but takes other steps than rank 0");
 }
 
 int blocks_in(Where buffer, const Claim& claim, int rank) {

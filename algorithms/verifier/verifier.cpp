@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "algorithms/rehearsal.hpp"
+#include "algorithms/schedule_walker.hpp"
 #include "algorithms/verifier/form.hpp"
 #include "algorithms/verifier/memory.hpp"
 
@@ -33,7 +33,7 @@ struct Message {
   int tile = 0;
   Clock clock;
 };
-using Messages = Rehearsal<Message>::Messages;
+using Messages = ScheduleWalker<Message>::Messages;
 
 struct LaneState {
   int steps = 0;
@@ -64,9 +64,9 @@ class Proof {
   }
 
   void run() {
-    Rehearsal<Message> rehearsal(claim_.schedules, ranks_, kTiles, kCalls);
-    rehearsal.join_independent_repeats();
-    const auto stuck = rehearsal.run([&](const Cursor& at, const Step& step, Messages in, Messages out) {
+    ScheduleWalker<Message> walker(claim_.schedules, ranks_, kTiles, kCalls);
+    walker.join_independent_repeats();
+    const auto stuck = walker.run([&](const Cursor& at, const Step& step, Messages in, Messages out) {
       try {
         take_step(at, step, in, out);
       } catch (const Error& error) {
@@ -77,7 +77,7 @@ class Proof {
       const auto& wait = stuck.front();
       if (wait.peer < 0) flaw("deadlock: {} waits for another lane", describe(wait.cursor));
       flaw("deadlock: {} waits for {} rank {}", describe(wait.cursor),
-           wait.for_room ? "room in the FIFO to" : "a message from", wait.peer);
+           wait.for_slot ? "a free slot in the FIFO to" : "a message from", wait.peer);
     }
   }
 
@@ -198,16 +198,17 @@ class Proof {
   }
 
   Symbol combine(const Step& step, int length) {
-    const bool folds = parts_.size() > 1;
-    if (folds && !reduces(claim_.collective)) flaw("folds in a collective that does not reduce");
-    const Symbol result = folds ? symbols_.fold(parts_) : parts_[0];
-    const bool completes = folds && symbols_.contributions(result) == ranks_;
+    const bool combines = parts_.size() > 1;
+    if (combines && !reduces(claim_.collective))
+      flaw("combines sources in a collective that does not reduce");
+    const Symbol result = combines ? symbols_.reduce(parts_) : parts_[0];
+    const bool completes = combines && symbols_.contributions(result) == ranks_;
     if (step.finishes && !completes) flaw("is marked `finishes`, but does not complete the reduction");
     if (completes && !step.finishes) flaw("completes the reduction, but is not marked `finishes`");
-    if (folds && claim_.folds_once && !(std::ssize(parts_) == ranks_ && std::ranges::is_sorted(parts_))) {
-      flaw("claims to fold once, but does not fold all inputs in rank order");
+    if (combines && claim_.single_pass && !(std::ssize(parts_) == ranks_ && std::ranges::is_sorted(parts_))) {
+      flaw("claims to be single-pass, but does not reduce all inputs in rank order");
     }
-    if (folds) check_group(completes);
+    if (combines) check_group(completes);
     if (length != kLongest && length != length_of(result)) {
       flaw("gives {} the length of another block", symbols_.describe(result));
     }
@@ -220,7 +221,7 @@ class Proof {
     const auto suits = [&](Symbol part) { return (symbols_.contributions(part) > 1) == takes_sums; };
     if (group == 0 || (std::ranges::all_of(parts_, suits) && (takes_sums || std::ssize(parts_) <= group)))
       return;
-    flaw("claims groups of {}, but does not fold {}", group,
+    flaw("claims groups of {}, but does not reduce {}", group,
          takes_sums ? "the groups' sums alone" : "only the inputs of one group");
   }
 
@@ -232,12 +233,12 @@ class Proof {
       flaw("output block {} holds {}, not {}", block, symbols_.describe(found), symbols_.describe(wanted));
     }
     if (symbols_.block_of(found) != source_block || symbols_.contributions(found) != ranks_) {
-      flaw("output block {} holds {}, not block {} folded over {} ranks", block, symbols_.describe(found),
+      flaw("output block {} holds {}, not block {} reduced over {} ranks", block, symbols_.describe(found),
            source_block, ranks_);
     }
     const auto [first_rank, agreed] = first_results_.try_emplace(source_block, rank, found).first->second;
     if (found != agreed)
-      flaw("output block {} is folded in another order than on rank {}", block, first_rank);
+      flaw("output block {} is reduced in another order than on rank {}", block, first_rank);
   }
 
   const Claim& claim_;
@@ -253,9 +254,9 @@ class Proof {
 // Checks that every message is received. It runs one tile, because with more an extra message would show only
 // as some other violation.
 void check_drained(const Claim& claim) {
-  Rehearsal<char> rehearsal(claim.schedules, static_cast<int>(claim.schedules.size()), 1, 1);
-  if (!rehearsal.run([](auto&&...) {}).empty()) return;  // the full run reports the deadlock
-  rehearsal.for_each_unread([](auto sender, auto receiver) {
+  ScheduleWalker<char> walker(claim.schedules, static_cast<int>(claim.schedules.size()), 1, 1);
+  if (!walker.run([](auto&&...) {}).empty()) return;  // the full run reports the deadlock
+  walker.for_each_unread([](auto sender, auto receiver) {
     flaw("rank {} leaves a message from rank {} unread", receiver, sender);
   });
 }
@@ -289,7 +290,7 @@ std::optional<std::string> try_to_prove(const Claim& claim) try {
 }  // namespace verifier
 
 Claim claim_of(const Algorithm& algorithm, const Layout& layout, int root) {
-  return {algorithm.collective, root, algorithm.folds_once, all_schedules(algorithm, layout, root),
+  return {algorithm.collective, root, algorithm.single_pass, all_schedules(algorithm, layout, root),
           algorithm.properties};
 }
 

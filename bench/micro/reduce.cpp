@@ -29,11 +29,11 @@ class Buffers {
   std::vector<std::byte*> pointers_;
 };
 
-void time_fold(benchmark::State& state, DataType type, Fold fold) {
+void time_reduction(benchmark::State& state, DataType type, ReduceOp reduce_op) {
   const std::size_t bytes = state.range(0);
   const Buffers sources(state.range(1), bytes);
   const Buffers destinations(state.range(2), bytes);
-  const host::FoldKernel kernel = host::fold_kernel(type, fold);
+  const host::ReduceKernel kernel = host::find_reduce_kernel(type, reduce_op);
   for ([[maybe_unused]] auto run : state) kernel(sources.all(), destinations.all(), bytes, 3);
   state.SetBytesProcessed(state.iterations() * state.range(0));
 }
@@ -59,7 +59,7 @@ void time_memcpy(benchmark::State& state) {
 
 void time_lookup(benchmark::State& state) {
   for ([[maybe_unused]] auto run : state)
-    benchmark::DoNotOptimize(host::fold_kernel(DataType::float32, Fold::sum));
+    benchmark::DoNotOptimize(host::find_reduce_kernel(DataType::float32, ReduceOp::sum));
 }
 
 constexpr std::int64_t kInCache = 64 << 10;
@@ -70,11 +70,12 @@ BENCHMARK(time_memcpy)->Name("memcpy")->ArgName("bytes")->Arg(kInCache)->Arg(kIn
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns what is registered
 void register_kernels(DataType type) {
   const std::string prefix = std::string(name_of(type)) + "/";
-  for (const Fold fold : {Fold::sum, Fold::prod, Fold::max, Fold::min, Fold::mean}) {
-    const std::string name = prefix + std::string(name_of(static_cast<Operator>(fold)));
-    auto* cases = benchmark::RegisterBenchmark(name.c_str(), time_fold, type, fold);
+  for (const ReduceOp reduce_op :
+       {ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min, ReduceOp::mean}) {
+    const std::string name = prefix + std::string(name_of(static_cast<Operator>(reduce_op)));
+    auto* cases = benchmark::RegisterBenchmark(name.c_str(), time_reduction, type, reduce_op);
     cases->ArgNames({"bytes", "sources", "destinations"})->Args({kInCache, 2, 1});
-    if (fold == Fold::sum)
+    if (reduce_op == ReduceOp::sum)
       cases->Args({8, 2, 1})->Args({kInCache, 2, 2})->Args({kInCache, 8, 1})->Args({kInMemory, 2, 1});
   }
   benchmark::RegisterBenchmark((prefix + "scale").c_str(), time_scale, type)->ArgName("bytes")->Arg(kInCache);

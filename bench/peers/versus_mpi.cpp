@@ -54,10 +54,10 @@ struct World {
 };
 
 // One collective at one size. The larger buffer has a block for each rank.
-class Contest {
+class Comparison {
  public:
-  Contest(const World& world, const Options& options, Kind kind, std::span<float> input,
-          std::span<float> output)
+  Comparison(const World& world, const Options& options, Kind kind, std::span<float> input,
+             std::span<float> output)
       : world_(world),
         options_(options),
         kind_(kind),
@@ -201,14 +201,14 @@ class Line {
 };
 
 // Prints a row, and returns its speed-up.
-double hold(Contest& contest, Line& line, std::string_view title, bool prints) {
-  contest.check();
-  const int mpi_calls = contest.calls_in_a_batch(true);
-  const int tutti_calls = contest.calls_in_a_batch(false);
+double print_row(Comparison& comparison, Line& line, std::string_view title, bool prints) {
+  comparison.check();
+  const int mpi_calls = comparison.calls_in_a_batch(true);
+  const int tutti_calls = comparison.calls_in_a_batch(false);
   std::vector<double> theirs, ours, ratios, lines;  // NOLINT(readability-isolate-declaration)
   for (int round = 0; round < kRounds; ++round) {
-    theirs.push_back(contest.time(true, mpi_calls));
-    ours.push_back(contest.time(false, tutti_calls));
+    theirs.push_back(comparison.time(true, mpi_calls));
+    ours.push_back(comparison.time(false, tutti_calls));
     ratios.push_back(theirs.back() / ours.back());
     lines.push_back(line.seconds());
   }
@@ -249,9 +249,9 @@ void compare(const Options& options) {
     const std::shared_ptr<float> input = buffer_of(count, options.allocate);
     const std::shared_ptr<float> output = buffer_of(count, options.allocate);
     for (const Kind kind : parse_collectives(options.collectives)) {
-      Contest contest(world, options, kind, {input.get(), count}, {output.get(), count});
+      Comparison comparison(world, options, kind, {input.get(), count}, {output.get(), count});
       speedups.push_back(
-          hold(contest, line, fmt::format("{:<14} {:>6}", name_of(kind), size), world.rank == 0));
+          print_row(comparison, line, fmt::format("{:<14} {:>6}", name_of(kind), size), world.rank == 0));
     }
   }
   if (world.rank == 0)

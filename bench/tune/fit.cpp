@@ -26,16 +26,16 @@ double largest_share(std::span<const Observation> rows, std::size_t first, std::
 }
 
 // A price that the times do not show gets the typical value, or less if they would have shown that.
-LinkCost fabric_from(std::span<const Observation> rows, std::span<const double> prices, std::size_t first,
-                     const LinkCost& typical) {
-  LinkCost fabric;
+LinkCost link_cost_from(std::span<const Observation> rows, std::span<const double> prices, std::size_t first,
+                        const LinkCost& typical) {
+  LinkCost link_cost;
   std::size_t index = first;
   for (const auto& [name, cost] : kProfileCosts) {
     const double least_shown = kLeastShare / largest_share(rows, index, std::array{1.0});
-    fabric.*cost = prices[index] >= least_shown ? prices[index] : std::min(typical.*cost, least_shown);
+    link_cost.*cost = prices[index] >= least_shown ? prices[index] : std::min(typical.*cost, least_shown);
     ++index;
   }
-  return fabric;
+  return link_cost;
 }
 
 // `inner` is the section for the links within a host.
@@ -63,9 +63,10 @@ Fit fit_sections(std::span<const Result> results, const Layout& layout, LinkCost
       layout.hosts() > 1 && largest_share(rows, 0, std::span(prices).first(kProfileCosts.size())) <
                                 std::max(kLeastShare, fit.median_error);
   if (layout.most_on_a_host() > 1 && !hidden_by_network)
-    fit.profile.*inner.fabric = fabric_from(rows, prices, 0, inner.typical);
+    fit.profile.*inner.fabric = link_cost_from(rows, prices, 0, inner.typical);
   if (layout.hosts() > 1)
-    fit.profile.between_hosts = fabric_from(rows, prices, kProfileCosts.size(), kBetweenHostsSection.typical);
+    fit.profile.between_hosts =
+        link_cost_from(rows, prices, kProfileCosts.size(), kBetweenHostsSection.typical);
   return fit;
 }
 
@@ -85,9 +86,9 @@ std::string summary_of(const Fit& fit) {
   std::string text =
       fmt::format("# The fitted model is within {:.0f}% of half of these times.\n", 100 * fit.median_error);
   for (const ProfileSection& section : kProfileSections) {
-    if (const std::optional<LinkCost>& fabric = fit.profile.*section.fabric) {
+    if (const std::optional<LinkCost>& link_cost = fit.profile.*section.fabric) {
       text += fmt::format("# {}: {:.3g} µs a hop, {:.3g} µs a message, {:.3g} GB/s\n", section.name,
-                          fabric->hop_ns / 1e3, fabric->message_ns / 1e3, 1 / fabric->byte_ns);
+                          link_cost->hop_ns / 1e3, link_cost->message_ns / 1e3, 1 / link_cost->byte_ns);
     }
   }
   return text;

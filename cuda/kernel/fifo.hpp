@@ -69,7 +69,7 @@ struct Header {
 // A message's tag differs from that of the slot's previous message, and at first from zeroed memory.
 TUTTI_PORTABLE std::uint64_t tag_of(std::uint64_t message) { return (message + 1) & 0xff; }
 
-TUTTI_PORTABLE bool stamps(Header header, std::uint64_t message) {
+TUTTI_PORTABLE bool has_tag(Header header, std::uint64_t message) {
   return (header.first & 0xff) == tag_of(message) && (header.second & 0xff) == tag_of(message);
 }
 

@@ -24,7 +24,7 @@ TUTTI_DEVICE_OUTLINED void reduce_move(int index, int move) {
   const int operands = stage.sources + stage.destinations;
   const int first = team.first_operand + stage.first_operand + move * operands;
   const bool has_few_whole_sources = !task.ll && stage.sources <= 4 && are_whole(first, operands, pitch);
-  reduce_as(task.type, task.reduction.fold,
+  reduce_as(task.type, task.reduction.reduce_op,
             {first, stage.sources, stage.destinations, task.ll, has_few_whole_sources},
             {team.thread * unit, team.threads * unit, pitch}, task.reduction.divisor(stage.finishes));
 }

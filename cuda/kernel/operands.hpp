@@ -36,7 +36,7 @@ TUTTI_DEVICE Header header_for(const TeamState& state, const Operand& operand) {
   const Task& task = state.task;
   Header header = header_in(state);
   if (may_be_uneven && task.uneven_blocks != 0 && task.kind == Kind::all_to_all)
-    header.first |= uneven_block(state, !operand.is_source, peer_in(operand.fifo_end, task.ranks)).stamp;
+    header.first |= uneven_block(state, !operand.is_source, peer_in(operand.fifo_end, task.ranks)).count_bits;
   return header;
 }
 
@@ -156,8 +156,8 @@ TUTTI_DEVICE Header load_awaited(const Operand& operand) {
 TUTTI_DEVICE bool is_ready(const Operand& operand, Header seen, Header call) {
   const Header expected = tagged(call, operand.message);
   const bool has_message = ((seen.first ^ expected.first) | (seen.second ^ expected.second)) == 0;
-  const bool has_room = operand.message - static_cast<std::uint32_t>(seen.first) < operand.depth;
-  return operand.is_source ? has_message : has_room;
+  const bool has_free_slot = operand.message - static_cast<std::uint32_t>(seen.first) < operand.depth;
+  return operand.is_source ? has_message : has_free_slot;
 }
 
 // Looks once at the operand's peer, if that is still awaited. True if it is ready.

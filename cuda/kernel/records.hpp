@@ -129,7 +129,7 @@ struct KernelStatus {
 // block is cut and sent as it would be in an even call of that count.
 struct alignas(16) UnevenBlock {
   Block place;
-  std::uint64_t stamp = 0;  // ORed into the first word of the task's header
+  std::uint64_t count_bits = 0;  // ORed into the first word of the task's header
   std::uint32_t tile = 0;
   std::uint32_t ll = 0;
 };

@@ -20,7 +20,7 @@ struct Move {
 };
 
 // The reduction of one chunk.
-template <DataType type, Fold fold>
+template <DataType type, ReduceOp reduce_op>
 class ChunkAccumulator {
  public:
   TUTTI_DEVICE explicit ChunkAccumulator(Chunk first) {
@@ -42,7 +42,7 @@ class ChunkAccumulator {
   }
 
   [[nodiscard]] TUTTI_DEVICE Chunk result(WideOf<type> divisor) const {
-    if constexpr (fold == Fold::mean && std::is_same_v<WideOf<type>, float>) {
+    if constexpr (reduce_op == ReduceOp::mean && std::is_same_v<WideOf<type>, float>) {
       constexpr std::uint32_t kMantissa = 0x7fffff;
       constexpr std::uint32_t kOne = 0x3f800000;
       // The reciprocal of a power of two has the opposite exponent.
@@ -63,7 +63,7 @@ class ChunkAccumulator {
     return same_bits<Chunk>(pack);
   }
 
-  Accumulator<type, fold> elements_[Pack::kCount];
+  Accumulator<type, reduce_op> elements_[Pack::kCount];
 };
 
 // An LL unit fills its chunk twice, so that the same code reduces it.
@@ -78,14 +78,14 @@ TUTTI_DEVICE Chunks<size> read_row(int first, int sources, bool ll, std::uint32_
 }
 
 // Reduces any number of sources, in either protocol, a row at a time.
-template <DataType type, Fold fold>
+template <DataType type, ReduceOp reduce_op>
 TUTTI_DEVICE_OUTLINED void reduce_by_row(Move move, Rows rows, WideOf<type> divisor) {
   // Sources past the first batch come in smaller ones, which leaves registers for the accumulators.
   constexpr int kLater = 4;
   TUTTI_NO_UNROLL
   for (; rows.first < rows.end; rows.first += rows.stride) {
     Batch batch = read_row<kBatchChunks>(move.first, move.sources, move.ll, rows.first);
-    ChunkAccumulator<type, fold> accumulator(batch.at[0]);
+    ChunkAccumulator<type, reduce_op> accumulator(batch.at[0]);
     TUTTI_NO_UNROLL
     for (int filled = least(move.sources, kBatchChunks), taken = filled;; taken += kLater) {
       accumulator.template add_rest<kBatchChunks>(batch.at, filled);
@@ -120,7 +120,7 @@ TUTTI_DEVICE Batch load_rows(const Move& move, Rows rows) {
 
 // Reduces at most `width` sources, all of them aligned and whole, and fills each batch with several rows.
 // Rings and trees have too few sources to keep enough bytes in flight otherwise.
-template <DataType type, Fold fold, int width>
+template <DataType type, ReduceOp reduce_op, int width>
 TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> divisor) {
   constexpr int kRows = kBatchChunks / width;
   int scaled_source = -1;  // only the input is scaled, and a move names that once
@@ -142,7 +142,7 @@ TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> di
     Chunks<kRows> results;
     TUTTI_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      ChunkAccumulator<type, fold> accumulator(batch.at[row * width]);
+      ChunkAccumulator<type, reduce_op> accumulator(batch.at[row * width]);
       accumulator.template add_rest<width>(batch.at + row * width, move.sources);
       results.at[row] = accumulator.result(divisor);
     }
@@ -158,25 +158,28 @@ TUTTI_DEVICE_OUTLINED void reduce_by_batch(Move move, Rows rows, WideOf<type> di
 }
 
 // Only the types and operators that training uses at large sizes get the extra code of reduce_by_batch().
-template <DataType type, Fold fold>
+template <DataType type, ReduceOp reduce_op>
 TUTTI_DEVICE void reduce(Move move, Rows rows, double last_divisor) {
-  const auto divisor = fold == Fold::mean ? static_cast<WideOf<type>>(last_divisor) : 1;
-  if constexpr ((fold == Fold::sum || fold == Fold::mean) && is_float(type) && size_of(type) > 1) {
+  const auto divisor = reduce_op == ReduceOp::mean ? static_cast<WideOf<type>>(last_divisor) : 1;
+  if constexpr ((reduce_op == ReduceOp::sum || reduce_op == ReduceOp::mean) && is_float(type) &&
+                size_of(type) > 1) {
     if (move.has_few_whole_sources && move.sources == 2)
-      return reduce_by_batch<type, fold, 2>(move, rows, divisor);
-    if (move.has_few_whole_sources) return reduce_by_batch<type, fold, 4>(move, rows, divisor);
+      return reduce_by_batch<type, reduce_op, 2>(move, rows, divisor);
+    if (move.has_few_whole_sources) return reduce_by_batch<type, reduce_op, 4>(move, rows, divisor);
   }
-  reduce_by_row<type, fold>(move, rows, divisor);
+  reduce_by_row<type, reduce_op>(move, rows, divisor);
 }
 
-TUTTI_DEVICE void reduce_as(DataType type, Fold fold, Move move, Rows rows, double divisor) {
-  const auto run = [&](auto known_type, auto known_fold) {
-    reduce<decltype(known_type)::value, decltype(known_fold)::value>(move, rows, divisor);
+TUTTI_DEVICE void reduce_as(DataType type, ReduceOp reduce_op, Move move, Rows rows, double divisor) {
+  const auto run = [&](auto known_type, auto known_op) {
+    reduce<decltype(known_type)::value, decltype(known_op)::value>(move, rows, divisor);
   };
-  const auto run_on_bits = [&](auto known_fold) { run(Known<DataType::uint32>{}, known_fold); };
-  if (fold > Fold::mean) return with_known<Fold::bit_and, Fold::bit_xor>(fold, run_on_bits);
-  with_type(type,
-            [&](auto known_type) { with_fold(fold, [&](auto known_fold) { run(known_type, known_fold); }); });
+  const auto run_on_bits = [&](auto known_op) { run(Known<DataType::uint32>{}, known_op); };
+  if (reduce_op > ReduceOp::mean)
+    return with_known<ReduceOp::bit_and, ReduceOp::bit_xor>(reduce_op, run_on_bits);
+  with_type(type, [&](auto known_type) {
+    with_reduce_op(reduce_op, [&](auto known_op) { run(known_type, known_op); });
+  });
 }
 
 }  // namespace tutti::cuda

@@ -76,7 +76,7 @@ TUTTI_DEVICE void report_cause(const Team& team, int operands, unsigned stuck_la
     const Operand& operand = shared().operands[team.first_operand + i];
     if ((stuck_lanes >> team.lane_of(i) & 1) == 0 || !operand.awaited) continue;
     const Header seen = load_awaited(operand);
-    if (operand.is_source && stamps(seen, operand.message) &&
+    if (operand.is_source && has_tag(seen, operand.message) &&
         !is_ready(operand, seen, header_for(state, operand))) {
       store_header(&status_of(state.task, state.stripe)->theirs, seen);
       wait = KernelStatus::kMismatch;

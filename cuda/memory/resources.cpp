@@ -16,12 +16,12 @@ namespace {
 using namespace std::chrono_literals;
 
 // How long a caller waits for a free, which one of the user's kernels may hold up.
-constexpr auto kPatience = 200ms;
+constexpr auto kFreeTimeout = 200ms;
 constexpr auto kSweepPeriod = 20ms;
 
 template <typename Condition>
 void wait_briefly(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kFreeTimeout;
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(100us);
 }
 
@@ -74,11 +74,11 @@ class Reclaimer {
   void sweep_soon(bool despite_graphs) try {
     std::unique_lock lock(mutex_);
     despite_graphs_ = despite_graphs_ || despite_graphs;
-    const std::uint64_t ticket = ++asked_;
+    const std::uint64_t sweep_number = ++asked_;
     if (!running_) start_thread([this] { run(); }).detach();
     running_ = true;
     changed_.notify_all();
-    changed_.wait_for(lock, kPatience, [&] { return answered_ >= ticket; });
+    changed_.wait_for(lock, kFreeTimeout, [&] { return answered_ >= sweep_number; });
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later call starts the thread
   }
 
@@ -101,16 +101,16 @@ class Reclaimer {
     std::unique_lock lock(mutex_);
     const auto is_needed = [&] { return std::ranges::any_of(all_, is_retired); };
     while (is_needed() && !exiting_) {
-      const std::uint64_t ticket = asked_;
+      const std::uint64_t sweep_number = asked_;
       const bool despite_graphs = std::exchange(despite_graphs_, false);
       lock.unlock();
       sweeping_ = true;
       if (!exiting_) sweep(despite_graphs);
       sweeping_ = false;
       lock.lock();
-      answered_ = ticket;
+      answered_ = sweep_number;
       changed_.notify_all();
-      if (is_needed()) changed_.wait_for(lock, kSweepPeriod, [&] { return asked_ != ticket; });
+      if (is_needed()) changed_.wait_for(lock, kSweepPeriod, [&] { return asked_ != sweep_number; });
     }
     answered_ = asked_;
     despite_graphs_ = false;

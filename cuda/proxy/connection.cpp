@@ -21,11 +21,11 @@ std::atomic_ref<std::uint64_t> word(std::byte* line, int index = 0) {
 std::optional<Header> header_of_message(std::byte* slot, std::uint64_t message) {
   const Header header{word(slot).load(std::memory_order_acquire),
                       word(slot, 1).load(std::memory_order_relaxed)};
-  return stamps(header, message) ? std::optional(header) : std::nullopt;
+  return has_tag(header, message) ? std::optional(header) : std::nullopt;
 }
 
 // The header for the link, which only says how long the link's message is.
-Call stamp_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send}; }
+Call link_header_for(std::size_t bytes) { return {.count = bytes, .kind = Kind::send}; }
 
 }  // namespace
 
@@ -127,7 +127,7 @@ bool ProxyConnection::send(Link& link) {
     const std::span<const std::byte> piece =
         is_payload ? leaving_.first(std::min(leaving_.size(), link_bytes_)) : batch_;
     if (piece.empty() || !link.reserve(piece.size())) break;
-    link.commit_from(stamp_for(piece.size()), piece.data(), is_payload);
+    link.commit_from(link_header_for(piece.size()), piece.data(), is_payload);
     if (is_payload) leaving_ = leaving_.subspan(piece.size());
     batch_.clear();
   }
@@ -150,7 +150,7 @@ std::optional<Call> ProxyConnection::unreceived() const {
 
 void ProxyConnection::refuse() const { throw LinkLost{rank_, "it sent a garbled message for the GPU"}; }
 
-std::span<std::byte> ProxyConnection::room_for(const Entry& entry) {
+std::span<std::byte> ProxyConnection::slot_data_for(const Entry& entry) {
   return {slot_of(areas_.inbox, entry.fifo, fifos_[entry.fifo].received) +
               geometry_.shape_of(entry.fifo).data_offset(false),
           entry.bytes};
@@ -176,12 +176,12 @@ void ProxyConnection::read(std::span<const std::byte> batch) {
       refuse();
     switch (entry.type) {
       case Type::message:
-        take(room_for(entry));
+        take(slot_data_for(entry));
         deliver(entry);
         break;
       case Type::payload:
         payload_ = entry;
-        arriving_ = room_for(entry);
+        arriving_ = slot_data_for(entry);
         break;
       case Type::credit:
         word(areas_.inbox + geometry_.offset_of(entry.fifo)).store(entry.number, std::memory_order_release);
@@ -205,7 +205,7 @@ bool ProxyConnection::receive(Link& link) {
   int pieces = 0;
   for (; pieces < kBurst; ++pieces) {
     const std::span place = arriving_.first(std::min(arriving_.size(), link_bytes_));
-    const Call expected = stamp_for(place.size());
+    const Call expected = link_header_for(place.size());
     const Message message =
         link.peek(place.empty() ? RecvTarget{} : RecvTarget{&expected, place.data(), place.size()});
     if (!message.call) break;

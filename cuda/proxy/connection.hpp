@@ -62,7 +62,7 @@ class ProxyConnection {
   void compose();
   bool send(Link& link);
   void read(std::span<const std::byte> batch);
-  std::span<std::byte> room_for(const Entry& entry);
+  std::span<std::byte> slot_data_for(const Entry& entry);
   void deliver(const Entry& entry);
   bool receive(Link& link);
   [[noreturn]] void refuse() const;

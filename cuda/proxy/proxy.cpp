@@ -17,7 +17,7 @@ constexpr auto kReviewPeriod = 50ms;
 constexpr auto kLastFlush = 100ms;  // a rank that aborts may have finished calls that its peers have not
 
 // How long to sleep between polls, which is also the latency that a sleep can add to a message.
-std::chrono::nanoseconds nap_after(std::chrono::nanoseconds idle) {
+std::chrono::nanoseconds poll_interval_after(std::chrono::nanoseconds idle) {
   return idle > 1s ? 1ms : std::min<std::chrono::nanoseconds>(idle / 8, 250us);
 }
 
@@ -28,7 +28,7 @@ Proxy::Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas>
     : proxy_links_(std::move(proxy_links)),
       kernels_(std::move(kernels)),
       by_rank_(peers.size()),
-      bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
+      wakeup_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")) {
   for (int peer = 0; peer < std::ssize(peers); ++peer) {
     if (peers[peer].proxied)
       routes_.push_back({peer, ProxyConnection(peer, peers[peer], geometry, proxy_links_->slot_bytes())});
@@ -47,11 +47,11 @@ Proxy::Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas>
 Proxy::~Proxy() {
   flush(kLastFlush);
   thread_.request_stop();
-  eventfd_write(bell_.get(), 1);
+  eventfd_write(wakeup_.get(), 1);
 }
 
 void Proxy::wake() {
-  if (asleep_.exchange(false)) eventfd_write(bell_.get(), 1);
+  if (asleep_.exchange(false)) eventfd_write(wakeup_.get(), 1);
 }
 
 bool Proxy::flush(std::chrono::milliseconds limit) {
@@ -87,9 +87,9 @@ void Proxy::run(const std::stop_token& stop) {
   Clock::time_point next_review;
   while (!stop.stop_requested()) {
     const Clock::time_point now = Clock::now();
-    const bool drowsy = now - last_move > kSpin;
-    if (drowsy) asleep_ = true;
-    const bool polling = !drowsy || kernels_.may_run();
+    const bool about_to_sleep = now - last_move > kSpin;
+    if (about_to_sleep) asleep_ = true;
+    const bool polling = !about_to_sleep || kernels_.may_run();
     const std::uint64_t flush = flushes_asked_;
     const bool flushing = flush != flushes_done_;
     if (now >= next_review) {
@@ -103,10 +103,10 @@ void Proxy::run(const std::stop_token& stop) {
       connect();
     }
     if (flushing) answer(flush);
-    if (step() || (drowsy && sleep(waits, polling, now - last_move))) {
+    if (step() || (about_to_sleep && sleep(waits, polling, now - last_move))) {
       last_move = Clock::now();
       asleep_ = false;
-    } else if (!drowsy) {
+    } else if (!about_to_sleep) {
       std::this_thread::yield();
     }
   }
@@ -129,7 +129,7 @@ void Proxy::connect() {
   }
   for (Route& route : routes_) {
     route.wanted = route.wanted || route.connection.unsent();
-    if (!route.dialling()) continue;
+    if (!route.connecting()) continue;
     attempt(route, [&] { route.link = proxy_links_->link(route.peer); });
     const std::scoped_lock lock(mutex_);
     if (route.link) transports_.insert(route.link->name());
@@ -190,13 +190,13 @@ EngineStatus Proxy::review(bool flushing) {
 bool Proxy::sleep(Waits& waits, bool polling, Clock::duration idle) {
   for (Route& route : routes_) {
     if (route.link) attempt(route, [&] { route.connection.add_waits(*route.link, waits); });
-    if (route.dialling()) waits.within(kConnectPeriod);
+    if (route.connecting()) waits.within(kConnectPeriod);
   }
-  if (polling) waits.within(nap_after(idle));
-  waits.add(bell_, POLLIN);
+  if (polling) waits.within(poll_interval_after(idle));
+  waits.add(wakeup_, POLLIN);
   if (!waits.sleep()) return false;
   eventfd_t rings = 0;
-  if (!waits.quiet(bell_)) eventfd_read(bell_.get(), &rings);
+  if (!waits.quiet(wakeup_)) eventfd_read(wakeup_.get(), &rings);
   return true;
 }
 

@@ -51,7 +51,7 @@ class Proxy {
     Link* link = nullptr;
     std::string loss{};
 
-    [[nodiscard]] bool dialling() const { return wanted && !link && loss.empty(); }
+    [[nodiscard]] bool connecting() const { return wanted && !link && loss.empty(); }
     // The call of a message that may not have arrived. After a loss only unsent messages count: the peer
     // reports any others.
     [[nodiscard]] std::optional<Call> owed() const;
@@ -74,7 +74,7 @@ class Proxy {
 
   // The thread sets `asleep_` and then looks for work; wake() comes after the work and then clears it.
   std::atomic<bool> asleep_{false};
-  const Descriptor bell_;
+  const Descriptor wakeup_;
   std::atomic<std::uint64_t> flushes_asked_{0};  // orders the caller's kernels before the thread's next poll
 
   mutable std::mutex mutex_;

@@ -96,7 +96,7 @@ class Collectives:
         return self.allreduce_coalesced([tensor], opts)
 
     def _try_at_once(self, tensor: Tensor, opts: Options) -> bool:
-        """The commonest call, with neither batch nor work, which cost more than a small all-reduce does."""
+        """Runs the commonest call without a batch or a work, which cost more than a small all-reduce."""
         member = self.member
         datatype, op = TYPES.get(tensor.dtype), OPERATORS.get(opts.reduceOp.op)
         if datatype is None or op is None or member.coalescing or type(tensor) is not Tensor:
@@ -322,7 +322,7 @@ class Collectives:
         for work in [*heard.values(), *answers]:
             work.wait()
 
-    # Their names before PyTorch 2.14.
+    # The names of these methods before PyTorch 2.14.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single

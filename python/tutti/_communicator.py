@@ -1,4 +1,4 @@
-"""A communicator and its calls in progress. No wait stays in C for long, so that Ctrl-C is heard."""
+"""A communicator and its calls in progress. No wait stays in C for long, so that Ctrl-C works."""
 
 import math
 import threading
@@ -109,7 +109,7 @@ class Communicator:
             raise
 
     def check(self) -> bool:
-        """Raises the error that has failed the communicator. False while it is at work."""
+        """Raises the error that has failed the communicator. Returns False while it is busy."""
         state = c_int()
         check(library.tuttiCommGetAsyncError(self.handle, byref(state)))
         return check(state.value)
@@ -126,7 +126,7 @@ class Communicator:
                 try:
                     library.tuttiGroupStart()
                     for function, arguments in calls:
-                        function(*arguments)  # the end repeats an error
+                        function(*arguments)  # the group's end repeats any error
                 finally:
                     result = library.tuttiGroupEndAsync(self._new_request_address, seconds)
             finally:

@@ -39,7 +39,7 @@ class Member:
         self.coalescing = False
         self._coalesced: Work | None = None
         self.gpu: Gpu | None = None
-        # Having no GPU, it takes pinned tensors as host memory.
+        # This communicator has no GPU, so it takes pinned tensors as host memory.
         self.host = self._join(NO_DEVICE)
         if not _members:
             # Unlike atexit, this also runs in a process that multiprocessing has forked.

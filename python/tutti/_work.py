@@ -16,7 +16,7 @@ from torch.futures import Future
 from tutti._batch import Batch
 from tutti._communicator import SLICE, Request, poll
 
-# Those that complete futures. None may be inside PyTorch when the interpreter ends.
+# The threads that complete futures. None may be inside PyTorch when the interpreter ends.
 watchers: set[threading.Thread] = set()
 
 
@@ -98,14 +98,14 @@ class HostWork(Work):
         return self._request.failure if self._request and self._request.has_ended() else None
 
     def get_future(self) -> "Future[list[Tensor]]":
-        # That caller is DDP, whose wait at the end of the pass is deaf to Ctrl-C. So Python waits first.
+        # That caller is DDP, whose wait at the end of the pass ignores Ctrl-C. So Python waits first.
         caller = sys._getframe().f_back
         if self._request and caller and caller.f_code.co_name == "_engine_run_backward":
             torch.autograd.Variable._execution_engine.queue_callback(self._wait_quietly)
         return super().get_future()
 
     def _wait_quietly(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the future has it too
+        with contextlib.suppress(RuntimeError):  # the future carries the error too
             self.wait()
 
     def _make_future(self) -> "Future[list[Tensor]]":

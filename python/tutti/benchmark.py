@@ -20,7 +20,7 @@ Action = Callable[[], object]
 
 
 def seconds_per_call(action: Action, calls: int) -> float:
-    """The slowest rank's mean."""
+    """The mean time of a call on the slowest rank."""
     dist.barrier()
     start = time.perf_counter()
     for _ in range(calls):

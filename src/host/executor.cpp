@@ -48,7 +48,7 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.output = operation.output;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
-  task.steady_input = !operation.in_place || !plan.algorithm->has(kOverwritesSentInput);
+  task.stable_input = !operation.in_place || !plan.algorithm->has(kOverwritesSentInput);
   task.in_place = operation.in_place;
   task.uneven = operation.uneven;
   task.outgrows_cache =
@@ -56,7 +56,7 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.lanes_left = plan.schedule->lanes.size();
   if (reduces(call.kind)) {
     task.reduction = reduction_for(call, operation.premultiplier, ranks_, plan.schedule->group);
-    task.fold = fold_kernel(call.type, task.reduction.fold);
+    task.reduce_kernel = find_reduce_kernel(call.type, task.reduction.reduce_op);
   }
   task.queue = &collectives_;
   if (call.kind == Kind::send) task.queue = &peers_[call.root].sends;

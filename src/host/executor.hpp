@@ -76,12 +76,12 @@ class Executor {
   std::uint32_t oldest_collective_ = 0;  // the number of the one that is running, or ran last
   std::vector<Peer> peers_;
   std::vector<std::byte>
-      scratch_;  // the schedule's slots, then one for a scaled tile of input, and one for a fold
+      scratch_;  // the schedule's slots, then one for a scaled tile of input, and one for a reduction
 
   Lookahead lookahead_;
 
   // The step being run.
-  Call stamp_;  // of its messages, if that is not the task's call
+  Call header_;  // of its messages, if that is not the task's call
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;
   std::vector<Link*> receivers_;

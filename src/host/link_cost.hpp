@@ -14,14 +14,14 @@ inline LinkCost link_cost_within(const Layout& layout, int cores, bool shares_me
                                  const std::optional<LinkCost>& fitted = {}) {
   constexpr LinkCost kLoopback{.hop_ns = 5000, .message_ns = 2000, .byte_ns = 0.15};
   constexpr double kTurnNs = 1500;  // how long a rank keeps a core that it shares
-  LinkCost fabric = fitted.value_or(shares_memory ? kSharedMemory : kLoopback);
-  fabric.slot_bytes = shm::slot_bytes(layout.most_on_a_host(), !shares_memory || layout.hosts() > 1);
-  fabric.multicasts = shares_memory;
+  LinkCost link_cost = fitted.value_or(shares_memory ? kSharedMemory : kLoopback);
+  link_cost.slot_bytes = shm::slot_bytes(layout.most_on_a_host(), !shares_memory || layout.hosts() > 1);
+  link_cost.multicasts = shares_memory;
   if (layout.hosts() == 1 && cores < layout.ranks()) {
-    fabric.cores = std::max(cores, 1);
-    if (!fitted) fabric.hop_ns += kTurnNs * layout.ranks() / fabric.cores;
+    link_cost.cores = std::max(cores, 1);
+    if (!fitted) link_cost.hop_ns += kTurnNs * layout.ranks() / link_cost.cores;
   }
-  return fabric;
+  return link_cost;
 }
 
 }  // namespace tutti::host

@@ -46,10 +46,10 @@ class Block {
     for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] = read(source, i);
   }
 
-  template <Fold fold>
+  template <ReduceOp reduce_op>
   HWY_INLINE void add(const std::byte* source) {
 #pragma GCC unroll 8
-    for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] = combine<fold>(vectors_[i], read(source, i));
+    for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] = combine<reduce_op>(vectors_[i], read(source, i));
   }
 
   HWY_INLINE void multiply(WideOf<type> multiplier) {
@@ -101,9 +101,9 @@ template <DataType type>
 using ShortBlock = Block<type, std::max<std::size_t>(8 / size_of(type), 2), 1>;
 
 // This and scale_blocks() process all whole blocks from the offset `at` on, and return the offset reached.
-template <DataType type, Fold fold, typename B>
-HWY_INLINE std::size_t fold_blocks(Sources sources, Destinations destinations, std::size_t at,
-                                   std::size_t bytes, double divisor) {
+template <DataType type, ReduceOp reduce_op, typename B>
+HWY_INLINE std::size_t reduce_blocks(Sources sources, Destinations destinations, std::size_t at,
+                                     std::size_t bytes, double divisor) {
   if (bytes - at < B::kBytes) return at;
   // These local copies stay in registers. The compiler would read the arrays again after each store.
   const std::byte* const first = sources[0];
@@ -112,11 +112,11 @@ HWY_INLINE std::size_t fold_blocks(Sources sources, Destinations destinations, s
   std::byte* const back = destinations.back();
   for (; bytes - at >= B::kBytes; at += B::kBytes) {
     B block(first + at);
-    block.template add<fold>(second + at);
-    for (std::size_t i = 2; i < sources.size(); ++i) block.template add<fold>(sources[i] + at);
-    if constexpr (fold == Fold::mean) {
+    block.template add<reduce_op>(second + at);
+    for (std::size_t i = 2; i < sources.size(); ++i) block.template add<reduce_op>(sources[i] + at);
+    if constexpr (reduce_op == ReduceOp::mean) {
       if (HWY_UNLIKELY(!block.divide(static_cast<WideOf<type>>(divisor)))) {
-        fold_elements<type, fold>(sources, destinations, at, at + B::kBytes, divisor);
+        reduce_elements<type, reduce_op>(sources, destinations, at, at + B::kBytes, divisor);
         continue;
       }
     }
@@ -141,18 +141,19 @@ HWY_INLINE std::size_t scale_blocks(WideOf<type> multiplier, const std::byte* so
   return at;
 }
 
-template <DataType type, Fold fold>
-HWY_NOINLINE void fold_short(Sources sources, Destinations destinations, std::size_t at, std::size_t bytes,
-                             double divisor) {
-  at = fold_blocks<type, fold, ShortBlock<type>>(sources, destinations, at, bytes, divisor);
-  if (at < bytes) fold_elements<type, fold>(sources, destinations, at, bytes, divisor);
+template <DataType type, ReduceOp reduce_op>
+HWY_NOINLINE void reduce_short(Sources sources, Destinations destinations, std::size_t at, std::size_t bytes,
+                               double divisor) {
+  at = reduce_blocks<type, reduce_op, ShortBlock<type>>(sources, destinations, at, bytes, divisor);
+  if (at < bytes) reduce_elements<type, reduce_op>(sources, destinations, at, bytes, divisor);
 }
 
 // This is a separate function, so that a small reduction does not pay for saving its registers.
-template <DataType type, Fold fold>
-HWY_NOINLINE void fold_long(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
-  const std::size_t at = fold_blocks<type, fold, LongBlock<type>>(sources, destinations, 0, bytes, divisor);
-  if (at < bytes) fold_short<type, fold>(sources, destinations, at, bytes, divisor);
+template <DataType type, ReduceOp reduce_op>
+HWY_NOINLINE void reduce_long(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
+  const std::size_t at =
+      reduce_blocks<type, reduce_op, LongBlock<type>>(sources, destinations, 0, bytes, divisor);
+  if (at < bytes) reduce_short<type, reduce_op>(sources, destinations, at, bytes, divisor);
 }
 
 #endif  // TUTTI_SIMD
@@ -162,18 +163,19 @@ constexpr DataType without_sign(DataType type) {
   return is_float(type) ? type : static_cast<DataType>(static_cast<int>(type) | 1);
 }
 
-template <DataType type, Fold fold>
-void fold_bytes(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
-  if constexpr (fold == Fold::mean && !is_float(type)) {  // SIMD has no integer division
-    if (divisor == 1) return fold_bytes<without_sign(type), Fold::sum>(sources, destinations, bytes, 1);
+template <DataType type, ReduceOp reduce_op>
+void reduce_bytes(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
+  if constexpr (reduce_op == ReduceOp::mean && !is_float(type)) {  // SIMD has no integer division
+    if (divisor == 1) return reduce_bytes<without_sign(type), ReduceOp::sum>(sources, destinations, bytes, 1);
   } else {
 #if TUTTI_SIMD
-    if (bytes >= LongBlock<type>::kBytes) return fold_long<type, fold>(sources, destinations, bytes, divisor);
+    if (bytes >= LongBlock<type>::kBytes)
+      return reduce_long<type, reduce_op>(sources, destinations, bytes, divisor);
     if (bytes >= ShortBlock<type>::kBytes)
-      return fold_short<type, fold>(sources, destinations, 0, bytes, divisor);
+      return reduce_short<type, reduce_op>(sources, destinations, 0, bytes, divisor);
 #endif
   }
-  fold_elements<type, fold>(sources, destinations, 0, bytes, divisor);
+  reduce_elements<type, reduce_op>(sources, destinations, 0, bytes, divisor);
 }
 
 template <DataType type>
@@ -189,11 +191,13 @@ void scale_bytes(Factor factor, const std::byte* source, std::byte* destination,
 
 template <DataType type, DataType wrapping = without_sign(type)>
 constexpr Kernels kKernelsOf = {
-    {ignoring_modes<type, fold_bytes<wrapping, Fold::sum>>,
-     ignoring_modes<type, fold_bytes<wrapping, Fold::prod>>,
-     ignoring_modes<type, fold_bytes<type, Fold::max>>, ignoring_modes<type, fold_bytes<type, Fold::min>>,
-     ignoring_modes<type, fold_bytes<type, Fold::mean>>, fold_bytes<DataType::uint8, Fold::bit_and>,
-     fold_bytes<DataType::uint8, Fold::bit_or>, fold_bytes<DataType::uint8, Fold::bit_xor>},
+    {ignoring_modes<type, reduce_bytes<wrapping, ReduceOp::sum>>,
+     ignoring_modes<type, reduce_bytes<wrapping, ReduceOp::prod>>,
+     ignoring_modes<type, reduce_bytes<type, ReduceOp::max>>,
+     ignoring_modes<type, reduce_bytes<type, ReduceOp::min>>,
+     ignoring_modes<type, reduce_bytes<type, ReduceOp::mean>>,
+     reduce_bytes<DataType::uint8, ReduceOp::bit_and>, reduce_bytes<DataType::uint8, ReduceOp::bit_or>,
+     reduce_bytes<DataType::uint8, ReduceOp::bit_xor>},
     ignoring_modes<type, scale_bytes<wrapping>>};
 
 template <int... types>
@@ -241,8 +245,8 @@ Factor read_factor(const void* scalar) {
 
 }  // namespace
 
-FoldKernel fold_kernel(DataType type, Fold fold) {
-  return chosen_kernels()[static_cast<int>(type)].folds[static_cast<int>(fold)];
+ReduceKernel find_reduce_kernel(DataType type, ReduceOp reduce_op) {
+  return chosen_kernels()[static_cast<int>(type)].reduce_kernels[static_cast<int>(reduce_op)];
 }
 
 void scale(DataType type, Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes) {

@@ -9,11 +9,11 @@
 
 namespace tutti::host {
 
-// Folds two or more sources from left to right, rounds once, and writes the result to each destination.
-// Of the one or more destinations, any may be exactly a source. `divisor` serves Fold::mean alone.
-using FoldKernel = void (*)(std::span<const std::byte* const> sources,
-                            std::span<std::byte* const> destinations, std::size_t bytes, double divisor);
-FoldKernel fold_kernel(DataType type, Fold fold);
+// Reduces two or more sources from left to right, rounds once, and writes the result to each destination.
+// Of the one or more destinations, any may be exactly a source. `divisor` serves ReduceOp::mean alone.
+using ReduceKernel = void (*)(std::span<const std::byte* const> sources,
+                              std::span<std::byte* const> destinations, std::size_t bytes, double divisor);
+ReduceKernel find_reduce_kernel(DataType type, ReduceOp reduce_op);
 
 // Multiplies by the factor and rounds to the type. `destination` may be `source`.
 void scale(DataType type, Factor factor, const std::byte* source, std::byte* destination, std::size_t bytes);

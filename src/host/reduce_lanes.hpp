@@ -152,14 +152,14 @@ HWY_INLINE V extreme(V a, V b) {
   }
 }
 
-template <Fold fold, typename V>
+template <ReduceOp reduce_op, typename V>
 HWY_INLINE V combine(V a, V b) {
-  if constexpr (fold == Fold::prod) {
+  if constexpr (reduce_op == ReduceOp::prod) {
     return times(a, b);
-  } else if constexpr (fold == Fold::max || fold == Fold::min) {
-    return extreme<fold == Fold::max>(a, b);
-  } else if constexpr (fold > Fold::mean) {
-    return fold == Fold::bit_and ? And(a, b) : fold == Fold::bit_or ? Or(a, b) : Xor(a, b);
+  } else if constexpr (reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) {
+    return extreme<reduce_op == ReduceOp::max>(a, b);
+  } else if constexpr (reduce_op > ReduceOp::mean) {
+    return reduce_op == ReduceOp::bit_and ? And(a, b) : reduce_op == ReduceOp::bit_or ? Or(a, b) : Xor(a, b);
   } else {
     return Add(a, b);
   }

@@ -17,7 +17,7 @@ using Destinations = std::span<std::byte* const>;
 
 // The kernels for one data type on one SIMD target.
 struct Kernels {
-  std::array<FoldKernel, static_cast<int>(Fold::bit_xor) + 1> folds;
+  std::array<ReduceKernel, static_cast<int>(ReduceOp::bit_xor) + 1> reduce_kernels;
   void (*scale)(Factor, const std::byte*, std::byte*, std::size_t);
 };
 
@@ -29,11 +29,11 @@ ElementOf<type> element_at(const void* address) {
 }
 
 // `begin` and `end` are byte offsets.
-template <DataType type, Fold fold>
-[[gnu::noinline]] void fold_elements(Sources sources, Destinations destinations, std::size_t begin,
-                                     std::size_t end, double divisor) {
+template <DataType type, ReduceOp reduce_op>
+[[gnu::noinline]] void reduce_elements(Sources sources, Destinations destinations, std::size_t begin,
+                                       std::size_t end, double divisor) {
   for (std::size_t at = begin; at < end; at += size_of(type)) {
-    Accumulator<type, fold> accumulator;
+    Accumulator<type, reduce_op> accumulator;
     accumulator.start(element_at<type>(sources.front() + at));
     for (const std::byte* source : sources.subspan(1)) accumulator.add(element_at<type>(source + at));
     const ElementOf<type> result = accumulator.result(static_cast<WideOf<type>>(divisor));

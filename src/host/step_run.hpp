@@ -41,7 +41,7 @@ class Executor::StepRun {
         move_to(member, from_, executor_.sources_.data());
         move_to(member, to_, executor_.destinations_.data());
       }
-      commit_rooms();
+      commit_slots();
     }
     for (Link* receiver : std::span(executor_.receivers_.data(), receiving_)) receiver->release();
     return true;
@@ -51,9 +51,9 @@ class Executor::StepRun {
   // Returns false if the step is to be skipped. The step's peers name the same block, and so skip it too.
   bool prepare_uneven() {
     if (user_block_ && has_pairwise_counts(task_.call)) {
-      executor_.stamp_ = task_.call;
-      executor_.stamp_.count = uneven_block(*user_block_, 0).bytes / size_of(task_.call.type);
-      stamp_ = &executor_.stamp_;
+      executor_.header_ = task_.call;
+      executor_.header_.count = uneven_block(*user_block_, 0).bytes / size_of(task_.call.type);
+      header_ = &executor_.header_;
     }
     return step_.width > 1 || length_of(0) > 0 || (cursor_.tile == 0 && task_.uneven->sends_empty_blocks);
   }
@@ -70,10 +70,10 @@ class Executor::StepRun {
         Link* link = executor_.link_to(peer, channel_);
         const Message message = link ? link->peek(target()) : Message{};
         if (!message.call) return held_up_by(peer, link, true);
-        if (!matches(*stamp_, *message.call)) [[unlikely]]
-          throw Mismatch(*stamp_, peer, *message.call);
+        if (!matches(*header_, *message.call)) [[unlikely]]
+          throw Mismatch(*header_, peer, *message.call);
         executor_.sources_[sources_++] = message.data;
-        if (message.lent) lent_ = message.data;
+        if (message.zero_copy) zero_copy_source_ = message.data;
         executor_.receivers_[receiving_++] = link;
       }
     }
@@ -91,9 +91,9 @@ class Executor::StepRun {
       for (int k = 0; k < place.count; ++k) {
         const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
         Link* link = executor_.link_to(peer, channel_);
-        std::byte* room = link ? link->reserve(message_bytes) : nullptr;
-        if (!room) return held_up_by(peer, link, false);
-        executor_.destinations_[destinations_++] = last_room_ = room;
+        std::byte* slot = link ? link->reserve(message_bytes) : nullptr;
+        if (!slot) return held_up_by(peer, link, false);
+        executor_.destinations_[destinations_++] = last_slot_ = slot;
         executor_.senders_[sending_++] = {link, peer};
       }
     }
@@ -102,38 +102,38 @@ class Executor::StepRun {
 
   // Where the link may receive a large message directly, if the step only copies that message to the output.
   [[nodiscard]] RecvTarget target() const {
-    if (task_.tiling.block < kLeastToLand || from_.size() > 1 || from_[0].count > 1 || step_.width > 1 ||
-        !user_block_)
+    if (task_.tiling.block < kLeastToReceiveInPlace || from_.size() > 1 || from_[0].count > 1 ||
+        step_.width > 1 || !user_block_)
       return {};
-    return {stamp_, address_of(*user_block_, 0), length_of(0)};
+    return {header_, address_of(*user_block_, 0), length_of(0)};
   }
 
   // Runs a step that only copies. A link may send the source zero-copy.
   void pass_on() {
     constexpr std::size_t kPage = 4096;  // a processor's own prefetching stops at the end of a page
     const std::byte* source = executor_.sources_[0];
-    send(source, input_ != kNone ? task_.steady_input : source == user_address());
+    send(source, input_ != kNone ? task_.stable_input : source == user_address());
     const bool copied_to_peers = task_.queue->unflushed.empty();
     // A local copy prefetches for itself, so its input joins the lookahead only if nothing else is there.
     if (input_ != kNone && (sending_ > 0 ? copied_to_peers : executor_.lookahead_.empty()))
       executor_.lookahead_.add(source + length_of(0));
-    keep(source, input_ != kNone || lent_ ? source + kPage : nullptr);
+    keep(source, input_ != kNone || zero_copy_source_ ? source + kPage : nullptr);
   }
 
   // Reduces into memory that this core has in its cache, and copies from there.
   void combine_and_pass_on() {
     if (input_ != kNone) executor_.lookahead_.add(executor_.sources_[input_] + length_of(0));
-    if (lent_) executor_.lookahead_.add(lent_ + length_of(0));
+    if (zero_copy_source_) executor_.lookahead_.add(zero_copy_source_ + length_of(0));
     const auto output = std::ranges::find(to_, Where::output, &Place::where);
     const bool into_output = output != to_.end() && !streams_result();
     // When main memory is the bottleneck, reducing straight into the peer's slot saves a copy, which gains
     // more than fetching a distant core's cache lines costs.
-    const bool into_room = streams_result() && sending_ == 1;
+    const bool into_slot = streams_result() && sending_ == 1;
     std::byte* result = executor_.scratch() + (kScratchSlots + 1) * executor_.slot_bytes_;
     if (into_output) result = address_of(*output, 0);
-    if (into_room) result = last_room_;
+    if (into_slot) result = last_slot_;
     combine({&result, 1}, length_of(0));
-    into_room ? commit_rooms() : send(result, into_output && step_.finishes);
+    into_slot ? commit_slots() : send(result, into_output && step_.finishes);
     keep(result);
   }
 
@@ -143,14 +143,14 @@ class Executor::StepRun {
     return task_.outgrows_cache && step_.finishes && !task_.in_place;
   }
 
-  void commit_rooms() const {
-    for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(*stamp_));
+  void commit_slots() const {
+    for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(*header_));
   }
 
-  void send(const std::byte* source, bool steady) const {
+  void send(const std::byte* source, bool stable) const {
     std::byte* shared_copy = nullptr;
     for (const Queue::Unflushed& to : senders())
-      note_commit(to, to.link->commit_multicast(*stamp_, source, steady, shared_copy));
+      note_commit(to, to.link->commit_multicast(*header_, source, stable, shared_copy));
   }
 
   // Copies to the destinations that are not peers.
@@ -238,14 +238,14 @@ class Executor::StepRun {
       sources[input_] = scaled;
     }
     if (sources.size() > 1)
-      return task_.fold(sources, destinations, bytes, task_.reduction.divisor(step_.finishes));
+      return task_.reduce_kernel(sources, destinations, bytes, task_.reduction.divisor(step_.finishes));
     for (std::byte* destination : destinations) {
       if (destination != sources[0]) std::memcpy(destination, sources[0], bytes);
     }
   }
 
   static constexpr std::size_t kNone = -1;
-  static constexpr std::size_t kLeastToLand = 4096;
+  static constexpr std::size_t kLeastToReceiveInPlace = 4096;
 
   Executor& executor_;
   const Task& task_;
@@ -255,10 +255,10 @@ class Executor::StepRun {
   Task::Cursor& cursor_;
   const int channel_;
   const int ranks_;
-  const Call* stamp_ = &task_.call;
+  const Call* header_ = &task_.call;
   const Place* user_block_ = nullptr;
-  const std::byte* lent_ = nullptr;  // a source that lies in a peer's own buffer
-  std::byte* last_room_ = nullptr;
+  const std::byte* zero_copy_source_ = nullptr;  // a source that lies in a peer's own buffer
+  std::byte* last_slot_ = nullptr;
   std::size_t input_ = kNone;
   std::size_t sources_ = 0;
   std::size_t destinations_ = 0;

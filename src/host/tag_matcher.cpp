@@ -30,19 +30,19 @@ void TagMatcher::start(const Operation& operation, Task& task) {
     task.tag_request->serial = ++peers_[call.root].sends_begun;
     return peers_[call.root].outgoing.push_back(task.tag_request);
   }
-  const auto early = std::ranges::find_if(
-      early_, [&](const TagRequest* each) { return is_meant_for(call, each->call.root, each->call); });
-  if (early == early_.end())
-    return expected_.push_back(task.tag_request = &add({call, operation.output, operation.source}));
+  const auto unexpected = std::ranges::find_if(
+      unexpected_, [&](const TagRequest* each) { return is_meant_for(call, each->call.root, each->call); });
+  if (unexpected == unexpected_.end())
+    return posted_.push_back(task.tag_request = &add({call, operation.output, operation.source}));
 
-  TagRequest& tag_request = *(task.tag_request = *early);
-  early_.erase(early);
+  TagRequest& tag_request = *(task.tag_request = *unexpected);
+  unexpected_.erase(unexpected);
   if (!matches(call, tag_request.call)) {
     tag_request.mismatch.emplace(call, tag_request.call.root, tag_request.call);
     return;
   }
-  std::ranges::copy(std::exchange(tag_request.kept, {}), operation.output);
-  tag_request.early = false;
+  std::ranges::copy(std::exchange(tag_request.unexpected_data, {}), operation.output);
+  tag_request.unexpected = false;
   tag_request.buffer = operation.output;
   tag_request.source = operation.source;
 }
@@ -92,13 +92,13 @@ bool TagMatcher::has_matched(int peer, Kind theirs, std::uint64_t serial) const 
   const auto pulls = [&](const TagRequest* each) {
     return each->call.root == peer || each->call.root == TUTTI_ANY_RANK;
   };
-  return queues.arrivals_ended >= serial || (queues.arriving && !queues.arriving->early) ||
-         std::ranges::any_of(expected_, pulls);
+  return queues.arrivals_ended >= serial || (queues.arriving && !queues.arriving->unexpected) ||
+         std::ranges::any_of(posted_, pulls);
 }
 
 std::optional<Unreceived> TagMatcher::unreceived() const {
-  if (early_.empty()) return std::nullopt;
-  return Unreceived{early_.front()->call.root, early_.front()->call};
+  if (unexpected_.empty()) return std::nullopt;
+  return Unreceived{unexpected_.front()->call.root, unexpected_.front()->call};
 }
 
 Link* TagMatcher::link_to(int peer) {
@@ -134,16 +134,17 @@ bool TagMatcher::pull(int peer) {
     Link* link = queues.loss ? nullptr : link_to(peer);
     if (!link) return false;
     RecvTarget target;
-    if (queues.arriving && !queues.arriving->early)
+    if (queues.arriving && !queues.arriving->unexpected)
       target = {&queues.arriving->call, queues.arriving->buffer + queues.arriving->moved, next_bytes()};
     const Message message = link->peek(target);
     if (!message.call) return false;
-    if (!queues.arriving) queues.arriving = &addressee(peer, *message.call);
+    if (!queues.arriving) queues.arriving = &match_request(peer, *message.call);
     TagRequest& tag_request = *queues.arriving;
     const std::size_t bytes = next_bytes();
     if (!link->length_is(bytes)) throw LinkLost{peer, "it sent a message of another length than it stated"};
-    if (tag_request.early) {
-      tag_request.kept.insert(tag_request.kept.end(), message.data, message.data + bytes);
+    if (tag_request.unexpected) {
+      tag_request.unexpected_data.insert(tag_request.unexpected_data.end(), message.data,
+                                         message.data + bytes);
     } else if (bytes > 0 && message.data != target.place) {
       std::memcpy(tag_request.buffer + tag_request.moved, message.data, bytes);
     }
@@ -161,19 +162,19 @@ bool TagMatcher::pull(int peer) {
   }
 }
 
-TagRequest& TagMatcher::addressee(int peer, const Call& theirs) {
-  const auto expected = std::ranges::find_if(
-      expected_, [&](const TagRequest* each) { return is_meant_for(each->call, peer, theirs); });
-  if (expected != expected_.end()) {
-    TagRequest& tag_request = **expected;
-    expected_.erase(expected);
+TagRequest& TagMatcher::match_request(int peer, const Call& theirs) {
+  const auto posted = std::ranges::find_if(
+      posted_, [&](const TagRequest* each) { return is_meant_for(each->call, peer, theirs); });
+  if (posted != posted_.end()) {
+    TagRequest& tag_request = **posted;
+    posted_.erase(posted);
     tag_request.call.root = peer;
     if (matches(tag_request.call, theirs)) return tag_request;
     tag_request.mismatch.emplace(tag_request.call, peer, theirs);
   }
-  TagRequest& tag_request = add({.call = theirs, .early = true});
+  TagRequest& tag_request = add({.call = theirs, .unexpected = true});
   tag_request.call.root = peer;
-  return *early_.emplace_back(&tag_request);
+  return *unexpected_.emplace_back(&tag_request);
 }
 
 }  // namespace tutti::host

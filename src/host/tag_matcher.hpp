@@ -19,8 +19,8 @@ struct TagRequest {
   std::uint64_t serial = 0;  // for a send, its number among those to that peer
   std::size_t moved = 0;
   bool complete = false;
-  bool early = false;
-  std::vector<std::byte> kept{};  // holds the data while the message is unexpected
+  bool unexpected = false;
+  std::vector<std::byte> unexpected_data{};  // holds the data while the message is unexpected
   std::optional<Mismatch> mismatch{};
   std::list<TagRequest>::iterator self{};
 };
@@ -62,15 +62,15 @@ class TagMatcher {
   Link* link_to(int peer);
   bool push(TagRequest& tag_request);
   bool pull(int peer);
-  TagRequest& addressee(int peer, const Call& theirs);
+  TagRequest& match_request(int peer, const Call& theirs);
 
   Links& links_;
   int rank_;
   int ranks_;
   std::vector<PeerQueues> peers_;  // by rank; empty until the first tagged call
   std::list<TagRequest> requests_;
-  std::list<TagRequest*> expected_;  // receives that have no message yet, oldest first
-  std::list<TagRequest*> early_;     // messages that have no receive yet, oldest first
+  std::list<TagRequest*> posted_;      // receives that have no message yet, oldest first
+  std::list<TagRequest*> unexpected_;  // messages that have no receive yet, oldest first
 };
 
 }  // namespace tutti::host

@@ -50,11 +50,11 @@ struct Task {
   Tiling tiling;
   std::shared_ptr<const UnevenBlocks> uneven;  // if set, the tiling is that of the longest block
   Reduction reduction;
-  FoldKernel fold = nullptr;
+  ReduceKernel reduce_kernel = nullptr;
   Queue* queue = nullptr;
   std::uint32_t turn = 0;
   bool in_place = false;
-  bool steady_input = false;    // no step changes the input, so it may be sent zero-copy
+  bool stable_input = false;    // no step changes the input, so it may be sent zero-copy
   bool outgrows_cache = false;  // the output is too large to be worth keeping in the cache
   bool running = false;
   std::size_t lanes_left = 0;

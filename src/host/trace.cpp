@@ -115,7 +115,7 @@ std::string Trace::event_of(const Span& span) const {
   std::string details = fmt::format(R"("call":{})", call.number);
   if (span.what == What::step) {
     name = span.from >= 0 ? "recv, " : "";
-    name += span.folds ? "reduce" : "copy";
+    name += span.reduces ? "reduce" : "copy";
     if (span.to >= 0) name += ", send";
     details += fmt::format(R"(,"tile":{})", span.tile);
     if (span.from >= 0) details += fmt::format(R"(,"from":{})", span.from);

@@ -36,7 +36,7 @@ class Trace {
     std::int64_t end;
     Call call;
     const Algorithm* algorithm = nullptr;
-    bool folds = false;
+    bool reduces = false;
     std::uint64_t tile = 0;
     int from = -1;  // the first peer on each side; a wait has the awaited one here
     int to = -1;

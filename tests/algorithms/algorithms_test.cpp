@@ -84,12 +84,12 @@ TEST(Catalogue, RingsHearOnlyFromThePreviousRankAndSendOnlyToTheNext) {
     for (const int ranks : {2, 3, 7, 64}) {
       for (int rank = 0; rank < ranks; ++rank) {
         const Schedule schedule = schedule_for(ring, ranks, rank, has_root(ring.collective) ? 1 : 0);
-        std::set<int> strangers = peers_named(schedule, sources_of, ranks);
-        strangers.erase((rank + ranks - 1) % ranks);
+        std::set<int> non_neighbours = peers_named(schedule, sources_of, ranks);
+        non_neighbours.erase((rank + ranks - 1) % ranks);
         std::set<int> receivers = peers_named(schedule, destinations_of, ranks);
         receivers.erase((rank + 1) % ranks);
-        strangers.merge(receivers);
-        EXPECT_TRUE(strangers.empty()) << title_of(ring) << ", rank " << rank << " of " << ranks;
+        non_neighbours.merge(receivers);
+        EXPECT_TRUE(non_neighbours.empty()) << title_of(ring) << ", rank " << rank << " of " << ranks;
       }
     }
   }
@@ -107,9 +107,9 @@ TEST(Catalogue, TreesHaveLogarithmicDepthAndDegree) {
   }
 }
 
-TEST(Catalogue, DirectAlgorithmsFoldOnceInOneHopOrTwo) {
+TEST(Catalogue, DirectAlgorithmsReduceInASinglePassInOneHopOrTwo) {
   for (const Algorithm& direct : family("direct")) {
-    EXPECT_TRUE(direct.folds_once);
+    EXPECT_TRUE(direct.single_pass);
     const bool one_hop = is_one_of(direct.name, {"direct", "one_shot"});
     EXPECT_LE(cost_of(direct, 9).first_tile.hops, one_hop ? 1 : 2) << title_of(direct);
   }

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "algorithms/cost.hpp"
-#include "algorithms/rehearsal.hpp"
+#include "algorithms/schedule_walker.hpp"
 #include "algorithms/verifier.hpp"
 #include "src/host/link_cost.hpp"
 #include "tests/algorithms/rows.hpp"
@@ -21,7 +21,7 @@ using testing::ElementsAre;
 Layout layout_of(std::string_view hosts) { return Layout(std::vector<int>(hosts.begin(), hosts.end())); }
 
 // Numbered as by a launcher that deals the ranks out in turn.
-Layout dealt(int hosts, int ranks_each) {
+Layout round_robin(int hosts, int ranks_each) {
   std::vector<int> host_of(hosts * ranks_each);
   for (int rank = 0; rank < std::ssize(host_of); ++rank) host_of[rank] = rank % hosts;
   return Layout(host_of);
@@ -146,7 +146,7 @@ TEST(Crossings, TreesAndRailsTakeEachBlockOverOneEdgeFewerThanThereAreHosts) {
 
 TEST(Crossings, TreesStayShallow) {
   for (const auto& [hosts, each] : {std::pair{2, 64}, {128, 8}, {100, 1}, {7, 5}}) {
-    const Cost cost = cost_of(row(Kind::broadcast, "tree"), dealt(hosts, each));
+    const Cost cost = cost_of(row(Kind::broadcast, "tree"), round_robin(hosts, each));
     const int levels = std::bit_width(static_cast<unsigned>(hosts)) - 1;
     EXPECT_EQ(cost.first_across.hops, levels) << hosts << " hosts";
     EXPECT_LE(cost.first_tile.hops, levels + std::bit_width(each - 1U)) << hosts << " hosts";
@@ -168,7 +168,7 @@ TEST(Hierarchical, AllReduceSendsAcrossWithoutWaitingForAReply) {
   schedules[2].lanes.clear();
   schedules[3].lanes.clear();
   int tiles_sent = 0;
-  Rehearsal<char>(schedules, 4, 10, 1).run([&](const Cursor&, const Step& step, auto, auto) {
+  ScheduleWalker<char>(schedules, 4, 10, 1).run([&](const Cursor&, const Step& step, auto, auto) {
     if (step.destinations[0].where == Where::peer && step.destinations[0].index >= 2) ++tiles_sent;
   });
   EXPECT_EQ(tiles_sent, kMinFifoDepth);
@@ -184,11 +184,11 @@ TEST(Hierarchical, EachForeignBlockEntersOrLeavesAHostOnce) {
   }
 }
 
-TEST(Cost, CountsWhatGoesThroughTheBusiestCard) {
+TEST(Cost, CountsWhatGoesThroughTheBusiestNic) {
   for (const char* hosts : {"aaaa", "abab", "aabab", "abcdefg", "cabbacbcb"}) {
     for (const Algorithm& algorithm : all_algorithms()) {
       const Crossings found = crossings(algorithm.collective, algorithm.name, layout_of(hosts));
-      EXPECT_EQ(cost_of(algorithm, layout_of(hosts)).through_card,
+      EXPECT_EQ(cost_of(algorithm, layout_of(hosts)).through_nic,
                 std::max(std::ranges::max(found.blocks_out), std::ranges::max(found.blocks_in)))
           << title_of(algorithm) << " on " << hosts;
     }
@@ -212,14 +212,14 @@ std::string chosen(const Layout& layout, Kind kind, std::uint64_t bytes, DataTyp
 
 // Another algorithm may tie with the hierarchical one, as a tree does on two hosts.
 TEST(Planner, SparesTheNetworkInLargeCallsOnSeveralHostsOfSeveralRanks) {
-  for (const Layout& layout :
-       {dealt(2, 2), layout_of("aaabb"), dealt(3, 2), dealt(2, 8), dealt(4, 4), dealt(16, 8)}) {
+  for (const Layout& layout : {round_robin(2, 2), layout_of("aaabb"), round_robin(3, 2), round_robin(2, 8),
+                               round_robin(4, 4), round_robin(16, 8)}) {
     for (const Kind kind : kHierarchical) {
-      const auto card_load = [&](const std::string& name) {
+      const auto nic_load = [&](const std::string& name) {
         const Cost cost = cost_of(row(kind, name), layout);
-        return static_cast<double>(cost.through_card) / cost.blocks;
+        return static_cast<double>(cost.through_nic) / cost.blocks;
       };
-      EXPECT_LE(card_load(chosen(layout, kind, 64 << 20)), 1.06 * card_load("hierarchical"))
+      EXPECT_LE(nic_load(chosen(layout, kind, 64 << 20)), 1.06 * nic_load("hierarchical"))
           << name_of(kind) << ", " << layout.ranks() << " ranks";
     }
   }
@@ -240,13 +240,14 @@ TEST(Planner, NeverTakesHierarchicalUnaskedOnOneHost) {
 }
 
 TEST(Planner, TakesFewHopsAndFewLinksOnManyHosts) {
-  EXPECT_EQ(chosen(dealt(128, 8), Kind::all_reduce, 8), "tree");
-  EXPECT_EQ(chosen(dealt(128, 8), Kind::all_gather, 1 << 30), "ring");
+  EXPECT_EQ(chosen(round_robin(128, 8), Kind::all_reduce, 8), "tree");
+  EXPECT_EQ(chosen(round_robin(128, 8), Kind::all_gather, 1 << 30), "ring");
 }
 
 // The last ones have more hosts than there may be groups, and more ranks on a host than a group may have.
 std::vector<Layout> large_layouts() {
-  return {dealt(2, 4), dealt(40, 1), dealt(129, 1), dealt(16, 8), dealt(130, 2), dealt(2, 67)};
+  return {round_robin(2, 4),  round_robin(40, 1),  round_robin(129, 1),
+          round_robin(16, 8), round_robin(130, 2), round_robin(2, 67)};
 }
 
 TEST(Planner, RoundsNarrowFloatsAtMostTwiceBetweenHosts) {
@@ -262,14 +263,14 @@ TEST(Planner, RoundsNarrowFloatsAtMostTwiceBetweenHosts) {
 }
 
 TEST(TwoLevel, IsRightWhereGroupsAreNotHosts) {
-  for (const Layout& layout : {dealt(130, 2), dealt(2, 67)})
+  for (const Layout& layout : {round_robin(130, 2), round_robin(2, 67)})
     EXPECT_EQ(find_flaw(claim_of(row(Kind::all_reduce, "two_level"), layout)).value_or(""), "");
 }
 
-TEST(TwoLevel, AllReduceLoadsACardNoMoreThanARingDoes) {
-  for (const Layout& layout : {dealt(2, 4), dealt(40, 1), dealt(16, 8)}) {
-    EXPECT_LE(cost_of(row(Kind::all_reduce, "two_level"), layout).through_card,
-              cost_of(row(Kind::all_reduce, "ring"), layout).through_card * 1.1)
+TEST(TwoLevel, AllReduceLoadsANicNoMoreThanARingDoes) {
+  for (const Layout& layout : {round_robin(2, 4), round_robin(40, 1), round_robin(16, 8)}) {
+    EXPECT_LE(cost_of(row(Kind::all_reduce, "two_level"), layout).through_nic,
+              cost_of(row(Kind::all_reduce, "ring"), layout).through_nic * 1.1)
         << layout.ranks();
   }
 }

@@ -66,21 +66,21 @@ std::string refusal(std::string_view text, bool reproducible = false) {
 TEST(Cost, AgreesWithTheTextbook) {
   const int n = 8;
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "ring"), n).first_tile,
-            (Effort{2 * (n - 1), 4 * (n - 1), 5 * (n - 1), 5 * (n - 1)}));
+            (CostTerms{2 * (n - 1), 4 * (n - 1), 5 * (n - 1), 5 * (n - 1)}));
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "two_shot"), n).first_tile,
-            (Effort{2, 4 * (n - 1), 4 * (n - 1) + 1, 3 * (n - 1) + 2}));
+            (CostTerms{2, 4 * (n - 1), 4 * (n - 1) + 1, 3 * (n - 1) + 2}));
   // Every block but the first is read back from the output to be sent on.
   EXPECT_EQ(cost_of(row(Kind::all_gather, "tree"), n).first_tile,
-            (Effort{3, 2 * 3, 2 * (n - 1) + (n - 2), 2 * (n - 1) + (n - 2)}));
+            (CostTerms{3, 2 * 3, 2 * (n - 1) + (n - 2), 2 * (n - 1) + (n - 2)}));
   EXPECT_EQ(cost_of(row(Kind::all_reduce, "tree"), 15).first_tile.hops, 2 * 3);
 }
 
 TEST(Cost, AChainPaysForItsLengthOnlyOnce) {
   const Cost chain = cost_of(row(Kind::broadcast, "ring"), 8);
-  const LinkCost fabric{100, 10, 1, 1024};
+  const LinkCost link_cost{100, 10, 1, 1024};
   const double first = 7 * (100 + 2 * (10 + 1024));
-  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 1024, DataType::int8), fabric), first);
-  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 2 * 1024 + 5, DataType::int8), fabric),
+  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 1024, DataType::int8), link_cost), first);
+  EXPECT_EQ(chain.nanoseconds(call_of(Kind::broadcast, 2 * 1024 + 5, DataType::int8), link_cost),
             first + 2 * (10 + 1024) + 2 * (10 + 5));
 }
 
@@ -94,7 +94,7 @@ TEST(Planner, TakesOneShotForSmallAllReducesAndTwoShotForLarge) {
   }
 }
 
-TEST(Planner, LetsTheRootWriteOnceWhereAFabricMulticasts) {
+TEST(Planner, LetsTheRootWriteOnceWhereALinkMulticasts) {
   LinkCost multicasting = kHost;
   multicasting.multicasts = true;
   const Call call = call_of(Kind::broadcast, kLarge);
@@ -140,10 +140,10 @@ TEST(Planner, RoundsNarrowFloatsOnceWhereAllowed) {
       const auto type = static_cast<DataType>(index);
       const bool narrow = name_of(type).ends_with("float16") || name_of(type).starts_with("float8");
       for (const Operator op : {Operator::sum, Operator::prod, Operator::avg, Operator::premul_sum}) {
-        EXPECT_EQ(planner.choose(call_of(kind, 100, type, op)).folds_once, narrow) << name_of(type);
+        EXPECT_EQ(planner.choose(call_of(kind, 100, type, op)).single_pass, narrow) << name_of(type);
       }
-      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::max)).folds_once);
-      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::min)).folds_once);
+      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::max)).single_pass);
+      EXPECT_FALSE(planner.choose(call_of(kind, 100, type, Operator::min)).single_pass);
     }
     EXPECT_EQ(choice(40, call_of(kind, 100, DataType::bfloat16), "ring"), "ring");
   }

@@ -125,15 +125,15 @@ TEST(Verifier, RejectsWrongResults) {
                 "rank 1: never writes output block 0"));
   EXPECT_TRUE(
       complains(broken(Kind::reduce_scatter, "ring", [](Schedule& s) { s.steps[2].sources[1] = input(2); }),
-                "folds block 1 with block 2"));
+                "reduces block 1 with block 2"));
   const Claim alone =
       written(Kind::all_reduce, 2, {}, [](Builder& plan, int) { plan.step(from(input()), to(output())); });
-  EXPECT_TRUE(complains(alone, "holds block 0 of rank 0, not block 0 folded over 2 ranks"));
+  EXPECT_TRUE(complains(alone, "holds block 0 of rank 0, not block 0 reduced over 2 ranks"));
   const Claim swapped = written(Kind::reduce_scatter, 2, {.blocks = 2}, [](Builder& plan, int me) {
     plan.step(from(input(me)), to(peer(me + 1)));
     plan.finish(from(input(me + 1), peer(me + 1)), to(output()));
   });
-  EXPECT_TRUE(complains(swapped, "holds block 1 folded over 2 ranks, not block 0"));
+  EXPECT_TRUE(complains(swapped, "holds block 1 reduced over 2 ranks, not block 0"));
 }
 
 TEST(Verifier, RejectsAContributionCountedTwice) {
@@ -144,20 +144,20 @@ TEST(Verifier, RejectsAContributionCountedTwice) {
   EXPECT_TRUE(complains(claim, "the input of rank 1 twice"));
 }
 
-TEST(Verifier, RejectsRanksThatFoldInDifferentOrders) {
+TEST(Verifier, RejectsRanksThatReduceInDifferentOrders) {
   const Claim claim = written(Kind::all_reduce, 3, {}, [](Builder& plan, int me) {
     plan.step(from(input()), to(peers(me + 1, 2)));
     plan.finish(from(input(), peers(me + 1, 2)), to(output()));
   });
-  EXPECT_TRUE(complains(claim, "rank 1: output block 0 is folded in another order than on rank 0"));
+  EXPECT_TRUE(complains(claim, "rank 1: output block 0 is reduced in another order than on rank 0"));
 }
 
-TEST(Verifier, RejectsAFalseClaimToFoldOnce) {
+TEST(Verifier, RejectsAFalseClaimToBeSinglePass) {
   Claim ring = claim_of(row(Kind::all_reduce, "ring"), 3);
-  ring.folds_once = true;
-  EXPECT_TRUE(complains(ring, "claims to fold once"));
+  ring.single_pass = true;
+  EXPECT_TRUE(complains(ring, "claims to be single-pass"));
   const auto swap = [](Schedule& s) { std::swap(s.steps[1].sources[0], s.steps[1].sources[1]); };
-  EXPECT_TRUE(complains(broken(Kind::reduce_scatter, "direct", swap), "claims to fold once"));
+  EXPECT_TRUE(complains(broken(Kind::reduce_scatter, "direct", swap), "claims to be single-pass"));
 }
 
 TEST(Verifier, RejectsPropertiesThatARowLacks) {
@@ -195,7 +195,7 @@ TEST(Verifier, RejectsAFalseClaimToRoundTwice) {
   }
 }
 
-TEST(Verifier, RejectsAFoldInACollectiveThatOnlyCopies) {
+TEST(Verifier, RejectsAReductionInACollectiveThatOnlyCopies) {
   Claim claim = claim_of(row(Kind::all_reduce, "ring"), 3);
   claim.collective = Kind::all_to_all;
   EXPECT_TRUE(complains(claim, "does not reduce"));
@@ -235,7 +235,7 @@ TEST(Verifier, FindsADeadlockThatDeeperFifosWouldHide) {
     });
   };
   EXPECT_TRUE(complains(sending_first(kMinFifoDepth), "no flaw"));
-  EXPECT_TRUE(complains(sending_first(kMinFifoDepth + 1), "waits for room in the FIFO to rank 1"));
+  EXPECT_TRUE(complains(sending_first(kMinFifoDepth + 1), "waits for a free slot in the FIFO to rank 1"));
 }
 
 TEST(Verifier, FindsLanesThatWaitForEachOther) {

@@ -59,73 +59,73 @@ TEST(Dispatch, FindsTheInstructionSetsThatHighwayFinds) {
 }
 #endif
 
-TEST(Folds, MatchTheReferenceOnEveryPairOfBytes) {
+TEST(Reductions, MatchTheReferenceOnEveryPairOfBytes) {
   for (const DataType type : {int8, uint8, float8e4m3, float8e5m2})
-    expect_every_fold_to_match(type, tuples(every_pattern(type), 2));
+    expect_every_op_to_match(type, tuples(every_pattern(type), 2));
 }
 
-TEST(Folds, MatchTheReferenceOnEvery16BitFloat) {
+TEST(Reductions, MatchTheReferenceOnEvery16BitFloat) {
   for (const DataType type : {float16, bfloat16}) {
     const Elements patterns = every_pattern(type);
-    expect_every_fold_to_match(type, {patterns, Elements(patterns.size(), encode(type, -0.0))});
-    expect_every_fold_to_match(type, {random_sources(type, 1, patterns.size(), false)[0], patterns});
+    expect_every_op_to_match(type, {patterns, Elements(patterns.size(), encode(type, -0.0))});
+    expect_every_op_to_match(type, {random_sources(type, 1, patterns.size(), false)[0], patterns});
   }
 }
 
-TEST(Folds, MatchTheReferenceOnEveryPairAndTripleOfExtremeValues) {
+TEST(Reductions, MatchTheReferenceOnEveryPairAndTripleOfExtremeValues) {
   for (const DataType type : kTypes) {
-    for (const int count : {2, 3}) expect_every_fold_to_match(type, tuples(extremes(type), count));
+    for (const int count : {2, 3}) expect_every_op_to_match(type, tuples(extremes(type), count));
   }
 }
 
-TEST(Folds, MatchTheReferenceOnUpTo1024RandomSources) {
+TEST(Reductions, MatchTheReferenceOnUpTo1024RandomSources) {
   for (const DataType type : kTypes) {
     for (const int count : {2, 3, 7}) {
       for (const bool tame : {false, true})
-        expect_every_fold_to_match(type, random_sources(type, count, 2 * kEveryLoop, tame));
+        expect_every_op_to_match(type, random_sources(type, count, 2 * kEveryLoop, tame));
     }
-    expect_every_fold_to_match(type, random_sources(type, 1024, 75, true));
+    expect_every_op_to_match(type, random_sources(type, 1024, 75, true));
   }
 }
 
-TEST(Folds, GoLeftToRightAndRoundOnce) {
-  expect_result(float32, Fold::sum, {0x1p24, 1, 1}, 0x1p24);
-  expect_result(float32, Fold::sum, {1, 1, 0x1p24}, 0x1p24 + 2);
-  expect_result(float16, Fold::sum, {2048, 1, 1}, 2050);
-  expect_result(bfloat16, Fold::sum, {256, 1, 1}, 258);
-  expect_result(float8e4m3, Fold::sum, {448, 448, -448}, 448);
+TEST(Reductions, GoLeftToRightAndRoundOnce) {
+  expect_result(float32, ReduceOp::sum, {0x1p24, 1, 1}, 0x1p24);
+  expect_result(float32, ReduceOp::sum, {1, 1, 0x1p24}, 0x1p24 + 2);
+  expect_result(float16, ReduceOp::sum, {2048, 1, 1}, 2050);
+  expect_result(bfloat16, ReduceOp::sum, {256, 1, 1}, 258);
+  expect_result(float8e4m3, ReduceOp::sum, {448, 448, -448}, 448);
 }
 
-TEST(Folds, OverflowToInfinityExceptInFloat8) {
-  expect_result(float16, Fold::sum, {65504, 15}, 65504);
-  expect_result(float16, Fold::sum, {65504, 16}, kInfinity);
-  expect_result(bfloat16, Fold::prod, {0x1p100, -0x1p100}, -kInfinity);
-  expect_result(float8e4m3, Fold::prod, {448, -448}, -448);
-  expect_result(float8e5m2, Fold::sum, {57344, 57344}, 57344);
-  expect_result(float8e5m2, Fold::sum, {1, -kInfinity}, -kInfinity);
+TEST(Reductions, OverflowToInfinityExceptInFloat8) {
+  expect_result(float16, ReduceOp::sum, {65504, 15}, 65504);
+  expect_result(float16, ReduceOp::sum, {65504, 16}, kInfinity);
+  expect_result(bfloat16, ReduceOp::prod, {0x1p100, -0x1p100}, -kInfinity);
+  expect_result(float8e4m3, ReduceOp::prod, {448, -448}, -448);
+  expect_result(float8e5m2, ReduceOp::sum, {57344, 57344}, 57344);
+  expect_result(float8e5m2, ReduceOp::sum, {1, -kInfinity}, -kInfinity);
 }
 
-TEST(Folds, KeepNanAndPutMinusZeroBelowZero) {
+TEST(Reductions, KeepNanAndPutMinusZeroBelowZero) {
   for (const DataType type : kFloats) {
-    for (const Fold fold : kFolds) expect_result(type, fold, {1, kNan, 2}, kNan);
-    expect_result(type, Fold::max, {-0.0, 0.0, -0.0}, 0.0);
-    expect_result(type, Fold::min, {0.0, -0.0, 0.0}, -0.0);
+    for (const ReduceOp reduce_op : kReduceOps) expect_result(type, reduce_op, {1, kNan, 2}, kNan);
+    expect_result(type, ReduceOp::max, {-0.0, 0.0, -0.0}, 0.0);
+    expect_result(type, ReduceOp::min, {0.0, -0.0, 0.0}, -0.0);
   }
 }
 
 TEST(Mean, OfIntegersWrapsAndThenTruncatesTowardZero) {
-  expect_result(int8, Fold::mean, {100, 100}, -28);
-  expect_result(uint8, Fold::mean, {200, 200}, 72);
-  expect_result(int32, Fold::mean, {-3, -4}, -3);
-  expect_result(int8, Fold::mean, std::vector<double>(257, 1), 0);
+  expect_result(int8, ReduceOp::mean, {100, 100}, -28);
+  expect_result(uint8, ReduceOp::mean, {200, 200}, 72);
+  expect_result(int32, ReduceOp::mean, {-3, -4}, -3);
+  expect_result(int8, ReduceOp::mean, std::vector<double>(257, 1), 0);
 }
 
 TEST(Mean, OfTheLargestValuesIsFinite) {
   for (const DataType type : kFloats) {
     const double top = decode(type, largest(type));
-    expect_result(type, Fold::mean, {top, top}, top);
-    expect_result(type, Fold::mean, {-top, -top, top, 0}, -top / 4);
-    if (type != float8e4m3) expect_result(type, Fold::mean, {top, top, -kInfinity}, -kInfinity);
+    expect_result(type, ReduceOp::mean, {top, top}, top);
+    expect_result(type, ReduceOp::mean, {-top, -top, top, 0}, -top / 4);
+    if (type != float8e4m3) expect_result(type, ReduceOp::mean, {top, top, -kInfinity}, -kInfinity);
   }
 }
 
@@ -139,7 +139,8 @@ TEST(Mean, OfTheLargestValuesIsFiniteWhenItRoundsAtEachHop) {
       const std::array<const std::byte*, 2> from = {partial.data(), input.data()};
       for (int hop = 1; hop < ranks; ++hop) {
         const double divisor = hop == ranks - 1 ? reduction.last_divisor : 1;
-        host::fold_kernel(type, reduction.fold)(from, std::array{partial.data()}, input.size(), divisor);
+        host::find_reduce_kernel(type, reduction.reduce_op)(from, std::array{partial.data()}, input.size(),
+                                                            divisor);
       }
       Bits mean = 0;
       std::memcpy(&mean, partial.data(), size_of(type));
@@ -181,7 +182,8 @@ TEST(Scale, IsAProductWithAStoredOrResidentFactor) {
     Elements scalars = extremes(type);
     scalars.insert(scalars.end(), more[1].begin(), more[1].begin() + 8);
     for (const Bits scalar : scalars) {
-      const Elements expected = folded(type, Fold::prod, {elements, Elements(elements.size(), scalar)}, 1);
+      const Elements expected =
+          reduced(type, ReduceOp::prod, {elements, Elements(elements.size(), scalar)}, 1);
       const Bytes resident = pack(type, {scalar});
       on_every_target(type, [&] {
         Bytes result(source.size());
@@ -221,15 +223,15 @@ void expect_to_stay_in_bounds(
 TEST(Buffers, OfAnyLengthAndAlignmentAreTouchedOnlyWithinBounds) {
   for (const DataType type : kTypes) {
     const auto sources = random_sources(type, 2, kEveryLoop, true);
-    for (const Fold fold : folds_of(type)) {
-      expect_to_stay_in_bounds(type, sources, folded(type, fold, sources, 2),
+    for (const ReduceOp reduce_op : reduce_ops_of(type)) {
+      expect_to_stay_in_bounds(type, sources, reduced(type, reduce_op, sources, 2),
                                [&](auto from, std::byte* to, std::size_t bytes) {
-                                 host::fold_kernel(type, fold)(from, std::array{to}, bytes, 2);
+                                 host::find_reduce_kernel(type, reduce_op)(from, std::array{to}, bytes, 2);
                                });
     }
     const Bits scalar = sources[0][0];
     expect_to_stay_in_bounds(type, sources,
-                             folded(type, Fold::prod, {sources[1], Elements(kEveryLoop, scalar)}, 1),
+                             reduced(type, ReduceOp::prod, {sources[1], Elements(kEveryLoop, scalar)}, 1),
                              [&](auto from, std::byte* to, std::size_t bytes) {
                                host::scale(type, host::factor_of(type, &scalar), from[1], to, bytes);
                              });
@@ -237,29 +239,29 @@ TEST(Buffers, OfAnyLengthAndAlignmentAreTouchedOnlyWithinBounds) {
 }
 
 // The three sources are the first three buffers, and the destinations are `count` buffers from `first` on.
-void expect_in_each_destination(DataType type, Fold fold, std::size_t first, std::size_t count) {
+void expect_in_each_destination(DataType type, ReduceOp reduce_op, std::size_t first, std::size_t count) {
   auto sources = random_sources(type, 3, kEveryLoop, true);
   if (is_float(type)) sources[0][5] = sources[1][5] = largest(type);  // a mean reads these twice
-  const Elements expected = folded(type, fold, sources, 3);
+  const Elements expected = reduced(type, reduce_op, sources, 3);
   on_every_target(type, [&] {
     std::vector<Bytes> buffers(3 + count, Bytes(kEveryLoop * size_of(type)));
     for (const int i : {0, 1, 2}) buffers[i] = pack(type, sources[i]);
     std::vector<std::byte*> all(buffers.size());
     std::transform(buffers.begin(), buffers.end(), all.begin(), [](Bytes& buffer) { return buffer.data(); });
     const auto destinations = std::span(all).subspan(first, count);
-    host::fold_kernel(type, fold)(std::span(all).first(3), destinations, buffers[0].size(), 3);
+    host::find_reduce_kernel(type, reduce_op)(std::span(all).first(3), destinations, buffers[0].size(), 3);
     for (const std::byte* destination : destinations) ASSERT_TRUE(holds(type, destination, expected));
   });
 }
 
 TEST(Buffers, AllGetTheResultEvenWhenTheyAreSources) {
   for (const DataType type : kTypes) {
-    for (const Fold fold : folds_of(type)) {
+    for (const ReduceOp reduce_op : reduce_ops_of(type)) {
       for (const int first : {0, 1, 2, 3}) {
-        for (const int count : {1, 2, 3, 4}) expect_in_each_destination(type, fold, first, count);
+        for (const int count : {1, 2, 3, 4}) expect_in_each_destination(type, reduce_op, first, count);
       }
     }
-    expect_in_each_destination(type, Fold::sum, 3, 1024);
+    expect_in_each_destination(type, ReduceOp::sum, 3, 1024);
   }
 }
 
@@ -279,13 +281,13 @@ void change_float_modes() {
 TEST(FloatModes, OfTheCallerChangeNoResultAndAreLeftAlone) {
   for (const DataType type : kFloats) {
     const auto sources = tuples(extremes(type), 2);
-    const Elements sums = folded(type, Fold::sum, sources, 1);
+    const Elements sums = reduced(type, ReduceOp::sum, sources, 1);
     const Bits tiny = 3;
-    const Elements products = folded(type, Fold::prod, {sources[0], Elements(sums.size(), tiny)}, 1);
+    const Elements products = reduced(type, ReduceOp::prod, {sources[0], Elements(sums.size(), tiny)}, 1);
     const Bytes source = pack(type, sources[0]);
     Bytes result(source.size());
     change_float_modes();
-    expect_fold(type, Fold::sum, sources, 1, sums);
+    expect_reduction(type, ReduceOp::sum, sources, 1, sums);
     host::scale(type, host::factor_of(type, &tiny), source.data(), result.data(), source.size());
     const volatile float one = 1;
     EXPECT_GT(one + 0x1p-30F, 1);

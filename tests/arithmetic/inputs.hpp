@@ -18,12 +18,14 @@ inline constexpr std::array kTypes = {int8,    uint8,   int32,   uint32,   int64
                                       float16, float32, float64, bfloat16, float8e4m3, float8e5m2};
 inline constexpr std::array kFloats = {float16, float32, float64, bfloat16, float8e4m3, float8e5m2};
 inline constexpr std::array kSmallFloats = {float16, bfloat16, float8e4m3, float8e5m2};
-inline constexpr std::array kFolds = {Fold::sum, Fold::prod, Fold::max, Fold::min, Fold::mean};
+inline constexpr std::array kReduceOps = {ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min,
+                                          ReduceOp::mean};
 
-inline std::vector<Fold> folds_of(DataType type) {
-  std::vector folds(kFolds.begin(), kFolds.end());
-  if (!is_float(type)) folds.insert(folds.end(), {Fold::bit_and, Fold::bit_or, Fold::bit_xor});
-  return folds;
+inline std::vector<ReduceOp> reduce_ops_of(DataType type) {
+  std::vector reduce_ops(kReduceOps.begin(), kReduceOps.end());
+  if (!is_float(type))
+    reduce_ops.insert(reduce_ops.end(), {ReduceOp::bit_and, ReduceOp::bit_or, ReduceOp::bit_xor});
+  return reduce_ops;
 }
 
 inline Bytes pack(DataType type, const Elements& elements) {

@@ -91,55 +91,57 @@ inline double mean_of(DataType type, const Elements& sources, double divisor) {
   return std::clamp(accumulated(type, sum / divisor) / weight, -limit, limit);
 }
 
-inline Bits fold_floats(DataType type, Fold fold, const Elements& sources, double divisor) {
-  if (fold == Fold::sum) return encode(type, sum_of(type, sources, 1));
-  if (fold == Fold::mean) return encode(type, mean_of(type, sources, divisor));
+inline Bits reduce_floats(DataType type, ReduceOp reduce_op, const Elements& sources, double divisor) {
+  if (reduce_op == ReduceOp::sum) return encode(type, sum_of(type, sources, 1));
+  if (reduce_op == ReduceOp::mean) return encode(type, mean_of(type, sources, divisor));
   const auto order = [](double value) { return std::pair(value, !std::signbit(value)); };
-  double result = fold == Fold::prod ? 1 : decode(type, sources[0]);
+  double result = reduce_op == ReduceOp::prod ? 1 : decode(type, sources[0]);
   for (const Bits bits : sources) {
     const double value = decode(type, bits);
     if (std::isnan(value)) return canonical_nan(type);
-    if (fold == Fold::prod) result = accumulated(type, result * value);
-    if (fold == Fold::max && order(value) > order(result)) result = value;
-    if (fold == Fold::min && order(value) < order(result)) result = value;
+    if (reduce_op == ReduceOp::prod) result = accumulated(type, result * value);
+    if (reduce_op == ReduceOp::max && order(value) > order(result)) result = value;
+    if (reduce_op == ReduceOp::min && order(value) < order(result)) result = value;
   }
   return encode(type, result);
 }
 
 // A bit of the result depends on how many sources have it.
-inline Bits fold_bits(DataType type, Fold fold, const Elements& sources) {
+inline Bits reduce_bits(DataType type, ReduceOp reduce_op, const Elements& sources) {
   Bits result = 0;
   for (Bits bit = sign_bit(type); bit != 0; bit >>= 1) {
     std::size_t have = 0;
     for (const Bits bits : sources) have += (bits & bit) != 0 ? 1 : 0;
-    if (fold == Fold::bit_and ? have == sources.size() : (fold == Fold::bit_or ? have : have % 2) > 0)
+    if (reduce_op == ReduceOp::bit_and ? have == sources.size()
+                                       : (reduce_op == ReduceOp::bit_or ? have : have % 2) > 0)
       result += bit;
   }
   return result;
 }
 
-inline Bits fold_integers(DataType type, Fold fold, const Elements& sources, double divisor) {
-  if (fold > Fold::mean) return fold_bits(type, fold, sources);
+inline Bits reduce_integers(DataType type, ReduceOp reduce_op, const Elements& sources, double divisor) {
+  if (reduce_op > ReduceOp::mean) return reduce_bits(type, reduce_op, sources);
   const bool is_signed = type == DataType::int8 || type == DataType::int32 || type == DataType::int64;
   const Bits sign = is_signed ? sign_bit(type) : 0;
   const auto less = [&](Bits a, Bits b) { return (a ^ sign) < (b ^ sign); };
-  if (fold == Fold::max) return *std::max_element(sources.begin(), sources.end(), less);
-  if (fold == Fold::min) return *std::min_element(sources.begin(), sources.end(), less);
-  Bits result = fold == Fold::prod ? 1 : 0;
+  if (reduce_op == ReduceOp::max) return *std::max_element(sources.begin(), sources.end(), less);
+  if (reduce_op == ReduceOp::min) return *std::min_element(sources.begin(), sources.end(), less);
+  Bits result = reduce_op == ReduceOp::prod ? 1 : 0;
   for (const Bits bits : sources)
-    result = (fold == Fold::prod ? result * bits : result + bits) & all_bits(type);
-  if (fold != Fold::mean) return result;
+    result = (reduce_op == ReduceOp::prod ? result * bits : result + bits) & all_bits(type);
+  if (reduce_op != ReduceOp::mean) return result;
   const auto by = static_cast<Bits>(divisor);
   return (result & sign) == 0 ? result / by : -((-result & all_bits(type)) / by) & all_bits(type);
 }
 
-// Folds element i of each source into element i of the result.
-inline Elements folded(DataType type, Fold fold, const std::vector<Elements>& sources, double divisor) {
+// Reduces element i of each source into element i of the result.
+inline Elements reduced(DataType type, ReduceOp reduce_op, const std::vector<Elements>& sources,
+                        double divisor) {
   Elements result(sources[0].size());
   Elements column(sources.size());
   for (std::size_t i = 0; i < result.size(); ++i) {
     for (std::size_t source = 0; source < sources.size(); ++source) column[source] = sources[source][i];
-    result[i] = (is_float(type) ? fold_floats : fold_integers)(type, fold, column, divisor);
+    result[i] = (is_float(type) ? reduce_floats : reduce_integers)(type, reduce_op, column, divisor);
   }
   return result;
 }

@@ -27,8 +27,8 @@ Outcome bench(const std::string& arguments, const Words& settings = {}) {
   return run(COMMAND_PATH, std::string("bench --memory host") + kBriefly + " " + arguments, settings);
 }
 
-Words sabotage(const std::string& kind) {
-  return {"LD_PRELOAD=" CORRUPTING_SHIM_PATH, "ASAN_OPTIONS=verify_asan_link_order=0", "SABOTAGE=" + kind};
+Words corruption(const std::string& kind) {
+  return {"LD_PRELOAD=" CORRUPTING_SHIM_PATH, "ASAN_OPTIONS=verify_asan_link_order=0", "CORRUPTION=" + kind};
 }
 
 Words column(const Outcome& outcome, std::size_t place) {
@@ -145,20 +145,20 @@ TEST(Options, ThatNeedAGpuAreRefusedWithoutOne) {
 
 TEST(Failure, OfOneBitOnOneRankIsCounted) {
   const Outcome outcome =
-      bench("all_reduce -n 3 -b 64K -e 64K --algo ring -d float -d int,half", sabotage("one_bit"));
+      bench("all_reduce -n 3 -b 64K -e 64K --algo ring -d float -d int,half", corruption("one_bit"));
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(column(outcome, kWrong), ElementsAre("1", "0", "0"));
   EXPECT_EQ(outcome.err, "tutti: wrong results in 1 of 3 rows\n");
 }
 
 TEST(Failure, ToWriteTheOutputDoesNotPassOnAnEarlierResult) {
-  const Outcome outcome = bench("all_reduce -n 2 -b 400 -e 400 --algo ring", sabotage("idle_after_first"));
+  const Outcome outcome = bench("all_reduce -n 2 -b 400 -e 400 --algo ring", corruption("idle_after_first"));
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(column(outcome, kWrong), ElementsAre("200"));
 }
 
 TEST(Failure, OfOneRanksCallIsReportedOnceAndNotItsEffects) {
-  const Outcome outcome = bench("all_reduce -n 3 -e 8", sabotage("bad_type"));
+  const Outcome outcome = bench("all_reduce -n 3 -e 8", corruption("bad_type"));
   EXPECT_GT(outcome.status, 0);
   EXPECT_THAT(outcome.err, testing::ContainsRegex("^tutti: rank 1: .*type"));
   EXPECT_EQ(occurrences(outcome.err, "\n"), 1) << outcome.err;
@@ -270,9 +270,10 @@ TEST_F(Files, JsonOnStdoutShowsFittedCountsAndARankOnEachCpu) {
 
 TEST_F(Files, JsonLinesKeepTheRowsOfARunThatFailsLater) {
   std::ofstream(file) << "{}\n";
-  EXPECT_GT(bench("all_reduce -n 2 -e 8 --algo ring -d int,float --json-lines " + file, sabotage("bad_type"))
-                .status,
-            0);
+  EXPECT_GT(
+      bench("all_reduce -n 2 -e 8 --algo ring -d int,float --json-lines " + file, corruption("bad_type"))
+          .status,
+      0);
   const std::string lines = contents(file);
   ASSERT_THAT(lines, testing::StartsWith("{}\n"));
   EXPECT_EQ(occurrences(lines, "\n"), 2);
@@ -307,7 +308,7 @@ TEST_F(Files, SurviveAFailedRunAndAreReplacedThroughALink) {
   std::ofstream(file) << "earlier";
   const std::string link = folder / "link";
   fs::create_symlink(file, link);
-  EXPECT_GT(bench("all_reduce -n 2 -e 8 --json " + link, sabotage("bad_type")).status, 0);
+  EXPECT_GT(bench("all_reduce -n 2 -e 8 --json " + link, corruption("bad_type")).status, 0);
   EXPECT_EQ(contents(file), "earlier");
   EXPECT_EQ(bench("all_reduce -n 2 -e 8 --json " + link).status, 0);
   EXPECT_THAT(contents(file), HasSubstr("all_reduce"));

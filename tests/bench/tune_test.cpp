@@ -14,16 +14,16 @@ namespace tutti::test {
 namespace {
 
 // The cost model's own times for counts below `end`, as if they had been measured.
-template <typename... Fabrics>
+template <typename... LinkCosts>
 std::vector<bench::Result> modelled_results(const Layout& layout, std::uint64_t end,
-                                            const Fabrics&... fabrics) {
+                                            const LinkCosts&... link_costs) {
   std::vector<bench::Result> results;
   for (const Algorithm& row : all_algorithms()) {
     for (std::uint64_t count = 2; count < end && !has_root(row.collective); count *= 8) {
       bench::Result& result = results.emplace_back();
       result.cell = {{.count = count, .kind = row.collective, .type = DataType::float32}, layout.ranks()};
       result.algorithm_used = row.name;
-      result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, fabrics...) / 1e9};
+      result.batch_means = {cost_of(row, layout).nanoseconds(result.cell.call, link_costs...) / 1e9};
     }
   }
   return results;

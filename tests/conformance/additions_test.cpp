@@ -6,7 +6,7 @@
 namespace tutti::conformance {
 namespace {
 
-TEST(Bitwise, FoldsEachBitAndTakesNoFloats) {
+TEST(Bitwise, ReducesEachBitAndTakesNoFloats) {
   with_each_rank({3}, [](test::Member& me, Workspace& workspace) {
     constexpr std::array<std::uint8_t, 3> kBits{0b11110000, 0b11001100, 0b10101010};
     constexpr std::size_t kCount = 1031;

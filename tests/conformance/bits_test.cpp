@@ -6,9 +6,9 @@ namespace {
 
 // Every operator that the type has, on the same inputs.
 void add_every_operator(std::vector<Trial>& trials, DataType type, const std::vector<Elements>& inputs) {
-  for (const Fold fold : reference::folds_of(type)) trials.push_back({type, fold, inputs});
+  for (const ReduceOp reduce_op : reference::reduce_ops_of(type)) trials.push_back({type, reduce_op, inputs});
   const Bits scalar = is_float(type) ? reference::encode(type, -0.3) : 3;
-  trials.push_back({type, Fold::sum, inputs, Kind::all_reduce, scalar});
+  trials.push_back({type, ReduceOp::sum, inputs, Kind::all_reduce, scalar});
 }
 
 TEST(ReducedBits, AreRightForEveryPairOfFloat8) {
@@ -22,9 +22,9 @@ TEST(ReducedBits, AreRightForEvery16BitFloat) {
   std::vector<Trial> trials;
   for (const DataType type : {DataType::float16, DataType::bfloat16}) {
     const Elements patterns = reference::every_pattern(type);
-    for (const Fold fold : {Fold::sum, Fold::prod})
+    for (const ReduceOp reduce_op : {ReduceOp::sum, ReduceOp::prod})
       trials.push_back(
-          {type, fold, {patterns, reference::random_sources(type, 1, patterns.size(), true)[0]}});
+          {type, reduce_op, {patterns, reference::random_sources(type, 1, patterns.size(), true)[0]}});
   }
   expect_defined_bits("direct", trials);
 }
@@ -45,7 +45,7 @@ TEST(ReducedBits, OfOneRankAreItsOwnUnlessPreMultiplied) {
   for (const char* algorithm : {"auto", "ring", "tree"}) expect_defined_bits(algorithm, trials);
 }
 
-// No order of folding rounds these before the end, or changes a zero's sign.
+// No order of reducing rounds these before the end, or changes a zero's sign.
 TEST(ReducedBits, OfZerosInfinitiesNanAndBitsAreTheSameUnderEveryAlgorithm) {
   std::vector<Trial> trials;
   for (const DataType type : reference::kTypes) {
@@ -56,9 +56,10 @@ TEST(ReducedBits, OfZerosInfinitiesNanAndBitsAreTheSameUnderEveryAlgorithm) {
       const Bits infinity = reference::largest(type) + 1;  // a NaN in float8e4m3
       values = {0, sign, one, sign | one, infinity, sign | infinity, reference::all_bits(type)};
     }
-    for (const Fold fold : reference::folds_of(type)) {
-      if (is_float(type) || fold > Fold::mean)
-        trials.push_back({type, fold, reference::tuples(values, 3), kReductions.at(trials.size() / 2 % 3)});
+    for (const ReduceOp reduce_op : reference::reduce_ops_of(type)) {
+      if (is_float(type) || reduce_op > ReduceOp::mean)
+        trials.push_back(
+            {type, reduce_op, reference::tuples(values, 3), kReductions.at(trials.size() / 2 % 3)});
     }
   }
   for (const char* algorithm : {"ring", "tree", "hierarchical"}) expect_defined_bits(algorithm, trials);
@@ -74,7 +75,7 @@ TEST(Reproducible, GivesTheSameBitsAtAnySizeAndOffsetOnAnyTransportAndMemory) {
       const Elements extremes = reference::extremes(type);
       for (std::size_t i = 1; i < count; i += 3) inputs[i % 4][i] = extremes[i / 12 % extremes.size()];
       const std::size_t turn = trials.size() / 2;
-      Trial trial{type, turn % 2 == 0 ? Fold::sum : Fold::mean, inputs,
+      Trial trial{type, turn % 2 == 0 ? ReduceOp::sum : ReduceOp::mean, inputs,
                   kReductions.at((turn + turn / 3) % 3)};
       trial.skew = turn % 5;
       trials.push_back(trial);

@@ -46,10 +46,10 @@ Exact share_of_bound(const Trial& trial, std::size_t index, Bits result, bool di
   Exact exact = sum;
   Exact bound = (direct ? u * std::fabs(sum) : d * u * magnitudes) + (n - 1) * w * magnitudes;
   if (trial.scalar) bound += u * magnitudes + n * t / 2;
-  if (trial.fold == Fold::mean) {
+  if (trial.reduce_op == ReduceOp::mean) {
     exact = sum / n;
     bound = bound / n + w * std::fabs(exact) + t + (direct ? 0 : std::bit_ceil(trial.inputs.size()) * t / 2);
-  } else if (trial.fold == Fold::prod) {
+  } else if (trial.reduce_op == ReduceOp::prod) {
     exact = product;
     bound = ((direct ? 1 : n - 1) * u + (n - 1) * w) * std::fabs(product);
   }
@@ -86,13 +86,13 @@ std::vector<Trial> trials_of_error(int ranks) {
   std::vector<Trial> trials;
   trials.reserve(kReductions.size());
   for (const Kind kind : kReductions)
-    trials.push_back({DataType::bfloat16, Fold::sum, hard_terms(DataType::bfloat16, ranks), kind});
+    trials.push_back({DataType::bfloat16, ReduceOp::sum, hard_terms(DataType::bfloat16, ranks), kind});
   int turn = 0;
   for (const DataType type : reference::kFloats) {
     const std::vector<Elements> terms = hard_terms(type, ranks);
-    for (Trial trial : {Trial{type, Fold::sum, terms}, Trial{type, Fold::mean, terms},
-                        Trial{type, Fold::sum, terms, {}, reference::encode(type, 0.3)},
-                        Trial{type, Fold::prod, factors_near_one(type, ranks)}}) {
+    for (Trial trial : {Trial{type, ReduceOp::sum, terms}, Trial{type, ReduceOp::mean, terms},
+                        Trial{type, ReduceOp::sum, terms, {}, reference::encode(type, 0.3)},
+                        Trial{type, ReduceOp::prod, factors_near_one(type, ranks)}}) {
       for (const Kind kind : kReductions) {
         trial.kind = kind;
         if (turn++ % effort().thinning == 0) trials.push_back(trial);
@@ -160,8 +160,8 @@ TEST_P(ReducedBetweenHosts, EqualNarrowFloatsComeOutWithinTwoUnitsInTheLastPlace
   for (const DataType type :
        {DataType::float16, DataType::bfloat16, DataType::float8e4m3, DataType::float8e5m2}) {
     for (const Kind kind : kReductions) {
-      for (const Fold fold : {Fold::sum, Fold::mean})
-        trials.push_back({type, fold, std::vector(ranks, equal_terms(type, ranks)), kind});
+      for (const ReduceOp reduce_op : {ReduceOp::sum, ReduceOp::mean})
+        trials.push_back({type, reduce_op, std::vector(ranks, equal_terms(type, ranks)), kind});
     }
   }
   const std::vector<Elements> results = results_of("auto", trials);
@@ -169,7 +169,8 @@ TEST_P(ReducedBetweenHosts, EqualNarrowFloatsComeOutWithinTwoUnitsInTheLastPlace
     const Trial& trial = trials[i];
     for (std::size_t k = 0; k < results[i].size(); ++k) {
       const double term = reference::decode(trial.type, trial.inputs[0][k]);
-      const Bits right = reference::encode(trial.type, trial.fold == Fold::sum ? ranks * term : term);
+      const Bits right =
+          reference::encode(trial.type, trial.reduce_op == ReduceOp::sum ? ranks * term : term);
       ASSERT_LE(std::max(right, results[i][k]) - std::min(right, results[i][k]), 2U)
           << trial << ", of " << term;
     }

@@ -109,21 +109,21 @@ TEST_P(Reductions, KeepNanFromAnyRank) {
 }
 
 TEST(AutomaticChoice, RoundsNarrowFloatsOnce) {
-  // These sums are exact in float32, so the order of folding does not matter.
+  // These sums are exact in float32, so the order of reducing does not matter.
   for (const std::size_t count : {std::size_t{3}, std::size_t{4099}, effort().large_bytes / 32 + 1}) {
     play({several_ranks()},
-         thinned(table(kReductions, kNarrowFloats, std::array{Op::sum, Op::avg}, Values::folded_once, count),
+         thinned(table(kReductions, kNarrowFloats, std::array{Op::sum, Op::avg}, Values::single_pass, count),
                  0, count > 4099 ? 5 : std::min(effort().thinning, 5)));
   }
 }
 
-TEST(Reproducible, IsALeftFoldInRankOrderAtEverySize) {
+TEST(Reproducible, ReducesInRankOrderAtEverySize) {
   const test::Setting reproducible("TUTTI_REPRODUCIBLE", "1");
-  Script script = thinned(table(kReductions, kFloats, kOps, Values::folded_once), 0);
+  Script script = thinned(table(kReductions, kFloats, kOps, Values::single_pass), 0);
   for (const Kind kind : kReductions) {
     for (const std::size_t count : {std::size_t{1}, effort().large_bytes / 16 + 1})
       script.push_back(
-          {.kind = kind, .count = count, .type = tuttiFloat32, .values = Values::folded_once, .root = 1});
+          {.kind = kind, .count = count, .type = tuttiFloat32, .values = Values::single_pass, .root = 1});
   }
   for (const int ranks : {3, std::min(7, effort().most_ranks)}) play({ranks}, script);
 }

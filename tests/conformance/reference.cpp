@@ -56,7 +56,7 @@ void draw_floats(const Call& call, Random& random, Column& column) {
       std::ranges::fill(column, draw_between(format, format.largest, format.largest, random));
   } else if (call.op == Op::min || call.op == Op::max) {
     draw_each(format.decode(1), format.largest);
-  } else if (call.values == Values::inexact || call.values == Values::folded_once) {
+  } else if (call.values == Values::inexact || call.values == Values::single_pass) {
     const double spread = call.op == Op::prod ? 1.5 : 4;
     draw_each(1 / spread, spread);
   } else if (call.op == Op::prod) {
@@ -75,7 +75,7 @@ void draw(const Call& call, Random& random, Column& column) {
 }
 
 // Wraps around. An average is the wrapped sum, divided towards zero.
-Bits fold_integers(const Reference& reference, const Column& column) {
+Bits reduce_integers(const Reference& reference, const Column& column) {
   const Op op = reference.call().op;
   const Format& format = reference.call().format();
   const auto less = [&](Bits a, Bits b) {
@@ -102,7 +102,7 @@ Number combine(Op op, Number a, Number b) {
 
 // From left to right, in `Number`. A pre-multiplied input is first rounded to the element type.
 template <class Number>
-Number fold_floats(const Reference& reference, const Column& column, bool magnitudes = false) {
+Number reduce_floats(const Reference& reference, const Column& column, bool magnitudes = false) {
   const Op op = reference.call().op;
   const Format& format = reference.call().format();
   Number total = 0;
@@ -115,13 +115,13 @@ Number fold_floats(const Reference& reference, const Column& column, bool magnit
   return op == Op::avg ? total / reference.ranks() : total;
 }
 
-Bits fold(const Reference& reference, const Column& column) {
+Bits reduce_column(const Reference& reference, const Column& column) {
   const Format& format = reference.call().format();
-  if (!format.is_float()) return fold_integers(reference, column);
+  if (!format.is_float()) return reduce_integers(reference, column);
   if (reference.call().values == Values::huge)
-    return format.encode(static_cast<double>(fold_floats<long double>(reference, column)));
-  return format.encode(format.size == 8 ? fold_floats<double>(reference, column)
-                                        : fold_floats<float>(reference, column));
+    return format.encode(static_cast<double>(reduce_floats<long double>(reference, column)));
+  return format.encode(format.size == 8 ? reduce_floats<double>(reference, column)
+                                        : reduce_floats<float>(reference, column));
 }
 
 }  // namespace
@@ -168,7 +168,7 @@ Reference::Reference(const Call& call, int ranks) : call_(call), inputs_(ranks) 
     draw(call, random, column);
     for (int rank = 0; rank < ranks; ++rank) std::memcpy(&inputs_[rank][index * size], &column[rank], size);
     if (!shape.reduces) continue;
-    const Bits result = fold(*this, column);
+    const Bits result = reduce_column(*this, column);
     std::memcpy(&reduced_[index * size], &result, size);
   }
 }
@@ -185,12 +185,12 @@ bool Reference::tolerates(std::size_t index, Bits actual) const {
   if (!format.is_float()) return false;
   Column column;
   for (const Pattern& pattern : inputs_) column.push_back(format.load(&pattern.at(index * format.size)));
-  const auto ideal = fold_floats<long double>(*this, column);
+  const auto ideal = reduce_floats<long double>(*this, column);
   if (std::isnan(ideal)) return format.is_nan(actual);
   if (call_.values != Values::inexact && call_.values != Values::huge) return false;
   if (call_.op == Op::min || call_.op == Op::max) return false;
   const long double growth = std::pow(1 + std::ldexp(1.0L, -format.fraction_bits - 1), ranks()) - 1;
-  return std::fabs(format.decode(actual) - ideal) <= growth * fold_floats<long double>(*this, column, true);
+  return std::fabs(format.decode(actual) - ideal) <= growth * reduce_floats<long double>(*this, column, true);
 }
 
 }  // namespace tutti::conformance

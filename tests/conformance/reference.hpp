@@ -52,7 +52,7 @@ inline constexpr std::array kOps{
 enum class Values : std::uint8_t {
   exact,        // no order of evaluation rounds before the end
   inexact,      // the result lies within the error of rounding at every step
-  folded_once,  // inexact inputs; the result is a left fold in float32 or float64, rounded once
+  single_pass,  // inexact inputs; the result is reduced in rank order in float32 or float64, rounded once
   huge,         // as inexact, at the top of the type's range
   with_nan      // as exact, but some elements have a NaN on one rank
 };

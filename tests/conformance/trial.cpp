@@ -11,7 +11,7 @@ std::size_t count_of(const Trial& trial) {
   return (trial.inputs[0].size() + blocks - 1) / blocks;
 }
 
-std::size_t room_for(const Trial& trial) {
+std::size_t bytes_for(const Trial& trial) {
   return (trial.inputs[0].size() + trial.inputs.size() + trial.skew) * size_of(trial.type);
 }
 
@@ -19,7 +19,7 @@ Bytes output_of(const Trial& trial, const test::Member& me, Workspace& workspace
   constexpr std::array kOperators{tuttiSum, tuttiProd,   tuttiMax,   tuttiMin,
                                   tuttiAvg, tuttiBitAnd, tuttiBitOr, tuttiBitXor};
   const std::size_t skew = trial.skew * size_of(trial.type);
-  Bytes input(room_for(trial));
+  Bytes input(bytes_for(trial));
   Bytes output(skew + count_of(trial) * size_of(trial.type), std::byte{0xc7});
   std::ranges::copy(reference::pack(trial.type, trial.inputs[me.rank]), &input[skew]);
   workspace.clear();
@@ -30,7 +30,7 @@ Bytes output_of(const Trial& trial, const test::Member& me, Workspace& workspace
                       to + skew,
                       count_of(trial),
                       static_cast<tuttiDataType_t>(trial.type),
-                      kOperators.at(static_cast<std::size_t>(trial.fold)),
+                      kOperators.at(static_cast<std::size_t>(trial.reduce_op)),
                       0,
                       me.comm,
                       workspace.stream()};
@@ -65,25 +65,25 @@ Elements defined_result(const Trial& trial) {
   std::vector<Elements> terms = trial.inputs;
   for (Elements& term : terms) {
     if (trial.scalar)
-      term = reference::folded(trial.type, Fold::prod, {term, Elements(term.size(), *trial.scalar)}, 1);
+      term = reference::reduced(trial.type, ReduceOp::prod, {term, Elements(term.size(), *trial.scalar)}, 1);
   }
   if (terms.size() == 1) return terms[0];
-  return reference::folded(trial.type, trial.fold, terms, static_cast<double>(terms.size()));
+  return reference::reduced(trial.type, trial.reduce_op, terms, static_cast<double>(terms.size()));
 }
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Trial& trial) {
   return out << shape_of(trial.kind).name << " of " << trial.inputs[0].size() << ' '
-             << kFormats.at(static_cast<std::size_t>(trial.type)).name << ", fold "
-             << static_cast<int>(trial.fold) << (trial.scalar ? ", pre-multiplied" : "") << ", skew "
+             << kFormats.at(static_cast<std::size_t>(trial.type)).name << ", operator "
+             << static_cast<int>(trial.reduce_op) << (trial.scalar ? ", pre-multiplied" : "") << ", skew "
              << trial.skew << (trial.ordinary_memory ? ", in ordinary memory" : "");
 }
 
 std::vector<Elements> results_of(const char* algorithm, const std::vector<Trial>& trials) {
   World world{.ranks = static_cast<int>(trials.at(0).inputs.size()), .algorithm = algorithm};
   for (const Trial& trial : trials)
-    world.bytes = std::max(world.bytes, 2 * (room_for(trial) + Workspace::kOverhead));
+    world.bytes = std::max(world.bytes, 2 * (bytes_for(trial) + Workspace::kOverhead));
   std::vector outputs(trials.size(), std::vector<Bytes>(world.ranks));
   with_each_rank(world, [&](test::Member& me, Workspace& workspace) {
     for (std::size_t i = 0; i < trials.size(); ++i) outputs[i][me.rank] = output_of(trials[i], me, workspace);

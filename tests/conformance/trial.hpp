@@ -12,7 +12,7 @@ using reference::Elements;
 
 struct Trial {
   DataType type;
-  Fold fold;
+  ReduceOp reduce_op;
   std::vector<Elements> inputs;  // by rank, all of one length
   Kind kind = Kind::all_reduce;
   std::optional<Bits> scalar{};  // makes a sum pre-multiplied
@@ -24,7 +24,7 @@ std::ostream& operator<<(std::ostream& out, const Trial& trial);
 // Each trial's result, put together from the ranks that have it. All that have an element must agree on it.
 std::vector<Elements> results_of(const char* algorithm, const std::vector<Trial>& trials);
 
-// Every result must have the bits of one fold in rank order.
+// Every result must have the bits of one reduction in rank order.
 void expect_defined_bits(const char* algorithm, const std::vector<Trial>& trials);
 
 }  // namespace tutti::conformance

@@ -103,10 +103,10 @@ TEST_F(ProxyConnections, OweAMessageUntilThePeerHasConfirmedIt) {
 TEST_F(ProxyConnections, RefuseABatchThatIsCutShortOrGarbled) {
   post(0, 0, 16);
   here.connection.step(here.link);
-  auto& [stamp, batch] = there.link.arrived.front();
-  --stamp.count;
+  auto& [count_bits, batch] = there.link.arrived.front();
+  --count_bits.count;
   EXPECT_THROW(there.connection.step(there.link), LinkLost);
-  ++stamp.count;
+  ++count_bits.count;
   std::ranges::fill(batch, std::byte{0xff});
   EXPECT_THROW(there.connection.step(there.link), LinkLost);
   EXPECT_EQ(std::ranges::count(there.inbox, std::byte{}), std::ssize(there.inbox));

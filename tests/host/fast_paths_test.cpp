@@ -127,24 +127,24 @@ TEST(Lending, LastsUntilThePeerHasReadAndALenderThatGivesUpFailsIt) {
   constexpr std::size_t kBytes = 64 << 10;
   std::array<tuttiComm_t, 2> comms{};
   ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
-  void* lent = nullptr;
-  ASSERT_OK(tuttiMemAlloc(&lent, kBytes));
+  void* zero_copy = nullptr;
+  ASSERT_OK(tuttiMemAlloc(&zero_copy, kBytes));
   std::vector<char> received(kBytes);
   const auto receive = [&] { return tuttiRecv(received.data(), kBytes, tuttiChar, 0, comms[1], nullptr); };
   // The first message is copied, and offers the heap.
-  ASSERT_OK(tuttiSend(lent, kBytes, tuttiChar, 1, comms[0], nullptr));
+  ASSERT_OK(tuttiSend(zero_copy, kBytes, tuttiChar, 1, comms[0], nullptr));
   ASSERT_OK(receive());
 
   tuttiRequest_t request = nullptr;
   tuttiGroupStart();
-  tuttiSend(lent, kBytes, tuttiChar, 1, comms[0], nullptr);
+  tuttiSend(zero_copy, kBytes, tuttiChar, 1, comms[0], nullptr);
   ASSERT_OK(tuttiGroupEndAsync(&request, 0.01));
   EXPECT_EQ(tuttiRequestWait(request, 0), tuttiInProgress);
   EXPECT_OK(tuttiCommAbort(comms[0]));
   tuttiRequestFree(request);
-  EXPECT_OK(tuttiMemFree(lent));
+  EXPECT_OK(tuttiMemFree(zero_copy));
   expect_error(receive(), tuttiRemoteError, "rank 0", "gave up in the midst of a call");
-  expect_error(tuttiMemFree(lent), tuttiInvalidArgument, "ptr");
+  expect_error(tuttiMemFree(zero_copy), tuttiInvalidArgument, "ptr");
   EXPECT_OK(tuttiCommDestroy(comms[1]));
 }
 

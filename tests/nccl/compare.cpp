@@ -163,7 +163,7 @@ void compare(const Process& process, const char* path) {
   const std::array gpu = {rank % static_cast<int>(list_gpus().size())};
   const std::size_t largest = kCounts.back() * sizeof(double) * ranks;
   const auto workspace =
-      gpu_workspace(gpu, room_for(largest, false), largest, false);  // leaves that GPU current
+      gpu_workspace(gpu, workspace_bytes(largest, false), largest, false);  // leaves that GPU current
   tutti.join(job_comm);
   nccl.join(job_comm);
 
@@ -236,7 +236,7 @@ void time_over_tcp(const Process& process, const char* path, std::size_t largest
   Library tutti = own_library();
   JobComm job_comm(process);
   const std::array gpu = {process.index % static_cast<int>(list_gpus().size())};
-  const auto workspace = gpu_workspace(gpu, room_for(largest, false), largest, false);
+  const auto workspace = gpu_workspace(gpu, workspace_bytes(largest, false), largest, false);
   tutti.join(job_comm);
   nccl.join(job_comm);
   for (std::size_t bytes = 1024; bytes <= largest; bytes *= 16) {

@@ -83,16 +83,16 @@ class Pages(unittest.TestCase):
 
     def test_every_algorithm_is_drawn_within_the_stage_with_no_ranks_overlapping(self):
         self.open()
-        flaws = self.page.evaluate("""data.stories.flatMap((story) => {
-            const stage = new Stage(story);
-            if (story.ranks === 5) for (const done of story.rounds.keys()) new Side(story, 0).showAfter(done);
+        flaws = self.page.evaluate("""data.timelines.flatMap((timeline) => {
+            const stage = new Stage(timeline);
+            if (timeline.ranks === 5) for (const done of timeline.rounds.keys()) new Side(timeline, 0).showAfter(done);
             const boxes = stage.figures.flatMap(({spots, half}) => spots.map((spot) => ({...spot, half})));
             const inside = (box) => ["x", "y"].every((axis) => box[axis] >= box.half[axis] &&
               box[axis] + box.half[axis] <= STAGE[axis]);
             const apart = (a, b) => a === b || ["x", "y"].some((axis) =>
               Math.abs(a[axis] - b[axis]) >= a.half[axis] + b.half[axis]);
             return boxes.every((a) => inside(a) && boxes.every((b) => apart(a,
-              b))) ? [] : [`${story.collective} ${story.algorithm} ${story.ranks}`];
+              b))) ? [] : [`${timeline.collective} ${timeline.algorithm} ${timeline.ranks}`];
         })""")
         self.assertEqual(flaws, [])
 

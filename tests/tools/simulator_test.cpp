@@ -75,7 +75,7 @@ TEST(Simulator, ARingGoesAtThePaceOfItsSlowestLinkAndIgnoresOthers) {
   expect_seconds(Kind::all_reduce, "ring", cluster, 4 * usual, kWholeBlocks, 0.01);
 }
 
-TEST(Simulator, AHostsRanksShareItsCard) {
+TEST(Simulator, AHostsRanksShareItsNic) {
   const Cluster two_hosts = cluster_of(8, 4);
   expect_seconds(Kind::all_reduce, "hierarchical", two_hosts, kSize / kRate, kSlot, 0.02);
   expect_seconds(Kind::all_reduce, "ring", two_hosts, 1.75 * kSize / kRate, kWholeBlocks, 0.02);

@@ -32,7 +32,7 @@ Numbers defined_output(Kind kind, const std::vector<Numbers>& inputs, int rank, 
 }
 
 template <typename Check>
-void for_each_story(std::initializer_list<int> rank_counts, Check check) {
+void for_each_timeline(std::initializer_list<int> rank_counts, Check check) {
   for (const Algorithm& algorithm : all_algorithms()) {
     for (const int ranks : rank_counts) {
       SCOPED_TRACE(fmt::format("{} {} on {}", name_of(algorithm.collective), algorithm.name, ranks));
@@ -43,7 +43,7 @@ void for_each_story(std::initializer_list<int> rank_counts, Check check) {
 }
 
 TEST(Timeline, EndsWithWhatTheCollectiveIsDefinedToGive) {
-  for_each_story({2, 3, 4, 7, 8}, [](const Timeline& timeline) {
+  for_each_timeline({2, 3, 4, 7, 8}, [](const Timeline& timeline) {
     const std::vector<Numbers> inputs = usual_input(timeline.collective(), timeline.ranks());
     for (int rank = 0; rank < timeline.ranks(); ++rank) {
       Numbers output;
@@ -56,7 +56,7 @@ TEST(Timeline, EndsWithWhatTheCollectiveIsDefinedToGive) {
 }
 
 TEST(Timeline, NoRankSendsAContributionBeforeTheRoundAfterItCame) {
-  for_each_story({2, 5, 8}, [](const Timeline& timeline) {
+  for_each_timeline({2, 5, 8}, [](const Timeline& timeline) {
     std::map<std::pair<int, int>, std::uint32_t> known;  // by rank and block
     for (const Round& round : timeline.rounds) {
       for (const Transfer& transfer : round.transfers) {
@@ -71,7 +71,7 @@ TEST(Timeline, NoRankSendsAContributionBeforeTheRoundAfterItCame) {
 }
 
 TEST(Narration, FitsEightyColumnsAndUpToEightRanksTakeALineEach) {
-  for_each_story({4, 8, 17}, [](const Timeline& timeline) {
+  for_each_timeline({4, 8, 17}, [](const Timeline& timeline) {
     std::istringstream text(render_text(timeline));
     bool after_a_rank = false;
     for (std::string line; std::getline(text, line);) {

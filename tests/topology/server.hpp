@@ -9,11 +9,11 @@
 namespace tutti::topology {
 
 // It has two packages and 32 cores, in L3 caches of four. Each PCIe switch has a root port of its own. GPUs
-// and cards are numbered along the machine; card k is mlx5_k, with the interface ibk.
+// and NICs are numbered along the machine; NIC k is mlx5_k, with the interface ibk.
 struct Server {
   int nodes_per_package = 1;
   int gpus_per_switch = 2;
-  int cards_per_switch = 2;
+  int nics_per_switch = 2;
 
   static std::string bus_id(int gpu) { return fmt::format("0000:{:02X}:00.0", gpu_bus(gpu)); }
 
@@ -77,14 +77,14 @@ struct Server {
 
   [[nodiscard]] std::string pci_switch(int index) const {
     const auto gpu = [](int which) { return device(gpu_bus(which), "0302 [10de:2330]", ""); };
-    const auto card = [](int which) {
+    const auto nic = [](int which) {
       return device(
           0xa0 + which, "0207 [15b3:1021]",
           fmt::format(
               R"(<object type="OSDev" name="ib{0}" osdev_type="2"/><object type="OSDev" name="mlx5_{0}" osdev_type="3"/>)",
               which));
     };
-    const std::string ports = some(index, gpus_per_switch, gpu) + some(index, cards_per_switch, card);
+    const std::string ports = some(index, gpus_per_switch, gpu) + some(index, nics_per_switch, nic);
     return bridge("0-1", index, bridge("1-1", index, bridge("1-1", 8 + index, ports)));
   }
 };

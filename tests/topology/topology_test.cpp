@@ -11,9 +11,9 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr Server kCardForEachGpu{};
-constexpr Server kCardForEachSocket{.gpus_per_switch = 4, .cards_per_switch = 1};
-constexpr Server kFourNodes{.nodes_per_package = 2, .cards_per_switch = 1};
+constexpr Server kNicForEachGpu{};
+constexpr Server kNicForEachSocket{.gpus_per_switch = 4, .nics_per_switch = 1};
+constexpr Server kFourNodes{.nodes_per_package = 2, .nics_per_switch = 1};
 
 Machine load(const Server& server) { return Machine(Machine::Detail::devices, server.xml()); }
 
@@ -37,29 +37,28 @@ std::vector<int> order_on(const Server& server, std::initializer_list<int> numbe
 }
 
 TEST(Order, KeepsGpusOfOneSocketAndThenOfOneSwitchTogether) {
-  for (const Server& server : {kCardForEachGpu, kFourNodes})
+  for (const Server& server : {kNicForEachGpu, kFourNodes})
     EXPECT_THAT(order_on(server, {0, 4, 2, 6, 1, 5, 3, 7}, on_gpu), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
-  EXPECT_THAT(order_on(kCardForEachSocket, {0, 4, 2, 6, 1, 5, 3, 7}, on_gpu),
+  EXPECT_THAT(order_on(kNicForEachSocket, {0, 4, 2, 6, 1, 5, 3, 7}, on_gpu),
               ElementsAre(0, 2, 1, 3, 4, 6, 5, 7));
 }
 
 TEST(Order, KeepsCoresOfOneSocketNodeAndCacheTogether) {
   const auto on_core = [](int core) { return on_cores(core); };
   EXPECT_THAT(order_on(kFourNodes, {0, 16, 8, 4, 17, 1, 9}, on_core), ElementsAre(0, 1, 4, 8, 9, 16, 17));
-  EXPECT_THAT(order_on(kCardForEachGpu, {0, 16, 8, 4, 17, 1, 9}, on_core),
-              ElementsAre(0, 1, 8, 9, 4, 16, 17));
+  EXPECT_THAT(order_on(kNicForEachGpu, {0, 16, 8, 4, 17, 1, 9}, on_core), ElementsAre(0, 1, 8, 9, 4, 16, 17));
 }
 
 TEST(NearestDevices, AreOnTheGpusSwitchThenItsNodeThenItsSocket) {
-  EXPECT_THAT(load(kCardForEachGpu).nearest_devices(on_gpu(6), 0),
+  EXPECT_THAT(load(kNicForEachGpu).nearest_devices(on_gpu(6), 0),
               ElementsAre("mlx5_6", "mlx5_7", "mlx5_4", "mlx5_5", "mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"));
   EXPECT_THAT(load(kFourNodes).nearest_devices(on_gpu(7), 0),
               ElementsAre("mlx5_3", "mlx5_2", "mlx5_0", "mlx5_1"));
-  EXPECT_THAT(load(kCardForEachSocket).nearest_devices(on_gpu(4), 4), ElementsAre("mlx5_1", "mlx5_0"));
+  EXPECT_THAT(load(kNicForEachSocket).nearest_devices(on_gpu(4), 4), ElementsAre("mlx5_1", "mlx5_0"));
 }
 
 TEST(NearestDevices, AreSharedOutAmongRanksThatAreEquallyNear) {
-  const Machine machine = load(kCardForEachGpu);
+  const Machine machine = load(kNicForEachGpu);
   for (int rank = 0; rank < 8; ++rank) {
     EXPECT_EQ(machine.nearest_devices(on_gpu(rank), rank).at(0), fmt::format("mlx5_{}", rank));
     EXPECT_EQ(machine.nearest_devices(on_cores(0, 32), rank).at(0), fmt::format("mlx5_{}", rank));

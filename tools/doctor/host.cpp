@@ -43,7 +43,7 @@ std::string try_transport(const bench::Machine& machine, const char* allowed, co
   request.memory = memory;
   request.one_process = false;
   if (request.memory == "host") request.ranks = 2;
-  request.effort = {.seconds = 0, .warmup_calls = 0, .batches = 1, .calls_per_batch = 1, .samples = 1};
+  request.sampling = {.seconds = 0, .warmup_calls = 0, .batches = 1, .calls_per_batch = 1, .samples = 1};
   const bench::Plan plan = bench::make_plan(request, machine, false);
   bench::launch(plan.ranks, {}, [&](const bench::Process& process) {
     setenv("TUTTI_TRANSPORT", allowed, 1);

@@ -47,7 +47,7 @@ std::string speed_text(const LinkSpeed& link) {
 
 const char* advice(bool between_hosts) {
   return between_hosts
-             ? "Check the card's speed and errors (`ethtool`, `ibstat`), the cable, and TUTTI_SOCKET_IFNAME."
+             ? "Check the NIC's speed and errors (`ethtool`, `ibstat`), the cable, and TUTTI_SOCKET_IFNAME."
              : "Check for other load, and that each rank has a CPU of its own.";
 }
 

@@ -49,8 +49,8 @@ void check_input(const std::vector<Numbers>& rows, Kind collective, int ranks) {
     fail(tuttiInvalidArgument, "--input: all rows must be as long, with at most {} numbers",
          kMostInputNumbers);
   if (input_per_rank(collective) && length % ranks != 0)
-    fail(tuttiInvalidArgument, "--input: {} cannot deal {} numbers evenly to {} ranks", name_of(collective),
-         length, ranks);
+    fail(tuttiInvalidArgument, "--input: {} cannot divide {} numbers evenly among {} ranks",
+         name_of(collective), length, ranks);
 }
 
 class Examples {

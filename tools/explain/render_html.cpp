@@ -11,16 +11,16 @@ namespace tutti::tools {
 namespace {
 
 // Each piece is written once, and then named by its number.
-class Glossary {
+class PieceTable {
  public:
-  explicit Glossary(const Timeline& timeline) : story_(timeline) {}
+  explicit PieceTable(const Timeline& timeline) : timeline_(timeline) {}
 
   std::vector<int> numbers_of(const Pieces& pieces) {
     std::vector<int> numbers;
     for (const Piece& piece : pieces) {
       const auto [known, fresh] = numbers_.try_emplace({piece.block, piece.from}, entries.size());
       if (fresh) {
-        const std::string text = fmt::format("{}", fmt::join(story_.words_of(piece), " "));
+        const std::string text = fmt::format("{}", fmt::join(timeline_.words_of(piece), " "));
         entries.push_back({{"block", piece.block}, {"from", piece.from}, {"text", text}});
       }
       numbers.push_back(known->second);
@@ -37,21 +37,21 @@ class Glossary {
   nlohmann::json entries = nlohmann::json::array();
 
  private:
-  const Timeline& story_;
+  const Timeline& timeline_;
   std::map<std::pair<int, std::uint32_t>, int> numbers_;
 };
 
 nlohmann::json playable(const Timeline& timeline) {
   using Json = nlohmann::json;
-  Glossary glossary(timeline);
+  PieceTable piece_table(timeline);
   Json rounds = Json::array();
   for (const Round& round : timeline.rounds) {
     Json sends = Json::array();
     for (const Transfer& each : round.transfers)
-      sends.push_back(Json::array({each.from, each.to, each.channel, glossary.numbers_of(each.pieces)}));
-    rounds.push_back({{"sends", std::move(sends)}, {"held", glossary.by_rank(round.held)}});
+      sends.push_back(Json::array({each.from, each.to, each.channel, piece_table.numbers_of(each.pieces)}));
+    rounds.push_back({{"sends", std::move(sends)}, {"held", piece_table.by_rank(round.held)}});
   }
-  Json result = glossary.by_rank(timeline.result);
+  Json result = piece_table.by_rank(timeline.result);
   Json facts = Json::array();
   for (const Fact& fact : facts_of(timeline)) facts.push_back(Json::array({fact.name, fact.text}));
   const Predictor predictor = on_unit_links(*timeline.algorithm, timeline.layout, timeline.root);
@@ -69,7 +69,7 @@ nlohmann::json playable(const Timeline& timeline) {
           {"firstTile", pair_of(predictor.closed_form().first_tile)},
           {"laterTile", pair_of(predictor.closed_form().later_tile)},
           {"facts", std::move(facts)},
-          {"pieces", std::move(glossary.entries)},
+          {"pieces", std::move(piece_table.entries)},
           {"rounds", std::move(rounds)},
           {"result", std::move(result)}};
 }
@@ -79,7 +79,7 @@ nlohmann::json playable(const Timeline& timeline) {
 std::string render_html(std::span<const Timeline> shown, std::span<const Timeline> library) {
   nlohmann::json data = {{"collective", name_of(shown[0].collective())}, {"ranks", shown[0].ranks()}};
   for (const Timeline& timeline : shown) data["algorithms"].push_back(timeline.algorithm->name);
-  for (const Timeline& timeline : library) data["stories"].push_back(playable(timeline));
+  for (const Timeline& timeline : library) data["timelines"].push_back(playable(timeline));
   return bench::page_with(k_explain_html, data);
 }
 

@@ -38,9 +38,10 @@ std::vector<std::string> split_at_spaces(std::string_view text) {
   return words;
 }
 
-class Narrator {
+class TextRenderer {
  public:
-  explicit Narrator(const Timeline& timeline) : story_(timeline), digits_(timeline.ranks() > 10 ? 2 : 1) {
+  explicit TextRenderer(const Timeline& timeline)
+      : timeline_(timeline), digits_(timeline.ranks() > 10 ? 2 : 1) {
     for (const Round& round : timeline.rounds) {
       for (const Pieces& held : round.held) {
         const std::vector<std::string> words = cells_of(held);
@@ -52,7 +53,7 @@ class Narrator {
 
   [[nodiscard]] std::string buffers(const std::vector<Pieces>& held) const {
     std::string text;
-    for (int rank = 0; rank < story_.ranks(); ++rank) {
+    for (int rank = 0; rank < timeline_.ranks(); ++rank) {
       std::vector<std::string> cells = cells_of(held[rank]);
       for (std::size_t k = 0; k < cells.size(); ++k) cells[k].insert(0, widths_[k] - width_of(cells[k]), ' ');
       text += wrapped(fmt::format("  rank {:<{}}", rank, digits_), cells);
@@ -63,12 +64,12 @@ class Narrator {
   [[nodiscard]] std::string line_for(const Transfer& transfer) const {
     std::vector<std::string> words;
     for (const Piece& piece : transfer.pieces) {
-      if (story_.blocks > 1 && story_.collective() != Kind::all_to_all) {
+      if (timeline_.blocks > 1 && timeline_.collective() != Kind::all_to_all) {
         if (!words.empty()) words.back() += ',';
         words.push_back(fmt::format("block {} =", piece.block));
       }
       if (piece.numbers.empty()) words.emplace_back("nothing");
-      std::ranges::copy(story_.words_of(piece), std::back_inserter(words));
+      std::ranges::copy(timeline_.words_of(piece), std::back_inserter(words));
     }
     return wrapped(fmt::format("  {:>{}} sends to {:>{}}:", transfer.from, digits_, transfer.to, digits_),
                    words);
@@ -78,20 +79,20 @@ class Narrator {
   // A word for each number of the larger buffer, with a dot where the rank has none.
   [[nodiscard]] std::vector<std::string> cells_of(const Pieces& held) const {
     std::vector<std::string> cells;
-    if (story_.collective() == Kind::all_to_all) {
-      for (const Piece& piece : held) cells.push_back(story_.words_of(piece)[0]);
+    if (timeline_.collective() == Kind::all_to_all) {
+      for (const Piece& piece : held) cells.push_back(timeline_.words_of(piece)[0]);
       return cells;
     }
     const auto start_of = [&](int block) {
-      return std::accumulate(story_.lengths.begin(), story_.lengths.begin() + block, 0);
+      return std::accumulate(timeline_.lengths.begin(), timeline_.lengths.begin() + block, 0);
     };
-    cells.resize(start_of(story_.blocks), ".");
+    cells.resize(start_of(timeline_.blocks), ".");
     for (const Piece& piece : held)
-      std::ranges::copy(story_.words_of(piece), cells.begin() + start_of(piece.block));
+      std::ranges::copy(timeline_.words_of(piece), cells.begin() + start_of(piece.block));
     return cells;
   }
 
-  const Timeline& story_;
+  const Timeline& timeline_;
   int digits_;
   std::vector<int> widths_;
 };
@@ -99,17 +100,17 @@ class Narrator {
 }  // namespace
 
 std::string render_text(const Timeline& timeline) {
-  const Narrator narrator(timeline);
+  const TextRenderer renderer(timeline);
   std::string text = fmt::format("{} by {} on {} ranks", name_of(timeline.collective()),
                                  timeline.algorithm->name, timeline.ranks());
   if (timeline.layout.hosts() > 1) text += fmt::format(", {} to a host", timeline.layout.most_on_a_host());
-  text += fmt::format("\n{}\n\nStart\n{}", purpose_of(timeline), narrator.buffers(timeline.rounds[0].held));
+  text += fmt::format("\n{}\n\nStart\n{}", purpose_of(timeline), renderer.buffers(timeline.rounds[0].held));
   for (std::size_t number = 1; number < timeline.rounds.size(); ++number) {
     text += fmt::format("\nRound {}\n", number);
-    for (const Transfer& transfer : timeline.rounds[number].transfers) text += narrator.line_for(transfer);
-    text += narrator.buffers(timeline.rounds[number].held);
+    for (const Transfer& transfer : timeline.rounds[number].transfers) text += renderer.line_for(transfer);
+    text += renderer.buffers(timeline.rounds[number].held);
   }
-  text += fmt::format("\nResult\n{}\n", narrator.buffers(timeline.result));
+  text += fmt::format("\nResult\n{}\n", renderer.buffers(timeline.result));
   for (const Fact& fact : facts_of(timeline))
     text += wrapped(fmt::format("{:<15}", fact.name), split_at_spaces(fact.text));
   return text;

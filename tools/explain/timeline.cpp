@@ -3,18 +3,18 @@
 #include <cmath>
 #include <map>
 
-#include "algorithms/rehearsal.hpp"
+#include "algorithms/schedule_walker.hpp"
 #include "tutti/detail/core/error.hpp"
 
 namespace tutti::tools {
 namespace {
 
-struct Letter {
+struct Message {
   int round = 0;
   Pieces pieces;
 };
 
-void fold_into(Piece& sum, const Piece& part) {
+void reduce_into(Piece& sum, const Piece& part) {
   sum.from |= part.from;
   for (std::size_t k = 0; k < std::min(sum.numbers.size(), part.numbers.size()); ++k)
     sum.numbers[k] += part.numbers[k];
@@ -23,7 +23,7 @@ void fold_into(Piece& sum, const Piece& part) {
 class TimelineBuilder {
  public:
   TimelineBuilder(Timeline& timeline, const std::vector<Numbers>& inputs)
-      : story_(timeline),
+      : timeline_(timeline),
         ranks_(timeline.ranks()),
         schedules_(all_schedules(*timeline.algorithm, timeline.layout, timeline.root)),
         actors_(ranks_) {
@@ -45,14 +45,14 @@ class TimelineBuilder {
     }
   }
 
-  void tell() {
-    story_.rounds.resize(1);
+  void build() {
+    timeline_.rounds.resize(1);
     const auto stuck =
-        Rehearsal<Letter>(schedules_, ranks_, 1, 1).run([&](auto... arguments) { act(arguments...); });
+        ScheduleWalker<Message>(schedules_, ranks_, 1, 1).run([&](auto... arguments) { act(arguments...); });
     if (!stuck.empty()) fail(tuttiInternalError, "the schedules deadlock; the verifier will say where");
     fill_held();
     for (const Actor& actor : actors_) {
-      Pieces& output = story_.result.emplace_back();
+      Pieces& output = timeline_.result.emplace_back();
       for (const auto& [address, piece] : actor.memory) {
         if (address.first == Where::output) output.push_back(piece);
       }
@@ -60,7 +60,7 @@ class TimelineBuilder {
   }
 
  private:
-  using Letters = Rehearsal<Letter>::Messages;
+  using Messages = ScheduleWalker<Message>::Messages;
   struct Actor {
     std::map<std::pair<Where, int>, Piece> memory;
     std::array<int, kMaxLanes> clocks{};           // the round after which each lane's latest step ran
@@ -71,48 +71,48 @@ class TimelineBuilder {
     return actors_[at.rank].memory[{place.where, place.at(at.repeat, step.offset_of(member), ranks_)}];
   }
 
-  Piece folded(const Cursor& at, const Step& step, Letters received, int member) {
+  Piece reduced(const Cursor& at, const Step& step, Messages received, int member) {
     Pieces parts;
-    for (const Letter* letter : received) parts.push_back(letter->pieces[member]);
+    for (const Message* message : received) parts.push_back(message->pieces[member]);
     for (const Place& place : sources_of(step)) {
       if (place.where != Where::peer) parts.push_back(memory_at(at, step, place, member));
     }
-    for (const Piece& part : std::span(parts).subspan(1)) fold_into(parts[0], part);
+    for (const Piece& part : std::span(parts).subspan(1)) reduce_into(parts[0], part);
     return parts[0];
   }
 
-  void act(const Cursor& at, const Step& step, Letters received, Letters sent) {
+  void act(const Cursor& at, const Step& step, Messages received, Messages sent) {
     Actor& actor = actors_[at.rank];
     const Lane& lane = schedules_[at.rank].lanes[at.lane];
     int& clock = actor.clocks[at.lane];
     if (lane.after >= 0) clock = std::max(clock, actor.clocks[lane.after]);
-    for (const Letter* letter : received) clock = std::max(clock, letter->round);
+    for (const Message* message : received) clock = std::max(clock, message->round);
 
     Pieces pieces;
     for (int member = 0; member < step.width; ++member) {
-      pieces.push_back(folded(at, step, received, member));
+      pieces.push_back(reduced(at, step, received, member));
       if (!received.empty() || step.source_count > 1) gains_[clock].emplace_back(at.rank, pieces.back());
       for (const Place& place : destinations_of(step)) {
         if (place.where != Where::peer) memory_at(at, step, place, member) = pieces.back();
       }
     }
-    auto letter = sent.begin();
+    auto message = sent.begin();
     for_peers(destinations_of(step), at.repeat, ranks_, [&](int peer) {
       int& round = actor.last_sent[{peer, lane.channel}];
       round = std::max(round, clock) + 1;
-      **letter++ = {round, pieces};
-      if (std::ssize(story_.rounds) <= round) story_.rounds.resize(round + 1);
-      story_.rounds[round].transfers.push_back({at.rank, peer, lane.channel, pieces});
+      **message++ = {round, pieces};
+      if (std::ssize(timeline_.rounds) <= round) timeline_.rounds.resize(round + 1);
+      timeline_.rounds[round].transfers.push_back({at.rank, peer, lane.channel, pieces});
     });
   }
 
   void fill_held() {
     // Where each piece has a single destination, it is clearer to show the piece leaving its sender.
-    const Kind kind = story_.collective();
+    const Kind kind = timeline_.collective();
     const bool pieces_leave = kind == Kind::scatter || kind == Kind::gather || kind == Kind::all_to_all;
     std::vector<std::map<int, Piece>> held(ranks_);
-    for (int number = 0; number < std::ssize(story_.rounds); ++number) {
-      Round& round = story_.rounds[number];
+    for (int number = 0; number < std::ssize(timeline_.rounds); ++number) {
+      Round& round = timeline_.rounds[number];
       std::ranges::stable_sort(round.transfers, {}, &Transfer::from);
       for (const Transfer& transfer : pieces_leave ? round.transfers : std::span<Transfer>()) {
         for (const Piece& piece : transfer.pieces) held[transfer.from].erase(piece.block);
@@ -125,7 +125,7 @@ class TimelineBuilder {
     }
   }
 
-  Timeline& story_;
+  Timeline& timeline_;
   int ranks_;
   std::vector<Schedule> schedules_;
   std::vector<Actor> actors_;
@@ -162,7 +162,7 @@ std::vector<Numbers> usual_input(Kind collective, int ranks) {
 Timeline timeline_of(const Algorithm& algorithm, const Layout& layout, int root,
                      const std::vector<Numbers>& inputs) {
   Timeline timeline{&algorithm, layout, has_root(algorithm.collective) ? root : 0};
-  TimelineBuilder(timeline, inputs).tell();
+  TimelineBuilder(timeline, inputs).build();
   return timeline;
 }
 

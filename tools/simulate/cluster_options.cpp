@@ -14,7 +14,7 @@ namespace {
 constexpr Link kUsualNetwork{5e-6, 1 / 10e9, {}};
 constexpr Link kUsualHost{1e-6, 1 / 100e9, {}};
 
-// Within a host a byte costs the ranks' own time. Between hosts it costs that, and the network card's too.
+// Within a host a byte costs the ranks' own time. Between hosts it costs that, and the NIC's too.
 void apply_profile(const Profile& profile, const std::string& path, Cluster& cluster) {
   if (!profile.within_host && cluster.ranks_per_host > 1)
     fail(tuttiInvalidArgument, "--profile: {} has no within_host, so it needs --ranks-per-host 1", path);

@@ -125,7 +125,7 @@ class Links::Attempt {
             make_slab(sharing, options_.device, partners.count() * area_, options_.stream, owner_.own_slabs_);
       });
     }
-    if (sharing == Sharing::legacy_ipc && slab.memory) owner_.borrowers_ = partners;
+    if (sharing == Sharing::legacy_ipc && slab.memory) owner_.legacy_importers_ = partners;
     const std::vector<Offer> offers = oob_.all_gather(slab.offer);
     const std::vector<Descriptor> descriptors = oob_.share(std::exchange(slab.descriptor, {}));
     RankSet mapped;
@@ -179,15 +179,15 @@ class Links::Attempt {
 
 // Gives the peers a socket that closes when this rank releases its links or dies. It is a socket, not a pipe,
 // because shutting one down also ends the copies that forked children hold.
-void Links::exchange_lifelines(Oob& oob, bool needed) {
+void Links::exchange_liveness_sockets(Oob& oob, bool needed) {
   std::array ends = {-1, -1};
   if (needed) checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
-  lifeline_ = Descriptor(ends[0]);
-  lifelines_ = oob.share(Descriptor(ends[1]));
+  liveness_socket_ = Descriptor(ends[0]);
+  peer_liveness_sockets_ = oob.share(Descriptor(ends[1]));
 }
 
-bool Links::holds_on(int peer) const {
-  pollfd watch{lifelines_[peer].get(), POLLIN, 0};
+bool Links::is_attached(int peer) const {
+  pollfd watch{peer_liveness_sockets_[peer].get(), POLLIN, 0};
   return poll(&watch, 1, 0) != 1;
 }
 
@@ -198,7 +198,7 @@ void Links::connect(Oob& oob, const LinkOptions& options) {
   const RankSet here = in_this_process(oob, marker);
   const RankSet reachable = allowed_.gpu_memory ? reachable_from(options.device, options.gpus) : RankSet();
   RankSet unlinked = options.peers;
-  exchange_lifelines(oob, (unlinked & ~here).any());
+  exchange_liveness_sockets(oob, (unlinked & ~here).any());
 
   Attempt attempt(*this, oob, options);
   unlinked &= ~attempt.run(Sharing::pointer, unlinked & reachable & here);
@@ -241,9 +241,9 @@ std::vector<std::string_view> Links::names() const {
 bool Links::release() {
   links_.clear();
   peers_slabs_.views.clear();
-  if (lifeline_) shutdown(lifeline_.get(), SHUT_RDWR);
-  for (int peer = 0; peer < std::ssize(lifelines_); ++peer) {
-    if (borrowers_[peer] && holds_on(peer)) return false;
+  if (liveness_socket_) shutdown(liveness_socket_.get(), SHUT_RDWR);
+  for (int peer = 0; peer < std::ssize(peer_liveness_sockets_); ++peer) {
+    if (legacy_importers_[peer] && is_attached(peer)) return false;
   }
   return true;
 }

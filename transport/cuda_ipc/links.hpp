@@ -59,22 +59,22 @@ class Links {
   [[nodiscard]] std::size_t gpu_bytes() const { return own_slabs_.gpu_bytes; }
 
   // True if a peer in another process has neither called release() nor died.
-  [[nodiscard]] bool holds_on(int peer) const;
+  [[nodiscard]] bool is_attached(int peer) const;
   // Unmaps the peers' memory, and tells them so. Returns true if no peer needs this rank's memory any longer.
   bool release();
 
  private:
   class Attempt;
-  void exchange_lifelines(Oob& oob, bool needed);
+  void exchange_liveness_sockets(Oob& oob, bool needed);
 
   AllowedLinks allowed_;
   std::optional<PinnedMemory> page_;  // for test data
   KeptMemory own_slabs_;
   KeptMemory peers_slabs_;
   std::vector<Link> links_;
-  RankSet borrowers_;  // peers that may have a slab open by legacy handle; it must outlive their use
-  Descriptor lifeline_;
-  std::vector<Descriptor> lifelines_;  // the far end of each peer's socket
+  RankSet legacy_importers_;  // peers that may have a slab open by legacy handle; it must outlive their use
+  Descriptor liveness_socket_;
+  std::vector<Descriptor> peer_liveness_sockets_;  // the far end of each peer's socket
 };
 
 }  // namespace tutti::cuda

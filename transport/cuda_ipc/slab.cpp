@@ -67,7 +67,7 @@ View map_pinned(const Descriptor& memory, std::size_t offset, std::size_t bytes)
   return {pinned, pinned->on_gpu(pinned->get())};
 }
 
-View borrow(const Offer& offer, int device) {
+View map_in_process(const Offer& offer, int device) {
   if (offer.device != device) {
     const cudaError_t result = cudaDeviceEnablePeerAccess(offer.device, 0);
     if (!succeeded(result) && result != cudaErrorPeerAccessAlreadyEnabled)
@@ -167,7 +167,7 @@ View map_slab(Sharing sharing, int device, const Offer& offer, const Descriptor&
   View whole;
   switch (sharing) {
     case Sharing::pointer:
-      whole = kept.keep(borrow(offer, device));
+      whole = kept.keep(map_in_process(offer, device));
       break;
     case Sharing::descriptor: {
       const VirtualMemory imported = import_virtual(offer, descriptor);

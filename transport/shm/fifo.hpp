@@ -31,8 +31,8 @@ struct alignas(64) Header {
 static_assert(sizeof(Header) == 64);
 
 // Special values of Header::bytes: the payload lies in the sender's heap, or in its pool.
-inline constexpr std::uint32_t kLent = UINT32_MAX;
-inline constexpr std::uint32_t kPooled = kLent - 1;
+inline constexpr std::uint32_t kZeroCopy = UINT32_MAX;
+inline constexpr std::uint32_t kPooled = kZeroCopy - 1;
 struct PooledPayload {
   std::uint32_t offset;
   std::uint32_t bytes;
@@ -103,15 +103,15 @@ class SendingEnd final : End {
   [[nodiscard]] Pool& pool() const { return *pool_; }
 
   std::byte* reserve(std::size_t bytes) {
-    room_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
-    if (fits()) return room_.data();
+    reserved_ = {place(static_cast<std::uint32_t>(bytes)), bytes};
+    if (fits()) return reserved_.data();
     // Credits are read only when the known ones run out, so their cache line mostly stays with the receiver.
     released_ = control_->released.load(std::memory_order_acquire);
-    return fits() ? room_.data() : nullptr;
+    return fits() ? reserved_.data() : nullptr;
   }
-  [[nodiscard]] std::span<std::byte> room() const { return room_; }
+  [[nodiscard]] std::span<std::byte> reserved() const { return reserved_; }
 
-  void commit(const Call& call) { commit(call, static_cast<std::uint32_t>(room_.size())); }
+  void commit(const Call& call) { commit(call, static_cast<std::uint32_t>(reserved_.size())); }
 
   void commit(const Call& call, std::uint32_t bytes) {
     Header& line = header();
@@ -127,18 +127,18 @@ class SendingEnd final : End {
 
   // Sends the message last reserved zero-copy: the header only says where its payload lies in this process's
   // heap.
-  void lend(const Call& call, std::uint64_t offset) {
+  void commit_zero_copy(const Call& call, std::uint64_t offset) {
     std::memcpy(place(sizeof offset), &offset, sizeof offset);
-    commit(call, kLent);
-    last_loan_ = done_.messages;
+    commit(call, kZeroCopy);
+    last_zero_copy_ = done_.messages;
   }
-  [[nodiscard]] bool has_loans() { return !has_released(control_->released, last_loan_); }
+  [[nodiscard]] bool has_zero_copy_pending() { return !has_released(control_->released, last_zero_copy_); }
 
   // Sends a payload that lies in the pool. The reserved slot stays empty but counts as used, so pooling lets
   // a sender get no further ahead.
   void commit_pooled(const Call& call, const std::byte* copy) {
-    const PooledPayload payload{pool_->lend(copy, reader_, next_.messages),
-                                static_cast<std::uint32_t>(room_.size())};
+    const PooledPayload payload{pool_->hold(copy, reader_, next_.messages),
+                                static_cast<std::uint32_t>(reserved_.size())};
     std::memcpy(header().payload.data(), &payload, sizeof payload);
     commit(call, kPooled);
   }
@@ -151,8 +151,8 @@ class SendingEnd final : End {
   std::shared_ptr<Pool> pool_;
   std::size_t reader_;
   Progress released_;
-  std::span<std::byte> room_;
-  std::optional<std::uint32_t> last_loan_;
+  std::span<std::byte> reserved_;
+  std::optional<std::uint32_t> last_zero_copy_;
 };
 
 class ReceivingEnd final : End {
@@ -160,7 +160,7 @@ class ReceivingEnd final : End {
   ReceivingEnd(End end, std::shared_ptr<std::byte> peers_pool)
       : End(std::move(end)), pool_(std::move(peers_pool)) {}
 
-  [[nodiscard]] const Call* stamp() {
+  [[nodiscard]] const Call* peek_call() {
     if (header().sequence.load(std::memory_order_acquire) == done_.messages + 1) return &header().call;
     keeps_up();
     return nullptr;
@@ -173,14 +173,16 @@ class ReceivingEnd final : End {
     const Header& line = header();
     return line.bytes <= kZeroCopyThreshold ? place(line.bytes) : find_large(line);
   }
-  Message peek() { return stamp() ? Message{&header().call, payload(), header().bytes == kLent} : Message{}; }
+  Message peek() {
+    return peek_call() ? Message{&header().call, payload(), header().bytes == kZeroCopy} : Message{};
+  }
 
   void release() {
     done_ = next_;
     // Only a receiver that lags may fetch ahead: any other would take lines that the sender has yet to write.
     if (done_.messages - kept_up_at_ > kLagging) __builtin_prefetch(&header(1));
-    if (!std::exchange(borrowing_, false) && done_.messages - credited_.messages < kCreditBatch &&
-        done_.bytes - credited_.bytes < ring_bytes_ / 8)
+    if (!std::exchange(reading_senders_memory_, false) &&
+        done_.messages - credited_.messages < kCreditBatch && done_.bytes - credited_.bytes < ring_bytes_ / 8)
       return;
     credited_ = done_;
     control_->released.store(done_, std::memory_order_release);
@@ -194,7 +196,7 @@ class ReceivingEnd final : End {
   const std::byte* find_large(const Header& line) {
     peer_heap_.consider(heap_offer());
     if (line.bytes < kPooled) return place(line.bytes);
-    borrowing_ = true;
+    reading_senders_memory_ = true;
     if (line.bytes == kPooled) {
       PooledPayload payload{};
       std::memcpy(&payload, line.payload.data(), sizeof payload);
@@ -209,7 +211,7 @@ class ReceivingEnd final : End {
   std::shared_ptr<std::byte> pool_;
   Progress credited_;
   std::uint32_t kept_up_at_ = 0;
-  bool borrowing_ = false;
+  bool reading_senders_memory_ = false;
   PeerHeap peer_heap_;
 };
 

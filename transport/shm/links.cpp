@@ -75,7 +75,8 @@ std::unique_ptr<Link> Region::open(int peer, int channel) {
   if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
   // The pool keeps a pointer into the sending end, so that end is mapped last.
   ReceivingEnd receiving(end(peer, rank_), pool_of(peer));
-  return std::make_unique<SharedLink>(SendingEnd(end(rank_, peer), pool_), std::move(receiving), plan_.lent);
+  return std::make_unique<SharedLink>(SendingEnd(end(rank_, peer), pool_), std::move(receiving),
+                                      plan_.zero_copy_links);
 }
 
 }  // namespace tutti::shm

@@ -38,7 +38,7 @@ class Region {
     int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
-    std::atomic<int>* lent = nullptr;  // see SharedLink's constructor; orders nothing
+    std::atomic<int>* zero_copy_links = nullptr;  // see SharedLink's constructor; orders nothing
   };
   Region(const Plan& plan, int rank);
 

@@ -39,15 +39,15 @@ class Pool {
       slot_ = slot;
       used_ = 0;
     }
-    std::byte* room = memory_.get() + slot_ * slot_bytes_ + used_;
+    std::byte* payload = memory_.get() + slot_ * slot_bytes_ + used_;
     used_ += padded(bytes);
-    return room;
+    return payload;
   }
 
   // Keeps the payload last taken until the reader has released `message`. Returns the payload's offset.
-  std::uint32_t lend(const std::byte* room, std::size_t reader, std::uint32_t message) {
+  std::uint32_t hold(const std::byte* payload, std::size_t reader, std::uint32_t message) {
     readers_[reader].last_in[slot_] = message;
-    return static_cast<std::uint32_t>(room - memory_.get());
+    return static_cast<std::uint32_t>(payload - memory_.get());
   }
 
  private:

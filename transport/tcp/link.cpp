@@ -102,7 +102,7 @@ class Outbox {
     return next().room();
   }
 
-  bool commit(const Call& call, const std::byte* source, bool steady) {
+  bool commit(const Call& call, const std::byte* source, bool stable) {
     has_sent_.store(true, std::memory_order_relaxed);
     Slot& slot = next();
     const Header header{slot.bytes, call};
@@ -116,7 +116,7 @@ class Outbox {
     }
     ++queued_;
     if (flush()) return true;
-    if (!steady) slot.keep_copy();
+    if (!stable) slot.keep_copy();
     return false;
   }
 
@@ -266,8 +266,8 @@ class TcpLink final : public Link {
   [[nodiscard]] const char* name() const override { return "tcp"; }
   std::byte* reserve(std::size_t bytes) override { return outbox_.reserve(bytes); }
   bool commit(const Call& call) override { return outbox_.commit(call, nullptr, true); }
-  bool commit_from(const Call& call, const std::byte* source, bool steady) override {
-    return outbox_.commit(call, source, steady);
+  bool commit_from(const Call& call, const std::byte* source, bool stable) override {
+    return outbox_.commit(call, source, stable);
   }
   bool flush() override { return outbox_.flush(); }
   [[nodiscard]] bool in_transit() override { return sockets_.in_transit(); }

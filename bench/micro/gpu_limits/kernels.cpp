@@ -75,7 +75,7 @@ TUTTI_KERNEL(probe_store_and_fence, 32, Probe, probe) {
 
 // The untimed pass also waits for the partner to start.
 TUTTI_KERNEL(probe_ping, 32, Probe, probe) {
-  const std::uint64_t deadline = device::nanoseconds() + kFlagPatienceNs;
+  const std::uint64_t deadline = device::nanoseconds() + kFlagTimeoutNs;
   std::uint64_t number = 0;
   time_passes(probe, [&] {
     std::uint64_t step = 0;
@@ -88,7 +88,7 @@ TUTTI_KERNEL(probe_ping, 32, Probe, probe) {
 }
 
 TUTTI_KERNEL(probe_pong, 32, Probe, probe) {
-  const std::uint64_t deadline = device::nanoseconds() + kFlagPatienceNs;
+  const std::uint64_t deadline = device::nanoseconds() + kFlagTimeoutNs;
   const std::uint64_t last = probe.steps * (probe.untimed_passes + 1);
   for (std::uint64_t number = 1; number <= last && await_flag(probe.memory, number, deadline); ++number)
     device::store_relaxed(probe.partner, number);

@@ -24,7 +24,7 @@ struct Probe {
 
 inline constexpr std::size_t kChaseStride = 1024;  // bytes; no two steps share a cache line
 inline constexpr int kLoadsInFlight = 8;           // of 16 bytes, for each thread
-inline constexpr std::uint64_t kFlagPatienceNs = 10'000'000'000;
+inline constexpr std::uint64_t kFlagTimeoutNs = 10'000'000'000;
 
 // Each kernel's `proof` must equal `steps`. `store` and `load` take one block of any size, and the others one
 // thread.

@@ -49,7 +49,7 @@ Plan sweep_plan(const SweepLists& lists, std::string_view ranks, const Machine& 
   request.algorithms = lists.calls.at("algo");
   request.one_process = true;
   request.graph = true;
-  request.effort = {
+  request.sampling = {
       .seconds = kSecondsOfPoint, .warmup_calls = 0, .batches = 3, .calls_per_batch = {}, .samples = 1};
   Plan all;
   for (const std::string_view size : list_items(lists.calls.at("bytes"))) {

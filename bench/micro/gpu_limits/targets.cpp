@@ -34,9 +34,9 @@ Request all_reduce_on_first_gpu(int ranks, std::size_t bytes, int runs) {
   request.algorithms = "auto";
   request.gpus = "0";
   request.one_process = true;
-  request.effort.batches = runs;
-  request.effort.calls_per_batch = 1;
-  request.effort.samples = 1;
+  request.sampling.batches = runs;
+  request.sampling.calls_per_batch = 1;
+  request.sampling.samples = 1;
   return request;
 }
 
@@ -56,7 +56,7 @@ double seconds_of(Workspace& workspace, int runs, const std::function<void()>& e
 double floor_seconds(Workspace& workspace, const Cell& cell, int runs) {
   std::byte* memory = workspace.memory(0);
   return cell.ranks * seconds_of(workspace, runs, [&] {
-           require(cudaMemcpyAsync(memory + room_for(cell.bytes(), true), memory, cell.bytes(),
+           require(cudaMemcpyAsync(memory + workspace_bytes(cell.bytes(), true), memory, cell.bytes(),
                                    cudaMemcpyDeviceToDevice, workspace.stream(0)));
          });
 }
@@ -82,8 +82,8 @@ void print_memory(const Machine& machine, int ranks, Score& score) {
 void print_latency(const Machine& machine, int ranks, int runs, Score& score) {
   Request request = all_reduce_on_first_gpu(ranks, kSmallBytes, runs);
   request.graph = true;
-  request.effort.samples = runs;
-  request.effort.calls_per_batch = kCallsInLongGraph;
+  request.sampling.samples = runs;
+  request.sampling.calls_per_batch = kCallsInLongGraph;
   const Plan plan = make_plan(request, machine, false);
   Meter meter(plan, lone_process());
   const Result result = measure_or_fail(meter, plan.cells.front());

@@ -104,9 +104,9 @@ Job::Job(const Program& program, int ranks, const std::string& algorithm, std::o
 Outcome Job::run(const Case& wanted, Conditions conditions) {
   const bench::Cell& cell = wanted.cell;
   const std::uint64_t seed = ++calls_;
-  const std::size_t room =
-      bench::room_for(cell.bytes(), cell.in_place) + wanted.offset * size_of(cell.call.type);
-  const auto workspace = bench::gpu_workspace(gpus_, room, cell.bytes(), false);
+  const std::size_t capacity =
+      bench::workspace_bytes(cell.bytes(), cell.in_place) + wanted.offset * size_of(cell.call.type);
+  const auto workspace = bench::gpu_workspace(gpus_, capacity, cell.bytes(), false);
   std::vector<Member> members;
   for (const int rank : gpus_) {
     const Member& member =

@@ -1,7 +1,7 @@
-// Plays one or two stories on one simulated clock.
+// Plays one or two timelines on one simulated clock.
 "use strict";
 
-/** @type {{collective: string, ranks: number, algorithms: string[], stories: Story[]}} */
+/** @type {{collective: string, ranks: number, algorithms: string[], timelines: Timeline[]}} */
 const data = pageData();
 const NOBODY = "nothing";
 const ROUNDING = 1e-9;
@@ -14,23 +14,23 @@ function chosenNetwork() {
   return { bytes: 2 ** byId("size").valueAsNumber, latency: oneTwoFive("latency") / 1e7, bandwidth: oneTwoFive("bandwidth") * 1e8 };
 }
 
-/** As `tutti simulate --closed-form` gives it: the better of whole blocks and the finest tiles. @param {Story} story @param {Network} network */
-function secondsOf(story, { bytes, latency, bandwidth }) {
-  const block = bytes / story.blocks;
+/** As `tutti simulate --closed-form` gives it: the better of whole blocks and the finest tiles. @param {Timeline} timeline @param {Network} network */
+function secondsOf(timeline, { bytes, latency, bandwidth }) {
+  const block = bytes / timeline.blocks;
   const time = (/** @type {number[]} */ [hops, members], /** @type {number} */ tiles, /** @type {number} */ length) =>
     tiles * hops * latency + (members * length) / bandwidth;
   const inTilesOf = (/** @type {number} */ tile) =>
-    time(story.firstTile, 1, tile) + time(story.laterTile, Math.ceil(block / tile) - 1, block - tile);
-  return Math.min(inTilesOf(block), inTilesOf(Math.min(block, story.tile)));
+    time(timeline.firstTile, 1, tile) + time(timeline.laterTile, Math.ceil(block / tile) - 1, block - tile);
+  return Math.min(inTilesOf(block), inTilesOf(Math.min(block, timeline.tile)));
 }
 
 /** One algorithm's card. */
 class Side {
-  /** @param {Story} story @param {number} hue */
-  constructor(story, hue) {
-    this.story = story;
+  /** @param {Timeline} timeline @param {number} hue */
+  constructor(timeline, hue) {
+    this.timeline = timeline;
     this.hue = hue;
-    this.stage = new Stage(story);
+    this.stage = new Stage(timeline);
     this.seconds = 0;
     /** When each round ends, the start being round 0. @type {number[]} */
     this.ends = [];
@@ -42,40 +42,40 @@ class Side {
     this.sends = html("p", { class: "soft sends" });
     this.buffers = html("table", { class: "buffers" });
     this.element = html("section", { class: "card side" },
-      html("div", { class: "row" }, html("h2", {}, story.algorithm), this.status, this.total),
+      html("div", { class: "row" }, html("h2", {}, timeline.algorithm), this.status, this.total),
       this.track, this.stage.element, this.sends, html("div", { class: "scroll" }, this.buffers),
-      html("table", { class: "facts" }, ...story.facts.map(([name, text]) => html("tr", {}, html("th", {}, name), html("td", {}, text)))));
+      html("table", { class: "facts" }, ...timeline.facts.map(([name, text]) => html("tr", {}, html("th", {}, name), html("td", {}, text)))));
   }
 
   /** Shares the time among the rounds, by what the busiest rank sends in each. @param {Network} network */
   time(network) {
-    const { ranks, blocks, rounds } = this.story;
+    const { ranks, blocks, rounds } = this.timeline;
     let sum = 0;
     const sums = rounds.map(({ sends }) => {
       const sent = range(ranks).map((rank) => sends.filter(([from]) => from === rank).flatMap((send) => send[3]).length);
       return sends.length === 0 ? sum : (sum += network.latency + (Math.max(...sent) * network.bytes) / blocks / network.bandwidth);
     });
-    this.seconds = secondsOf(this.story, network);
+    this.seconds = secondsOf(this.timeline, network);
     this.ends = sums.map((each) => (each / sum) * this.seconds);
     this.total.textContent = `${secondsText(this.seconds)} simulated`;
   }
 
   /** @param {number} done  rounds */
   showAfter(done) {
-    const { story } = this;
-    const next = story.rounds[done + 1];
-    const held = next ? story.rounds[done].held : story.result;
-    const before = story.rounds[Math.max(done - 1, 0)].held;
+    const { timeline } = this;
+    const next = timeline.rounds[done + 1];
+    const held = next ? timeline.rounds[done].held : timeline.result;
+    const before = timeline.rounds[Math.max(done - 1, 0)].held;
     this.shown = done;
     this.stage.show(held, next?.sends ?? []);
-    this.status.textContent = next ? `round ${done + 1} of ${story.rounds.length - 1}` : "done";
+    this.status.textContent = next ? `round ${done + 1} of ${timeline.rounds.length - 1}` : "done";
     this.sends.textContent = next
-      ? next.sends.map(([from, to, , pieces]) => `${from} sends to ${to}: ${pieces.map((number) => story.pieces[number].text).join(", ")}`.replaceAll(" ", "\u00a0")).join(" · ")
+      ? next.sends.map(([from, to, , pieces]) => `${from} sends to ${to}: ${pieces.map((number) => timeline.pieces[number].text).join(", ")}`.replaceAll(" ", "\u00a0")).join(" · ")
       : "The output buffers:";
     this.buffers.replaceChildren(...held.map((numbers, rank) => html("tr", {}, html("th", {}, `rank ${rank}`),
-      ...bufferOf(story, numbers).flatMap((piece, block) => {
-        const fresh = piece && !before[rank].some((number) => story.pieces[number] === piece);
-        const words = piece?.text.split(" ") ?? story.pieces.find((other) => other.block === block)?.text.split(" ").fill("·") ?? [];
+      ...bufferOf(timeline, numbers).flatMap((piece, block) => {
+        const fresh = piece && !before[rank].some((number) => timeline.pieces[number] === piece);
+        const words = piece?.text.split(" ") ?? timeline.pieces.find((other) => other.block === block)?.text.split(" ").fill("·") ?? [];
         return words.map((word) => html("td", { class: fresh ? "new" : "" }, word));
       }))));
   }
@@ -150,15 +150,15 @@ function step(direction) {
   (matchMedia("(prefers-reduced-motion: reduce)").matches ? jumpTo : runTo)(share);
 }
 
-/** @param {Story} story @param {Network} network */
-function timesOf(story, network) {
-  return range(241).map((index) => 2 ** (3 + index / 8)).map((bytes) => ({ x: bytes, y: secondsOf(story, { ...network, bytes }) }));
+/** @param {Timeline} timeline @param {Network} network */
+function timesOf(timeline, network) {
+  return range(241).map((index) => 2 ** (3 + index / 8)).map((bytes) => ({ x: bytes, y: secondsOf(timeline, { ...network, bytes }) }));
 }
 
 /** Of the two sides' algorithms, on any number of ranks. @param {number} ranks @param {Network} network */
 function crossoverOn(ranks, network) {
-  const [first, second] = sides.flatMap(({ story: { collective, algorithm } }) =>
-    data.stories.filter((story) => story.collective === collective && story.algorithm === algorithm && story.ranks === ranks));
+  const [first, second] = sides.flatMap(({ timeline: { collective, algorithm } }) =>
+    data.timelines.filter((timeline) => timeline.collective === collective && timeline.algorithm === algorithm && timeline.ranks === ranks));
   const found = second && crossover(timesOf(first, network), timesOf(second, network));
   if (!found) return undefined;
   const [below, above] = found.firstWinsBelow ? [first, second] : [second, first];
@@ -172,16 +172,16 @@ function drawVerdict(network) {
   byId("verdict").textContent = "Choose an algorithm to race against";
   if (!slow) return;
   const ratio = slow.seconds / fast.seconds;
-  const outcome = ratio < 1.005 ? "they are level" : `${fast.story.algorithm} wins, ${ratio.toFixed(2)} times as fast`;
+  const outcome = ratio < 1.005 ? "they are level" : `${fast.timeline.algorithm} wins, ${ratio.toFixed(2)} times as fast`;
   byId("verdict").textContent = `At ${bytesText(network.bytes)}, ${outcome}`;
-  const [here, onEight] = [fast.story.ranks, 8].map((ranks) => crossoverOn(ranks, network));
+  const [here, onEight] = [fast.timeline.ranks, 8].map((ranks) => crossoverOn(ranks, network));
   byId("crossover").textContent = here ? `Crossover: ${here.text}`
-    : `On ${fast.story.ranks} ranks they do not cross.${onEight ? ` On 8, ${onEight.text}` : ""}`;
+    : `On ${fast.timeline.ranks} ranks they do not cross.${onEight ? ` On 8, ${onEight.text}` : ""}`;
 }
 
 /** Two sides are drawn against each other, since on a scale of seconds their curves would merge. @param {Network} network */
 function drawRace(network) {
-  const times = sides.map(({ story }) => timesOf(story, network));
+  const times = sides.map(({ timeline }) => timesOf(timeline, network));
   const least = (/** @type {number} */ index) => (sides.length > 1 ? Math.min(...times.map((each) => each[index].y)) : 1);
   const curves = sides.map(({ hue }, side) => ({
     hue, dash: hue === 0 ? "none" : "7 4", points: times[side].map(({ x, y }, index) => ({ x, y: y / least(index) })),
@@ -189,10 +189,10 @@ function drawRace(network) {
   const axis = sides.length > 1
     ? { title: "Simulated time, as a multiple of the faster one's", logarithmic: false, text: (/** @type {number} */ y) => `${threeDigits(y)}×` }
     : { title: "Simulated time", logarithmic: true, text: secondsText };
-  const found = crossoverOn(sides[0].story.ranks, network);
+  const found = crossoverOn(sides[0].timeline.ranks, network);
   const marks = [{ x: network.bytes, text: "this size" }, ...(found ? [{ x: found.x, text: "crossover" }] : [])];
   byId("race").replaceChildren(chart({ ...axis, height: 280 }, curves, marks));
-  byId("race-legend").replaceChildren(...curves.map((curve, index) => legendKey(curve, sides[index].story.algorithm)));
+  byId("race-legend").replaceChildren(...curves.map((curve, index) => legendKey(curve, sides[index].timeline.algorithm)));
 }
 
 function retime() {
@@ -216,12 +216,12 @@ function offer(id, choices, wishes) {
 
 /** @param {string[]} algorithms */
 function choose(algorithms) {
-  const stories = data.stories.filter((story) => story.collective === byId("collective").value && String(story.ranks) === byId("ranks").value);
-  const names = stories.map((story) => story.algorithm);
+  const timelines = data.timelines.filter((timeline) => timeline.collective === byId("collective").value && String(timeline.ranks) === byId("ranks").value);
+  const names = timelines.map((timeline) => timeline.algorithm);
   offer("first", names, [algorithms[0], "ring"]);
   offer("second", [NOBODY, ...names], [algorithms[1], byId("first").value === "tree" ? "ring" : "tree"]);
-  sides = ["first", "second"].flatMap((id, hue) => stories.filter((story) => story.algorithm === byId(id).value).map((story) => new Side(story, hue)));
-  const { collective, ranks, purpose } = stories[0];
+  sides = ["first", "second"].flatMap((id, hue) => timelines.filter((timeline) => timeline.algorithm === byId(id).value).map((timeline) => new Side(timeline, hue)));
+  const { collective, ranks, purpose } = timelines[0];
   byId("title").textContent = `${collective} on ${ranks} ranks`;
   byId("purpose").textContent = purpose;
   byId("sides").replaceChildren(...sides.map((side) => side.element));
@@ -243,8 +243,8 @@ function onKey(event) {
   action();
 }
 
-offer("collective", data.stories.map((story) => story.collective), [data.collective]);
-offer("ranks", data.stories.map((story) => String(story.ranks)), [String(data.ranks)]);
+offer("collective", data.timelines.map((timeline) => timeline.collective), [data.collective]);
+offer("ranks", data.timelines.map((timeline) => String(timeline.ranks)), [String(data.ranks)]);
 for (const id of ["collective", "ranks", "first", "second"]) {
   byId(id).addEventListener("change", () => choose([byId("first").value, byId("second").value]));
 }

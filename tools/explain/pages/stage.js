@@ -1,4 +1,4 @@
-// Draws a story's ranks in the shape that its messages give them, and moves blocks between them.
+// Draws a timeline's ranks in the shape that its messages give them, and moves blocks between them.
 "use strict";
 
 /**
@@ -6,7 +6,7 @@
  * @typedef {[from: number, to: number, channel: number, pieces: number[]]} Send
  * @typedef {{collective: string, algorithm: string, family: string, purpose: string, sums: boolean, ranks: number,
  *   perHost: number, root: number, blocks: number, tile: number, firstTile: number[], laterTile: number[],
- *   facts: string[][], pieces: Piece[], rounds: {sends: Send[], held: number[][]}[], result: number[][]}} Story
+ *   facts: string[][], pieces: Piece[], rounds: {sends: Send[], held: number[][]}[], result: number[][]}} Timeline
  * @typedef {{x: number, y: number}} Spot
  * @typedef {{channel?: number, spots: Spot[], room: Spot, columns: number[]}} Figure  All ranks, once.
  */
@@ -19,13 +19,13 @@ function colourOf(rank, ranks) {
   return ranks <= 8 ? hueOf(rank) : `oklch(${0.42 + 0.48 * share} 0.14 ${300 - 200 * share})`;
 }
 
-/** What stands in each column of a rank's buffer. @param {Story} story @param {number[]} held @returns {(Piece | undefined)[]} */
-function bufferOf(story, held) {
-  const pieces = held.map((number) => story.pieces[number]);
-  return story.collective === "all_to_all" ? pieces : range(story.blocks).map((block) => pieces.find((piece) => piece.block === block));
+/** What stands in each column of a rank's buffer. @param {Timeline} timeline @param {number[]} held @returns {(Piece | undefined)[]} */
+function bufferOf(timeline, held) {
+  const pieces = held.map((number) => timeline.pieces[number]);
+  return timeline.collective === "all_to_all" ? pieces : range(timeline.blocks).map((block) => pieces.find((piece) => piece.block === block));
 }
 
-/** @param {Story} story @returns {Figure} */
+/** @param {Timeline} timeline @returns {Figure} */
 function circleOf({ ranks, blocks, perHost }) {
   const gap = perHost < ranks ? 0.5 : 0;
   const turn = ranks + gap * Math.ceil(ranks / perHost);
@@ -40,43 +40,43 @@ function circleOf({ ranks, blocks, perHost }) {
 
 /**
  * The ranks as a tree within a strip of the stage, if these messages make one.
- * @param {Story} story @param {Send[]} sends @param {number} left @param {number} width @returns {Figure | undefined}
+ * @param {Timeline} timeline @param {Send[]} sends @param {number} left @param {number} width @returns {Figure | undefined}
  */
-function treeOf(story, sends, left, width) {
+function treeOf(timeline, sends, left, width) {
   const edges = new Set(sends.map(([from, to]) => `${Math.min(from, to)} ${Math.max(from, to)}`));
-  if (edges.size !== story.ranks - 1) return undefined;
+  if (edges.size !== timeline.ranks - 1) return undefined;
   // The top of a tree that sums is the first to send out a complete sum.
-  const top = sends.find((send) => story.pieces[send[3][0]].from === 2 ** story.ranks - 1)?.[0] ?? story.root;
+  const top = sends.find((send) => timeline.pieces[send[3][0]].from === 2 ** timeline.ranks - 1)?.[0] ?? timeline.root;
   /** @type {Spot[]} */
   const spots = [];
   let leaves = 0;
   const place = (/** @type {number} */ rank, /** @type {number} */ depth) => {
     const spot = (spots[rank] = { x: 0, y: depth });
-    const children = range(story.ranks).map((ahead) => (rank + ahead) % story.ranks)
+    const children = range(timeline.ranks).map((ahead) => (rank + ahead) % timeline.ranks)
       .filter((other) => !spots[other] && edges.has(`${Math.min(rank, other)} ${Math.max(rank, other)}`));
     for (const child of children) place(child, depth + 1);
     spot.x = children.length > 0 ? (spots[children[0]].x + spots[children[children.length - 1]].x) / 2 : leaves++;
   };
   place(top, 0);
-  if (Object.keys(spots).length < story.ranks) return undefined;
+  if (Object.keys(spots).length < timeline.ranks) return undefined;
   const pitch = { x: width / leaves, y: STAGE.y / (Math.max(...spots.map((spot) => spot.y)) + 1) };
-  const carried = new Set(sends.flatMap((send) => send[3].map((number) => story.pieces[number].block)));
+  const carried = new Set(sends.flatMap((send) => send[3].map((number) => timeline.pieces[number].block)));
   return {
     channel: sends[0][2], room: { x: Math.min(pitch.x - 5, 140), y: Math.min(pitch.y * 0.66, 90) },
     spots: spots.map(({ x, y }) => ({ x: left + (x + 0.5) * pitch.x, y: (y + 0.5) * pitch.y })),
-    columns: width < STAGE.x ? [...carried].sort((a, b) => a - b) : range(story.blocks),
+    columns: width < STAGE.x ? [...carried].sort((a, b) => a - b) : range(timeline.blocks),
   };
 }
 
-/** A tree for each channel, or else one circle. @param {Story} story @returns {Figure[]} */
-function figuresOf(story) {
-  const sends = story.rounds.flatMap((round) => round.sends);
+/** A tree for each channel, or else one circle. @param {Timeline} timeline @returns {Figure[]} */
+function figuresOf(timeline) {
+  const sends = timeline.rounds.flatMap((round) => round.sends);
   const channels = [...new Set(sends.map((send) => send[2]))].sort();
   const width = (STAGE.x - 24 * (channels.length - 1)) / channels.length;
   const trees = channels.flatMap((channel, index) =>
-    treeOf(story, sends.filter((send) => send[2] === channel), index * (width + 24), width) ?? []);
-  const isForest = story.family === "tree" && story.collective !== "all_to_all" && trees.length === channels.length;
-  return isForest ? trees : [circleOf(story)];
+    treeOf(timeline, sends.filter((send) => send[2] === channel), index * (width + 24), width) ?? []);
+  const isForest = timeline.family === "tree" && timeline.collective !== "all_to_all" && trees.length === channels.length;
+  return isForest ? trees : [circleOf(timeline)];
 }
 
 /** How to set out cells as large as the room allows. @param {number} count @param {Spot} room */
@@ -88,19 +88,19 @@ function gridFor(count, room) {
   return grids.reduce((best, grid) => (grid.size > best.size || (grid.size === best.size && grid.down < best.down) ? grid : best));
 }
 
-/** Cells, centred on the origin. @param {Story} story @param {(Piece | undefined)[]} pieces @param {ReturnType<typeof gridFor>} grid */
-function cellsOf(story, pieces, { across, down, size }) {
+/** Cells, centred on the origin. @param {Timeline} timeline @param {(Piece | undefined)[]} pieces @param {ReturnType<typeof gridFor>} grid */
+function cellsOf(timeline, pieces, { across, down, size }) {
   return pieces.map((piece, index) => {
     const side = size - Math.min(4, size / 6);
     const cell = svg("g", { transform: `translate(${((index % across) - (across - 1) / 2) * size - side / 2} ${(Math.floor(index / across) - (down - 1) / 2) * size - side / 2})` },
       svg("rect", { width: side, height: side, class: "well" }));
     if (!piece) return cell;
-    const stripe = story.sums ? side / story.ranks : side;
-    for (const rank of range(story.ranks).filter((each) => (piece.from >>> each) & 1)) {
-      cell.append(svg("rect", { x: story.sums ? rank * stripe : 0, width: stripe, height: side, fill: colourOf(rank, story.ranks) }));
+    const stripe = timeline.sums ? side / timeline.ranks : side;
+    for (const rank of range(timeline.ranks).filter((each) => (piece.from >>> each) & 1)) {
+      cell.append(svg("rect", { x: timeline.sums ? rank * stripe : 0, width: stripe, height: side, fill: colourOf(rank, timeline.ranks) }));
     }
-    if (!story.sums && side >= 15 && story.blocks > 1) {
-      const label = story.collective === "all_to_all" ? piece.block % story.ranks : piece.block;
+    if (!timeline.sums && side >= 15 && timeline.blocks > 1) {
+      const label = timeline.collective === "all_to_all" ? piece.block % timeline.ranks : piece.block;
       cell.append(svg("text", { x: side / 2, y: side / 2 + 4, "text-anchor": "middle", class: "label" }, String(label)));
     }
     cell.append(svg("title", {}, piece.text));
@@ -109,24 +109,24 @@ function cellsOf(story, pieces, { across, down, size }) {
 }
 
 class Stage {
-  /** @param {Story} story */
-  constructor(story) {
-    this.story = story;
-    this.element = svg("svg", { viewBox: `0 0 ${STAGE.x} ${STAGE.y}`, role: "img", "aria-label": `The ranks of ${story.algorithm}` });
-    this.figures = figuresOf(story).map((figure) => {
+  /** @param {Timeline} timeline */
+  constructor(timeline) {
+    this.timeline = timeline;
+    this.element = svg("svg", { viewBox: `0 0 ${STAGE.x} ${STAGE.y}`, role: "img", "aria-label": `The ranks of ${timeline.algorithm}` });
+    this.figures = figuresOf(timeline).map((figure) => {
       const grid = gridFor(figure.columns.length, { x: figure.room.x - 8, y: figure.room.y - 22 });
       const half = { x: Math.max(grid.across * grid.size + 8, Math.min(figure.room.x, 54)) / 2, y: (grid.down * grid.size + 22) / 2 };
       return { ...figure, grid, half };
     });
     /** @type {{element: SVGElement, along: (share: number) => Spot}[]} */
-    this.parcels = [];
+    this.messages = [];
   }
 
   /** The way from one box's edge to the other's. Round a circle it bows, so that the way back is another. @param {Send} send */
   route([from, to, channel]) {
     const { spots, half, channel: own } = this.figures.find((figure) => figure.channel === channel) ?? this.figures[0];
     const [start, end] = [spots[from], spots[to]];
-    const bow = own === undefined ? 0.3 * Math.min(2 / this.story.ranks, 0.4) : 0;
+    const bow = own === undefined ? 0.3 * Math.min(2 / this.timeline.ranks, 0.4) : 0;
     const bend = { x: (start.x + end.x) / 2 + (end.y - start.y) * bow, y: (start.y + end.y) / 2 - (end.x - start.x) * bow };
     const [a, b] = [start, end].map((spot) => {
       const [dx, dy] = [bend.x - spot.x, bend.y - spot.y];
@@ -144,7 +144,7 @@ class Stage {
 
   /** A band behind each host's ranks. */
   hosts() {
-    const { ranks, perHost } = this.story;
+    const { ranks, perHost } = this.timeline;
     const { spots, half, channel } = this.figures[0];
     if (perHost >= ranks || channel !== undefined) return [];
     return range(Math.ceil(ranks / perHost)).map((host) => {
@@ -156,32 +156,32 @@ class Stage {
 
   /** @param {number[][]} held  by rank @param {Send[]} sends  those that are next to move */
   show(held, sends) {
-    const { story } = this;
-    const links = new Set(story.rounds.flatMap((round) => round.sends.map((send) => this.route(send).d)));
+    const { timeline } = this;
+    const links = new Set(timeline.rounds.flatMap((round) => round.sends.map((send) => this.route(send).d)));
     const routes = sends.map((send) => this.route(send));
     const boxes = this.figures.flatMap(({ spots, columns, grid, half }) => spots.map(({ x, y }, rank) => {
-      const buffer = bufferOf(story, held[rank]);
+      const buffer = bufferOf(timeline, held[rank]);
       return svg("g", { transform: `translate(${x} ${y})`, class: "rank" },
         svg("rect", { x: -half.x, y: -half.y, width: 2 * half.x, height: 2 * half.y, rx: 7, class: "box" }),
         svg("text", { y: 14 - half.y, "text-anchor": "middle", class: "strong" }, half.x >= 27 ? `rank ${rank}` : String(rank)),
-        svg("g", { transform: "translate(0 7)" }, ...cellsOf(story, columns.map((column) => buffer[column]), grid)));
+        svg("g", { transform: "translate(0 7)" }, ...cellsOf(timeline, columns.map((column) => buffer[column]), grid)));
     }));
-    this.parcels = sends.map((send, index) => {
+    this.messages = sends.map((send, index) => {
       const grid = gridFor(send[3].length, { x: 64, y: 44 });
       grid.size = Math.min(grid.size, 26, this.figures[0].grid.size * 1.3);
       const [width, height] = [grid.across * grid.size + 3, grid.down * grid.size + 3];
-      const element = svg("g", { class: "moving" }, svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: 4, class: "parcel" }),
-        ...cellsOf(story, send[3].map((number) => story.pieces[number]), grid));
+      const element = svg("g", { class: "moving" }, svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: 4, class: "message" }),
+        ...cellsOf(timeline, send[3].map((number) => timeline.pieces[number]), grid));
       return { element, along: routes[index].along };
     });
     this.element.replaceChildren(...this.hosts(), ...[...links].map((d) => svg("path", { d, class: "edge" })),
       ...routes.flatMap(({ d, tip }) => [svg("path", { d, class: "edge busy" }), svg("path", { d: "M1 0-8 4v-8z", transform: tip, class: "tip" })]),
-      ...boxes, ...this.parcels.map((parcel) => parcel.element));
+      ...boxes, ...this.messages.map((message) => message.element));
   }
 
   /** @param {number} share  of the round that has passed */
   move(share) {
-    for (const { element, along } of this.parcels) {
+    for (const { element, along } of this.messages) {
       const { x, y } = along(share * share * (3 - 2 * share));
       filled(element, { transform: `translate(${x} ${y})`, opacity: Math.min(1, 12 * share, 12 * (1 - share)) }, []);
     }

@@ -1,6 +1,6 @@
 #include "tools/simulate/simulator/closed_form.hpp"
 
-#include "algorithms/rehearsal.hpp"
+#include "algorithms/schedule_walker.hpp"
 #include "tutti/detail/core/error.hpp"
 
 namespace tutti::tools {
@@ -90,8 +90,8 @@ Span longest_chain(const Schedule& schedule, std::span<const int> times, const s
                    int ranks) {
   std::array<Span, kMaxLanes> clocks{};
   Span longest;
-  using Messages = Rehearsal<Span>::Messages;
-  Rehearsal<Span>({&schedule, 1}, ranks, 1, 1)
+  using Messages = ScheduleWalker<Span>::Messages;
+  ScheduleWalker<Span>({&schedule, 1}, ranks, 1, 1)
       .run([&](const Cursor& at, const Step& step, Messages received, Messages sent) {
         Span& clock = clocks[at.lane];
         if (const int after = schedule.lanes[at.lane].after; after >= 0) clock.raise_to(clocks[after]);

@@ -48,14 +48,14 @@ TUTTI_PORTABLE Wide extreme(Wide a, Wide b) {
   return (greater ? a > b : a < b) ? a : b;
 }
 
-template <Fold fold, typename Wide>
+template <ReduceOp reduce_op, typename Wide>
 TUTTI_PORTABLE Wide combine(Wide a, Wide b) {
-  if constexpr (fold == Fold::prod) {
+  if constexpr (reduce_op == ReduceOp::prod) {
     return times(a, b);
-  } else if constexpr (fold == Fold::max || fold == Fold::min) {
-    return extreme<fold == Fold::max>(a, b);
-  } else if constexpr (fold > Fold::mean) {
-    return fold == Fold::bit_and ? a & b : fold == Fold::bit_or ? a | b : a ^ b;
+  } else if constexpr (reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) {
+    return extreme<reduce_op == ReduceOp::max>(a, b);
+  } else if constexpr (reduce_op > ReduceOp::mean) {
+    return reduce_op == ReduceOp::bit_and ? a & b : reduce_op == ReduceOp::bit_or ? a | b : a ^ b;
   } else {
     return plus(a, b);
   }
@@ -80,7 +80,7 @@ struct PowerOfTwo {
 
 // Reduces one element: call start(), add() for each further source in order, and result(). It reads each
 // source once, so an array of accumulators reduces a pack in registers.
-template <DataType type, Fold fold>
+template <DataType type, ReduceOp reduce_op>
 class Accumulator {
  public:
   using Element = ElementOf<type>;
@@ -93,15 +93,15 @@ class Accumulator {
 
   TUTTI_PORTABLE void add(Element next) {
     const Wide value = Format<type>::widen(next);
-    value_ = wide::combine<fold>(value_, value);
+    value_ = wide::combine<reduce_op>(value_, value);
     if constexpr (kCanOverflow) shrunk_ += wide::times(value, Wide{0x1p-16});
   }
 
-  // `divisor` serves Fold::mean alone: it is Reduction::divisor(), cast to Wide. For floats it may be a
+  // `divisor` serves ReduceOp::mean alone: it is Reduction::divisor(), cast to Wide. For floats it may be a
   // wide::PowerOfTwo.
   template <typename Divisor>
   [[nodiscard]] TUTTI_PORTABLE Element result([[maybe_unused]] Divisor divisor) const {
-    if constexpr (fold != Fold::mean) {
+    if constexpr (reduce_op != ReduceOp::mean) {
       return Format<type>::narrow(value_);
     } else if constexpr (std::is_integral_v<Wide>) {
       const Element wrapped = Format<type>::narrow(value_);
@@ -114,7 +114,7 @@ class Accumulator {
  private:
   // The sum of a mean overflows only where Wide has no more range than Element.
   static constexpr bool kCanOverflow =
-      fold == Fold::mean && (type == DataType::bfloat16 || std::is_floating_point_v<Element>);
+      reduce_op == ReduceOp::mean && (type == DataType::bfloat16 || std::is_floating_point_v<Element>);
 
   template <typename Divisor>
   [[nodiscard]] TUTTI_PORTABLE Wide float_mean(Divisor divisor) const {
@@ -175,8 +175,8 @@ TUTTI_PORTABLE auto with_type(DataType type, Visitor visit) {
 
 // This does not cover the bitwise operators, which are the same for every type.
 template <typename Visitor>
-TUTTI_PORTABLE auto with_fold(Fold fold, Visitor visit) {
-  return with_known<Fold::sum, Fold::mean>(fold, visit);
+TUTTI_PORTABLE auto with_reduce_op(ReduceOp reduce_op, Visitor visit) {
+  return with_known<ReduceOp::sum, ReduceOp::mean>(reduce_op, visit);
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// How an operator becomes the two things that a step can do: scale this rank's input, and fold sources.
+// How an operator becomes the two things that a step can do: scale this rank's input, and reduce sources.
 #pragma once
 
 #include <bit>
@@ -9,7 +9,7 @@
 namespace tutti {
 
 // `mean` is a sum divided by a divisor; on floats, finite sources give a finite result.
-enum class Fold : std::uint8_t { sum, prod, max, min, mean, bit_and, bit_or, bit_xor };
+enum class ReduceOp : std::uint8_t { sum, prod, max, min, mean, bit_and, bit_or, bit_xor };
 
 // A multiplier. It holds the bits of an integer, or of a double for the float types.
 struct Factor {
@@ -21,7 +21,7 @@ struct Reduction {
   Factor factor;
   double last_divisor = 1;    // for the step that finishes a mean
   float partial_divisor = 1;  // for the other steps of a mean
-  Fold fold = Fold::sum;
+  ReduceOp reduce_op = ReduceOp::sum;
   bool scales_input = false;  // multiply by `factor`, and round to the type, wherever input is read
 
   [[nodiscard]] TUTTI_PORTABLE double divisor(bool finishes) const {
@@ -35,7 +35,8 @@ inline Reduction reduction_for(const Call& call, Factor premultiplier, int ranks
   if (call.op == Operator::premul_sum) return {.factor = premultiplier, .scales_input = true};
   if (call.op == Operator::barrier) return {};
   Reduction reduction;
-  reduction.fold = static_cast<Fold>(static_cast<int>(call.op) - (call.op >= Operator::bit_and ? 1 : 0));
+  reduction.reduce_op =
+      static_cast<ReduceOp>(static_cast<int>(call.op) - (call.op >= Operator::bit_and ? 1 : 0));
   if (call.op != Operator::avg) return reduction;
   reduction.last_divisor = ranks;
   if (group == ranks || !is_float(call.type)) return reduction;

@@ -11,16 +11,16 @@ namespace tutti {
 // exit handlers run later and may call the library. So a new T must own no memory.
 template <typename T>
 T& per_thread() {
-  alignas(T) thread_local std::array<std::byte, sizeof(T)> room;
+  alignas(T) thread_local std::array<std::byte, sizeof(T)> storage;
   struct Keeper {
-    Keeper() { new (room.data()) T; }
+    Keeper() { new (storage.data()) T; }
     ~Keeper() {
-      std::destroy_at(std::launder(reinterpret_cast<T*>(room.data())));
-      new (room.data()) T;
+      std::destroy_at(std::launder(reinterpret_cast<T*>(storage.data())));
+      new (storage.data()) T;
     }
   };
   thread_local const Keeper keeper;
-  return *std::launder(reinterpret_cast<T*>(room.data()));
+  return *std::launder(reinterpret_cast<T*>(storage.data()));
 }
 
 }  // namespace tutti

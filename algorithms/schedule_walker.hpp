@@ -23,7 +23,7 @@ struct Cursor {
 
 // Runs steps by the executors' rules, with FIFOs of the least depth that an executor may have.
 template <typename Message>
-class Rehearsal {
+class ScheduleWalker {
  public:
   using Messages = std::span<Message* const>;
   struct Fifo {
@@ -34,11 +34,11 @@ class Rehearsal {
   struct Wait {
     Cursor cursor;
     int peer = -1;  // -1 if the lane waits for another lane
-    bool for_room = false;
+    bool for_slot = false;
   };
 
   // If `schedules` has only rank 0's, every other rank is taken to run the same steps relative to itself.
-  Rehearsal(std::span<const Schedule> schedules, int ranks, int tiles, int calls)
+  ScheduleWalker(std::span<const Schedule> schedules, int ranks, int tiles, int calls)
       : schedules_(schedules), ranks_(ranks), tiles_(tiles), calls_(calls), cursors_(schedules.size()) {
     for (int rank = 0; rank < std::ssize(schedules); ++rank) {
       for (int lane = 0; lane < std::ssize(schedules[rank].lanes); ++lane) {
@@ -81,9 +81,9 @@ class Rehearsal {
     const Step& step = schedules_[cursor.rank].steps[lane.first_step + cursor.step];
     if (!may_start_tile(cursor, lane) || !may_start_repeats(cursor, lane, step)) return false;
     used_.clear();
-    if (!claim(cursor, lane, sources_of(step), false)) return false;
+    if (!acquire_fifos(cursor, lane, sources_of(step), false)) return false;
     const std::size_t received = used_.size();
-    if (!claim(cursor, lane, destinations_of(step), true)) return false;
+    if (!acquire_fifos(cursor, lane, destinations_of(step), true)) return false;
 
     messages_.clear();
     for (Fifo* const fifo : used_) {
@@ -110,7 +110,8 @@ class Rehearsal {
   bool may_start_repeats(Cursor cursor, const Lane& lane, const Step& step) {
     if (!joins_repeats_ || cursor.repeat > 0 || !has_independent_repeats(step)) return true;
     for (; cursor.repeat < step.repeats; ++cursor.repeat) {
-      if (!claim(cursor, lane, sources_of(step), false) || !claim(cursor, lane, destinations_of(step), true))
+      if (!acquire_fifos(cursor, lane, sources_of(step), false) ||
+          !acquire_fifos(cursor, lane, destinations_of(step), true))
         return false;
     }
     return true;
@@ -118,7 +119,7 @@ class Rehearsal {
 
   // Adds to used_ the FIFOs of one side of a step. Returns false if one of them has no message, or no free
   // slot.
-  bool claim(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
+  bool acquire_fifos(const Cursor& cursor, const Lane& lane, std::span<const Place> places, bool sending) {
     bool ready = true;
     for_peers(places, cursor.repeat, ranks_, [&](int position) {
       if (!ready) return;
