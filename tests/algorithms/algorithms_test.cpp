@@ -141,8 +141,8 @@ TEST(Catalogue, APairHasAChannelOfItsOwn) {
   }
 }
 
-// Whether the tiles, in order, follow each other from the first byte to the last, whole elements in each,
-// and `widest` of them fit a slot.
+// True if the tiles, in order, follow each other from the first byte to the last, whole elements in each, and
+// `widest` of them fit a slot.
 bool covers(const Call& call, int blocks, int widest, std::uint64_t slot_bytes, std::uint64_t total) {
   const Tiling tiling = tiling_for(call, blocks, widest, slot_bytes);
   std::uint64_t covered = 0;

@@ -24,7 +24,7 @@ Outcome typed_bench(const std::string& arguments, const Words& settings = {}) {
 
 Outcome one_call(const Words& settings) { return typed_bench("all_reduce -n 2 -e 8 --algo auto", settings); }
 
-// Those fields of each row, with a comma between rows.
+// Runs the benchmark, and returns those fields of each row, with a comma between rows.
 std::string rows_run(const std::string& arguments, const Words& fields, const Words& settings = {}) {
   const Outcome outcome = typed_bench("--json - " + arguments, settings);
   if (outcome.status != 0) return outcome.err;
@@ -44,7 +44,8 @@ Words by_hand(int rank) {
                               rank, getpid()));
 }
 
-// As mpirun does. A fit that took rank 0's one CPU for all would find half the prices.
+// The ranks are bound as mpirun binds them. A fit that took rank 0's one CPU for all would find half the
+// prices.
 TEST(Launched, RanksThatAreBoundToACpuEachAreNotTakenToShareOne) {
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);

@@ -128,8 +128,8 @@ TEST(Failures, SurvivorsShrinkAndGoOnWithGpuMemory) {
   EXPECT_THAT(ends_of_processes(3, body), ElementsAre(-SIGKILL, 0, 0));
 }
 
-// Both ranks learn of it, in words that hold both values, and neither has data of the other call in its
-// output.
+// Expects that both ranks report the mismatch, in an error that has both values, and neither has data of the
+// other call in its output.
 void expect_disagreement(Rig& rig, const std::function<tuttiResult_t(Node&)>& calls, const std::string& one,
                          const std::string& other) {
   for (Node& node : rig.nodes) node.write(node.out, Numbers(kLarge, 7));

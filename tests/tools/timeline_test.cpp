@@ -1,4 +1,4 @@
-// What `tutti explain` tells.
+// Tests of the timelines that `tutti explain` shows.
 #include <gmock/gmock.h>
 
 #include <sstream>

@@ -8,8 +8,8 @@
 
 namespace tutti::topology {
 
-// It has two packages and 32 cores, in L3 caches of four. Each PCIe switch has a root port of its own. GPUs
-// and NICs are numbered along the machine; NIC k is mlx5_k, with the interface ibk.
+// A server with two packages and 32 cores, in L3 caches of four. Each PCIe switch has a root port of its own.
+// GPUs and NICs are numbered along the machine; NIC k is mlx5_k, with the interface ibk.
 struct Server {
   int nodes_per_package = 1;
   int gpus_per_switch = 2;

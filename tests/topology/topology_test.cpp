@@ -23,7 +23,7 @@ Affinity on_cores(int first, int count = 1) {
   return rank;
 }
 
-// Its process runs on the first core, wherever the GPU is.
+// A rank on that GPU, whose process runs on the first core wherever the GPU is.
 Affinity on_gpu(int gpu) { return {on_cores(0).cores, Server::bus_id(gpu)}; }
 
 std::vector<int> order_on(const Server& server, std::initializer_list<int> numbers, Affinity (*place)(int)) {
