@@ -1,6 +1,7 @@
 // Transports between hosts. Each is one folder and one row of the table in networks.cpp.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -47,6 +48,8 @@ struct NetworkOptions {
     std::string device;
     std::optional<int> number;  // any, if not given
   };
+  // A network outage shorter than this is survived.
+  std::chrono::duration<double> timeout{30};
   std::optional<int> sockets;                // for each TCP link
   std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
   std::vector<Port> rdma_devices;            // those allowed; all, if empty

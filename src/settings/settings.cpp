@@ -42,6 +42,12 @@ std::optional<Seconds> to_timeout(Value value) {
   return *seconds > 0 ? std::optional(Seconds(*seconds)) : std::nullopt;
 }
 
+Seconds to_net_timeout(Value value) {
+  const std::optional<double> seconds = seconds_in(value.text);
+  if (!seconds || *seconds < 1 || *seconds > 600) value.refuse("a time from 1s to 10min, such as 30 or 2min");
+  return Seconds(*seconds);
+}
+
 // Who writes 0 or 1 does not mean a file of that name.
 std::string to_trace_file(Value value) {
   const std::optional<bool> on = switch_in(value.text);
@@ -210,6 +216,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_PROFILE", [](Settings& to, Value value) { to.shared.profile = to_profile(value); }, true},
     {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.shared.gpu_tuning, value); }, true},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
+    {"TUTTI_NET_TIMEOUT", [](Settings& to, Value value) { to.network.timeout = to_net_timeout(value); }},
     {"TUTTI_GRAPH_MIXING", [](Settings& to, Value value) { to.graph_mixing = to_switch(value); }},
     {"TUTTI_SOCKET_IFNAME", [](Settings& to, Value value) { to.listening.interfaces = value.text; }},
     {"TUTTI_PORT_RANGE", [](Settings& to, Value value) { allow_ports(to.listening, value); }},
