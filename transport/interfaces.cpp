@@ -61,9 +61,9 @@ bool Interface::on_same_subnet(const Address& other) const {
   return address.is_ipv4() == other.is_ipv4();
 }
 
-bool rests_on_a_card(const std::filesystem::path& folder) {
+bool is_backed_by_nic(const std::filesystem::path& folder) {
   return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
-    return name == "device" || (name.starts_with("lower_") && rests_on_a_card(folder / name));
+    return name == "device" || (name.starts_with("lower_") && is_backed_by_nic(folder / name));
   });
 }
 
@@ -81,7 +81,7 @@ std::vector<Interface> interfaces() {
     Interface interface { each->ifa_name, Address::of(*each->ifa_addr), Address::of(*each->ifa_netmask) };
     // A second IPv4 address may go by a label, such as eth0:1.
     const std::string folder = "/sys/class/net/" + interface.name.substr(0, interface.name.find(':'));
-    interface.physical = rests_on_a_card(folder);
+    interface.physical = is_backed_by_nic(folder);
     if (interface.physical) std::ifstream(folder + "/speed") >> interface.megabits;
     found.push_back(std::move(interface));
   }

@@ -13,13 +13,13 @@
 
 namespace tutti {
 
-// IPv6, or IPv4 in its mapped form.
+// An IPv6 address, or an IPv4 address in its mapped form.
 struct Address {
   std::array<std::uint8_t, 16> bytes{};
 
   static constexpr Address any_ipv4() { return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}}; }
   static Address of(const sockaddr& address);
-  // Returns the length.
+  // Writes this address and the port to `storage`, and returns the length used.
   socklen_t fill(sockaddr_storage& storage, std::uint16_t port) const;
 
   [[nodiscard]] bool is_ipv4() const;
@@ -32,16 +32,16 @@ struct Interface {
   std::string name;
   Address address;
   Address mask;
-  bool physical = false;  // see rests_on_a_card
+  bool physical = false;  // see is_backed_by_nic
   int megabits = 0;       // if known
 
   [[nodiscard]] bool on_same_subnet(const Address& other) const;
 };
 
-// For an interface's folder in /sys/class/net. True of a card, and of a bond, VLAN or bridge over one.
-bool rests_on_a_card(const std::filesystem::path& folder);
+// True if the folder in /sys/class/net is that of a NIC, or of a bond, VLAN or bridge over one.
+bool is_backed_by_nic(const std::filesystem::path& folder);
 
-// One for each address that is up, but for IPv6's link-local ones. The likeliest to be fast come first, and
+// Lists each address that is up, except IPv6's link-local ones. The likeliest to be fast come first, and
 // loopback last.
 std::vector<Interface> interfaces();
 

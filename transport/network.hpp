@@ -13,14 +13,14 @@
 
 namespace tutti {
 
-// A TCP connection to one peer, on which both ends have proved the secret. A link is set up over it, by a
-// thread of its own at each end. Its calls wait, and throw LinkLost if the peer goes or this rank ends.
+// An authenticated TCP connection to one peer, over which a thread at each end sets up a link. Its calls
+// block, and throw LinkLost if the connection is lost or this rank ends.
 class SetupSocket {
  public:
   virtual ~SetupSocket() = default;
   void send(std::span<const std::byte> bytes);
   void receive(std::span<std::byte> bytes);
-  // One more connection to the same peer. Both ends ask for the same number, in the same order.
+  // Opens one more connection to the same peer. Both ends ask for the same number, in the same order.
   virtual Descriptor another() = 0;
 
   // Gives the peer this end's record, and returns its own.
@@ -52,7 +52,7 @@ struct NetworkOptions {
   std::chrono::duration<double> timeout{30};
   std::optional<int> sockets;                // for each TCP link
   std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
-  std::vector<Port> rdma_devices;            // those allowed; all, if empty
+  std::vector<Port> rdma_devices;            // the allowed devices; all, if empty
   std::optional<int> rdma_gid;               // for RoCE ports
   int rdma_traffic_class = 0;
   int rdma_service_level = 0;
@@ -76,21 +76,21 @@ class Network {
  public:
   virtual ~Network() = default;
   // Either both ends get a link that has been proved with data, or both throw an Error that says why not,
-  // with nothing left unread on the wire, so that the next transport can be tried.
-  virtual std::unique_ptr<Link> connect(SetupSocket& wire) = 0;
+  // with nothing left unread on the socket, so that the next transport can be tried.
+  virtual std::unique_ptr<Link> connect(SetupSocket& setup) = 0;
   // Null if it would gain nothing.
   virtual std::unique_ptr<Registration> register_buffer(const UserBuffer&) { return nullptr; }
 };
 
 struct NetworkRow {
   const char* name;
-  // Null if left out of the build. Throws an Error with the remedy: tuttiInvalidUsage if this host has no
-  // such hardware, tuttiInvalidArgument for a bad option, and another code for what the user should be warned
-  // of.
+  // `open` is null if the transport was left out of the build. It throws an Error with the remedy:
+  // tuttiInvalidUsage if this host has no such hardware, tuttiInvalidArgument for a bad option, and another
+  // code for a cause that deserves a warning.
   std::unique_ptr<Network> (*open)(const NetworkOptions& options);
 };
 
-// The best first.
+// The transports, in order of preference.
 std::span<const NetworkRow> all_networks();
 
 }  // namespace tutti

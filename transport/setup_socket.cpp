@@ -17,7 +17,7 @@ void SetupSocket::receive(std::span<std::byte> bytes) {
 std::size_t SetupSocket::moved(ssize_t result, short event) {
   if (result > 0) return result;
   if (result == 0 || (errno != EAGAIN && errno != EINTR))
-    throw LinkLost{peer, "it hung up while a link was being made"};
+    throw LinkLost{peer, "it closed the connection during link set-up"};
   await(event);
   return 0;
 }

@@ -5,7 +5,8 @@ namespace api = tutti::api;
 
 namespace {
 
-// Not a Use, which serves one thread: PyTorch registers from its allocator's threads, beside the calls.
+// PyTorch registers buffers from its allocator's threads during calls, so this takes no Use, which serves one
+// thread.
 template <typename Body>
 tuttiResult_t from_any_thread(const char* function, tuttiComm_t comm, const Body& body) {
   return api::guarded(function, [&] { api::required(comm, "comm").inspect(body); });

@@ -38,7 +38,7 @@ TransportSelector::TransportSelector(const Settings& settings)
   }
   if (std::ranges::none_of(choices_, [](const Choice& choice) { return choice.network != nullptr; })) {
     fail(tuttiInvalidUsage,
-         "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other transport that can be had.{}",
+         "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other available transport.{}",
          reasons);
   }
   PerProcess<AllNetworks>()->live.insert(this);
@@ -46,16 +46,16 @@ TransportSelector::TransportSelector(const Settings& settings)
 
 TransportSelector::~TransportSelector() { PerProcess<AllNetworks>()->live.erase(this); }
 
-std::unique_ptr<Link> TransportSelector::connect(SetupSocket& wire) {
+std::unique_ptr<Link> TransportSelector::connect(SetupSocket& setup) {
   std::uint32_t mine = 0;
   for (std::size_t row = 0; row < choices_.size(); ++row) mine |= choices_[row].network ? 1U << row : 0;
-  const std::uint32_t both = mine & wire.exchange(mine);
+  const std::uint32_t both = mine & setup.exchange(mine);
   std::string reasons;
   for (std::size_t row = 0; row < choices_.size(); ++row) {
     if (!has_row(settings_.shared.networks, row)) continue;
     std::string why = has_row(mine, row) ? "the peer cannot use it." : choices_[row].why_not;
     try {
-      if (has_row(both, row)) return choices_[row].network->connect(wire);
+      if (has_row(both, row)) return choices_[row].network->connect(setup);
     } catch (const Error& error) {
       why = error.what();
       warn(row, why);
@@ -103,7 +103,7 @@ void TransportSelector::end_registrations_in(std::span<const std::byte> memory) 
   }
 }
 
-// A slower transport takes over, which the user should know.
+// Warns once that a slower transport takes over.
 void TransportSelector::warn(std::size_t row, std::string_view why) {
   if (is_last_resort(row)) return;
   std::call_once(choices_[row].warned,

@@ -15,12 +15,12 @@ namespace tutti {
 
 class TransportSelector {
  public:
-  // Opens those that the settings allow. Throws if none can be had.
+  // Opens the transports that the settings allow. Throws if none is available.
   explicit TransportSelector(const Settings& settings);
   ~TransportSelector();
 
-  // Both ends call it. Throws an Error that gives each transport's reason.
-  std::unique_ptr<Link> connect(SetupSocket& wire);
+  // Both ends of a link call this. Throws an Error that gives each transport's reason.
+  std::unique_ptr<Link> connect(SetupSocket& setup);
 
   // These three are for any thread. The handle is null if no transport has a use for the buffer, and
   // otherwise differs from every other that the process has had.

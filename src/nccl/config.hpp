@@ -6,7 +6,7 @@
 
 namespace tutti::nccl {
 
-// All of 2.28 and nothing later, with a patch number that no release of NCCL has.
+// The drop-in reports NCCL 2.28, whose whole API it has, with a patch number that no release of NCCL has.
 inline constexpr int kVersion = 22899;
 
 // An ncclConfig_t of any release. Each release has only added fields at the end.

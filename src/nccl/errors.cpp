@@ -31,8 +31,8 @@ const Failure& last_failure() {
   return thread_failure;
 }
 
-// A client may keep the pointer for good.
-const char* for_ever(const std::string& text) {
+// The text is never freed, since a client may keep the pointer.
+const char* intern(const std::string& text) {
   static auto* const texts = new std::set<std::string>;
   const std::lock_guard lock(process_failure_mutex);
   return texts->insert(text).first->c_str();
@@ -89,7 +89,7 @@ TUTTI_NCCL_EXPORT(const char*, GetLastError, (tuttiComm_t /*comm*/)) {
 TUTTI_NCCL_EXPORT(const char*, GetErrorString, (tuttiResult_t result)) try {
   const nccl::Failure& last = nccl::last_failure();
   if (!nccl::is_failure(result) || result != last.code) return TUTTI_API(tuttiGetErrorString)(result);
-  return nccl::for_ever(
+  return nccl::intern(
       fmt::format("{} (Tutti: {})", TUTTI_API(tuttiGetErrorString)(result), last.text.data()));
 } catch (const std::exception&) {
   return TUTTI_API(tuttiGetErrorString)(result);

@@ -22,10 +22,10 @@ inline tuttiResult_t noted(tuttiResult_t result) noexcept {
   return result;
 }
 
-// A call that never reached Tutti. As with any refused call, an open group then runs nothing.
+// Fails a call that never reached Tutti. As with any refused call, an open group then runs nothing.
 tuttiResult_t refuse(tuttiResult_t code, const char* function, const char* why) noexcept;
 
-// For a body that may throw before it calls Tutti.
+// Runs a body that may throw before it calls Tutti.
 template <typename Body>
 tuttiResult_t attempt(const char* function, const Body& body) noexcept {
   try {

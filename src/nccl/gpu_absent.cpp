@@ -1,4 +1,5 @@
-// For a build without CUDA, which would take a program's device pointers for host memory, and crash.
+// A build without CUDA refuses a machine with a GPU. It would take a program's device pointers for host
+// memory, and crash.
 #include <dlfcn.h>
 
 #include "src/nccl/gpu.hpp"

@@ -17,11 +17,11 @@ namespace {
 struct InEffect {
   std::mutex mutex;
   std::map<std::string, Translation::Default> defaults;
-  std::set<std::string> said;
+  std::set<std::string> logged;
   std::optional<Verbosity> verbosity;
 };
 
-// Never destroyed, since PyTorch makes calls while the process exits.
+// The state is never destroyed, since PyTorch makes calls while the process exits.
 InEffect& in_effect() {
   static auto* const state = new InEffect;
   return *state;
@@ -41,8 +41,8 @@ std::vector<RdmaPort> active_ports() {
   return active;
 }
 
-void say_once(InEffect& state, const std::string& line) {
-  if (state.said.insert(line).second) print_to_stderr(line.c_str());
+void log_once(InEffect& state, const std::string& line) {
+  if (state.logged.insert(line).second) print_to_stderr(line.c_str());
 }
 
 void set_default(const std::string& name, const char* value) {
@@ -58,14 +58,14 @@ Overrides apply_settings() {
   const std::lock_guard lock(state.mutex);
   state.verbosity = verbosity_of(variables);
   if (state.verbosity >= Verbosity::version) {
-    say_once(state, fmt::format("Tutti {}.{}.{} answers as NCCL {}.{}.{}", TUTTI_MAJOR, TUTTI_MINOR,
+    log_once(state, fmt::format("Tutti {}.{}.{} answers as NCCL {}.{}.{}", TUTTI_MAJOR, TUTTI_MINOR,
                                 TUTTI_PATCH, kVersion / 10000, kVersion / 100 % 100, kVersion % 100));
   }
   if (const std::string file(variables.text("NCCL_CONF_FILE")); !file.empty() && !std::ifstream(file))
-    say_once(state, fmt::format("NCCL_CONF_FILE={} cannot be read.", file));
+    log_once(state, fmt::format("NCCL_CONF_FILE={} cannot be read.", file));
 
   const Translation translation = translate(variables, active_ports());
-  for (const std::string& warning : translation.warnings) say_once(state, warning);
+  for (const std::string& warning : translation.warnings) log_once(state, warning);
   for (const auto& [name, earlier] : std::exchange(state.defaults, translation.defaults)) {
     if (!state.defaults.contains(name)) set_default(name, nullptr);
   }

@@ -7,10 +7,10 @@
 
 namespace tutti::nccl {
 
-// Reads them afresh, and makes them Tutti's defaults. Throws for a bad value.
+// Reads NCCL's settings afresh, and makes them Tutti's defaults. Throws for a bad value.
 Overrides apply_settings();
 
-// Whether NCCL_DEBUG asks for that.
+// True if NCCL_DEBUG asks for errors to be printed.
 bool prints_errors() noexcept;
 
 // If an error names a TUTTI_ variable that the user never set, a sentence that says where it came from.

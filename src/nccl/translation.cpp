@@ -163,7 +163,7 @@ class Translator {
     set("TUTTI_ALGO", list, "NCCL_ALGO");
   }
 
-  // Where ignoring a setting could cost the user a fabric, or an init.
+  // Warns of each ignored setting that could cost the user a fabric or an init.
   void warn_of_losses() {
     const auto warn = [&](std::string_view name, std::string_view consequence) {
       result_.warnings.push_back(

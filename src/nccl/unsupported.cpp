@@ -21,7 +21,7 @@ constexpr Team kNoTeam{0, -1, 0};
 constexpr const char* kDeviceSide = "Tutti does not support NCCL's device-side API.";
 constexpr const char* kAfter228 = "Tutti does not support this call, which came after NCCL 2.28.";
 
-// For a function that has no result code to say it with.
+// Refuses a call of a function that returns no result code.
 void refuse_aloud(const char* function, const char* why) {
   refuse(tuttiInvalidUsage, function, why);
   std::array<char, 256> line{};

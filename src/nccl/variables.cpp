@@ -12,7 +12,7 @@
 namespace tutti::nccl {
 namespace {
 
-// As in C, so that 0x6a is a number.
+// Numbers are read as in C, so that 0x6a is one.
 std::optional<int> number_in(std::string_view text) {
   const std::string digits(text);
   char* rest = nullptr;

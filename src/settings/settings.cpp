@@ -29,7 +29,7 @@ bool to_switch(Value value) {
   value.refuse("0 or 1");
 }
 
-// Job scripts have NCCL's levels.
+// TUTTI_DEBUG also takes NCCL_DEBUG's levels, which job scripts already use.
 bool to_debug(Value value) {
   const std::string level = plain(value.text);
   return is_one_of(level, {"info", "trace"}) || (!is_one_of(level, {"warn", "version"}) && to_switch(value));
@@ -48,7 +48,7 @@ Seconds to_net_timeout(Value value) {
   return Seconds(*seconds);
 }
 
-// Who writes 0 or 1 does not mean a file of that name.
+// A user who sets TUTTI_TRACE to 0 or 1 means a switch, and not a file of that name.
 std::string to_trace_file(Value value) {
   const std::optional<bool> on = switch_in(value.text);
   if (!on) return std::string(value.text);
@@ -86,7 +86,7 @@ void allow_ports(ListenOptions& options, Value value) {
       to_integer(value, value.text.substr(dash + 1), options.first_port, UINT16_MAX, kExpected);
 }
 
-// Its name as `plain` gives it, from that or from NCCL's or a route's.
+// A transport's name as `plain` spells it. NCCL's names and those in a route are accepted too.
 std::string transport_in(std::string_view text) {
   std::string word = plain(text);
   if (is_one_of(word, {"socket", "sockets"})) return "tcp";
@@ -199,7 +199,7 @@ struct Variable {
   bool must_agree = false;
 };
 
-// Applied in this order, since TUTTI_REPRODUCIBLE limits TUTTI_ALGO.
+// The settings are applied in this order, since TUTTI_REPRODUCIBLE limits TUTTI_ALGO.
 constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_REPRODUCIBLE",
      [](Settings& to, Value value) {
@@ -239,9 +239,9 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_DEBUG", [](Settings& to, Value value) { to.debug = to_debug(value); }},
 });
 
-// Such as TUTTI_ALGORITHM or tutti_host_id. They cannot be errors: a name that starts so may be another
-// program's, as those of folders are.
-void name_near_misses() {
+// Warns of variables that nearly name a setting, such as TUTTI_ALGORITHM or tutti_host_id. They cannot be
+// errors, since another program may define such a name.
+void warn_of_near_misses() {
   for (char** entry = environ; entry && *entry; ++entry) {
     if (strncasecmp(*entry, "tutti", 5) != 0) continue;
     const std::string_view assignment = *entry;
@@ -269,7 +269,7 @@ void set_default(std::string_view name, const char* value) {
 Settings settings_from_environment() {
   Settings settings;
   const std::lock_guard lock(defaults_mutex);
-  if (static bool looked = false; !std::exchange(looked, true)) name_near_misses();
+  if (static bool looked = false; !std::exchange(looked, true)) warn_of_near_misses();
   for (const Variable& variable : kVariables) {
     const char* raw = std::getenv(variable.name);
     std::string_view text = trimmed(raw ? raw : "");

@@ -113,11 +113,11 @@ TEST_F(AForkedChild, SeesNothingThatItsParentLaterWritesFreesOrAllocates) {
 }
 
 TEST_F(AForkedChild, LeavesItsParentOnThePagesThatPeersRead) {
-  const std::uint64_t on_loan = offset_of(memory.get()).value_or(-1);
+  const std::uint64_t offset = offset_of(memory.get()).value_or(-1);
   EXPECT_EQ(Child([] { return 0; }).wait(), 0);
   mark(2);
-  EXPECT_EQ(offset_of(memory.get()), on_loan);
-  EXPECT_EQ(*peer.at(on_loan), std::byte{2});
+  EXPECT_EQ(offset_of(memory.get()), offset);
+  EXPECT_EQ(*peer.at(offset), std::byte{2});
 }
 
 // A pipe holds a page as a device does.

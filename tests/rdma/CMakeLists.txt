@@ -8,13 +8,13 @@ set_target_properties(rdma_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(rdma_test PRIVATE -O0)
 
 # The program has this loaded already when the transport asks for libibverbs.so.1. No other may find it.
-add_library(verbs_model SHARED model/cards.cpp)
+add_library(verbs_model SHARED model/nics.cpp)
 target_link_libraries(verbs_model PRIVATE tutti_vocabulary)
 target_include_directories(verbs_model SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_options(verbs_model PUBLIC -O0)
 set_target_properties(verbs_model PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1 CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/model)
-tutti_test(rdma_cards_test SOURCES cards_test.cpp LIBRARIES verbs_model test_ranks tutti tutti_transport)
+tutti_test(rdma_cards_test SOURCES nics_test.cpp LIBRARIES verbs_model test_ranks tutti tutti_transport)
 
 # A sanitizer on top of emulation is too slow.
 if(NOT TUTTI_SANITIZE)

@@ -21,8 +21,8 @@ Gid gid(std::string_view device, int index, const std::string& address, Fabric f
   return made;
 }
 
-// As a ConnectX card lists an address.
-Table card(std::string_view device, const std::string& address, int first_index = 2) {
+// As a ConnectX NIC lists an address.
+Table nic(std::string_view device, const std::string& address, int first_index = 2) {
   return {gid(device, 0, "fe80::1", Fabric::roce_v1), gid(device, 1, "fe80::1"),
           gid(device, first_index, address, Fabric::roce_v1), gid(device, first_index + 1, address)};
 }
@@ -51,7 +51,7 @@ NetworkOptions near(std::vector<std::string> devices) {
 }
 
 TEST(Choice, PrefersRoceV2AndRoutableAddressesAtWhateverIndex) {
-  EXPECT_THAT(tries(card("a", "10.0.0.1"), card("b", "10.0.0.2", 10)),
+  EXPECT_THAT(tries(nic("a", "10.0.0.1"), nic("b", "10.0.0.2", 10)),
               ElementsAre("a:1/3 b:1/11", "a:1/1 b:1/1", "a:1/2 b:1/10", "a:1/0 b:1/0"));
 }
 
@@ -62,12 +62,12 @@ TEST(Choice, MeetsAnIpv6OnlyPeerInItsFamily) {
 }
 
 TEST(Choice, TakesEachRanksNearestDeviceOnOneSubnet) {
-  const Table host = card("a", "10.0.0.1") + card("b", "10.0.0.2") + card("c", "10.0.0.3");
+  const Table host = nic("a", "10.0.0.1") + nic("b", "10.0.0.2") + nic("c", "10.0.0.3");
   EXPECT_EQ(tries(host, host, near({"c", "a"}), near({"b"})).at(0), "c:1/3 b:1/3");
 }
 
 TEST(Choice, KeepsToOneRailBeforeItTriesARouter) {
-  const Table host = card("a", "10.0.0.1") + card("b", "10.0.1.1");
+  const Table host = nic("a", "10.0.0.1") + nic("b", "10.0.1.1");
   EXPECT_THAT(tries(host, host, near({"a", "b"}), near({"b", "a"})),
               ElementsAre("a:1/3 a:1/3", "b:1/3 b:1/3", "a:1/3 b:1/3", "b:1/3 a:1/3"));
 }
@@ -79,7 +79,7 @@ TEST(Choice, PassesOverANearButSlowDevice) {
 }
 
 TEST(Choice, PrefersInfinibandWithinItsSubnet) {
-  const Table host = card("eth", "10.0.0.1") + Table{gid("ib", 0, "fe80::7", Fabric::infiniband)};
+  const Table host = nic("eth", "10.0.0.1") + Table{gid("ib", 0, "fe80::7", Fabric::infiniband)};
   EXPECT_EQ(tries(host, host).at(0), "ib:1/0 ib:1/0");
   EXPECT_THAT(tries(host, {gid("ib", 0, "fec0::7", Fabric::infiniband)}), ElementsAre());
 }
@@ -91,7 +91,7 @@ Table at(int gigabits, Table table) {
 
 // An HGX B200 board manages its NVLink switches through InfiniBand ports that reach no other host.
 TEST(Choice, PrefersFastRoceToTheInfinibandOfAGpuBoard) {
-  Table host = at(400, card("roce", "10.0.0.1"));
+  Table host = at(400, nic("roce", "10.0.0.1"));
   for (const char* name : {"a", "b", "c", "d"}) host.push_back(gid(name, 0, "fe80::7", Fabric::infiniband));
   EXPECT_EQ(tries(host, host).at(0), "roce:1/3 roce:1/3");
 }
@@ -115,7 +115,7 @@ TEST(Choice, PutsOffAPortThatGaveItselfAnIpv4Address) {
 }
 
 TEST(Choice, AppliesAGidIndexToRoceAlone) {
-  const Table host = card("eth", "10.0.0.1") + Table{gid("ib", 0, "fe80::7", Fabric::infiniband)};
+  const Table host = nic("eth", "10.0.0.1") + Table{gid("ib", 0, "fe80::7", Fabric::infiniband)};
   NetworkOptions options;
   options.rdma_gid = 3;
   EXPECT_THAT(tries(host, host, options, options), ElementsAre("ib:1/0 ib:1/0", "eth:1/3 eth:1/3"));
@@ -136,7 +136,7 @@ TEST(Choice, KeepsTheBestOfAHugeTable) {
 }
 
 TEST(Choice, ObeysOverridesOrListsWhatThereIs) {
-  const Table host = card("mlx5_1", "10.0.0.1") + card("mlx5_10", "10.0.0.2") +
+  const Table host = nic("mlx5_1", "10.0.0.1") + nic("mlx5_10", "10.0.0.2") +
                      Table{gid("mlx5_1", 2, "10.0.0.3", Fabric::roce_v2, 2)};
   NetworkOptions options;
   options.rdma_devices = {{"MLX5_1", std::nullopt}};

@@ -34,27 +34,27 @@ void expect_a_message_to_cross(LinkPair& pair) {
   EXPECT_EQ(*await(*pair.ends[1]).data, std::byte{5});
 }
 
-TEST_F(VerbsLink, ReadsFromARegisteredSourceIntoARegisteredLanding) {
-  for (const bool landing_registered : {true, false}) {
+TEST_F(VerbsLink, ReadsFromARegisteredSourceIntoARegisteredTarget) {
+  for (const bool target_registered : {true, false}) {
     LinkPair pair("rdma", kSlot, across_the_cable());
     std::vector<std::byte> source(kSlot + 3);
     std::vector<std::byte> place(kSlot);
     const auto sending = pair.networks[0]->register_buffer({source});
     const auto receiving =
-        pair.networks[1]->register_buffer({std::span(place).subspan(landing_registered ? 0 : 1)});
+        pair.networks[1]->register_buffer({std::span(place).subspan(target_registered ? 0 : 1)});
     const Call call{.count = kSlot};
     pair.ends[0]->reserve(kSlot);
     pair.ends[0]->commit_from(call, source.data() + 3, true);
     EXPECT_FALSE(pair.ends[0]->flush());
     std::ranges::fill(source, std::byte{7});  // a copy made at the commit would lack this
     const Message message = await(*pair.ends[1], {&call, place.data(), kSlot});
-    EXPECT_EQ(message.data == place.data(), landing_registered);
+    EXPECT_EQ(message.data == place.data(), target_registered);
     EXPECT_EQ(std::count(message.data, message.data + kSlot, std::byte{7}), kSlot);
     await_flush(*pair.ends[0]);
   }
 }
 
-TEST_F(VerbsLink, CopiesARegisteredSourceThatIsNotSteady) {
+TEST_F(VerbsLink, CopiesARegisteredSourceThatIsNotStable) {
   LinkPair pair("rdma", kSlot);
   std::vector<std::byte> source(kSlot, std::byte{1});
   const auto registration = pair.networks[0]->register_buffer({source});

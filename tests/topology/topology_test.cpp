@@ -111,8 +111,8 @@ TEST(Interfaces, OverACardCountAsPhysicalAndThoseOverNoneDoNot) {
     fs::create_directory_symlink(net / lower, net / upper / (std::string("lower_") + lower));
     fs::create_directory_symlink(net / upper, net / lower / (std::string("upper_") + upper));
   }
-  for (const char* real : {"eth0", "bond0", "bond0.7"}) EXPECT_TRUE(rests_on_a_card(net / real)) << real;
-  for (const char* other : {"veth0", "docker0", "gone"}) EXPECT_FALSE(rests_on_a_card(net / other)) << other;
+  for (const char* real : {"eth0", "bond0", "bond0.7"}) EXPECT_TRUE(is_backed_by_nic(net / real)) << real;
+  for (const char* other : {"veth0", "docker0", "gone"}) EXPECT_FALSE(is_backed_by_nic(net / other)) << other;
   fs::remove_all(net);
 }
 

@@ -17,7 +17,7 @@ Family family_of(const Gid& gid) {
   return gid.address.bytes[0] == 0xfe && gid.address.bytes[1] >> 6 == 2 ? Family::link_local : Family::ipv6;
 }
 
-// An Ethernet port has such an address even if nobody has set it up.
+// An Ethernet port has a self-assigned address even if nobody has set it up.
 bool is_self_assigned(const Gid& gid) {
   if (gid.address.is_ipv4()) return gid.address.bytes[12] == 169 && gid.address.bytes[13] == 254;
   return gid.fabric != Fabric::infiniband && family_of(gid) == Family::link_local;
@@ -33,9 +33,9 @@ bool may_connect(const Gid& one, const Gid& other) {
          (one.fabric != Fabric::infiniband || share_subnet(one, other));
 }
 
-// Less is better. Speed comes before fabric and subnet, since GPU servers also have slower ports for
-// management and storage, and their fast ones may each be on a subnet of its own.
-auto demerit(const Pairing& pairing) {
+// A pairing with a smaller key is tried earlier. Speed comes before fabric and subnet, since GPU servers also
+// have slower ports for management and storage, and their fast ones may each be on a subnet of its own.
+auto sort_key(const Pairing& pairing) {
   const auto& [one, other] = pairing;
   return std::tuple(one.fabric == Fabric::roce_v1, is_self_assigned(one) || is_self_assigned(other),
                     -std::int64_t{std::min(one.gigabits, other.gigabits)}, one.fabric,
@@ -80,7 +80,7 @@ std::vector<Gid> shortlist(std::span<const Gid> table, const NetworkOptions& opt
          "TUTTI_RDMA_DEVICE and TUTTI_RDMA_GID allow none of this host's active ports, which are {}.",
          list_text(table));
   }
-  std::ranges::stable_sort(kept, {}, [](const Gid& gid) { return demerit({gid, gid}); });
+  std::ranges::stable_sort(kept, {}, [](const Gid& gid) { return sort_key({gid, gid}); });
   kept.resize(std::min(kept.size(), kMostGids));
   return kept;
 }
@@ -92,7 +92,7 @@ std::vector<Pairing> pairings(std::span<const Gid> first, std::span<const Gid> s
       if (may_connect(one, other)) all.push_back({one, other});
     }
   }
-  std::ranges::stable_sort(all, {}, demerit);
+  std::ranges::stable_sort(all, {}, sort_key);
   // After a failure, ports that have not been tried are likelier to work than other addresses of the same.
   std::map<std::tuple<std::string, int, std::string, int>, int> tries;
   std::multimap<int, Pairing> by_try;

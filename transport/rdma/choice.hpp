@@ -1,4 +1,4 @@
-// Which device, port and GID two ranks use. Pure functions of their tables.
+// Chooses the device, port and GID that two ranks use, by pure functions of their GID tables.
 #pragma once
 
 #include <array>
@@ -11,10 +11,10 @@
 
 namespace tutti::rdma {
 
-// Of equally fast ones, the best first.
+// Among equally fast ports, an earlier fabric is preferred.
 enum class Fabric : int { infiniband, roce_v2, roce_v1 };
 
-// One address of one port. Plain data, which the peer gets too.
+// One address of one port. It is plain data, since it is sent to the peer.
 struct Gid {
   std::array<char, 64> device{};
   int port = 1;
@@ -35,7 +35,7 @@ struct Gid {
 inline constexpr std::size_t kMostGids = 64;
 inline constexpr std::size_t kMostPairings = 4;
 
-// Those that the options allow, the best first, with their distances. Throws if they allow none.
+// The GIDs that the options allow, the best first, with their distances. Throws if they allow none.
 std::vector<Gid> shortlist(std::span<const Gid> table, const NetworkOptions& options);
 
 // The pairs worth trying, in order. Both ends must give the lists in the same order.

@@ -10,10 +10,10 @@
 namespace tutti::rdma {
 namespace {
 
-// Just before the payload, which starts a cache line.
+// The header lies just before the payload, which starts a cache line.
 struct Header {
   Call call;
-  std::uint64_t address;  // of an offer's payload, which the receiver reads from the sender's own buffer
+  std::uint64_t address;  // of a rendezvous payload, which the receiver reads from the sender's buffer
   std::uint32_t key;
   std::uint32_t bytes;
 };
@@ -23,45 +23,46 @@ constexpr std::size_t frame_bytes(std::size_t payload) {
   return kLine + (payload + kLine - 1) / kLine * kLine;
 }
 
-// An immediate is one of these in its low bits, and a number.
+// An immediate holds a Signal in its low bits, and a number in the rest.
 enum Signal : std::uint32_t {
-  kFrame,    // at this line of the ring
-  kOffer,    // the same, with the room for its payload left empty
-  kCredit,   // this many more frames have been released
-  kFetched,  // one more offer has been read
+  kFrame,       // a frame starts at this cache line of the ring
+  kRendezvous,  // as kFrame, but the receiver must read the payload itself
+  kCredit,      // this many more frames have been released
+  kFetched,     // one more rendezvous payload has been read
   kSignals
 };
 constexpr std::uint32_t immediate(Signal signal, std::size_t number) { return number * kSignals + signal; }
 
-// Frames under way. Each causes at most three immediates.
+// At most this many frames are in flight, since each causes up to three immediates.
 constexpr std::uint32_t kWindow = QueuePair::kReceives / 3;
 // Credit is held back for less than half a slot, and less than a slot is skipped at the ring's end, which
 // leaves the two slots that a link promises.
 constexpr std::size_t ring_bytes(std::size_t slot_bytes) { return 4 * frame_bytes(slot_bytes); }
-// An offer costs round trips, which take longer than copying less than this.
-constexpr std::size_t kLeastToOffer = 16 << 10;
+// A rendezvous costs round trips, so a smaller payload than this is copied.
+constexpr std::size_t kRendezvousThreshold = 16 << 10;
 
-// Tells when the peer has gone.
-class Lifeline {
+// The link's set-up socket, kept open because an idle queue pair does not notice that its peer has closed.
+class LivenessSocket {
  public:
-  explicit Lifeline(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit LivenessSocket(Descriptor socket) : socket_(std::move(socket)) {}
 
-  // Makes a system call only after a sleep, now and then, or if the queue pair is `broken`.
-  bool cut(bool broken) {
-    if (!cut_at_ && (std::exchange(slept_, false) || ++polls_ % kPollsPerLook == 0 || broken)) look();
-    return cut_at_ && Clock::now() - *cut_at_ > kGrace;
+  // True once the socket has ended. To spare system calls, it is read only after a sleep, every
+  // kPollsPerLook calls, or if the queue pair is `broken`.
+  bool has_ended(bool broken) {
+    if (!ended_at_ && (std::exchange(slept_, false) || ++polls_ % kPollsPerLook == 0 || broken)) look();
+    return ended_at_ && Clock::now() - *ended_at_ > kGrace;
   }
 
-  // The last acknowledgement may be lost, and nobody would then be there to repeat it.
-  void say_goodbye(std::uint64_t frames_arrived) const {
+  // Acknowledges the frames over TCP too, since a closed queue pair cannot repeat an ACK that was lost.
+  void send_final_ack(std::uint64_t frames_arrived) const {
     send(socket_.get(), &frames_arrived, sizeof frames_arrived, MSG_NOSIGNAL);
   }
-  [[nodiscard]] bool confirms(std::uint64_t frames_sent) const { return goodbye_ == frames_sent; }
+  [[nodiscard]] bool confirms(std::uint64_t frames_sent) const { return final_ack_ == frames_sent; }
 
   void add_waits(Waits& waits, bool wake_at_once) {
     slept_ = true;
     if (wake_at_once) waits.add(socket_, POLLOUT);
-    cut_at_ ? waits.within(kGrace / 4) : waits.add(socket_, POLLIN);
+    ended_at_ ? waits.within(kGrace / 4) : waits.add(socket_, POLLIN);
   }
 
  private:
@@ -72,22 +73,22 @@ class Lifeline {
   void look() {
     std::uint64_t frames = 0;
     const ssize_t got = recv(socket_.get(), &frames, sizeof frames, 0);
-    if (got == sizeof frames) goodbye_ = frames;
-    if (got >= 0 || (errno != EAGAIN && errno != EINTR)) cut_at_ = Clock::now();
+    if (got == sizeof frames) final_ack_ = frames;
+    if (got >= 0 || (errno != EAGAIN && errno != EINTR)) ended_at_ = Clock::now();
   }
 
   Descriptor socket_;
   unsigned polls_ = 0;
   bool slept_ = false;
-  std::optional<Clock::time_point> cut_at_;
-  std::optional<std::uint64_t> goodbye_;
+  std::optional<Clock::time_point> ended_at_;
+  std::optional<std::uint64_t> final_ack_;
 };
 
 struct Garbled : Error {
   Garbled() : Error(tuttiRemoteError, "it sent a garbled message over RDMA") {}
 };
 
-// What the two directions share.
+// The state that the sending and the receiving side of a link share.
 struct Rings {
   QueuePair& pair;
   const Device& device;
@@ -105,30 +106,31 @@ class Outbox {
     start_ = head_ + (frame_bytes(bytes) > left ? left : 0);
     bytes_ = bytes;
     const bool full = sent_ - released_ == kWindow || start_ + frame_bytes(bytes) - tail_ > rings_.bytes;
-    return full ? nullptr : room();
+    return full ? nullptr : slot();
   }
 
-  void commit(const Call& call, const std::byte* source, bool steady) {
-    const ibv_mr* region =
-        steady && bytes_ >= kLeastToOffer ? rings_.buffers.find(source, bytes_, rings_.device) : nullptr;
+  void commit(const Call& call, const std::byte* source, bool stable) {
+    const ibv_mr* region = stable && bytes_ >= kRendezvousThreshold
+                               ? rings_.buffers.find(source, bytes_, rings_.device)
+                               : nullptr;
     Header header{call, 0, 0, static_cast<std::uint32_t>(bytes_)};
     if (region) {
       header.address = reinterpret_cast<std::uintptr_t>(source);
       header.key = region->rkey;
       ++unfetched_;
-    } else if (source && source != room()) {
-      std::memcpy(room(), source, bytes_);
+    } else if (source && source != slot()) {
+      std::memcpy(slot(), source, bytes_);
     }
-    std::memcpy(room() - sizeof header, &header, sizeof header);
+    std::memcpy(slot() - sizeof header, &header, sizeof header);
     const std::size_t frame = start_ % rings_.bytes;
     const std::size_t at = frame + kLine - sizeof header;
     last_ = rings_.pair.write(rings_.bytes + at, at, sizeof header + (region ? 0 : bytes_),
-                              immediate(region ? kOffer : kFrame, frame / kLine));
+                              immediate(region ? kRendezvous : kFrame, frame / kLine));
     ends_[sent_++ % kWindow] = head_ = start_ + frame_bytes(bytes_);
   }
 
-  bool arrived(const Lifeline& lifeline) { return lifeline.confirms(sent_) || rings_.pair.done(last_); }
-  bool delivered(const Lifeline& lifeline) { return unfetched_ == 0 && arrived(lifeline); }
+  bool arrived(const LivenessSocket& liveness) { return liveness.confirms(sent_) || rings_.pair.done(last_); }
+  bool delivered(const LivenessSocket& liveness) { return unfetched_ == 0 && arrived(liveness); }
 
   void credit(std::uint32_t frames) {
     if (frames == 0 || frames > sent_ - released_) throw Garbled();
@@ -140,12 +142,12 @@ class Outbox {
   }
 
  private:
-  [[nodiscard]] std::byte* room() const {
+  [[nodiscard]] std::byte* slot() const {
     return rings_.pair.memory() + rings_.bytes + start_ % rings_.bytes + kLine;
   }
 
   const Rings& rings_;
-  // Places in the ring, which do not wrap.
+  // These positions in the ring only grow, and are taken modulo its size.
   std::uint64_t tail_ = 0;
   std::uint64_t head_ = 0;
   std::uint64_t start_ = 0;  // of the reserved frame
@@ -154,30 +156,30 @@ class Outbox {
   std::uint64_t sent_ = 0;
   std::uint64_t released_ = 0;
   std::uint32_t unfetched_ = 0;
-  QueuePair::Ticket last_ = 0;
+  QueuePair::WrId last_ = 0;
 };
 
 class Inbox {
  public:
   explicit Inbox(const Rings& rings) : rings_(rings) {}
 
-  void arrive(std::uint32_t line, bool offer) {
+  void arrive(std::uint32_t line, bool rendezvous) {
     if (arrived_ - released_ == kWindow || line >= rings_.bytes / kLine) throw Garbled();
-    frames_[arrived_++ % kWindow] = {(line + 1) * kLine, offer};
+    frames_[arrived_++ % kWindow] = {(line + 1) * kLine, rendezvous};
   }
   [[nodiscard]] std::uint64_t arrived() const { return arrived_; }
   [[nodiscard]] std::size_t length() const { return header_.bytes; }
 
-  Message peek(const RecvTarget& recv_target, bool peer_gone) {
+  Message peek(const RecvTarget& recv_target, bool link_lost) {
     if (arrived_ == released_) return {};
     if (stage_ == Stage::unseen) begin(recv_target);
-    if (stage_ == Stage::reading && rings_.pair.done(ticket_)) {
-      // The sender waits for this news, so it must get there before this rank is free to end.
-      const bool last = arrived_ == released_ + 1 || !frames_[(released_ + 1) % kWindow].offer;
-      ticket_ = rings_.pair.tell(immediate(kFetched, 0), last);
-      stage_ = last ? Stage::telling : Stage::shown;
+    if (stage_ == Stage::reading && rings_.pair.done(wr_id_)) {
+      // The sender waits for kFetched, so that must reach it before this rank is free to exit.
+      const bool last = arrived_ == released_ + 1 || !frames_[(released_ + 1) % kWindow].rendezvous;
+      wr_id_ = rings_.pair.send_immediate(immediate(kFetched, 0), last);
+      stage_ = last ? Stage::acknowledging : Stage::shown;
     }
-    if (stage_ == Stage::telling && (peer_gone || rings_.pair.done(ticket_))) stage_ = Stage::shown;
+    if (stage_ == Stage::acknowledging && (link_lost || rings_.pair.done(wr_id_))) stage_ = Stage::shown;
     return stage_ == Stage::shown ? Message{&header_.call, place_} : Message{};
   }
 
@@ -186,25 +188,25 @@ class Inbox {
     ++released_;
     owed_bytes_ += frame_bytes(header_.bytes);
     if (++owed_frames_ < kWindow / 4 && owed_bytes_ < rings_.slot_bytes / 2) return;
-    rings_.pair.tell(immediate(kCredit, owed_frames_), false);
+    rings_.pair.send_immediate(immediate(kCredit, owed_frames_), false);
     owed_frames_ = owed_bytes_ = 0;
   }
 
  private:
-  enum class Stage : std::uint8_t { unseen, reading, telling, shown };
+  enum class Stage : std::uint8_t { unseen, reading, acknowledging, shown };
   struct Frame {
     std::size_t payload;  // its offset
-    bool offer;
+    bool rendezvous;
   };
 
   void begin(const RecvTarget& recv_target) {
-    const auto [payload, offer] = frames_[released_ % kWindow];
+    const auto [payload, rendezvous] = frames_[released_ % kWindow];
     place_ = rings_.pair.memory() + payload;
     std::memcpy(&header_, place_ - sizeof header_, sizeof header_);
     if (header_.bytes > std::min(rings_.slot_bytes, rings_.bytes - payload) || !is_valid(header_.call))
       throw Garbled();
-    stage_ = offer ? Stage::reading : Stage::shown;
-    if (!offer) return;
+    stage_ = rendezvous ? Stage::reading : Stage::shown;
+    if (!rendezvous) return;
     Pinned target = rings_.pair.own_memory(payload);
     if (recv_target.suits(header_.call, header_.bytes)) {
       if (const ibv_mr* region = rings_.buffers.find(recv_target.place, recv_target.bytes, rings_.device)) {
@@ -212,7 +214,7 @@ class Inbox {
         target = {reinterpret_cast<std::uintptr_t>(place_), region->lkey};
       }
     }
-    ticket_ = rings_.pair.read({header_.address, header_.key}, target, header_.bytes);
+    wr_id_ = rings_.pair.read({header_.address, header_.key}, target, header_.bytes);
   }
 
   const Rings& rings_;
@@ -222,56 +224,57 @@ class Inbox {
   std::size_t owed_frames_ = 0;
   std::size_t owed_bytes_ = 0;
 
-  // The oldest frame.
+  // These describe the oldest frame.
   Stage stage_ = Stage::unseen;
   Header header_{};
   const std::byte* place_ = nullptr;
-  QueuePair::Ticket ticket_ = 0;
+  QueuePair::WrId wr_id_ = 0;
 };
 
 class RdmaLink final : public Link {
  public:
-  RdmaLink(std::unique_ptr<QueuePair> pair, SetupSocket& wire, const Device& device, Buffers& buffers)
-      : peer_(wire.peer),
-        lifeline_(std::move(wire.socket)),
+  RdmaLink(std::unique_ptr<QueuePair> pair, SetupSocket& setup, const Device& device, Buffers& buffers)
+      : peer_(setup.peer),
+        liveness_(std::move(setup.socket)),
         pair_(std::move(pair)),
-        rings_{*pair_, device, buffers, wire.slot_bytes} {}
-  ~RdmaLink() override { lifeline_.say_goodbye(inbox_.arrived()); }
+        rings_{*pair_, device, buffers, setup.slot_bytes} {}
+  ~RdmaLink() override { liveness_.send_final_ack(inbox_.arrived()); }
 
   [[nodiscard]] const char* name() const override { return "rdma"; }
   std::byte* reserve(std::size_t bytes) override {
     return attempt([&](bool) { return outbox_.reserve(bytes); });
   }
   bool commit(const Call& call) override { return commit_from(call, nullptr, false); }
-  bool commit_from(const Call& call, const std::byte* source, bool steady) override {
-    outbox_.commit(call, source, steady);
+  bool commit_from(const Call& call, const std::byte* source, bool stable) override {
+    outbox_.commit(call, source, stable);
     return false;
   }
-  // The device needs no help, but stops if the process ends. So only the peer's acknowledgement will do.
+  // The NIC stops sending if the process ends, so a message is flushed only once the peer has acknowledged
+  // it.
   bool flush() override {
-    return attempt([&](bool) { return outbox_.delivered(lifeline_); });
+    return attempt([&](bool) { return outbox_.delivered(liveness_); });
   }
-  [[nodiscard]] bool in_transit() override { return !outbox_.arrived(lifeline_); }
+  [[nodiscard]] bool in_transit() override { return !outbox_.arrived(liveness_); }
   Message peek(const RecvTarget& recv_target) override {
     Message message;
-    attempt([&](bool peer_gone) { return (message = inbox_.peek(recv_target, peer_gone)).call; });
+    attempt([&](bool link_lost) { return (message = inbox_.peek(recv_target, link_lost)).call; });
     return message;
   }
   void release() override { inbox_.release(); }
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
-  void stop_receiving() override { pair_->sever(); }
+  void stop_receiving() override { pair_->to_error_state(); }
   void revoke_user_buffers() override {
-    if (rings_.buffers.ever_any()) pair_->sever();
+    if (rings_.buffers.ever_any()) pair_->to_error_state();
   }
-  void add_waits(Waits& waits, bool) override { lifeline_.add_waits(waits, !pair_->arm(waits)); }
+  void add_waits(Waits& waits, bool) override { liveness_.add_waits(waits, !pair_->arm(waits)); }
 
  private:
-  // Tries, and if need be takes in the news and tries again. Throws if no more news can come.
+  // Calls `once`. If that fails, polls for completions and calls it again. Throws if no more can come.
   template <typename Try>
   std::invoke_result_t<Try, bool> attempt(const Try& once) try {
     if (const auto result = once(false)) return result;
     const bool broken = pair_->failure().has_value();
-    const bool lost = lifeline_.cut(broken) || broken;
+    const bool lost = liveness_.has_ended(broken) || broken;
     pair_->poll();
     for (const std::uint32_t each : pair_->immediates()) take(each % kSignals, each / kSignals);
     pair_->immediates().clear();
@@ -286,11 +289,11 @@ class RdmaLink final : public Link {
   void take(std::uint32_t signal, std::uint32_t number) {
     if (signal == kCredit) return outbox_.credit(number);
     if (signal == kFetched) return outbox_.fetched();
-    inbox_.arrive(number, signal == kOffer);
+    inbox_.arrive(number, signal == kRendezvous);
   }
 
   const int peer_;
-  Lifeline lifeline_;
+  LivenessSocket liveness_;
   const std::unique_ptr<QueuePair> pair_;
   const Rings rings_;
   Outbox outbox_{rings_};
@@ -301,9 +304,9 @@ class RdmaLink final : public Link {
 
 std::size_t link_bytes(std::size_t slot_bytes) { return 2 * ring_bytes(slot_bytes); }
 
-std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, SetupSocket& wire, const Device& device,
+std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, SetupSocket& setup, const Device& device,
                                 Buffers& buffers) {
-  return std::make_unique<RdmaLink>(std::move(pair), wire, device, buffers);
+  return std::make_unique<RdmaLink>(std::move(pair), setup, device, buffers);
 }
 
 }  // namespace tutti::rdma

@@ -56,7 +56,7 @@ QueuePair::QueuePair(const Device& device, std::size_t bytes)
   immediates_.reserve(kReceives);
 }
 
-QueuePair::Card QueuePair::card() const {
+QueuePair::QpInfo QueuePair::info() const {
   return {own_memory(0).address, region_->rkey, pair_->qp_num, first_packet_,
           static_cast<std::uint32_t>(region_->length)};
 }
@@ -65,7 +65,8 @@ Pinned QueuePair::own_memory(std::size_t offset) const {
   return {reinterpret_cast<std::uintptr_t>(memory() + offset), region_->lkey};
 }
 
-void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer, const NetworkOptions& options) {
+void QueuePair::connect(const Gid& mine, const Gid& theirs, const QpInfo& peer,
+                        const NetworkOptions& options) {
   if (peer.bytes != region_->length) fail(tuttiSystemError, "the peer's ring has another size.");
   peer_ = peer;
   ibv_qp_attr to{};
@@ -99,7 +100,7 @@ void QueuePair::connect(const Gid& mine, const Gid& theirs, const Card& peer, co
   modify(to, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void QueuePair::sever() try {
+void QueuePair::to_error_state() try {
   ibv_qp_attr broken{};
   broken.qp_state = IBV_QPS_ERR;
   modify(broken, IBV_QP_STATE);
@@ -115,29 +116,29 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask) {
   if (errno != 0) refuse("connect a queue pair");
 }
 
-QueuePair::Ticket QueuePair::write(std::size_t from, std::size_t to, std::size_t bytes,
-                                   std::uint32_t immediate) {
+QueuePair::WrId QueuePair::write(std::size_t from, std::size_t to, std::size_t bytes,
+                                 std::uint32_t immediate) {
   // A small write that follows closely on another is probably not the last, and only the last is waited for.
   return post(IBV_WR_RDMA_WRITE_WITH_IMM, own_memory(from), {peer_.address + to, peer_.key}, bytes, immediate,
               bytes > most_inline_ || signalled_ == completed_);
 }
 
-QueuePair::Ticket QueuePair::tell(std::uint32_t immediate, bool signalled) {
+QueuePair::WrId QueuePair::send_immediate(std::uint32_t immediate, bool signalled) {
   return post(IBV_WR_RDMA_WRITE_WITH_IMM, {}, {peer_.address, peer_.key}, 0, immediate, signalled);
 }
 
-QueuePair::Ticket QueuePair::read(const Pinned& remote, const Pinned& local, std::size_t bytes) {
+QueuePair::WrId QueuePair::read(const Pinned& remote, const Pinned& local, std::size_t bytes) {
   return post(IBV_WR_RDMA_READ, local, remote, bytes, 0, true);
 }
 
-bool QueuePair::done(Ticket ticket) {
-  if (signalled_ < ticket) post(IBV_WR_RDMA_WRITE, {}, {peer_.address, peer_.key}, 0, 0, true);
-  return completed_ >= ticket;
+bool QueuePair::done(WrId wr_id) {
+  if (signalled_ < wr_id) post(IBV_WR_RDMA_WRITE, {}, {peer_.address, peer_.key}, 0, 0, true);
+  return completed_ >= wr_id;
 }
 
-QueuePair::Ticket QueuePair::post(ibv_wr_opcode opcode, const Pinned& local, const Pinned& remote,
-                                  std::size_t bytes, std::uint32_t immediate, bool signalled) {
-  // Credits keep fewer than this under way, so the completions that make room have come or are about to.
+QueuePair::WrId QueuePair::post(ibv_wr_opcode opcode, const Pinned& local, const Pinned& remote,
+                                std::size_t bytes, std::uint32_t immediate, bool signalled) {
+  // Credits keep fewer than kSends requests in flight, so the completions awaited here are about to come.
   while (posted_ - completed_ >= kSends && !failure_) poll();
   ibv_sge part{local.address, static_cast<std::uint32_t>(bytes), local.key};
   ibv_send_wr request{};
@@ -153,23 +154,23 @@ QueuePair::Ticket QueuePair::post(ibv_wr_opcode opcode, const Pinned& local, con
     signalled_ = posted_;
   }
   ibv_send_wr* refused = nullptr;
-  if (!failure_ && ibv_post_send(pair_.get(), &request, &refused) != 0) note_failure("a send was refused");
+  if (!failure_ && ibv_post_send(pair_.get(), &request, &refused) != 0) note_failure("ibv_post_send failed");
   return posted_;
 }
 
 void QueuePair::post_receive() {
   ibv_recv_wr request{};
   ibv_recv_wr* refused = nullptr;
-  if (ibv_post_recv(pair_.get(), &request, &refused) != 0) note_failure("a receive was refused");
+  if (ibv_post_recv(pair_.get(), &request, &refused) != 0) note_failure("ibv_post_recv failed");
 }
 
 void QueuePair::poll() {
   std::array<ibv_wc, 16> batch;
   for (int count = batch.size(); count == batch.size();) {
     count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
-    if (count < 0) return note_failure("the completion queue failed");
+    if (count < 0) return note_failure("ibv_poll_cq failed");
     for (const ibv_wc& completion : std::span(batch).first(count)) {
-      news_ = true;
+      has_completions_ = true;
       if (completion.status != IBV_WC_SUCCESS) {
         note_failure(TUTTI_VERB(ibv_wc_status_str)(completion.status));
       } else if (completion.wr_id != 0) {
@@ -184,7 +185,7 @@ void QueuePair::poll() {
 
 void QueuePair::note_failure(std::string_view why) {
   if (!failure_) failure_ = why;
-  news_ = true;
+  has_completions_ = true;
 }
 
 bool QueuePair::arm(Waits& waits) {
@@ -195,8 +196,8 @@ bool QueuePair::arm(Waits& waits) {
   while (get_event(channel_.get(), &queue, &context) == 0) acknowledge(queue, 1);
   ibv_req_notify_cq(completions_.get(), 0);
   waits.add(channel_->fd, POLLIN);
-  poll();  // those that came before the request make no event
-  return !std::exchange(news_, false);
+  poll();  // completions that came before the request raise no event
+  return !std::exchange(has_completions_, false);
 }
 
 }  // namespace tutti::rdma

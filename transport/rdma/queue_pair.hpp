@@ -10,7 +10,7 @@
 
 namespace tutti::rdma {
 
-// Pinned memory, as a device names it.
+// An address in pinned memory, with the key of its memory region.
 struct Pinned {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
@@ -22,46 +22,45 @@ class QueuePair {
   static constexpr std::uint32_t kReceives = 192;
 
   // What the peer needs to connect.
-  struct Card {
+  struct QpInfo {
     std::uint64_t address;
     std::uint32_t key;
     std::uint32_t number;
     std::uint32_t first_packet;
     std::uint32_t bytes;
   };
-  // Counts requests, which complete in order.
-  using Ticket = std::uint64_t;
+  // Work requests are numbered from 1, and complete in that order.
+  using WrId = std::uint64_t;
 
   QueuePair(const Device& device, std::size_t bytes);
-  [[nodiscard]] Card card() const;
-  void connect(const Gid& mine, const Gid& theirs, const Card& peer, const NetworkOptions& options);
-  // Ends all its requests, and serves no more of the peer's. From any thread.
-  void sever();
+  [[nodiscard]] QpInfo info() const;
+  void connect(const Gid& mine, const Gid& theirs, const QpInfo& peer, const NetworkOptions& options);
+  // Ends all requests of this queue pair, and serves no more of the peer's. Any thread may call it.
+  void to_error_state();
 
   [[nodiscard]] std::byte* memory() const { return memory_.get(); }
   [[nodiscard]] Pinned own_memory(std::size_t offset) const;
 
-  // From an offset in this end's memory to one in the peer's. It gets the immediate once all bytes are there.
-  Ticket write(std::size_t from, std::size_t to, std::size_t bytes, std::uint32_t immediate);
-  // An immediate alone.
-  Ticket tell(std::uint32_t immediate, bool signalled);
-  Ticket read(const Pinned& remote, const Pinned& local, std::size_t bytes);
-  // As of the last poll. Asks for a completion if none is due.
-  bool done(Ticket ticket);
+  // Writes from an offset in this end's memory to one in the peer's. The immediate arrives after the bytes.
+  WrId write(std::size_t from, std::size_t to, std::size_t bytes, std::uint32_t immediate);
+  WrId send_immediate(std::uint32_t immediate, bool signalled);
+  WrId read(const Pinned& remote, const Pinned& local, std::size_t bytes);
+  // True if the request had completed at the last poll. Asks for a completion if none is due.
+  bool done(WrId wr_id);
 
-  // Takes in the completions.
+  // Empties the completion queue.
   void poll();
-  // Those polled so far, for the caller to clear.
+  // The immediates that have arrived so far. The caller clears them.
   std::vector<std::uint32_t>& immediates() { return immediates_; }
-  // Once this is set, requests are dropped.
+  // Why the queue pair has failed, if it has. Later requests are dropped.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
-  // Has the next completion end the sleep. False if there have been some since the last call.
+  // Makes the next completion end the sleep. False if there have been completions since the last call.
   bool arm(Waits& waits);
 
  private:
-  Ticket post(ibv_wr_opcode opcode, const Pinned& local, const Pinned& remote, std::size_t bytes,
-              std::uint32_t immediate, bool signalled);
+  WrId post(ibv_wr_opcode opcode, const Pinned& local, const Pinned& remote, std::size_t bytes,
+            std::uint32_t immediate, bool signalled);
   void post_receive();
   void modify(ibv_qp_attr attributes, int mask);
   void note_failure(std::string_view why);
@@ -73,14 +72,14 @@ class QueuePair {
   std::uint32_t most_inline_ = 256;
   Owned<ibv_qp> pair_;
   const std::uint32_t first_packet_;
-  Card peer_{};
+  QpInfo peer_{};
 
-  Ticket posted_ = 0;
-  Ticket signalled_ = 0;
-  Ticket completed_ = 0;
+  WrId posted_ = 0;
+  WrId signalled_ = 0;
+  WrId completed_ = 0;
   std::vector<std::uint32_t> immediates_;
   std::optional<std::string> failure_;
-  bool news_ = false;
+  bool has_completions_ = false;
 };
 
 }  // namespace tutti::rdma

@@ -31,12 +31,12 @@ struct DeviceList {
 Owned<ibv_context> open_device(const std::string& name) {
   const DeviceList devices;
   const auto found = std::ranges::find(devices.all(), name, [](ibv_device* each) { return each->name; });
-  if (found == devices.all().end()) fail(tuttiSystemError, "{} has gone.", name);
+  if (found == devices.all().end()) fail(tuttiSystemError, "the RDMA device {} no longer exists.", name);
   return own([&] { return TUTTI_VERB(ibv_open_device)(*found); }, TUTTI_VERB(ibv_close_device),
              "open " + name);
 }
 
-// Each field has one bit set, or none if it is unknown.
+// A port's width and its speed each have one bit set, or none if it is unknown.
 int gigabits(const ibv_port_attr& port) {
   constexpr std::array kLanes = {1, 4, 8, 12, 2, 1, 1, 1, 0};
   constexpr std::array kPerLane = {2, 5, 10, 10, 14, 25, 50, 100, 0};
@@ -113,16 +113,16 @@ Device::Device(const std::string& name)
                   "make a protection domain")) {}
 
 Owned<ibv_mr> Device::pin(std::span<std::byte> memory, int remote_access) const {
-  // Nothing is read before its completion, so the card may write in any order.
+  // Nothing is read before its completion, so the NIC may write in any order.
   const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING | remote_access;
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  // Whole pages are pinned, at both ends.
+  // The kernel pins whole pages, so up to two more count against the limit.
   return own(
       [&] { return TUTTI_VERB(ibv_reg_mr_iova2)(domain(), memory.data(), memory.size(), address, access); },
       TUTTI_VERB(ibv_dereg_mr), "pin memory", memory.size() + 2 * getpagesize());
 }
 
-std::vector<Gid> survey() {
+std::vector<Gid> list_gids() {
   // Before Linux 5.12, a write after a fork would move this process off the pages that the device uses.
   static std::once_flag fork_safety;
   std::call_once(fork_safety, TUTTI_VERB(ibv_fork_init));

@@ -45,6 +45,6 @@ class Device {
 };
 
 // Every GID of every active InfiniBand or RoCE port. Throws if there is none.
-std::vector<Gid> survey();
+std::vector<Gid> list_gids();
 
 }  // namespace tutti::rdma

@@ -30,8 +30,8 @@ std::atomic<Heap*> heap = nullptr;  // never freed; the mutex orders its content
 
 constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-// Empty if it fails. The mapping grows from one unlocked page, or mlockall would fill it and count it against
-// the limit on locked memory.
+// Maps private memory, or returns an empty Mapping. The mapping grows from one unlocked page, or mlockall
+// would fill it and count it against the limit on locked memory.
 Mapping map_unlocked(std::size_t bytes) {
   void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, kPrivate, -1, 0);
   if (page == MAP_FAILED) return {};

@@ -16,13 +16,14 @@
 namespace tutti::shm {
 
 inline constexpr std::size_t kLargestSlot = 128 << 10;
-// Up to here a copy is quicker than waiting for the receiver.
+// Up to this size, copying a message is quicker than waiting for the receiver to read it in place.
 inline constexpr std::size_t kZeroCopyThreshold = 32 << 10;
 
-// Aligned to a page, and freed when its last owner goes. A forked child gets a private copy.
+// The memory is aligned to a page, and freed when its last owner goes. A forked child gets a private copy.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
-// Lies in memory that both ends share, zeroed at first.
+// Tells a link's receiver how to open the sender's heap, and holds its answer. It lies in shared memory that
+// starts as zeros.
 struct HeapOffer {
   enum class State : std::uint32_t { none, made, accepted, declined };
   std::atomic<State> state;  // release/acquire: `made` publishes the rest
@@ -38,9 +39,9 @@ std::optional<std::uint64_t> zero_copy_offset(const std::byte* start, std::size_
 
 class PeerHeap {
  public:
-  // Answers the offer, if it is waiting for that.
+  // Opens the heap and answers the offer, if one is waiting for an answer.
   void consider(HeapOffer& offer);
-  // A slot's worth can be read there, until the next call.
+  // The address of that offset in the heap. A whole slot can be read there, until the next call.
   const std::byte* at(std::uint64_t offset);
 
  private:

@@ -1,4 +1,4 @@
-// A libibverbs.so.1 whose cards are tables in this process. It holds its user to the rules of the manual that
+// A libibverbs.so.1 whose NICs are tables in this process. It holds its user to the rules of the manual that
 // Soft-RoCE cannot show or does not enforce. A request takes effect as it is posted.
 #pragma once
 
@@ -11,7 +11,7 @@
 namespace tutti::model {
 
 // It has one port, with one GID.
-struct Card {
+struct Nic {
   std::string name;
   ibv_transport_type transport = IBV_TRANSPORT_IB;
   std::uint8_t link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -30,7 +30,7 @@ struct Send {
 };
 
 struct Connection {
-  std::string card;
+  std::string nic;
   int partition;
   ibv_mtu mtu;
   ibv_ah_attr route;
@@ -43,7 +43,7 @@ struct Log {
 };
 
 // Not while a link exists. Empties the log.
-void install(const std::vector<Card>& cards);
+void install(const std::vector<Nic>& nics);
 // For the test's thread, while no other is in a call.
 Log& log();
 // How many memory regions hold that address.

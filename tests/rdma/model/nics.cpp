@@ -1,4 +1,4 @@
-#include "tests/rdma/model/cards.hpp"
+#include "tests/rdma/model/nics.hpp"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -18,7 +18,7 @@ namespace tutti::model {
 namespace {
 
 struct Device : ibv_device {
-  Card card;
+  Nic nic;
   std::uint16_t lid;
 };
 
@@ -57,13 +57,13 @@ Device& device_of(const ibv_context* context) { return *static_cast<Device*>(con
 
 ibv_gid gid_of(const Device& device) {
   const auto last = static_cast<std::uint8_t>(device.lid);
-  if (device.card.link_layer == IBV_LINK_LAYER_ETHERNET)
+  if (device.nic.link_layer == IBV_LINK_LAYER_ETHERNET)
     return {.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, last}};
   return {.raw = {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, last}};
 }
 
-bool needs_global_route(const Card& card) {
-  return card.link_layer == IBV_LINK_LAYER_ETHERNET || (card.port_flags & IBV_QPF_GRH_REQUIRED) != 0;
+bool needs_global_route(const Nic& nic) {
+  return nic.link_layer == IBV_LINK_LAYER_ETHERNET || (nic.port_flags & IBV_QPF_GRH_REQUIRED) != 0;
 }
 
 // Null if the path does not lead to it.
@@ -73,9 +73,9 @@ Pair* peer_of(const Pair& pair) {
   const Device& device = device_of(found->second.context);
   const ibv_ah_attr& route = pair.path.ah_attr;
   const ibv_gid gid = gid_of(device);
-  const bool by_lid = device.card.link_layer == IBV_LINK_LAYER_ETHERNET || route.dlid == device.lid;
+  const bool by_lid = device.nic.link_layer == IBV_LINK_LAYER_ETHERNET || route.dlid == device.lid;
   const bool by_gid = route.is_global != 0 ? std::memcmp(&route.grh.dgid, &gid, sizeof gid) == 0
-                                           : !needs_global_route(device.card);
+                                           : !needs_global_route(device.nic);
   return by_lid && by_gid && pair.path.path_mtu == found->second.path.path_mtu ? &found->second : nullptr;
 }
 
@@ -173,15 +173,15 @@ int discard(Object* object) {
 
 }  // namespace
 
-void install(const std::vector<Card>& cards) {
+void install(const std::vector<Nic>& nics) {
   world.log = {};
   world.devices.clear();
-  for (const Card& card : cards) {
+  for (const Nic& nic : nics) {
     Device& device = world.devices.emplace_back();
-    device.card = card;
+    device.nic = nic;
     device.lid = world.devices.size();
-    device.transport_type = card.transport;
-    card.name.copy(device.name, sizeof device.name - 1);
+    device.transport_type = nic.transport;
+    nic.name.copy(device.name, sizeof device.name - 1);
   }
 }
 
@@ -232,20 +232,20 @@ int ibv_query_port(ibv_context* context, std::uint8_t /*port*/, _compat_ibv_port
   const Device& device = device_of(context);
   ibv_port_attr& port = *reinterpret_cast<ibv_port_attr*>(attributes);
   port.state = IBV_PORT_ACTIVE;
-  port.active_mtu = device.card.mtu;
+  port.active_mtu = device.nic.mtu;
   port.gid_tbl_len = 8;
-  port.lid = device.card.link_layer == IBV_LINK_LAYER_ETHERNET ? 0 : device.lid;
+  port.lid = device.nic.link_layer == IBV_LINK_LAYER_ETHERNET ? 0 : device.lid;
   port.active_width = 2;
-  port.active_speed = device.card.speed;
-  port.link_layer = device.card.link_layer;
-  port.flags = device.card.port_flags;
+  port.active_speed = device.nic.speed;
+  port.link_layer = device.nic.link_layer;
+  port.flags = device.nic.port_flags;
   return 0;
 }
 
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t /*most*/,
                              std::uint32_t /*flags*/, size_t /*entry_size*/) {
   const Device& device = device_of(context);
-  const bool ethernet = device.card.link_layer == IBV_LINK_LAYER_ETHERNET;
+  const bool ethernet = device.nic.link_layer == IBV_LINK_LAYER_ETHERNET;
   *entries = {gid_of(device), ethernet ? 3U : 0U, 1, ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, 0};
   return 1;
 }
@@ -291,9 +291,9 @@ const char* ibv_wc_status_str(ibv_wc_status /*status*/) { return "a request brok
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   const std::lock_guard lock(world.mutex);
-  const Card& card = device_of(domain->context).card;
-  errno = card.makes_queue_pairs ? EINVAL : EOPNOTSUPP;
-  if (!card.makes_queue_pairs || wanted->cap.max_inline_data > card.most_inline) return nullptr;
+  const Nic& nic = device_of(domain->context).nic;
+  errno = nic.makes_queue_pairs ? EINVAL : EOPNOTSUPP;
+  if (!nic.makes_queue_pairs || wanted->cap.max_inline_data > nic.most_inline) return nullptr;
   Pair& pair = world.pairs[++world.last_number];
   pair.context = domain->context;
   pair.pd = domain;
@@ -311,12 +311,12 @@ int ibv_destroy_qp(ibv_qp* pair) {
 int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* to, int /*mask*/) {
   const std::lock_guard lock(world.mutex);
   Pair& pair = *static_cast<Pair*>(handle);
-  Card& card = device_of(pair.context).card;
+  Nic& nic = device_of(pair.context).nic;
   if (to->qp_state == IBV_QPS_INIT) pair.path.pkey_index = to->pkey_index;
   if (to->qp_state == IBV_QPS_RTR) {
-    if ((needs_global_route(card) && to->ah_attr.is_global == 0) || to->path_mtu > card.mtu) return EINVAL;
-    if (card.lookups_that_time_out-- > 0) return ETIMEDOUT;
-    world.log.connections.push_back({card.name, pair.path.pkey_index, to->path_mtu, to->ah_attr});
+    if ((needs_global_route(nic) && to->ah_attr.is_global == 0) || to->path_mtu > nic.mtu) return EINVAL;
+    if (nic.lookups_that_time_out-- > 0) return ETIMEDOUT;
+    world.log.connections.push_back({nic.name, pair.path.pkey_index, to->path_mtu, to->ah_attr});
     pair.path = *to;
   }
   pair.state = to->qp_state;

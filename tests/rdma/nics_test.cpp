@@ -1,5 +1,5 @@
-// Links over the model of libibverbs, whose cards differ from Soft-RoCE as real ones do.
-#include "tests/rdma/model/cards.hpp"
+// Links over the model of libibverbs, whose NICs differ from Soft-RoCE as real ones do.
+#include "tests/rdma/model/nics.hpp"
 
 #include <gmock/gmock.h>
 
@@ -14,12 +14,12 @@ using testing::Field;
 
 constexpr std::size_t kSlot = 64 << 10;
 
-// The first end gets the first card, and the second the last.
-LinkPair linked(const std::vector<Card>& cards, const NetworkOptions& options = {}) {
-  install(cards);
+// The first end gets the first NIC, and the second the last.
+LinkPair linked(const std::vector<Nic>& nics, const NetworkOptions& options = {}) {
+  install(nics);
   std::array both{options, options};
-  both[0].rdma_devices = {{cards.front().name, 1}};
-  both[1].rdma_devices = {{cards.back().name, 1}};
+  both[0].rdma_devices = {{nics.front().name, 1}};
+  both[1].rdma_devices = {{nics.back().name, 1}};
   return {"rdma", kSlot, both};
 }
 
@@ -76,31 +76,30 @@ TEST(Roce, OutlastsASlowLookupOfThePeer) {
   expect_to_cross(pair, 1);
 }
 
-TEST(Cards, OfEfaAndIwarpCountAsNoRdma) {
+TEST(Nics, OfEfaAndIwarpCountAsNoRdma) {
   install({{.name = "efa", .transport = IBV_TRANSPORT_UNSPECIFIED},
            {.name = "iwarp", .transport = IBV_TRANSPORT_IWARP}});
   EXPECT_THAT([] { LinkPair("rdma", kSlot); },
               testing::Throws<Error>(testing::Property(&Error::code, tuttiInvalidUsage)));
 }
 
-TEST(Cards, ThatMakeNoQueuePairOrHaveNoSpeedArePassedOver) {
-  for (const Card& poor :
-       {Card{.name = "poor", .makes_queue_pairs = false}, Card{.name = "poor", .speed = 0}}) {
+TEST(Nics, ThatMakeNoQueuePairOrHaveNoSpeedArePassedOver) {
+  for (const Nic& poor : {Nic{.name = "poor", .makes_queue_pairs = false}, Nic{.name = "poor", .speed = 0}}) {
     install({poor, {.name = "good"}});
     LinkPair pair("rdma", kSlot);
     expect_to_cross(pair, 1);
-    EXPECT_THAT(log().connections, Each(Field(&Connection::card, "good")));
+    EXPECT_THAT(log().connections, Each(Field(&Connection::nic, "good")));
   }
 }
 
-TEST(Cards, ThatAllRefuseGiveTheReasonOnce) {
+TEST(Nics, ThatAllRefuseGiveTheReasonOnce) {
   install({{.name = "a", .makes_queue_pairs = false}, {.name = "b", .makes_queue_pairs = false}});
   EXPECT_THAT([] { LinkPair("rdma", kSlot); },
               testing::ThrowsMessage<Error>(testing::MatchesRegex(
                   ".*: cannot make a queue pair: Operation not supported.( From [^F]*: the same.){3} .*")));
 }
 
-TEST(Sends, GoInlineUpToWhatTheCardAllows) {
+TEST(Sends, GoInlineUpToWhatTheNicAllows) {
   for (const auto& [allowed, used] : {std::pair{828U, 256U}, {101U, 64U}, {0U, 0U}}) {
     LinkPair pair = linked({{.name = "a", .most_inline = allowed}});
     for (std::size_t bytes = 0; bytes < 300; ++bytes) expect_to_cross(pair, bytes);
@@ -136,7 +135,7 @@ TEST(Sends, ThatAskedForNoCompletionCanBeFlushed) {
   EXPECT_TRUE(sender.flush());
 }
 
-TEST(RegisteredBuffers, AreReadInPlaceAcrossTwoCards) {
+TEST(RegisteredBuffers, AreReadInPlaceAcrossTwoNics) {
   LinkPair pair = linked({{.name = "a"}, {.name = "b"}});
   std::vector<std::byte> source(kSlot, std::byte{7});
   std::vector<std::byte> place(kSlot);
