@@ -27,5 +27,5 @@ if(TUTTI_RDMA)
   target_include_directories(tutti_transport SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
   target_link_libraries(tutti_transport PRIVATE ${CMAKE_DL_LIBS})
   target_sources(tutti_transport PRIVATE
-    rdma/buffers.cpp rdma/choice.cpp rdma/link.cpp rdma/network.cpp rdma/queue_pair.cpp rdma/verbs.cpp)
+    rdma/buffers.cpp rdma/choice.cpp rdma/handshake.cpp rdma/link.cpp rdma/network.cpp rdma/queue_pair.cpp rdma/verbs.cpp)
 endif()

@@ -50,6 +50,8 @@ struct NetworkOptions {
   };
   // A network outage shorter than this is survived.
   std::chrono::duration<double> timeout{30};
+  // False for the last allowed transport, which must wait out an outage since no other can take over.
+  bool has_fallback = true;
   std::optional<int> sockets;                // for each TCP link
   std::vector<std::string> nearest_devices;  // verbs device names, the nearest to this rank first
   std::vector<Port> rdma_devices;            // the allowed devices; all, if empty

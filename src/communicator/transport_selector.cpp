@@ -28,7 +28,9 @@ TransportSelector::TransportSelector(const Settings& settings)
     if (!has_row(settings.shared.networks, row)) continue;
     try {
       if (!transport.open) fail(tuttiInvalidUsage, "it was left out of this build.");
-      choice.network = transport.open(settings.network);
+      choice.options = settings.network;
+      choice.options.has_fallback = !is_last_resort(row);
+      choice.network = transport.open(choice.options);
     } catch (const Error& error) {
       if (error.code() == tuttiInvalidArgument) throw;
       if (error.code() != tuttiInvalidUsage) warn(row, error.what());

@@ -32,6 +32,7 @@ class TransportSelector {
 
  private:
   struct Choice {
+    NetworkOptions options;
     std::unique_ptr<Network> network;
     std::string why_not;
     std::once_flag warned;

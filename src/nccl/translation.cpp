@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "tutti/detail/text/parse.hpp"
@@ -44,6 +45,7 @@ class Translator {
     if (!variables_.is_on("NCCL_GRAPH_MIXING_SUPPORT").value_or(true))
       set("TUTTI_GRAPH_MIXING", "0", "NCCL_GRAPH_MIXING_SUPPORT");
     choose_ports();
+    choose_net_timeout();
     choose_transports();
     choose_algorithms();
     if (const std::optional<bool> blocking = variables_.is_on("NCCL_COMM_BLOCKING"))
@@ -86,6 +88,22 @@ class Translator {
       if (const int number = variables_.number(name).value_or(-1); number >= 0)
         set(twin, std::to_string(number), name);
     }
+  }
+
+  // NCCL waits 4.096 us * 2^NCCL_IB_TIMEOUT for each retry, and for ever if that exponent is 0 or over 31.
+  void choose_net_timeout() {
+    std::string origin;
+    const auto number_or = [&](const char* name, int nccl_default) {
+      const int number = variables_.number(name).value_or(-1);
+      if (number >= 0) append(origin, name);
+      return number >= 0 ? number : nccl_default;
+    };
+    const int exponent = number_or("NCCL_IB_TIMEOUT", 20);
+    const int retries = number_or("NCCL_IB_RETRY_CNT", 7);
+    if (origin.empty()) return;
+    const double seconds =
+        exponent == 0 || exponent > 31 ? HUGE_VAL : std::ldexp(4.096e-6, exponent) * retries;
+    set("TUTTI_NET_TIMEOUT", fmt::format("{:.4g}", std::clamp(seconds, 1.0, 600.0)), origin);
   }
 
   void choose_transports() {

@@ -85,6 +85,22 @@ TEST(Translation, OfRdmaPorts) {
   EXPECT_EQ(translated("NCCL_IB_HCA=other").defaults["TUTTI_TRANSPORT"].value, "^rdma");
 }
 
+TEST(Translation, OfTheTimeoutIsNcclsTotalWaitWithinTuttisRange) {
+  expect_defaults({
+      {"NCCL_IB_TIMEOUT=20", "TUTTI_NET_TIMEOUT=30.06"},
+      {"NCCL_IB_TIMEOUT=22", "TUTTI_NET_TIMEOUT=120.3"},
+      {"NCCL_IB_RETRY_CNT=3", "TUTTI_NET_TIMEOUT=12.88"},
+      {"NCCL_IB_TIMEOUT=18 NCCL_IB_RETRY_CNT=13", "TUTTI_NET_TIMEOUT=13.96"},
+      {"NCCL_IB_TIMEOUT=14", "TUTTI_NET_TIMEOUT=1"},
+      {"NCCL_IB_RETRY_CNT=0", "TUTTI_NET_TIMEOUT=1"},
+      {"NCCL_IB_TIMEOUT=31", "TUTTI_NET_TIMEOUT=600"},
+      {"NCCL_IB_TIMEOUT=0", "TUTTI_NET_TIMEOUT=600"},
+      {"NCCL_IB_TIMEOUT=5000 NCCL_IB_RETRY_CNT=0", "TUTTI_NET_TIMEOUT=600"},
+      {"NCCL_IB_TIMEOUT=-1", ""},
+      {"NCCL_IB_TIMEOUT=22 TUTTI_NET_TIMEOUT=5", ""},
+  });
+}
+
 TEST(Translation, OfTheRest) {
   expect_defaults({
       {"NCCL_SOCKET_IFNAME=^=docker0,lo NCCL_HOSTID=b", "TUTTI_HOSTID=b TUTTI_SOCKET_IFNAME=^=docker0,lo"},
@@ -109,6 +125,7 @@ TEST(Translation, WarnsOfWhatIsLost) {
 
 TEST(Translation, RefusesBadValues) {
   for (const auto& bad : Cases{{"NCCL_IB_GID_INDEX=3x", "NCCL_IB_GID_INDEX is \"3x\""},
+                               {"NCCL_IB_TIMEOUT=22s", "NCCL_IB_TIMEOUT is \"22s\""},
                                {"NCCL_MAX_CTAS=4294967297", "NCCL_MAX_CTAS is"},
                                {"NCCL_COMM_BLOCKING=often", "NCCL_COMM_BLOCKING is \"often\""}}) {
     EXPECT_THAT([&] { translated(bad.first); }, testing::ThrowsMessage<Error>(HasSubstr(bad.second)));

@@ -14,7 +14,7 @@ target_include_directories(verbs_model SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_options(verbs_model PUBLIC -O0)
 set_target_properties(verbs_model PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1 CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/model)
-tutti_test(rdma_cards_test SOURCES nics_test.cpp LIBRARIES verbs_model test_ranks tutti tutti_transport)
+tutti_test(rdma_cards_test SOURCES nics_test.cpp outages_test.cpp LIBRARIES verbs_model test_ranks tutti tutti_transport)
 
 # A sanitizer on top of emulation is too slow.
 if(NOT TUTTI_SANITIZE)

@@ -88,6 +88,38 @@ TEST_F(VerbsLink, WorksOverIpv6) {
   expect_a_message_to_cross(pair);
 }
 
+TEST_F(VerbsLink, SendsAgainWhatAnOutageHasLost) {
+  std::array<NetworkOptions, 2> options = across_the_cable();
+  for (NetworkOptions& each : options) each.timeout = std::chrono::seconds(10);
+  LinkPair pair("rdma", kSlot, options);
+  {
+    const Blackout blackout;
+    *pair.ends[0]->reserve(1) = std::byte{5};
+    pair.ends[0]->commit({});
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    ASSERT_FALSE(pair.ends[0]->flush());
+  }
+  await_flush(*pair.ends[0]);
+  EXPECT_EQ(*await(*pair.ends[1]).data, std::byte{5});
+}
+
+// The ACK timeout is then minutes long, and the test of a new link cannot wait for it.
+TEST_F(VerbsLink, IsSetUpThroughAShortOutageWhateverTheTimeout) {
+  std::array<NetworkOptions, 2> options = across_the_cable();
+  for (NetworkOptions& each : options) {
+    each.timeout = std::chrono::minutes(10);
+    each.rdma_gid = 1;
+  }
+  const LinkPair earlier("rdma", kSlot, options);  // leaves the peer's Ethernet address known
+  std::optional<Blackout> blackout(std::in_place);
+  const std::jthread repair([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    blackout.reset();
+  });
+  LinkPair pair("rdma", kSlot, options);
+  expect_a_message_to_cross(pair);
+}
+
 TEST_F(VerbsLink, TakesAnotherDeviceIfTheNearestCarriesNothing) {
   const Blackout blackout;
   std::array<NetworkOptions, 2> options = across_the_cable();

@@ -87,7 +87,11 @@ TEST(RdmaSettings, ABadValueFailsInitByName) {
                                     {"TUTTI_RDMA_GID", "-1"},
                                     {"TUTTI_RDMA_TC", "256"},
                                     {"TUTTI_RDMA_SL", "16"},
-                                    {"TUTTI_RDMA_PKEY", "65536"}}) {
+                                    {"TUTTI_RDMA_PKEY", "65536"},
+                                    {"TUTTI_NET_TIMEOUT", "999ms"},
+                                    {"TUTTI_NET_TIMEOUT", "601"},
+                                    {"TUTTI_NET_TIMEOUT", "0"},
+                                    {"TUTTI_NET_TIMEOUT", "none"}}) {
     const Setting setting(name, value);
     tuttiComm_t comm = nullptr;
     expect_error(tuttiCommInitRank(&comm, 1, id, 0), tuttiInvalidArgument, name, value);
@@ -350,6 +354,7 @@ TEST_F(Verbs, SendsThatEachWaitForTheOthersReceiveAreADeadlock) {
 
 // Last, since it leaves the cable out.
 TEST_F(Verbs, ALinkTakenDownFailsTheSenderAndTheRankThatWaitsForIt) {
+  const Setting timeout("TUTTI_NET_TIMEOUT", "3");
   const Setting only("TUTTI_TRANSPORT", "rdma");
   on_processes(2, [](const Seat& seat) {
     tuttiComm_t comm = joined_across_the_cable(seat);

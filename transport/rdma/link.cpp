@@ -53,6 +53,12 @@ class LivenessSocket {
     return ended_at_ && Clock::now() - *ended_at_ > kGrace;
   }
 
+  // A reset or a timeout may be the network's doing, so only an orderly close is put down to the peer.
+  [[nodiscard]] std::string why_ended() const {
+    if (error_ == 0) return "it closed the RDMA link";
+    return "the RDMA link lost its TCP connection: " + std::generic_category().message(error_);
+  }
+
   // Acknowledges the frames over TCP too, since a closed queue pair cannot repeat an ACK that was lost.
   void send_final_ack(std::uint64_t frames_arrived) const {
     send(socket_.get(), &frames_arrived, sizeof frames_arrived, MSG_NOSIGNAL);
@@ -74,12 +80,15 @@ class LivenessSocket {
     std::uint64_t frames = 0;
     const ssize_t got = recv(socket_.get(), &frames, sizeof frames, 0);
     if (got == sizeof frames) final_ack_ = frames;
-    if (got >= 0 || (errno != EAGAIN && errno != EINTR)) ended_at_ = Clock::now();
+    if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    error_ = got < 0 ? errno : 0;
+    ended_at_ = Clock::now();
   }
 
   Descriptor socket_;
   unsigned polls_ = 0;
   bool slept_ = false;
+  int error_ = 0;
   std::optional<Clock::time_point> ended_at_;
   std::optional<std::uint64_t> final_ack_;
 };
@@ -279,8 +288,7 @@ class RdmaLink final : public Link {
     for (const std::uint32_t each : pair_->immediates()) take(each % kSignals, each / kSignals);
     pair_->immediates().clear();
     const auto result = once(lost);
-    if (!result && lost)
-      throw LinkLost{peer_, broken ? "RDMA: " + *pair_->failure() : "it closed the RDMA link"};
+    if (!result && lost) throw LinkLost{peer_, broken ? "RDMA: " + *pair_->failure() : liveness_.why_ended()};
     return result;
   } catch (const Garbled& garbled) {
     throw LinkLost{peer_, garbled.what()};

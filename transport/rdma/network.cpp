@@ -1,46 +1,14 @@
 #include "transport/rdma/network.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <map>
+#include <mutex>
 
+#include "transport/rdma/handshake.hpp"
 #include "transport/rdma/link.hpp"
 
 namespace tutti::rdma {
 namespace {
-
-// Does a step at both ends, and throws at both if either fails.
-template <typename Step>
-void together(SetupSocket& setup, const Step& step) {
-  std::array<char, 512> mine{};
-  try {
-    step();
-  } catch (const std::exception& error) {
-    std::string_view(error.what()).copy(mine.data(), mine.size() - 1);
-  }
-  std::array<char, 512> theirs = setup.exchange(mine);
-  theirs.back() = 0;
-  if (mine[0] != 0) fail(tuttiSystemError, "{}", mine.data());
-  if (theirs[0] != 0) fail(tuttiSystemError, "rank {} says: {}", setup.peer, theirs.data());
-}
-
-// Each end writes several packets of the full size to the other. The wait is in rounds over the socket, so
-// that a peer that is merely slow does not fail it, and a rank that is ending can leave it.
-void prove(SetupSocket& setup, QueuePair& pair) {
-  constexpr int kRounds = 30;
-  constexpr std::chrono::milliseconds kRound{100};
-  const std::size_t half = link_bytes(setup.slot_bytes) / 2;
-  const std::span sample(pair.memory() + half, std::min<std::size_t>(half, 12 << 10));
-  for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = static_cast<std::byte>(i % 251 + 1);
-  const QueuePair::WrId wr_id = pair.write(half, 0, sample.size(), 0);
-  const auto through = [&] { return pair.done(wr_id) && !pair.immediates().empty(); };
-  for (int round = 0; round < kRounds; ++round) {
-    const auto end = std::chrono::steady_clock::now() + kRound;
-    for (Waits waits; pair.arm(waits), !through() && std::chrono::steady_clock::now() < end;) waits.sleep();
-    const bool intact = through() && std::memcmp(pair.memory(), sample.data(), sample.size()) == 0;
-    if (setup.exchange<char>(intact ? 1 : 0) != 0 && intact) return pair.immediates().clear();
-  }
-  fail(tuttiSystemError, "the test write did not arrive.");
-}
 
 class Rdma final : public Network {
  public:
@@ -52,41 +20,28 @@ class Rdma final : public Network {
     const PortList theirs = setup.exchange(mine);
     const auto their_gids = std::span(theirs.gids).first(std::min<std::size_t>(theirs.count, kMostGids));
     const std::size_t side = theirs.peer < setup.peer ? 0 : 1;
-    const std::vector<Pairing> all = side == 0 ? pairings(gids_, their_gids) : pairings(their_gids, gids_);
+    std::vector<Pairing> all = side == 0 ? pairings(gids_, their_gids) : pairings(their_gids, gids_);
     if (all.empty()) {
       fail(tuttiSystemError, "rank {} is on another fabric or address family. It has {}, and this rank {}.",
            setup.peer, list_text(their_gids), list_text(gids_));
     }
 
-    std::string reasons;
-    std::string last_reason;
-    for (std::uint32_t attempt = 0; attempt < all.size(); ++attempt) {
-      const Gid& here = all[attempt].at(side);
-      const Gid& there = all[attempt].at(1 - side);
-      reasons += fmt::format(" From {} to {}: ", here.text(), there.text());
-      if (attempt < std::max(mine.failures, theirs.failures)) {
-        reasons += "it failed before.";
-        continue;
-      }
-      bool made = false;
-      try {
-        std::unique_ptr<QueuePair> pair;
-        together(setup,
-                 [&] { pair = std::make_unique<QueuePair>(device_of(here), link_bytes(setup.slot_bytes)); });
-        made = true;
-        const QueuePair::QpInfo peer = setup.exchange(pair->info());
-        together(setup, [&] { pair->connect(here, there, peer, options_); });
-        prove(setup, *pair);
-        return make_link(std::move(pair), setup, device_of(here), buffers_);
-      } catch (const Error& error) {
-        reasons += std::exchange(last_reason, error.what()) == error.what() ? "the same." : error.what();
-        // A shortage may pass, and takes no time to find again.
-        const std::lock_guard lock(mutex_);
-        if (made) failures_[setup.peer] = attempt + 1;
-      }
+    if (side == 1) {
+      for (Pairing& pairing : all) std::swap(pairing[0], pairing[1]);
     }
+
+    Pass pass = try_each(setup, all, std::max(mine.failures, theirs.failures));
+    // With no fallback, a silent fabric counts as an outage until a pass begun after the timeout has failed.
+    const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
+    for (bool last = options_.has_fallback; !pass.link && pass.unanswered;) {
+      if (setup.exchange<char>(last ? 1 : 0) != 0 || last) break;
+      last = std::chrono::steady_clock::now() >= deadline;
+      set_failures(setup.peer, 0);
+      pass = try_each(setup, all, 0);
+    }
+    if (pass.link) return std::move(pass.link);
     fail(tuttiSystemError, "rank {} cannot be reached.{} TUTTI_RDMA_DEVICE and TUTTI_RDMA_GID choose others.",
-         setup.peer, reasons);
+         setup.peer, pass.reasons);
   }
 
   std::unique_ptr<Registration> register_buffer(const UserBuffer& buffer) override {
@@ -101,9 +56,48 @@ class Rdma final : public Network {
     std::array<Gid, kMostGids> gids;
   };
 
+  // The result of trying each pairing once.
+  struct Pass {
+    std::unique_ptr<Link> link;
+    std::string reasons;
+    bool unanswered = false;  // whether an outage may be the cause
+  };
+
+  // Each pairing has this end's GID first. Those before `first` have failed for an earlier link.
+  Pass try_each(SetupSocket& setup, std::span<const Pairing> all, std::uint32_t first) {
+    Pass pass;
+    std::string last_reason;
+    for (std::uint32_t index = 0; index < all.size() && !pass.link; ++index) {
+      const Gid& here = all[index][0];
+      const Gid& there = all[index][1];
+      pass.reasons += fmt::format(" From {} to {}: ", here.text(), there.text());
+      if (index < first) {
+        pass.reasons += "it failed before.";
+        pass.unanswered = true;
+        continue;
+      }
+      try {
+        const auto device = [&]() -> const Device& { return device_of(here); };
+        std::unique_ptr<QueuePair> pair = connect_queue_pair(setup, device, here, there, options_);
+        pass.link = make_link(std::move(pair), setup, device_of(here), buffers_);
+      } catch (const Error& error) {
+        pass.reasons += std::exchange(last_reason, error.what()) == error.what() ? "the same." : error.what();
+        // Other failures are not remembered: a shortage may pass, and takes no time to find again.
+        if (!dynamic_cast<const NoAnswer*>(&error)) continue;
+        pass.unanswered = true;
+        set_failures(setup.peer, index + 1);
+      }
+    }
+    return pass;
+  }
+
   const Device& device_of(const Gid& gid) {
     const std::lock_guard lock(mutex_);
     return devices_.try_emplace(gid.device_name(), gid.device_name()).first->second;
+  }
+  void set_failures(int peer, std::uint32_t failures) {
+    const std::lock_guard lock(mutex_);
+    failures_[peer] = failures;
   }
   std::uint32_t failures_with(int peer) {
     const std::lock_guard lock(mutex_);

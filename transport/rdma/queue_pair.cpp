@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include <bit>
+#include <cmath>
 #include <random>
 
 namespace tutti::rdma {
@@ -12,10 +13,16 @@ namespace {
 constexpr std::uint32_t kSends = 256;
 constexpr std::uint32_t kMostUnsignalled = 16;
 constexpr std::size_t kQueueBytes = 256 << 10;  // about what a driver pins for a queue
-// A second for each try, so a peer that cannot be reached is given up after 7.5 s. To Soft-RoCE, 7 retries
-// mean for ever.
-constexpr std::uint8_t kTimeoutExponent = 18;
-constexpr std::uint8_t kRetries = 6;
+constexpr std::uint8_t kMostRetries = 6;        // to Soft-RoCE, 7 means for ever
+
+// Sets the shortest ACK timeout whose last retry is still sent after an outage of that length. A NIC may wait
+// up to four times the nominal 4.096 us * 2^timeout, but never less.
+void set_retries(ibv_qp_attr& attributes, std::chrono::duration<double> outage) {
+  const auto retries = [&] { return std::ceil(outage.count() / std::ldexp(4.096e-6, attributes.timeout)); };
+  attributes.timeout = 1;
+  while (retries() > kMostRetries) ++attributes.timeout;
+  attributes.retry_cnt = static_cast<std::uint8_t>(retries());
+}
 
 Mapping map_private(std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -95,8 +102,8 @@ void QueuePair::connect(const Gid& mine, const Gid& theirs, const QpInfo& peer,
 
   to.qp_state = IBV_QPS_RTS;
   to.sq_psn = first_packet_;
-  to.timeout = kTimeoutExponent;
-  to.retry_cnt = to.rnr_retry = kRetries;
+  set_retries(to, options.timeout);
+  to.rnr_retry = kMostRetries;
   modify(to, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
@@ -108,11 +115,10 @@ void QueuePair::to_error_state() try {
 }
 
 void QueuePair::modify(ibv_qp_attr attributes, int mask) {
+  errno = TUTTI_VERB(ibv_modify_qp)(pair_.get(), &attributes, IBV_QP_STATE | mask);
   // On RoCE the kernel looks up the peer's Ethernet address, and gives up after a second.
-  constexpr int kLookups = 3;
-  errno = ETIMEDOUT;
-  for (int lookup = 0; lookup < kLookups && errno == ETIMEDOUT; ++lookup)
-    errno = TUTTI_VERB(ibv_modify_qp)(pair_.get(), &attributes, IBV_QP_STATE | mask);
+  if (errno == ETIMEDOUT || errno == ENETUNREACH || errno == EHOSTUNREACH)
+    throw NoAnswer(fmt::format("cannot connect a queue pair: {}.", std::generic_category().message(errno)));
   if (errno != 0) refuse("connect a queue pair");
 }
 

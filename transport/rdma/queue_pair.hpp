@@ -16,6 +16,11 @@ struct Pinned {
   std::uint32_t key = 0;
 };
 
+// The peer's NIC has not answered. That may be an outage, so another try may succeed.
+struct NoAnswer : Error {
+  explicit NoAnswer(const std::string& why) : Error(tuttiSystemError, why) {}
+};
+
 class QueuePair {
  public:
   // The peer may send this many immediates between two polls.
@@ -34,6 +39,7 @@ class QueuePair {
 
   QueuePair(const Device& device, std::size_t bytes);
   [[nodiscard]] QpInfo info() const;
+  // Throws NoAnswer if the peer's address cannot be resolved.
   void connect(const Gid& mine, const Gid& theirs, const QpInfo& peer, const NetworkOptions& options);
   // Ends all requests of this queue pair, and serves no more of the peer's. Any thread may call it.
   void to_error_state();

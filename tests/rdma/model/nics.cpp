@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 
 // The header wraps these in macros.
 #undef ibv_query_port
@@ -26,12 +28,21 @@ struct Region : ibv_mr {
   unsigned access;
 };
 
+struct Request {
+  ibv_send_wr send;
+  ibv_sge part;
+  std::uint64_t number;
+};
+
 struct Pair : ibv_qp {
   ibv_qp_cap limits;
   ibv_qp_attr path;
   std::uint32_t receives;
   std::uint64_t posted;
   std::uint64_t freed;  // a place in the send queue is free once a completion at or after it is polled
+  std::deque<Request> unacknowledged;
+  double waited;  // seconds since they were last sent
+  int retries;
 };
 
 struct Queue : ibv_cq {
@@ -50,6 +61,9 @@ struct World {
   std::map<std::uint32_t, Pair> pairs;
   std::uint32_t last_number = 0;
   bool fork_safe = false;
+  bool outage = false;
+  bool outage_at_next_send = false;
+  int queue_pairs_made = 0;
   Log log;
 } world;
 
@@ -121,6 +135,34 @@ ibv_wc_status carry_out(const Pair& pair, const ibv_send_wr& request) {
   return IBV_WC_SUCCESS;
 }
 
+// Sends all unacknowledged requests, unless there is an outage.
+void transmit(Pair& pair) {
+  for (; !world.outage && !pair.unacknowledged.empty(); pair.unacknowledged.pop_front()) {
+    auto& [send, part, number] = pair.unacknowledged.front();
+    send.sg_list = &part;
+    ibv_wc completion{};
+    completion.wr_id = send.wr_id;
+    completion.status = carry_out(pair, send);
+    if ((send.send_flags & IBV_SEND_SIGNALED) != 0 || completion.status != IBV_WC_SUCCESS)
+      complete(pair, completion, number);
+    pair.waited = pair.retries = 0;
+  }
+}
+
+// As in Soft-RoCE, a timeout of 0 and a retry count of 7 mean for ever.
+void run_ack_timer(Pair& pair, double seconds) {
+  if (pair.unacknowledged.empty() || pair.path.timeout == 0) return;
+  const double period = std::ldexp(4.096e-6, pair.path.timeout) * device_of(pair.context).nic.timer_factor;
+  for (pair.waited += seconds; pair.waited >= period; transmit(pair)) {
+    pair.waited -= period;
+    if (pair.path.retry_cnt == 7 || pair.retries++ < pair.path.retry_cnt) continue;
+    ibv_wc completion{};
+    completion.status = IBV_WC_RETRY_EXC_ERR;
+    complete(pair, completion, pair.posted);
+    return pair.unacknowledged.clear();
+  }
+}
+
 int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** /*refused*/) {
   const std::lock_guard lock(world.mutex);
   Pair& pair = *static_cast<Pair*>(handle);
@@ -131,11 +173,9 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** /*refused*/) {
   if (send.is_inline && (send.bytes > pair.limits.max_inline_data || request->opcode == IBV_WR_RDMA_READ))
     return EINVAL;
   world.log.sends.push_back(send);
-  ++pair.posted;
-  ibv_wc completion{};
-  completion.wr_id = request->wr_id;
-  completion.status = carry_out(pair, *request);
-  if (send.signalled || completion.status != IBV_WC_SUCCESS) complete(pair, completion, pair.posted);
+  pair.unacknowledged.push_back({*request, *request->sg_list, ++pair.posted});
+  world.outage |= std::exchange(world.outage_at_next_send, false);
+  if (pair.unacknowledged.size() == 1) transmit(pair);
   return 0;
 }
 
@@ -175,6 +215,8 @@ int discard(Object* object) {
 
 void install(const std::vector<Nic>& nics) {
   world.log = {};
+  world.queue_pairs_made = 0;
+  world.outage = world.outage_at_next_send = false;
   world.devices.clear();
   for (const Nic& nic : nics) {
     Device& device = world.devices.emplace_back();
@@ -186,6 +228,31 @@ void install(const std::vector<Nic>& nics) {
 }
 
 Log& log() { return world.log; }
+
+void set_outage(bool outage) {
+  const std::lock_guard lock(world.mutex);
+  world.outage = outage;
+}
+
+bool has_outage() {
+  const std::lock_guard lock(world.mutex);
+  return world.outage;
+}
+
+void start_outage_at_next_send() {
+  const std::lock_guard lock(world.mutex);
+  world.outage_at_next_send = true;
+}
+
+int queue_pairs_made() {
+  const std::lock_guard lock(world.mutex);
+  return world.queue_pairs_made;
+}
+
+void elapse(double seconds) {
+  const std::lock_guard lock(world.mutex);
+  for (auto& [number, pair] : world.pairs) run_ack_timer(pair, seconds);
+}
 
 int regions_at(const void* address) {
   const std::lock_guard lock(world.mutex);
@@ -287,13 +354,17 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** /*queue*/, void** /*own
   return eventfd_read(channel->fd, &events);
 }
 void ibv_ack_cq_events(ibv_cq* /*queue*/, unsigned /*events*/) {}
-const char* ibv_wc_status_str(ibv_wc_status /*status*/) { return "a request broke a rule of the model"; }
+const char* ibv_wc_status_str(ibv_wc_status status) {
+  return status == IBV_WC_RETRY_EXC_ERR ? "transport retry counter exceeded"
+                                        : "a request broke a rule of the model";
+}
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   const std::lock_guard lock(world.mutex);
   const Nic& nic = device_of(domain->context).nic;
   errno = nic.makes_queue_pairs ? EINVAL : EOPNOTSUPP;
   if (!nic.makes_queue_pairs || wanted->cap.max_inline_data > nic.most_inline) return nullptr;
+  ++world.queue_pairs_made;
   Pair& pair = world.pairs[++world.last_number];
   pair.context = domain->context;
   pair.pd = domain;
@@ -315,9 +386,13 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* to, int /*mask*/) {
   if (to->qp_state == IBV_QPS_INIT) pair.path.pkey_index = to->pkey_index;
   if (to->qp_state == IBV_QPS_RTR) {
     if ((needs_global_route(nic) && to->ah_attr.is_global == 0) || to->path_mtu > nic.mtu) return EINVAL;
-    if (nic.lookups_that_time_out-- > 0) return ETIMEDOUT;
+    if (world.outage || nic.lookups_that_time_out-- > 0) return ETIMEDOUT;
     world.log.connections.push_back({nic.name, pair.path.pkey_index, to->path_mtu, to->ah_attr});
     pair.path = *to;
+  }
+  if (to->qp_state == IBV_QPS_RTS) {
+    pair.path.timeout = to->timeout;
+    pair.path.retry_cnt = to->retry_cnt;
   }
   pair.state = to->qp_state;
   return 0;

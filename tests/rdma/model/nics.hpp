@@ -1,5 +1,5 @@
 // A libibverbs.so.1 whose NICs are tables in this process. It holds its user to the rules of the manual that
-// Soft-RoCE cannot show or does not enforce. A request takes effect as it is posted.
+// Soft-RoCE cannot show or does not enforce. A request takes effect as it is posted, except in an outage.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -21,6 +21,7 @@ struct Nic {
   std::uint32_t most_inline = 828;
   bool makes_queue_pairs = true;
   int lookups_that_time_out = 0;
+  int timer_factor = 1;  // how many times the nominal ACK timeout it waits
 };
 
 struct Send {
@@ -46,6 +47,16 @@ struct Log {
 void install(const std::vector<Nic>& nics);
 // For the test's thread, while no other is in a call.
 Log& log();
+// In an outage, address lookups fail and requests are lost. Afterwards a queue pair sends its lost requests
+// again when its ACK timeout ends, and later requests wait behind them.
+void set_outage(bool outage);
+bool has_outage();
+// Starts an outage as the next request is posted.
+void start_outage_at_next_send();
+// Moves the clock of the ACK timeouts, which otherwise stands still.
+void elapse(double seconds);
+// Counts from the last install().
+int queue_pairs_made();
 // How many memory regions hold that address.
 int regions_at(const void* address);
 
