@@ -16,7 +16,7 @@ add_library(tutti_socket STATIC
 target_link_libraries(tutti_socket PUBLIC tutti_vocabulary PkgConfig::sodium)
 set_target_properties(tutti_socket PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_library(tutti_transport STATIC networks.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
+add_library(tutti_transport STATIC networks.cpp registration_cache.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
 target_link_libraries(tutti_transport PUBLIC tutti_socket)
 target_compile_definitions(tutti_transport PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)
 set_target_properties(tutti_transport PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -27,5 +27,5 @@ if(TUTTI_RDMA)
   target_include_directories(tutti_transport SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
   target_link_libraries(tutti_transport PRIVATE ${CMAKE_DL_LIBS})
   target_sources(tutti_transport PRIVATE
-    rdma/buffers.cpp rdma/choice.cpp rdma/handshake.cpp rdma/link.cpp rdma/network.cpp rdma/queue_pair.cpp rdma/verbs.cpp)
+    rdma/choice.cpp rdma/handshake.cpp rdma/link.cpp rdma/network.cpp rdma/queue_pair.cpp rdma/verbs.cpp)
 endif()

@@ -67,12 +67,6 @@ struct UserBuffer {
   bool on_gpu = false;  // for GPUDirect, which no transport has
 };
 
-// Lasts while a buffer is registered, which is no longer than its network.
-class Registration {
- public:
-  virtual ~Registration() = default;
-};
-
 // One rank's use of a transport. It outlives its links, and several threads may connect at once.
 class Network {
  public:
@@ -80,8 +74,10 @@ class Network {
   // Either both ends get a link that has been proved with data, or both throw an Error that says why not,
   // with nothing left unread on the socket, so that the next transport can be tried.
   virtual std::unique_ptr<Link> connect(SetupSocket& setup) = 0;
-  // Null if it would gain nothing.
-  virtual std::unique_ptr<Registration> register_buffer(const UserBuffer&) { return nullptr; }
+  // Adds the buffer to the registration cache, and returns the user's handle. Null if it would gain nothing.
+  virtual void* register_buffer(const UserBuffer&) { return nullptr; }
+  // False unless register_buffer() gave that handle, and it has not been deregistered.
+  virtual bool deregister_buffer(const void* /*handle*/) { return false; }
 };
 
 struct NetworkRow {

@@ -1,20 +1,14 @@
 #include "src/communicator/transport_selector.hpp"
 
-#include <bit>
+#include <algorithm>
 
 #include "src/settings/wait_timer.hpp"
-#include "transport/socket/process.hpp"
+#include "tutti/detail/os/write.hpp"
 
 namespace tutti {
 namespace {
 
 bool has_row(std::uint32_t rows, std::size_t row) { return (rows >> row & 1U) != 0; }
-
-// A forked child starts with none, so it cannot end its parent's registrations.
-struct AllNetworks {
-  std::set<TransportSelector*> live;
-  std::uintptr_t last_handle = 0;
-};
 
 }  // namespace
 
@@ -43,10 +37,7 @@ TransportSelector::TransportSelector(const Settings& settings)
          "init: some ranks share no memory, and TUTTI_TRANSPORT allows no other available transport.{}",
          reasons);
   }
-  PerProcess<AllNetworks>()->live.insert(this);
 }
-
-TransportSelector::~TransportSelector() { PerProcess<AllNetworks>()->live.erase(this); }
 
 std::unique_ptr<Link> TransportSelector::connect(SetupSocket& setup) {
   std::uint32_t mine = 0;
@@ -71,12 +62,7 @@ void* TransportSelector::register_buffer(const UserBuffer& buffer) {
   for (std::size_t row = 0; row < choices_.size(); ++row) {
     Choice& choice = choices_[row];
     try {
-      std::unique_ptr<Registration> made = choice.network ? choice.network->register_buffer(buffer) : nullptr;
-      if (!made) continue;
-      const PerProcess<AllNetworks> all;
-      void* handle = std::bit_cast<void*>(++all->last_handle);
-      registrations_[handle] = {buffer.memory, std::move(made)};
-      return handle;
+      if (void* handle = choice.network ? choice.network->register_buffer(buffer) : nullptr) return handle;
     } catch (const Error& error) {
       if (is_last_resort(row)) throw;
       std::call_once(choice.warned_of_buffers, [&] {
@@ -88,21 +74,9 @@ void* TransportSelector::register_buffer(const UserBuffer& buffer) {
 }
 
 bool TransportSelector::deregister_buffer(const void* handle) {
-  const PerProcess<AllNetworks> all;
-  return registrations_.erase(handle) + ended_.erase(handle) > 0;
-}
-
-void TransportSelector::end_registrations_in(std::span<const std::byte> memory) {
-  const PerProcess<AllNetworks> all;
-  for (TransportSelector* networks : all->live) {
-    std::erase_if(networks->registrations_, [&](const auto& entry) {
-      const std::span<const std::byte> its = entry.second.memory;
-      const bool overlaps =
-          its.data() < memory.data() + memory.size() && memory.data() < its.data() + its.size();
-      if (overlaps) networks->ended_.insert(entry.first);
-      return overlaps;
-    });
-  }
+  return std::ranges::any_of(choices_, [&](const Choice& choice) {
+    return choice.network && choice.network->deregister_buffer(handle);
+  });
 }
 
 // Warns once that a slower transport takes over.

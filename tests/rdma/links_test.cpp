@@ -39,9 +39,8 @@ TEST_F(VerbsLink, ReadsFromARegisteredSourceIntoARegisteredTarget) {
     LinkPair pair("rdma", kSlot, across_the_cable());
     std::vector<std::byte> source(kSlot + 3);
     std::vector<std::byte> place(kSlot);
-    const auto sending = pair.networks[0]->register_buffer({source});
-    const auto receiving =
-        pair.networks[1]->register_buffer({std::span(place).subspan(target_registered ? 0 : 1)});
+    pair.networks[0]->register_buffer({source});
+    pair.networks[1]->register_buffer({std::span(place).subspan(target_registered ? 0 : 1)});
     const Call call{.count = kSlot};
     pair.ends[0]->reserve(kSlot);
     pair.ends[0]->commit_from(call, source.data() + 3, true);
@@ -57,7 +56,7 @@ TEST_F(VerbsLink, ReadsFromARegisteredSourceIntoARegisteredTarget) {
 TEST_F(VerbsLink, CopiesARegisteredSourceThatIsNotStable) {
   LinkPair pair("rdma", kSlot);
   std::vector<std::byte> source(kSlot, std::byte{1});
-  const auto registration = pair.networks[0]->register_buffer({source});
+  pair.networks[0]->register_buffer({source});
   pair.ends[0]->reserve(kSlot);
   pair.ends[0]->commit_from({}, source.data(), false);
   std::ranges::fill(source, std::byte{2});

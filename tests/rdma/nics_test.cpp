@@ -4,7 +4,9 @@
 #include <gmock/gmock.h>
 
 #include "bench/micro/link_pair.hpp"
+#include "tests/faults/child.hpp"
 #include "tests/host/support.hpp"
+#include "transport/registration_cache.hpp"
 
 namespace tutti::model {
 namespace {
@@ -139,8 +141,8 @@ TEST(RegisteredBuffers, AreReadInPlaceAcrossTwoNics) {
   LinkPair pair = linked({{.name = "a"}, {.name = "b"}});
   std::vector<std::byte> source(kSlot, std::byte{7});
   std::vector<std::byte> place(kSlot);
-  const auto sending = pair.networks[0]->register_buffer({source});
-  const auto receiving = pair.networks[1]->register_buffer({place});
+  pair.networks[0]->register_buffer({source});
+  pair.networks[1]->register_buffer({place});
   const Call call{.count = kSlot};
   pair.ends[0]->reserve(kSlot);
   pair.ends[0]->commit_from(call, source.data(), true);
@@ -150,6 +152,20 @@ TEST(RegisteredBuffers, AreReadInPlaceAcrossTwoNics) {
   EXPECT_EQ(message.data, place.data());
   EXPECT_EQ(place, source);
   EXPECT_TRUE(pair.ends[0]->flush());
+}
+
+TEST(RegisteredBuffers, EndWithTheirNetworkAndNotWithAForkedChildsFree) {
+  const std::shared_ptr<std::byte> memory = shm::allocate(kSlot);
+  add_allocation(memory, kSlot);
+  {
+    const LinkPair pair = linked({{.name = "a"}});
+    pair.networks[0]->register_buffer({{memory.get(), kSlot}});
+    faults::Child child([&] { return free_allocation(memory.get()) ? regions_at(memory.get()) : 0; });
+    EXPECT_EQ(child.wait(), 1);
+  }
+  EXPECT_EQ(regions_at(memory.get()), 0);
+  EXPECT_TRUE(free_allocation(memory.get()));
+  EXPECT_FALSE(free_allocation(memory.get()));
 }
 
 TEST(RegisteredBuffers, EndWithTheirMemoryOnEveryCommunicatorAndLeaveHarmlessHandles) {

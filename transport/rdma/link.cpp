@@ -101,9 +101,14 @@ struct Garbled : Error {
 struct Rings {
   QueuePair& pair;
   const Device& device;
-  Buffers& buffers;
+  Registrations& registrations;
   std::size_t slot_bytes;
   std::size_t bytes = ring_bytes(slot_bytes);
+
+  // Null unless the range lies in a registered buffer.
+  [[nodiscard]] const ibv_mr* region_of(const std::byte* start, std::size_t length) const {
+    return static_cast<const ibv_mr*>(registrations.find({start, length}, device));
+  }
 };
 
 class Outbox {
@@ -119,9 +124,8 @@ class Outbox {
   }
 
   void commit(const Call& call, const std::byte* source, bool stable) {
-    const ibv_mr* region = stable && bytes_ >= kRendezvousThreshold
-                               ? rings_.buffers.find(source, bytes_, rings_.device)
-                               : nullptr;
+    const ibv_mr* region =
+        stable && bytes_ >= kRendezvousThreshold ? rings_.region_of(source, bytes_) : nullptr;
     Header header{call, 0, 0, static_cast<std::uint32_t>(bytes_)};
     if (region) {
       header.address = reinterpret_cast<std::uintptr_t>(source);
@@ -218,7 +222,7 @@ class Inbox {
     if (!rendezvous) return;
     Pinned target = rings_.pair.own_memory(payload);
     if (recv_target.suits(header_.call, header_.bytes)) {
-      if (const ibv_mr* region = rings_.buffers.find(recv_target.place, recv_target.bytes, rings_.device)) {
+      if (const ibv_mr* region = rings_.region_of(recv_target.place, recv_target.bytes)) {
         place_ = recv_target.place;
         target = {reinterpret_cast<std::uintptr_t>(place_), region->lkey};
       }
@@ -242,11 +246,12 @@ class Inbox {
 
 class RdmaLink final : public Link {
  public:
-  RdmaLink(std::unique_ptr<QueuePair> pair, SetupSocket& setup, const Device& device, Buffers& buffers)
+  RdmaLink(std::unique_ptr<QueuePair> pair, SetupSocket& setup, const Device& device,
+           Registrations& registrations)
       : peer_(setup.peer),
         liveness_(std::move(setup.socket)),
         pair_(std::move(pair)),
-        rings_{*pair_, device, buffers, setup.slot_bytes} {}
+        rings_{*pair_, device, registrations, setup.slot_bytes} {}
   ~RdmaLink() override { liveness_.send_final_ack(inbox_.arrived()); }
 
   [[nodiscard]] const char* name() const override { return "rdma"; }
@@ -273,7 +278,7 @@ class RdmaLink final : public Link {
   [[nodiscard]] bool length_is(std::size_t bytes) const override { return inbox_.length() == bytes; }
   void stop_receiving() override { pair_->to_error_state(); }
   void revoke_user_buffers() override {
-    if (rings_.buffers.ever_any()) pair_->to_error_state();
+    if (rings_.registrations.ever_any()) pair_->to_error_state();
   }
   void add_waits(Waits& waits, bool) override { liveness_.add_waits(waits, !pair_->arm(waits)); }
 
@@ -313,8 +318,8 @@ class RdmaLink final : public Link {
 std::size_t link_bytes(std::size_t slot_bytes) { return 2 * ring_bytes(slot_bytes); }
 
 std::unique_ptr<Link> make_link(std::unique_ptr<QueuePair> pair, SetupSocket& setup, const Device& device,
-                                Buffers& buffers) {
-  return std::make_unique<RdmaLink>(std::move(pair), setup, device, buffers);
+                                Registrations& registrations) {
+  return std::make_unique<RdmaLink>(std::move(pair), setup, device, registrations);
 }
 
 }  // namespace tutti::rdma

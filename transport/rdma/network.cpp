@@ -44,9 +44,11 @@ class Rdma final : public Network {
          setup.peer, pass.reasons);
   }
 
-  std::unique_ptr<Registration> register_buffer(const UserBuffer& buffer) override {
-    return buffers_.add(buffer, device_of(gids_.front()));
+  // The buffer is pinned now for the device that links are likeliest to use.
+  void* register_buffer(const UserBuffer& buffer) override {
+    return buffer.on_gpu ? nullptr : registrations_.add(buffer.memory, device_of(gids_.front()));
   }
+  bool deregister_buffer(const void* handle) override { return registrations_.remove(handle); }
 
  private:
   struct PortList {
@@ -79,7 +81,7 @@ class Rdma final : public Network {
       try {
         const auto device = [&]() -> const Device& { return device_of(here); };
         std::unique_ptr<QueuePair> pair = connect_queue_pair(setup, device, here, there, options_);
-        pass.link = make_link(std::move(pair), setup, device_of(here), buffers_);
+        pass.link = make_link(std::move(pair), setup, device_of(here), registrations_);
       } catch (const Error& error) {
         pass.reasons += std::exchange(last_reason, error.what()) == error.what() ? "the same." : error.what();
         // Other failures are not remembered: a shortage may pass, and takes no time to find again.
@@ -109,7 +111,7 @@ class Rdma final : public Network {
   std::mutex mutex_;
   std::map<std::string, Device> devices_;
   std::map<int, std::uint32_t> failures_;  // by peer: the pairings that its other channels need not try
-  Buffers buffers_;
+  Registrations registrations_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "transport/rdma/choice.hpp"
+#include "transport/registration_cache.hpp"
 
 namespace tutti::rdma {
 
@@ -31,13 +32,17 @@ Owned<Object> own(const Make& make, int (*destroy)(Object*), std::string_view ac
   return {object, destroy};
 }
 
-class Device {
+class Device final : public MemoryDomain {
  public:
   explicit Device(const std::string& name);
 
   [[nodiscard]] ibv_context* context() const { return context_.get(); }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] Owned<ibv_mr> pin(std::span<std::byte> memory, int remote_access) const;
+  // The handle is an ibv_mr that peers may read.
+  [[nodiscard]] std::shared_ptr<void> register_memory(std::span<std::byte> memory) const override {
+    return pin(memory, IBV_ACCESS_REMOTE_READ);
+  }
 
  private:
   Owned<ibv_context> context_;
