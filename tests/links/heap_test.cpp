@@ -10,6 +10,7 @@
 
 #include "tests/faults/child.hpp"
 #include "transport/shm/segment.hpp"
+#include "tutti/detail/os/directory.hpp"
 
 namespace tutti::shm {
 namespace {
@@ -60,6 +61,58 @@ TEST_F(HeapTest, ReusesAndJoinsFreedOffsetsAndNeverGivesOneOutTwice) {
   all.clear();
   EXPECT_EQ(bytes_in_memory(), 0U);
   EXPECT_EQ(offset_of(allocate(1 << 30).get()), 0U);
+}
+
+// A view of this process's heap, as the receiving end of one more link would have.
+PeerHeap another_view() {
+  HeapOffer offer{};
+  zero_copy_offset(allocate(1).get(), 1, offer);
+  PeerHeap view;
+  view.consider(offer);
+  EXPECT_EQ(offer.state, HeapOffer::State::accepted);
+  return view;
+}
+
+bool is_mapped(const std::byte* page) {
+  unsigned char resident = 0;
+  return mincore(const_cast<std::byte*>(page), 1, &resident) == 0;
+}
+
+TEST_F(HeapTest, IsOpenedAndMappedOnceForAllLinksAndReleasedWithTheLast) {
+  const auto descriptors = [] { return names_in("/proc/self/fd").size(); };
+  const std::size_t with_one = descriptors();
+  const std::byte* window = peer.at(0);
+  std::vector<PeerHeap> views(20);
+  for (PeerHeap& view : views) {
+    view = another_view();
+    EXPECT_EQ(view.at(0), window);
+  }
+  EXPECT_EQ(descriptors(), with_one);
+  peer = {};
+  views.resize(1);
+  EXPECT_TRUE(is_mapped(window));
+  EXPECT_EQ(descriptors(), with_one);
+  views.clear();
+  EXPECT_FALSE(is_mapped(window));
+  EXPECT_EQ(descriptors(), with_one - 1);
+}
+
+TEST_F(HeapTest, KeepsAWindowForItsReaderWhileOtherThreadsDropIt) {
+  const std::shared_ptr<std::byte> memory = allocate(1);
+  *memory = std::byte{7};
+  const std::uint64_t offset = offset_of(memory.get()).value_or(-1);
+  const auto read_and_roam = [&] {
+    PeerHeap view = another_view();
+    // This is more windows than a view keeps.
+    for (std::uint64_t window = 1; window < 200; ++window) {
+      EXPECT_EQ(*view.at(offset), std::byte{7});
+      view.at(window << 28);
+    }
+  };
+  const std::byte* held = peer.at(offset);
+  std::array threads{std::jthread(read_and_roam), std::jthread(read_and_roam)};
+  threads = {};
+  EXPECT_EQ(*held, std::byte{7});
 }
 
 class AForkedChild : public HeapTest {

@@ -11,6 +11,13 @@
 #include "transport/shm/segment.hpp"
 
 namespace tutti::shm {
+
+// A peer's heap that this process has open. heap_mutex guards `windows`.
+struct PeerFile {
+  Descriptor memory;
+  std::map<std::uint64_t, std::weak_ptr<std::byte>> windows{};  // by offset
+};
+
 namespace {
 
 struct Heap {
@@ -27,6 +34,10 @@ struct Heap {
 
 std::mutex heap_mutex;
 std::atomic<Heap*> heap = nullptr;  // never freed; the mutex orders its contents
+
+// The peers' heaps by device and inode, guarded by heap_mutex. The map is never freed.
+using PeerFiles = std::map<std::pair<dev_t, ino_t>, std::weak_ptr<PeerFile>>;
+PeerFiles* peer_files = nullptr;
 
 constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
@@ -79,6 +90,7 @@ void after_fork_in_parent() {
 // The child starts a heap of its own. Where it has no copy, the addresses stay reserved but hold no memory.
 void after_fork_in_child() {
   const std::lock_guard lock(heap_mutex, std::adopt_lock);
+  if (peer_files) peer_files->clear();  // the child may close the descriptors that it has inherited
   Heap* parents = heap.exchange(nullptr);
   if (!parents) return;
   parents->memory = {};
@@ -114,6 +126,28 @@ void free_in(Heap& its_heap, std::byte* start) try {
             static_cast<off_t>(bytes));
   its_heap.free.give_back(offset, bytes);
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the offsets are lost
+}
+
+// The object under that key, if anything still holds it, or else the one that `make` returns.
+template <typename Map, typename Make>
+auto find_or_make(Map& map, const typename Map::key_type& key, const Make& make) {
+  std::erase_if(map, [](const auto& entry) { return entry.second.expired(); });
+  auto object = map[key].lock();
+  if (!object) map[key] = object = make();
+  return object;
+}
+
+// Null if it cannot be opened. In another PID namespace the path names some other file, or none.
+std::shared_ptr<PeerFile> open_peer_file(const HeapOffer& offer) {
+  const std::string path = fmt::format("/proc/{}/fd/{}", offer.pid, offer.fd);
+  struct stat file {};
+  const auto is_it = [&](int result) {
+    return result == 0 && file.st_dev == offer.device && file.st_ino == offer.inode;
+  };
+  if (!is_it(stat(path.c_str(), &file))) return nullptr;
+  Descriptor memory(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!memory || !is_it(fstat(memory.get(), &file))) return nullptr;
+  return std::make_shared<PeerFile>(PeerFile{std::move(memory)});
 }
 
 }  // namespace
@@ -162,17 +196,12 @@ std::optional<std::uint64_t> zero_copy_offset(const std::byte* start, std::size_
   return std::nullopt;
 }
 
-// In another PID namespace the path names some other file, or none.
 void PeerHeap::consider(HeapOffer& offer) {
   if (offer.state.load(std::memory_order_acquire) != HeapOffer::State::made) return;
-  const std::string path = fmt::format("/proc/{}/fd/{}", offer.pid, offer.fd);
-  struct stat file {};
-  const auto is_it = [&](int result) {
-    return result == 0 && file.st_dev == offer.device && file.st_ino == offer.inode;
-  };
-  if (is_it(stat(path.c_str(), &file))) memory_ = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const bool opened = memory_ && is_it(fstat(memory_.get(), &file));
-  offer.state.store(opened ? HeapOffer::State::accepted : HeapOffer::State::declined,
+  const std::lock_guard lock(heap_mutex);
+  if (!peer_files) peer_files = new PeerFiles;
+  file_ = find_or_make(*peer_files, {offer.device, offer.inode}, [&] { return open_peer_file(offer); });
+  offer.state.store(file_ ? HeapOffer::State::accepted : HeapOffer::State::declined,
                     std::memory_order_release);
 }
 
@@ -181,8 +210,13 @@ const std::byte* PeerHeap::at(std::uint64_t offset) {
   constexpr std::size_t kMostWindows = 64;
   const std::uint64_t start = offset - offset % kWindowBytes;
   if (!windows_.contains(start)) {
+    if (!file_) fail(tuttiInternalError, "a peer sent from a heap that this rank has not opened.");
     if (windows_.size() == kMostWindows) windows_.clear();
-    windows_.emplace(start, map_shared(memory_, start, kWindowBytes + kLargestSlot, PROT_READ));
+    const std::lock_guard lock(heap_mutex);
+    windows_.emplace(start, find_or_make(file_->windows, start, [&] {
+                       return std::shared_ptr<std::byte>(
+                           map_shared(file_->memory, start, kWindowBytes + kLargestSlot, PROT_READ));
+                     }));
   }
   return windows_[start].get() + (offset - start);
 }

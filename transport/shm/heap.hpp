@@ -37,6 +37,10 @@ struct HeapOffer {
 // offer the first time that it would serve.
 std::optional<std::uint64_t> zero_copy_offset(const std::byte* start, std::size_t bytes, HeapOffer& offer);
 
+struct PeerFile;
+
+// One link's view of its peer's heap, for one thread at a time. All the process's views of a heap share one
+// descriptor and one mapping of each window, which last while any view holds them.
 class PeerHeap {
  public:
   // Opens the heap and answers the offer, if one is waiting for an answer.
@@ -45,8 +49,8 @@ class PeerHeap {
   const std::byte* at(std::uint64_t offset);
 
  private:
-  Descriptor memory_;
-  std::map<std::uint64_t, Mapping> windows_;
+  std::shared_ptr<PeerFile> file_;
+  std::map<std::uint64_t, std::shared_ptr<std::byte>> windows_;  // by offset
 };
 
 }  // namespace tutti::shm
