@@ -255,7 +255,12 @@ void warn_of_near_misses() {
 }
 
 std::mutex defaults_mutex;
-std::array<std::string, kVariables.size()> defaults;
+
+// The values from tuttiSetDefault. They are never destroyed, since an exit handler may call init.
+auto& defaults() {
+  static auto* const values = new std::array<std::string, kVariables.size()>;
+  return *values;
+}
 
 }  // namespace
 
@@ -263,7 +268,7 @@ void set_default(std::string_view name, const char* value) {
   const auto* variable = std::ranges::find(kVariables, name, &Variable::name);
   if (variable == kVariables.end()) fail(tuttiInvalidArgument, "name is \"{}\", which is no setting.", name);
   const std::lock_guard lock(defaults_mutex);
-  defaults.at(variable - kVariables.begin()) = value ? value : "";
+  defaults().at(variable - kVariables.begin()) = value ? value : "";
 }
 
 Settings settings_from_environment() {
@@ -273,7 +278,7 @@ Settings settings_from_environment() {
   for (const Variable& variable : kVariables) {
     const char* raw = std::getenv(variable.name);
     std::string_view text = trimmed(raw ? raw : "");
-    if (text.empty()) text = trimmed(defaults.at(&variable - kVariables.data()));
+    if (text.empty()) text = trimmed(defaults().at(&variable - kVariables.data()));
     if (text.empty() || plain(text) == "auto") continue;
     variable.apply(settings, {variable.name, text});
     if (variable.must_agree) settings.shared_as_given[variable.name] = text;
