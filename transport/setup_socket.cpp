@@ -16,8 +16,10 @@ void SetupSocket::receive(std::span<std::byte> bytes) {
 
 std::size_t SetupSocket::moved(ssize_t result, short event) {
   if (result > 0) return result;
-  if (result == 0 || (errno != EAGAIN && errno != EINTR))
-    throw LinkLost{peer, "it closed the connection during link set-up"};
+  if (result == 0) throw LinkLost{peer, "it closed the connection during link set-up"};
+  if (errno != EAGAIN && errno != EINTR)
+    throw LinkLost{peer,
+                   "the connection failed during link set-up: " + std::generic_category().message(errno)};
   await(event);
   return 0;
 }
