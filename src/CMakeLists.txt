@@ -22,25 +22,31 @@ function(core_group name)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${name})
 endfunction()
 core_group(calls
-  api/arguments.cpp api/calls.cpp api/group.cpp api/vector_collectives.cpp communicator/communicator.cpp communicator/progress.cpp
-  host/executor.cpp)
-core_group(others
-  api/errors.cpp api/destroy.cpp api/handle.cpp api/init.cpp api/create.cpp api/memory.cpp api/operators.cpp
-  api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp communicator/progress_thread.cpp
-  host/tag_matcher.cpp host/cpu_pressure.cpp host/plans.cpp host/fast_path.cpp host/trace.cpp host/trace_file.cpp)
-core_group(setup
-  bootstrap/root.cpp bootstrap/unique_id.cpp
-  bootstrap/bootstrap.cpp health/status_table.cpp health/diagnosis.cpp communicator/call_counts.cpp communicator/leave.cpp
-  communicator/deadlock.cpp health/watchdog.cpp health/status_query.cpp communicator/link_table.cpp
-  settings/settings.cpp communicator/oob.cpp
-  bootstrap/root_client.cpp health/gossip.cpp health/overlay.cpp communicator/transport_selector.cpp communicator/connection_manager.cpp)
-core_group(launcher bootstrap/launcher/id_server.cpp api/init_from_env.cpp bootstrap/launcher/id_file.cpp bootstrap/launcher/rendezvous.cpp bootstrap/launcher/pmi.cpp)
+  api/arguments.cpp api/calls.cpp api/group.cpp api/vector_collectives.cpp communicator/communicator.cpp
+  communicator/progress.cpp host/executor.cpp)
+core_group(api
+  api/create.cpp api/destroy.cpp api/errors.cpp api/from_parent.cpp api/grow.cpp api/handle.cpp api/init.cpp
+  api/memory.cpp api/operators.cpp api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp)
+core_group(communicator
+  communicator/call_counts.cpp communicator/connection_manager.cpp communicator/init.cpp communicator/leave.cpp
+  communicator/link_table.cpp communicator/oob.cpp communicator/progress_thread.cpp communicator/transport_selector.cpp
+  host/cpu_pressure.cpp host/fast_path.cpp host/plans.cpp host/tag_matcher.cpp host/trace.cpp host/trace_file.cpp)
+core_group(bootstrap
+  api/init_from_env.cpp bootstrap/bootstrap.cpp bootstrap/host_leader.cpp bootstrap/root.cpp bootstrap/unique_id.cpp
+  bootstrap/launcher/id_file.cpp bootstrap/launcher/id_server.cpp bootstrap/launcher/pmi.cpp
+  bootstrap/launcher/rendezvous.cpp settings/settings.cpp)
+core_group(health
+  health/agreement.cpp health/control_channels.cpp health/deadlock.cpp health/gossip.cpp health/mismatch.cpp
+  health/overlay.cpp health/wait_judge.cpp health/watchdog.cpp)
 
+# `tutti status` reads the status table too.
+add_library(tutti_status_table STATIC health/diagnosis.cpp health/status_table.cpp)
+target_link_libraries(tutti_status_table PUBLIC tutti_transport)
 # The `tutti` command reads the launcher's variables too.
 add_library(tutti_job STATIC bootstrap/launcher/job.cpp)
 target_link_libraries(tutti_job PUBLIC tutti_vocabulary)
 target_link_libraries(tutti_core PUBLIC
-  tutti_algorithms tutti_job tutti_profile tutti_reduce tutti_topology tutti_transport)
+  tutti_algorithms tutti_job tutti_profile tutti_reduce tutti_status_table tutti_topology tutti_transport)
 
 add_library(tutti SHARED)
 add_library(tutti::tutti ALIAS tutti)

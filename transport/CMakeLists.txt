@@ -11,8 +11,8 @@ if(TUTTI_STATIC_SODIUM)
 endif()
 
 add_library(tutti_socket STATIC
-  interfaces.cpp socket/control_connection.cpp socket/endpoint.cpp socket/fd_server.cpp socket/handshake.cpp
-  socket/process.cpp socket/secret.cpp)
+  interfaces.cpp socket/control_connection.cpp socket/dialer.cpp socket/endpoint.cpp socket/event_loop.cpp
+  socket/fd_server.cpp socket/handshake.cpp socket/process.cpp socket/secret.cpp socket/shared_port.cpp socket/socket.cpp)
 target_link_libraries(tutti_socket PUBLIC tutti_vocabulary PkgConfig::sodium)
 set_target_properties(tutti_socket PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

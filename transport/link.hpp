@@ -71,6 +71,8 @@ class Link {
 
   // Whether all that was flushed is on the peer's host. Throws LinkLost if it never will be. From any thread.
   [[nodiscard]] virtual bool delivered() { return true; }
+  // Whether the same bytes are being sent again and again, with no acknowledgement. From any thread.
+  [[nodiscard]] virtual bool is_retransmitting() { return false; }
   // The peer will find the link lost, once it has taken what was flushed. From any thread.
   virtual void stop_sending() {}
   // From now on a message cannot count as delivered, unless peek() shows it.

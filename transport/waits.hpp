@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tutti/detail/os/descriptor.hpp"
+#include "tutti/detail/os/timeouts.hpp"
 
 namespace tutti {
 
@@ -15,30 +16,29 @@ class Waits {
  public:
   void add(const Descriptor& descriptor, short events) { add(descriptor.get(), events); }
   void add(int fd, short events) { wanted_.push_back({fd, events, 0}); }
-  void within(std::chrono::nanoseconds limit) { limit_ = std::min(limit_, limit); }
+  void within(Seconds limit) { limit_ = std::min(limit_, limit); }
 
-  // True if a descriptor ended it. Starts the next round afresh.
+  // Returns true if a descriptor ended the sleep. The next round starts with nothing added.
   bool sleep() {
-    const timespec timeout{0, std::max(limit_, std::chrono::nanoseconds::zero()).count()};
+    const timespec timeout{0, static_cast<long>(std::max(limit_.count(), 0.0) * 1e9)};
     const int ready = ppoll(wanted_.data(), wanted_.size(), &timeout, nullptr);
     last_round_.swap(wanted_);
+    std::ranges::sort(last_round_, {}, [](const pollfd& each) { return std::pair(each.fd, -each.revents); });
     wanted_.clear();
-    limit_ = kLongest;
+    limit_ = timeouts::kTick;
     return ready > 0;
   }
 
   // True if the last sleep watched the descriptor, and nothing happened to it.
   [[nodiscard]] bool quiet(const Descriptor& descriptor) const {
-    const auto found = std::ranges::find(last_round_, descriptor.get(), &pollfd::fd);
-    return found != last_round_.end() && found->revents == 0;
+    const auto found = std::ranges::lower_bound(last_round_, descriptor.get(), {}, &pollfd::fd);
+    return found != last_round_.end() && found->fd == descriptor.get() && found->revents == 0;
   }
 
  private:
-  static constexpr std::chrono::nanoseconds kLongest = std::chrono::milliseconds(100);
-
   std::vector<pollfd> wanted_;
   std::vector<pollfd> last_round_;
-  std::chrono::nanoseconds limit_ = kLongest;
+  Seconds limit_ = timeouts::kTick;
 };
 
 }  // namespace tutti

@@ -71,7 +71,7 @@ bool is_in_place(const Operation& operation, int rank, int ranks) {
     fail(tuttiInvalidArgument, "{} is GPU memory, but TUTTI_TRANSPORT allows only shm. Add cuda_ipc or tcp.",
          argument);
   int without = 0;
-  while (communicator.table().slot(without).info.has_gpu) ++without;
+  while (communicator.table().info(without).has_gpu) ++without;
   fail(tuttiInvalidArgument,
        "{} is GPU memory, but rank {} has no GPU. On every rank, call cudaSetDevice before init, or set "
        "config.device.",

@@ -1,5 +1,8 @@
 #include "src/api/create.hpp"
 
+#include "src/bootstrap/launcher/job.hpp"
+#include "src/bootstrap/root.hpp"
+
 namespace tutti::api {
 namespace {
 
@@ -9,6 +12,20 @@ std::optional<Field> if_defined(const tuttiConfig_t& config, Field tuttiConfig_t
   static constexpr tuttiConfig_t kUndefined = TUTTI_CONFIG_INITIALIZER;
   if (!has_field(config, config.*field) || config.*field == kUndefined.*field) return std::nullopt;
   return config.*field;
+}
+
+// Any program may use ids, whatever its launcher's variables hold, so a bad value is no error here.
+bool launcher_says_one_host() try {
+  const std::optional<LaunchedJob> job = job_from_environment();
+  return job && job->ranks > 1 && job->on_one_host;
+} catch (const Error&) {
+  return false;
+}
+
+bool job_is_on_one_host(const Settings& settings) {
+  return launcher_says_one_host() ||
+         (has_torch_store() &&
+          std::ranges::all_of(offered_addresses(settings.listening), &Address::is_loopback));
 }
 
 }  // namespace
@@ -54,15 +71,34 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
   return settings;
 }
 
-std::unique_ptr<Communicator> join(const BootstrapHandle& ticket, int rank, int ranks,
-                                   Settings settings) try {
-  auto communicator = std::make_unique<Communicator>(ticket, rank, ranks, std::move(settings));
-  // The ranks of one host do not wait for a hub that is slow, so it may never hear from them.
-  if (communicator->table().all_local()) discard(ticket);
-  return communicator;
-} catch (...) {
-  abandon(ticket, rank, current_error());
-  throw;
+tuttiUniqueId new_unique_id(const Settings& settings) {
+  return make_unique_id(settings.listening, settings.rendezvous.secret, job_is_on_one_host(settings));
+}
+
+BootstrapHandle handle_for(const tuttiUniqueId& id, int rank, int ranks, const Settings& settings) {
+  BootstrapHandle handle = handle_of(id, settings.rendezvous.secret, rank);
+  // Anyone may have supplied an unguarded id, for example by writing to PyTorch's store.
+  handle.local_only =
+      ranks > 1 && !handle.lacks_key && settings.rendezvous.secret.empty() && job_is_on_one_host(settings);
+  return handle;
+}
+
+std::unique_ptr<Communicator> join(const BootstrapHandle& handle, int rank, int ranks, Settings settings) {
+  WaitTimer timer;
+  const BootstrapHandle whole = contact_maker(handle, rank, [&] {
+    timer.check(settings, [&] {
+      return fmt::format("init: rank {} is waiting for the process that made the id", rank);
+    });
+  });
+  try {
+    auto communicator = std::make_unique<Communicator>(whole, rank, ranks, std::move(settings));
+    // The ranks of one host do not wait for a root that is slow, so it may never hear from them.
+    if (communicator->table().all_local()) stop_root(whole.secret);
+    return communicator;
+  } catch (...) {
+    abandon(whole, rank, current_error());
+    throw;
+  }
 }
 
 void PendingComms::check() {

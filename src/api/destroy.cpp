@@ -13,23 +13,24 @@ bool finalize(Communicator& communicator) {
   return true;
 }
 
-// True once no call touches its buffers. A kernel that is queued behind the user's own may take longer.
+// Returns true once no call touches its buffers. A kernel that is queued behind the user's own may take
+// longer.
 bool revoke(tuttiComm& handle, int flags) {
   if (flags != TUTTI_REVOKE_DEFAULT) fail(tuttiInvalidArgument, "revokeFlags is {}, but must be 0.", flags);
   const bool blocking = handle.inspect([](Communicator& communicator) {
     communicator.watchdog().revoke();
-    communicator.exchange_news();
+    communicator.watchdog().flush();
     return communicator.settings().blocking;
   });
   const auto at_work = [&] { return handle.inspect([](Communicator& each) { return each.at_work(); }); };
   if (!blocking) return !at_work();
-  poll_until([&](Seconds waited) { return !at_work() || waited > Seconds(0.8); });
+  poll_until([&](Seconds waited) { return !at_work() || waited > timeouts::kAbortCuda; });
   return true;
 }
 
-// Reports a failure only if no earlier call has.
+// Destroy reports a failure only if no earlier call has.
 void destroy(tuttiComm& handle) {
-  std::optional<Error> news;
+  std::optional<Error> failure;
   if (!handle.inherited() && !handle.init_failure()) {
     const tuttiComm::Use communicator(&handle);
     try {
@@ -41,11 +42,11 @@ void destroy(tuttiComm& handle) {
         communicator->end();
       }
     } catch (const Error& error) {
-      news = error;
+      failure = error;
     }
   }
   handle.close();
-  if (news) throw Error(*news);
+  if (failure) throw Error(*failure);
 }
 
 }  // namespace

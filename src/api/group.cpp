@@ -8,6 +8,7 @@
 
 #include "src/api/overlap.hpp"
 #include "src/health/diagnosis.hpp"
+#include "tutti/detail/os/out_of_memory.hpp"
 #include "tutti/detail/os/per_thread.hpp"
 
 struct tuttiRequest {
@@ -18,7 +19,7 @@ struct tuttiRequest {
 namespace tutti::api {
 namespace {
 
-// A longer one is as good as none, and could overflow a clock.
+// A longer limit is as good as none, and could overflow a clock.
 constexpr Seconds kLongestLimit = std::chrono::years(10);
 
 class Group {
@@ -40,7 +41,6 @@ class Group {
     run_calls(limit);
     if (async_jobs.empty()) return {std::move(request_), true};
     if (request_) request_->keep_alive.push_back(std::make_shared<std::vector<AsyncJob>>(async_jobs));
-    uses_.clear();
     const bool async_jobs_done = run_async_jobs();
     std::shared_ptr<Request> request = std::exchange(request_, nullptr);
     calls.swap(last_calls);
@@ -71,7 +71,7 @@ class Group {
       group.last_calls.clear();
       group.async_jobs.clear();
       group.uses_.clear();
-      group.jobs_.clear();
+      group.host_calls_.clear();
       group.requests_.clear();
       group.copies_.clear();
       group.request_ = nullptr;
@@ -80,7 +80,7 @@ class Group {
     }
   };
 
-  // Nobody else could ever match them.
+  // No other rank could ever match a rank's sends to itself.
   void refuse_unmatched_self_transfers() {
     surplus_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
@@ -129,10 +129,13 @@ class Group {
       abandon_host_calls(as_error(error));
       throw;
     }
-    if (request_ && request_->wait(jobs_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
+    // The progress threads need no hold on the communicators, and an abort must not wait for this thread.
+    uses_.clear();
+    if (request_ && request_->wait(host_calls_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
   }
 
-  // Such a call must be done when the group ends, as nobody would ask its communicator later.
+  // A blocking communicator's call must be done when the group ends, as nobody would ask its communicator
+  // later.
   [[nodiscard]] bool has_blocking_host_call() const {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       if (calls[i].call.on_host && uses_[i]->settings().blocking) return true;
@@ -147,22 +150,28 @@ class Group {
   }
 
   void run_on_host(std::optional<Seconds> limit) {
-    jobs_.clear();
+    host_calls_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
       if (!calls[i].call.on_host) continue;
       const Operation& operation = calls[i].call.operation;
       if (uses_[i]->progress_thread().busy()) {
         hand_over(*uses_[i], operation);
       } else {
-        uses_[i]->start(operation, jobs_.emplace_back(PendingCall{&*uses_[i]}).task);
+        uses_[i]->start(operation, host_calls_.emplace_back(PendingCall{&*uses_[i]}).task);
       }
     }
-    if (!limit) return progress(jobs_);
-    const ProgressLimit shift{WaitTimer::Clock::now() +
-                              std::chrono::duration_cast<WaitTimer::Clock::duration>(*limit)};
-    progress(jobs_, &shift);
-    for (const PendingCall& job : jobs_) {
-      if (!job.task.done()) hand_over(*job.communicator, job);
+    // An abort waits until the group lets go of its communicator, even if the calls on that one are done.
+    const auto check_for_aborts = [this] {
+      for (const tuttiComm::Use& communicator : uses_) {
+        if (communicator->watchdog().aborted())
+          throw group_aborted_error(communicator->watchdog().failure().value_or(out_of_memory));
+      }
+    };
+    if (!limit) return progress(host_calls_, nullptr, check_for_aborts);
+    const ProgressLimit end{steady_now() + *limit};
+    progress(host_calls_, &end, check_for_aborts);
+    for (const PendingCall& call : host_calls_) {
+      if (!call.task.done()) hand_over(*call.communicator, call);
     }
   }
 
@@ -176,8 +185,8 @@ class Group {
 
   // Once this returns, no call of the group touches its buffers.
   void abandon_host_calls(const Error& cause) {
-    for (const PendingCall& job : jobs_) {
-      if (!job.task.done()) job.communicator->fail(group_aborted_error(cause));
+    for (const PendingCall& call : host_calls_) {
+      if (!call.task.done()) call.communicator->fail(group_aborted_error(cause));
     }
     if (!request_) return;
     for (const tuttiComm::Use& communicator : uses_) communicator->fail(group_aborted_error(cause));
@@ -189,7 +198,7 @@ class Group {
     try {
       const bool captured = cuda::enqueue(requests_);
       for (std::size_t i = 0; i < calls.size(); ++i) {
-        if (calls[i].call.on_gpu) uses_[i]->note_gpu_call(calls[i].call.operation.call, captured);
+        if (calls[i].call.on_gpu) uses_[i]->note_gpu_call(calls[i].call.operation, captured);
       }
     } catch (const Error& error) {
       // A refusal launches nothing. After any other error some ranks may be running without the rest.
@@ -218,7 +227,7 @@ class Group {
     return done;
   }
 
-  // Of a rank's sends to itself over its receives.
+  // How many more sends to itself than receives from itself a rank has posted.
   struct Surplus {
     tuttiComm* handle;
     bool on_gpu;
@@ -230,20 +239,20 @@ class Group {
   std::vector<Surplus> surplus_;
   Overlaps overlaps_;
   std::vector<std::shared_ptr<void>> copies_;  // of the input of sends
-  std::vector<PendingCall> jobs_;
+  std::vector<PendingCall> host_calls_;
   std::vector<cuda::Request> requests_;
   std::shared_ptr<Request> request_;
 };
 
 Group& group() { return per_thread<Group>(); }
 
-// True if it was the outermost.
+// Returns true if that level was the outermost.
 bool leave_level(const char* function) {
   if (group_depth == 0) fail(tuttiInvalidUsage, "{} has no tuttiGroupStart on this thread.", function);
   return --group_depth == 0;
 }
 
-// For the ends that have something to say of the whole group. If `check` throws, so does the group's end.
+// This serves the ends that give a result for the whole group. If `check` throws, so does the group's end.
 template <typename Check>
 void leave_outermost(const char* function, const Check& check) {
   const bool outermost = leave_level(function);

@@ -11,13 +11,13 @@ namespace {
 
 std::atomic<tuttiComm*> newest{nullptr};  // release/acquire: publishes the list of all handles
 
-// Old kernels and some sandboxes lack it.
+// Old kernels and some sandboxes lack membarrier.
 bool has_membarrier() {
   const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
   return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
 }
 
-// Acts as a full fence in every thread of this process. False if the system refuses.
+// Acts as a full fence in every thread of this process. Returns false if the system refuses.
 bool fence_all_threads() {
   return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
          syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
@@ -36,9 +36,10 @@ struct tuttiComm::AllHandles {
     });
   }
 
-  // A process that exits in good order has left, not died.
-  ~AllHandles() {
-    stop_sending(false);
+  // A process that exits in good order has left, not died. This runs after the program's exit handlers and
+  // the destructors of its globals, which may therefore make calls.
+  [[gnu::destructor]] static void leave_at_exit() {
+    for_each([](tutti::Communicator& communicator) { communicator.start_exit(); });
     for_each([](tutti::Communicator& communicator) { communicator.finish_exit(); });
   }
 
@@ -57,16 +58,11 @@ struct tuttiComm::AllHandles {
     }
   }
 
-  static void stop_sending(bool with_gpus) {
-    for_each([&](tutti::Communicator& communicator) {
-      if ((communicator.engine() != nullptr) == with_gpus) communicator.start_exit();
-    });
-  }
-
   // CUDA's exit handlers may wait for running kernels, so those must be stopped first. Handlers run in
   // reverse order, so this one can be registered only after CUDA has started.
-  static void leave_before_cuda_ends() {
-    [[maybe_unused]] static const int registered = std::atexit([] { stop_sending(true); });
+  static void end_kernels_before_cuda_ends() {
+    [[maybe_unused]] static const int registered = std::atexit(
+        [] { for_each([](tutti::Communicator& communicator) { communicator.end_kernels_at_exit(); }); });
   }
 };
 
@@ -115,7 +111,7 @@ void tuttiComm::fill(std::unique_ptr<tutti::Communicator> communicator,
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::making) return;
   init_failure_ = failure;
-  if (communicator && communicator->engine()) AllHandles::leave_before_cuda_ends();
+  if (communicator && communicator->engine()) AllHandles::end_kernels_before_cuda_ends();
   if (has_membarrier()) unfenced_.store(communicator.get(), std::memory_order_release);
   open_.store(communicator.release(), std::memory_order_release);
   stage_ = failure ? Stage::unmade : Stage::open;
@@ -129,7 +125,8 @@ void tuttiComm::close() {
   const std::unique_ptr<tutti::Communicator> communicator(open_.exchange(nullptr));
   lock.unlock();
   // A thread that CUDA holds up for longer cleans up after itself.
-  tutti::poll_until([&](tutti::Seconds waited) { return !being_made_ || waited > tutti::Seconds(0.7); });
+  tutti::poll_until(
+      [&](tutti::Seconds waited) { return !being_made_ || waited > tutti::timeouts::kAbortCuda; });
   if (!communicator) return;
   communicator->watchdog().abort();
   // A sandbox that was entered after init may refuse. A processor's stores then have a long time to drain.

@@ -21,20 +21,20 @@ tuttiResult_t tuttiCommRegister(tuttiComm_t comm, void* buff, size_t size, void*
     std::byte& start = api::required(static_cast<std::byte*>(buff), "buff");
     if (size > UINTPTR_MAX - reinterpret_cast<std::uintptr_t>(buff))
       tutti::fail(tuttiInvalidArgument, "size is {}, which reaches past the end of memory.", size);
-    tutti::ConnectionManager* connection_manager = communicator.links().connection_manager();
-    if (!connection_manager) return;
+    tutti::ConnectionManager* connections = communicator.links().connections();
+    if (!connections) return;
     // With a GPU, pinned and managed memory go through the kernel too.
     const tutti::cuda::Memory kind = tutti::cuda::memory_of(buff);
     const bool on_gpu =
         kind == tutti::cuda::Memory::device || (kind == tutti::cuda::Memory::shared && communicator.engine());
-    *handle = connection_manager->networks().register_buffer({{&start, size}, on_gpu});
+    *handle = connections->transports().register_buffer({{&start, size}, on_gpu});
   });
 }
 
 tuttiResult_t tuttiCommDeregister(tuttiComm_t comm, void* handle) {
   return from_any_thread(__func__, comm, [&](tutti::Communicator& communicator) {
-    tutti::ConnectionManager* connection_manager = communicator.links().connection_manager();
-    if (handle && !(connection_manager && connection_manager->networks().deregister_buffer(handle)))
+    tutti::ConnectionManager* connections = communicator.links().connections();
+    if (handle && !(connections && connections->transports().deregister_buffer(handle)))
       tutti::fail(tuttiInvalidArgument, "handle is not a live registration made on this communicator.");
   });
 }

@@ -3,126 +3,166 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <future>
-#include <list>
+#include <deque>
 
-#include "include/tutti/detail/os/out_of_memory.hpp"
 #include "transport/socket/control_connection.hpp"
-#include "transport/socket/handshake.hpp"
-#include "tutti/detail/os/thread.hpp"
+#include "transport/socket/process.hpp"
+#include "tutti/detail/os/out_of_memory.hpp"
 
 namespace tutti {
 namespace {
 
 class BootstrapRoot {
  public:
-  BootstrapRoot(ListeningSockets listeners, const Secret& secret, std::optional<KeyServer> key)
-      : acceptor_(std::move(listeners), root_secret(secret)), key_(std::move(key)) {}
+  BootstrapRoot(const std::shared_ptr<SharedPort>& port, const Secret& secret, std::optional<KeyServer> key)
+      : loop(port->loop()),
+        key_(std::move(key)),
+        server_(port, root_secret(secret), std::bind_front(&BootstrapRoot::accept, this),
+                std::bind_front(&BootstrapRoot::give_up, this)) {}
 
-  void run(const std::stop_token& stop) try {
-    for (Waits waits; !stop.stop_requested() && step(waits);) waits.sleep();
-  } catch (const std::exception& error) {
-    if (dynamic_cast<const std::bad_alloc*>(&error)) listeners_shortage = ENOMEM;
-    error_or_oom([&] { return give_up(error); });
+  void step(Waits& waits, Time now) {
+    if (failure && !failed_at_) failed_at_ = now;
+    if (failed_at_ && now - *failed_at_ > timeouts::kRootLinger) return end();
+    for (std::size_t index = 0; index < leaders_.size(); ++index) receive(index, waits);
+    // No rank leaves init before every host knows all ranks, since it may take this process with it.
+    if (!failure && !leaders_.empty() && std::ranges::all_of(leaders_, &Leader::done)) {
+      for (Leader& leader : leaders_) leader.send({ControlMessage::Type::done});
+      return end();
+    }
+    for (const Leader& leader : leaders_) {
+      if (leader.connection) leader.connection->add_to(waits);
+    }
+    if (key_) key_->server.step(key_->key, waits);
   }
+
+  void fail(const Error& error) {
+    if (failure) return;
+    failure = error;
+    for (Leader& leader : leaders_) leader.send(ControlMessage::of(error));
+  }
+
+  // If descriptors have run out, the spare one lets the next leader in, to be told why.
+  void give_up(const Error& cause) {
+    spare_ = Descriptor();
+    fail(error_or_oom([&] {
+      return Error(tuttiRemoteError,
+                   fmt::format("init: the process that made the id failed: {}", cause.what()));
+    }));
+  }
+
+  void end() {
+    if (task) task->end();
+  }
+
+  EventLoop& loop;
+  std::optional<Error> failure;
+  std::optional<EventLoop::Task> task;
 
  private:
-  // False when there is no more to do.
-  bool step(Waits& waits) {
-    for (AcceptedConnection& accepted : let_in(waits)) {
-      if (!accepted.answer(true)) continue;
-      Host& host =
-          hosts_.emplace_back(Host{ControlConnection(std::move(accepted.socket)), accepted.header.rank});
-      for (const ControlMessage& message : said_) host.connection.send(message);
-      called_ = true;
+  struct Leader {
+    void send(const ControlMessage& message) {
+      if (connection) connection->send(message);
     }
-    for (Host& host : hosts_) listen_to(host, waits);
-    hosts_.remove_if([](const Host& host) { return !host.connection.ended().empty(); });
-    // No rank leaves init before every host has heard of all ranks, since it may take this process with it.
-    if (std::ranges::all_of(hosts_, &Host::heard_of_all)) {
-      for (Host& host : hosts_) host.connection.send({ControlMessage::Type::all_arrived});
-      if (called_ && !failed_at_) return false;
-    }
-    for (const Host& host : hosts_) host.connection.add_to(waits);
-    return !failed_at_ || std::chrono::steady_clock::now() - *failed_at_ < kLinger;
-  }
-
-  // Out of descriptors, it gives up its spare one, so that callers can still be told why.
-  std::vector<AcceptedConnection> let_in(Waits& waits) try {
-    if (key_) key_->fd_server.step(key_->key, waits);
-    return acceptor_.step(waits);
-  } catch (const Error& error) {
-    spare_ = Descriptor();
-    give_up(error);
-    waits.within(std::chrono::milliseconds(10));
-    return {};
-  }
-
-  Error give_up(const std::exception& cause) {
-    Error error(tuttiRemoteError,
-                fmt::format("init: the process that made the id failed: {}", as_error(cause).what()));
-    fail_all(error);
-    return error;
-  }
-
-  void fail_all(const Error& error) { repeat(ControlMessage::of(error), nullptr); }
-
-  // After a failure, hosts that are on their way are still told of it.
-  static constexpr std::chrono::seconds kLinger{5};
-
-  struct Host {
-    ControlConnection connection;
-    int rank;
-    bool heard_of_all = false;
+    RootHeader header;
+    std::optional<ControlConnection> connection{};
+    std::optional<ControlMessage> introduction{};
+    bool done = false;
   };
 
-  void listen_to(Host& host, const Waits& waits) {
-    while (const std::optional<ControlMessage> message = host.connection.receive(waits)) {
-      if (message->type == ControlMessage::Type::all_arrived) {
-        host.heard_of_all = true;
-      } else {
-        repeat(*message, &host);
-      }
-    }
-    if (!host.connection.ended().empty() && !host.heard_of_all) {
-      fail_all(Error(tuttiRemoteError, fmt::format("init: rank {} died or was cut off: {}.", host.rank,
-                                                   host.connection.ended())));
-    }
+  void accept(AcceptedConnection& accepted, Time /*now*/) {
+    const auto header = accepted.header.as<RootHeader>();
+    auto leader =
+        std::ranges::find(leaders_, header.nonce, [](const Leader& each) { return each.header.nonce; });
+    if (leader == leaders_.end()) leader = leaders_.insert(leader, {header});
+    if (!accepted.answer(true)) return;
+    leader->connection.emplace(std::move(accepted.socket));
+    if (failure) leader->send(ControlMessage::of(*failure));
   }
 
-  void repeat(const ControlMessage& message, const Host* speaker) {
-    if (failed_at_) return;
-    if (message.type == ControlMessage::Type::failure) failed_at_ = std::chrono::steady_clock::now();
-    said_.push_back(message);
-    for (Host& host : hosts_) {
-      if (&host != speaker) host.connection.send(message);
+  void receive(std::size_t index, const Waits& waits) {
+    Leader& leader = leaders_[index];
+    if (!leader.connection) return;
+    ControlConnection& connection = *leader.connection;
+    while (std::optional<ControlMessage> message = connection.receive(waits)) {
+      if (message->type == ControlMessage::Type::failure) fail(message->as_error());
+      if (message->type == ControlMessage::Type::done) leader.done = true;
+      if (message->type != ControlMessage::Type::join) continue;
+      leader.introduction = {ControlMessage::Type::introduction, std::move(message->body)};
+      if (index > 0) introduce(leader, leaders_[(index - 1) / 2]);
+      for (std::size_t child = 2 * index + 1; child < std::min(2 * index + 3, leaders_.size()); ++child)
+        introduce(leader, leaders_[child]);
     }
+    if (connection.ended().empty()) return;
+    // After a reset the leader connects again. If it has died, its neighbours in the tree find out.
+    if (connection.closed_by_peer() && !leader.done) {
+      fail(Error(tuttiRemoteError,
+                 fmt::format("init: rank {} died or gave up. Look for the cause in its output.",
+                             leader.header.rank)));
+    }
+    leader.connection.reset();
   }
 
-  Acceptor acceptor_;
+  // Both are told, since either may be unable to accept a connection.
+  static void introduce(Leader& one, Leader& other) {
+    if (!one.introduction || !other.introduction) return;
+    one.send(*other.introduction);
+    other.send(*one.introduction);
+  }
+
   std::optional<KeyServer> key_;
   Descriptor spare_{checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")};
-  std::list<Host> hosts_;
-  std::vector<ControlMessage> said_;
-  bool called_ = false;
-  std::optional<std::chrono::steady_clock::time_point> failed_at_;
+  std::deque<Leader> leaders_;  // in the order of their arrival, which is their place in the tree
+  std::optional<Time> failed_at_;
+  const SharedPort::Server server_;
 };
+
+using OwnRoots = PerProcess<std::map<Secret, std::weak_ptr<BootstrapRoot>>>;
+
+// Runs the function under the lock of the root's loop. Returns false if there is no such root.
+template <typename Function>
+bool with_root(const Secret& secret, const Function& function) {
+  std::shared_ptr<BootstrapRoot> root;
+  if (const OwnRoots roots; roots->contains(secret)) root = roots->at(secret).lock();
+  if (!root) return false;
+  const EventLoop::Lock held = root->loop.lock();
+  function(*std::exchange(root, nullptr));
+  return true;
+}
 
 }  // namespace
 
-void start_root(ListeningSockets listeners, const Secret& secret, std::stop_source stop,
-                std::optional<KeyServer> key) {
-  listeners_shortage = 0;
-  // The thread is up before this returns, so that a fork that follows does not catch it half started.
-  std::promise<void> started;
-  const std::future<void> up = started.get_future();
-  start_thread([root = BootstrapRoot(std::move(listeners), secret, std::move(key)), stop = std::move(stop),
-                started = std::move(started)]() mutable {
-    started.set_value();
-    root.run(stop.get_token());
-    stop.request_stop();
-  }).detach();
-  up.wait();
+void start_root(const std::shared_ptr<SharedPort>& port, const Secret& secret, std::optional<KeyServer> key) {
+  EventLoop& loop = port->loop();
+  {
+    const EventLoop::Lock held = loop.lock();
+    const Secret alias = key ? key->secret : secret;
+    const auto root = std::make_shared<BootstrapRoot>(port, secret, std::move(key));
+    {
+      const OwnRoots roots;
+      std::erase_if(*roots, [](const auto& entry) { return entry.second.expired(); });
+      (*roots)[secret] = root;
+      (*roots)[alias] = root;
+    }
+    // The task owns the root, which therefore lasts until it ends the task.
+    root->task.emplace(loop, std::bind_front(&BootstrapRoot::step, root),
+                       std::bind_front(&BootstrapRoot::give_up, root));
+  }
+  // A fork that follows must not catch the thread half started.
+  loop.sync();
+}
+
+void stop_root(const Secret& secret) noexcept {
+  best_effort([&] { with_root(secret, [](BootstrapRoot& root) { root.end(); }); });
+}
+
+bool fail_root(const Secret& secret, const Error& error) {
+  return with_root(secret, [&](BootstrapRoot& root) { root.fail(error); });
+}
+
+std::optional<Error> root_failure(const Secret& secret) {
+  std::optional<Error> failure;
+  with_root(secret, [&](const BootstrapRoot& root) { failure = root.failure; });
+  return failure;
 }
 
 }  // namespace tutti

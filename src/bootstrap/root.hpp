@@ -1,26 +1,41 @@
-// Where the hosts of a new communicator hear of each other. One rank of each host calls it, and it repeats
-// what each says to all the others, also to those that call later.
+// The bootstrap root introduces the hosts of a new communicator to each other. One rank of each host, its
+// leader, connects to it, and is told of up to three others, so that the leaders form a tree. The ranks'
+// information then spreads over that tree by gossip. The root also passes on a failure, and says when all
+// hosts know all ranks.
 #pragma once
 
 #include <optional>
-#include <stop_token>
 
 #include "transport/socket/fd_server.hpp"
+#include "transport/socket/shared_port.hpp"
 
 namespace tutti {
 
-inline Secret root_secret(const Secret& secret) { return secret.derive("hub"); }
+inline Secret root_secret(const Secret& secret) { return secret.derive("root"); }
 
-// A key that a hub gives to the processes of its own user and host, for as long as it runs. An unguarded
-// id has no such key, and the answer only shows them who made it.
+// The header of a connection to the root. A leader that connects again sends the same one.
+struct RootHeader {
+  std::uint64_t nonce = 0;
+  int rank = 0;
+  int padding = 0;
+};
+
+// A root gives this key to the processes of its own user and host. An unguarded id has no key, and the answer
+// only shows them who made it.
 struct KeyServer {
-  FdServer fd_server;
+  Secret secret;  // what the id's bytes alone give
+  FdServer server;
   Descriptor key;
 };
 
-// Runs on a thread of its own until its callers have all hung up, or `stop` is asked to. It asks that itself
-// as it ends.
-void start_root(ListeningSockets listeners, const Secret& secret, std::stop_source stop,
-                std::optional<KeyServer> key = std::nullopt);
+// The root runs on the control thread until all hosts are done, or for a while after a failure.
+void start_root(const std::shared_ptr<SharedPort>& port, const Secret& secret,
+                std::optional<KeyServer> key = {});
+
+// These three do nothing unless that secret's root runs in this process.
+void stop_root(const Secret& secret) noexcept;
+// Returns whether it runs here.
+bool fail_root(const Secret& secret, const Error& error);
+std::optional<Error> root_failure(const Secret& secret);
 
 }  // namespace tutti

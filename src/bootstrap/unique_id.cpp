@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
-#include <map>
 
 #include "src/bootstrap/root.hpp"
 #include "transport/socket/control_connection.hpp"
 #include "transport/socket/process.hpp"
+#include "tutti/detail/os/out_of_memory.hpp"
 
 namespace tutti {
 namespace {
@@ -22,7 +21,7 @@ enum class Guard : std::uint8_t {
 struct IdContents {
   std::uint64_t netns_id = 0;
   std::array<unsigned char, 16> key{};
-  std::array<char, 4> magic = {'t', 'u', 't', '1'};
+  std::array<char, 4> magic = {'t', 'u', 't', '2'};  // the last is the version of the handshake
   std::uint32_t process = 0;
   std::uint16_t port = 0;
   std::array<std::uint8_t, 89> addresses{};  // each after its length, 4 or 16, as many as fit
@@ -40,47 +39,37 @@ struct IdContents {
 };
 static_assert(sizeof(IdContents) == sizeof(tuttiUniqueId));
 
-// Of the ids that this process has made.
-using OwnRoots = PerProcess<std::map<Secret, std::stop_source>>;
-
-std::optional<std::stop_source> own_open_hub(const BootstrapHandle& ticket) {
-  if (ticket.root_process != own_process()) return std::nullopt;
-  const OwnRoots hubs;
-  const auto found = hubs->find(ticket.secret);
-  return found == hubs->end() || found->second.stop_requested() ? std::nullopt : std::optional(found->second);
-}
-
-void note_hub(const Secret& secret, const std::stop_source& root) {
-  const OwnRoots hubs;
-  std::erase_if(*hubs, [](const auto& entry) { return entry.second.stop_requested(); });
-  hubs->insert_or_assign(secret, root);
-}
-
 std::uint32_t checksum_of(const Secret& secret) { return digest_of(secret.derive("checksum").public_name()); }
 
 KeyServer open_key_server(const Secret& id_secret) {
   std::optional<FdServer> fd_server = FdServer::open(id_secret);
   if (!fd_server) fail(tuttiSystemError, "another program holds the socket {}.", unix_target(id_secret).name);
-  return {std::move(*fd_server), {}};
+  return {id_secret, std::move(*fd_server), {}};
 }
 
-// Fails the init of all who wait at the hub. `waiting` runs before each sleep, and may throw.
-void report_to_hub(const BootstrapHandle& ticket, int rank, const std::exception& error,
-                   const std::function<void()>& waiting) noexcept try {
-  if (!ticket.root) return;
-  ControlConnection(Connector(targets_of(*ticket.root), root_secret(ticket.secret)).finish(waiting).socket)
-      .send(ControlMessage::of(
-          Error(tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what()))));
-} catch (...) {  // NOLINT(bugprone-empty-catch): the hub has just ended, or it runs short too and hangs up
+Error init_failure(int rank, const std::exception& error) {
+  return {tuttiRemoteError, fmt::format("init: rank {} failed: {}", rank, as_error(error).what())};
+}
+
+// A root that is slow to answer must not delay this rank's own error.
+void report_to_root(const BootstrapHandle& handle, int rank, const Error& error) noexcept try {
+  const Time deadline = steady_now() + timeouts::kHandshake;
+  Connector connector(targets_of(handle.root.value_or(Endpoint{})), root_secret(handle.secret),
+                      ConnectionHeader::of(RootHeader{random_word(), rank}));
+  ConnectResult result = connector.finish([&] {
+    if (steady_now() > deadline) connector.time_out();
+  });
+  ControlConnection(std::move(result.socket)).send(ControlMessage::of(init_failure(rank, error)));
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the root has ended, or cannot be reached
 }
 
 // Only a Unix socket names the user at its other end, and an abstract one stays within a network namespace.
-Error explain_absent_maker(const BootstrapHandle& ticket, int rank, const Unreachable& unreachable) {
+Error explain_absent_maker(const BootstrapHandle& handle, int rank, const Unreachable& unreachable) {
   const std::string rule = fmt::format(
       "{} job is on one host, so it admits only its own user there. To admit others, give every rank, and "
       "the process that makes the id, the same TUTTI_SECRET.",
-      ticket.lacks_key ? "That process's" : "This rank's");
-  if (ticket.root && ticket.root->netns_id != own_netns_id()) {
+      handle.lacks_key ? "That process's" : "This rank's");
+  if (handle.root && handle.root->netns_id != own_netns_id()) {
     return {tuttiInvalidUsage,
             fmt::format(
                 "init: rank {} cannot check the user of the process that made the id, which is on another "
@@ -111,12 +100,12 @@ void check_guard(const IdContents& contents, std::string_view secret, int rank) 
 }  // namespace
 
 tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secret, bool for_own_user) {
-  Listener listener = listen_on_tcp(options);
-  IdContents contents{
-      .netns_id = listener.endpoint.netns_id, .process = own_process(), .port = listener.endpoint.port};
+  const std::shared_ptr<SharedPort> port = SharedPort::open(options);
+  const Endpoint& endpoint = port->endpoint();
+  IdContents contents{.netns_id = endpoint.netns_id, .process = own_process(), .port = endpoint.port};
   std::copy_n(random_token().begin(), contents.key.size(), contents.key.begin());
   std::span<std::uint8_t> room = contents.addresses;
-  for (const Address& address : listener.endpoint.offered()) {
+  for (const Address& address : endpoint.offered()) {
     const std::uint8_t length = address.is_ipv4() ? 4 : 16;
     if (room.size() <= length) continue;
     room[0] = length;
@@ -127,33 +116,31 @@ tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secr
   if (!secret.empty()) contents.guard = Guard::secret;
   Secret whole = contents.secret(secret);
   if (contents.guard != Guard::none) contents.checksum = checksum_of(whole);
-  const std::stop_source root;
-  note_hub(whole, root);
-  std::optional<KeyServer> fd_server;
-  if (secret.empty()) fd_server = open_key_server(whole);
-  if (fd_server && for_own_user) {
+  std::optional<KeyServer> key_server;
+  if (secret.empty()) key_server = open_key_server(whole);
+  if (key_server && for_own_user) {
     const Token key = random_token();
-    fd_server->key = anonymous_memory(sizeof key);
-    write_at(fd_server->key, 0, std::as_bytes(std::span(key)), "keep the id's key");
+    key_server->key = anonymous_memory(sizeof key);
+    write_at(key_server->key, 0, std::as_bytes(std::span(key)), "keep the id's key");
     whole = whole.derive(key);
-    note_hub(whole, root);
   }
-  start_root(std::move(listener.sockets), whole, root, std::move(fd_server));
+  start_root(port, whole, std::move(key_server));
   return std::bit_cast<tuttiUniqueId>(contents);
 }
 
-void discard(const BootstrapHandle& ticket) {
-  if (std::optional<std::stop_source> root = own_open_hub(ticket)) root->request_stop();
-}
-
-void abandon(const BootstrapHandle& ticket, int rank, const std::exception& error) noexcept {
-  if (own_open_hub(ticket)) report_to_hub(ticket, rank, error, [] {});
+void abandon(const BootstrapHandle& handle, int rank, const std::exception& error) noexcept {
+  const Error failure = error_or_oom([&] { return init_failure(rank, error); });
+  best_effort([&] { fail_root(handle.secret, failure); });
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
 
 BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret, int rank) {
   const auto contents = std::bit_cast<IdContents>(id);
+  if (std::string_view(contents.magic.data(), 3) == "tut" && !is_genuine(id))
+    fail(tuttiInvalidUsage,
+         "init: rank {} has another version of Tutti than made the id. Install one version everywhere.",
+         rank);
   if (!is_genuine(id)) {
     fail(tuttiInvalidArgument,
          "commId did not come from tuttiGetUniqueId. Pass all {} bytes of one rank's id to the others.",
@@ -171,26 +158,21 @@ BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret, int 
   return {contents.secret(secret), root, contents.process, contents.guard == Guard::own_user};
 }
 
-BootstrapHandle contact_maker(BootstrapHandle ticket, int rank, const std::function<void()>& waiting) try {
-  if (!ticket.lacks_key && !ticket.local_only) return ticket;
-  const Descriptor file = receive_fd(ticket.secret, rank, waiting).attachment;
-  if (!std::exchange(ticket.lacks_key, false)) return ticket;
+BootstrapHandle contact_maker(BootstrapHandle handle, int rank, const std::function<void()>& waiting) try {
+  if (!handle.lacks_key && !handle.local_only) return handle;
+  const Descriptor file = receive_fd(handle.secret, rank, waiting).attachment;
+  if (!std::exchange(handle.lacks_key, false)) return handle;
   Token key{};
   checked(pread(file.get(), key.data(), sizeof key, 0), "read the id's key");
-  ticket.secret = ticket.secret.derive(key);
-  return ticket;
+  handle.secret = handle.secret.derive(key);
+  return handle;
 } catch (const Unreachable& unreachable) {
-  const Error error = explain_absent_maker(ticket, rank, unreachable);
-  // The other ranks would wait for this one for ever. A hub that is slow to answer must not delay the error.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
-  if (ticket.local_only) {
-    report_to_hub(ticket, rank, error, [&] {
-      if (std::chrono::steady_clock::now() > deadline) throw Error(error);
-    });
-  }
+  const Error error = explain_absent_maker(handle, rank, unreachable);
+  // The other ranks would wait for this one for ever.
+  if (handle.local_only) report_to_root(handle, rank, error);
   throw Error(error);
 } catch (const std::exception&) {
-  discard(ticket);
+  stop_root(handle.secret);
   throw;
 }
 

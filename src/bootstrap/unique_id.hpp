@@ -19,23 +19,26 @@ struct BootstrapHandle {
   // If so, the id's maker and all ranks must be this user's processes on this host. A job on one host asks
   // that of an id whose bytes would let anyone in.
   bool local_only = false;
+
+  // These two are for a communicator that is made from the ranks of another.
+  bool root_may_be_late = false;
+  std::function<void()> check_members{};  // it throws if one of them will never come
 };
 
-// Opens the hub in this process. `secret` is TUTTI_SECRET, which guards the id unless it is empty. With no
-// secret, `for_own_user` keeps the id to this user's processes on this host.
+// Starts the bootstrap root in this process. `secret` is TUTTI_SECRET, which guards the id unless it is
+// empty. With no secret, `for_own_user` keeps the id to this user's processes on this host.
 tuttiUniqueId make_unique_id(const ListenOptions& options, std::string_view secret,
                              bool for_own_user = false);
 
-// These two end the id's hub, if this process made it: for an id that is needed no more, and for one whose
-// init has failed here, perhaps before the hub heard of it.
-void discard(const BootstrapHandle& ticket);
-void abandon(const BootstrapHandle& ticket, int rank, const std::exception& error) noexcept;
+// Fails the init of all who wait at the id's root, if this process made the id. This rank may have failed
+// before it reached the root.
+void abandon(const BootstrapHandle& handle, int rank, const std::exception& error) noexcept;
 
 bool is_genuine(const tuttiUniqueId& id);
 // Throws if the id is not genuine, or was made under another TUTTI_SECRET than that rank's.
 BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret = {}, int rank = 0);
-// If the ticket lacks its key or is local only, checks that the id's maker is this user's process on this
+// If the handle lacks its key or is local only, checks that the id's maker is this user's process on this
 // host, and gets the key from it. `waiting` runs before each sleep, and may throw.
-BootstrapHandle contact_maker(BootstrapHandle ticket, int rank, const std::function<void()>& waiting);
+BootstrapHandle contact_maker(BootstrapHandle handle, int rank, const std::function<void()>& waiting);
 
 }  // namespace tutti

@@ -6,31 +6,38 @@
 #include <optional>
 #include <vector>
 
-#include "src/bootstrap/bootstrap.hpp"
+#include "src/health/status_table.hpp"
 #include "src/host/tag_matcher.hpp"
 #include "tutti/detail/core/digest.hpp"
+#include "tutti/detail/core/operation.hpp"
 
 namespace tutti {
 
 class CallCounts {
  public:
-  // The part of a host's segment, just after the board, where its ranks compare their transfers.
+  // Returns the size of the part of a host's segment, just after the status table, where its ranks compare
+  // their transfers.
   static std::size_t table_bytes(int local_ranks);
 
-  CallCounts(Bootstrap& bootstrap, int rank)
-      : bootstrap_(bootstrap), rank_(rank), pairs_(bootstrap.table().ranks()) {}
+  CallCounts(const shm::Segment& segment, const StatusTable& table, const Layout& layout, int rank)
+      : segment_(segment),
+        table_(table),
+        layout_(layout),
+        slot_(table.slot(rank)),
+        rank_(rank),
+        pairs_(table.ranks()) {}
 
-  // Gives a call on host memory its number, and posts it on the board.
+  // Gives a call on host memory its number, and enters it in the status table.
   [[gnu::always_inline]] void number(Operation& operation) {
     Call& call = operation.call;
-    RankSlot& slot = bootstrap_.table().slot(rank_);
+    count_bytes(operation);
     if (is_collective(call.kind)) {
       call.number = add_to(totals_.on_host, call);
       // Once empty calls are replayed, ranks may rightly differ in those that they make here.
       const bool posts = call.count != 0 || totals_.has_graphs_on_both_paths == 0;
-      posts ? slot.host_history.add(call, totals_.on_host.digest)
-            : slot.host_history.latest.store(call.number, std::memory_order_relaxed);
-      slot.transfer.clear();
+      posts ? slot_.host_history.add(call, totals_.on_host.digest)
+            : slot_.host_history.latest.store(call.number, std::memory_order_relaxed);
+      slot_.transfer.clear();
       if (has_pairwise_counts(call) && counts_blocks_) [[unlikely]]
         count_blocks(operation);
       return;
@@ -39,20 +46,23 @@ class CallCounts {
       Transfers& numbered = pairs_[call.root].numbered;
       call.number = ++(call.kind == Kind::send ? numbered.sends : numbered.receives);
     }
-    slot.transfer.post(call);
+    slot_.transfer.post(call);
   }
-  // For a communicator whose uneven all-to-alls leave out empty blocks, and so do not compare them.
+  void set_oldest_queued(std::uint32_t number) {
+    slot_.oldest_queued.store(number, std::memory_order_release);
+  }
+  // This is for a communicator whose uneven all-to-alls leave out empty blocks, and so do not compare them.
   void count_blocks_as_transfers() { counts_blocks_ = true; }
-  void count_gpu_call(Call call, bool captured);
+  void count_gpu_call(const Operation& operation, bool captured);
 
   // Whether this rank has begun its side of another rank's host call.
   [[nodiscard]] bool has_begun(int peer, const Call& theirs) const;
 
-  // After the rank's last call.
-  void post_totals(const host::TagMatcher& tag_matcher);
-  // Compares them with those that other ranks have posted. Of two ranks that end at once, at least one sees
-  // the other's.
-  [[nodiscard]] std::optional<Error> disagreement() const;
+  // Call this after the rank's last call.
+  void publish_totals(const host::TagMatcher& tag_matcher);
+  // Compares this rank's calls with what the table has of the others'. Of two ranks that end at once, at
+  // least one sees the other's totals.
+  [[nodiscard]] std::optional<Error> find_mismatch() const;
 
  private:
   struct Transfers {
@@ -68,7 +78,7 @@ class CallCounts {
     Transfers on_host;
     Transfers on_gpu;
   };
-  // A row for each rank of the host, with a column for each. A rank's totals publish its row.
+  // It has a row for each rank of the host, with a column for each. A rank's totals publish its row.
   class TransferTable;
 
   // Returns the call's number.
@@ -81,14 +91,23 @@ class CallCounts {
     totals = {totals.calls + 1, digest_with(digest_with(totals.digest, common.count), what)};
     return static_cast<std::uint32_t>(totals.calls);
   }
+  void count_bytes(const Operation& operation) {
+    const int ranks = static_cast<int>(pairs_.size());
+    bytes_ += std::max(operation.input_bytes(ranks), operation.output_bytes(ranks));
+    slot_.bytes.store(bytes_, std::memory_order_relaxed);
+  }
   void count_blocks(const Operation& operation);
   [[nodiscard]] std::optional<Error> unmatched_transfer(const TransferTable& transfers, int peer,
                                                         Transfers Cell::*path) const;
 
-  Bootstrap& bootstrap_;
+  const shm::Segment& segment_;
+  const StatusTable& table_;
+  const Layout& layout_;
+  RankSlot& slot_;
   const int rank_;
   std::vector<Pair> pairs_;
   CallTotals totals_;
+  std::uint64_t bytes_ = 0;
   bool counts_blocks_ = false;
 };
 

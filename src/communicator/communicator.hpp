@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/engine.hpp"
+#include "src/bootstrap/unique_id.hpp"
 #include "src/communicator/call_counts.hpp"
 #include "src/communicator/link_table.hpp"
 #include "src/communicator/progress_thread.hpp"
@@ -28,7 +29,7 @@ struct Route {
 class Communicator {
  public:
   // Returns when all ranks have joined.
-  Communicator(const BootstrapHandle& ticket, int rank, int ranks, Settings settings);
+  Communicator(const BootstrapHandle& handle, int rank, int ranks, Settings settings);
   ~Communicator();
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -36,18 +37,18 @@ class Communicator {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Secret& secret() const { return secret_; }
   [[nodiscard]] Route last_route() const;
-  // The same for all ranks of the communicator, and never 0.
-  [[nodiscard]] std::uint64_t comm_hash() const { return comm_hash_; }
-  Watchdog& watchdog() { return bootstrap_.watchdog(); }
-  StatusQuery& roll() { return watchdog().roll(); }
-  [[nodiscard]] const StatusTable& table() const { return bootstrap_.table(); }
-  [[nodiscard]] host::CpuPressure cpu_pressure() const { return bootstrap_.cpu_pressure(); }
-  [[nodiscard]] const Layout& layout() const { return bootstrap_.layout(); }
-  LinkTable& links() { return links_; }
-  host::Executor& executor() { return executor_; }
+  [[nodiscard]] host::CpuPressure cpu_pressure() const { return cpu_pressure_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): init has made all these
+  [[nodiscard]] const StatusTable& table() const { return *table_; }
+  Watchdog& watchdog() { return *watchdog_; }
+  LinkTable& links() { return *links_; }
+  host::Executor& executor() { return *executor_; }
+  CallCounts& counts() { return *counts_; }
+  // NOLINTEND(bugprone-unchecked-optional-access)
   ProgressThread& progress_thread() { return progress_thread_; }
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
-  // Null unless every rank has a GPU.
+  // The result is null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
   // Whether calls on ordinary host memory go to the GPU too.
   [[nodiscard]] bool enqueues_pageable_memory() const { return enqueues_pageable_memory_; }
@@ -57,43 +58,47 @@ class Communicator {
   void start(Operation operation, host::Task& task);
   // Numbers a call on host memory, and returns when it is done.
   void run(Operation& operation);
-  // Notes a call that has been enqueued on the GPU, or captured into a graph.
-  void note_gpu_call(const Call& call, bool captured);
-
-  // Whether this rank has begun its side of another rank's host call.
-  [[nodiscard]] bool has_matched(int peer, const Call& theirs) const {
-    return counts_.has_begun(peer, theirs);
+  // As Executor::advance.
+  bool advance(host::Task& task) {
+    const bool moved = executor().advance(task);
+    if (moved) counts().set_oldest_queued(executor().oldest_queued());
+    return moved;
   }
-  // The cost model's time for a call.
+  // Notes a call that has been enqueued on the GPU, or captured into a graph.
+  void note_gpu_call(const Operation& operation, bool captured);
+
+  // Returns the cost model's time for a call.
   [[nodiscard]] Seconds estimate(const Operation& operation, bool on_gpu);
 
-  // As Watchdog::fail_all, and tells the other hosts at once.
+  // Fails the communicator through its watchdog, takes the user's buffers back from peers and devices, and
+  // tells the other hosts at once.
   Error fail(const Error& error);
-  void exchange_news();
-  void flush_trace();
 
-  // Whether calls go on in the background or on the GPU. From any thread.
+  // True while calls go on in the background or on the GPU. Any thread may ask.
   [[nodiscard]] bool at_work() const { return progress_thread_.busy() || (engine_ && !engine_->idle()); }
-  // Waits for those, and throws if the communicator has failed.
+  // Waits for those calls, and throws if the communicator has failed.
   void settle();
   void finalize() { finalized_ = true; }
   [[nodiscard]] bool finalized() const { return finalized_; }
 
-  // For destroy. Settles, compares this rank's calls with its peers', and waits until what it has sent has
-  // arrived. Throws if the ranks disagree, or a message is lost.
+  // Destroy calls this. It settles, compares this rank's calls with its peers', and waits until what it has
+  // sent has arrived. It throws if the ranks disagree, or a message is lost.
   void end();
-  // For tuttiCommLeave.
+  // This is tuttiCommLeave.
   void leave(bool waits);
-  // For exit, from any thread. A peer may be waiting for this process on another communicator, so all of them
-  // stop sending before any waits.
+  // Exit calls these three in order, from any thread. A peer may be waiting for this process on another
+  // communicator, so all of them stop sending before any waits.
+  void end_kernels_at_exit();
   void start_exit();
   void finish_exit();
 
  private:
+  void init(const BootstrapHandle& handle);
+  void init_gpu();
   void run_general(const Operation& operation, host::FastPath::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
-  void set_up();
+  void flush_trace();
   std::vector<std::pair<int, Link*>> network_links();
   void refuse_unreceived();
   void await_gpu_delivery();
@@ -104,18 +109,22 @@ class Communicator {
   void say_goodbye();
 
   const Secret secret_;
-  const std::uint64_t comm_hash_ = digest_of(secret_.public_name()) | 1;
   const int rank_;
   const int ranks_;
   Settings settings_;
-  Bootstrap bootstrap_;
-  LinkTable links_;
+  // Init makes these in order.
+  std::optional<shm::Segment> segment_;
+  std::optional<StatusTable> table_;
+  std::optional<Watchdog> watchdog_;
+  Layout layout_;
+  std::optional<LinkTable> links_;
+  host::CpuPressure cpu_pressure_ = host::CpuPressure::dedicated;
   std::optional<host::Trace> trace_;
-  host::Executor executor_;
+  std::optional<host::Executor> executor_;
+  std::optional<CallCounts> counts_;
   std::unique_ptr<cuda::Engine> engine_;
   bool enqueues_pageable_memory_ = false;
 
-  CallCounts counts_{bootstrap_, rank_};
   std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
   // These order nothing.

@@ -1,13 +1,9 @@
 // How a rank leaves its communicator, at destroy or at exit: it sees that what it has sent has arrived.
 #include "src/communicator/communicator.hpp"
-#include "src/health/diagnosis.hpp"
+#include "src/health/mismatch.hpp"
 
 namespace tutti {
 namespace {
-
-// A peer's last acknowledgement may come after the news that it has left, and much later if packets are lost.
-constexpr Seconds kLateAcknowledgement{2};
-constexpr Seconds kLostAcknowledgement{25};
 
 [[noreturn]] void report_undelivered(const StatusTable& table, int rank, int peer, std::string_view why) {
   fail(tuttiRemoteError,
@@ -21,7 +17,7 @@ struct Undelivered {
   bool in_transit = false;
 };
 
-// Also stops the links' sending, since a peer may have made one just now.
+// This also stops the links' sending, since a peer may have made one just now.
 Undelivered first_undelivered(const StatusTable& table, int rank,
                               const std::vector<std::pair<int, Link*>>& links) {
   Undelivered first;
@@ -41,11 +37,11 @@ Undelivered first_undelivered(const StatusTable& table, int rank,
 
 void Communicator::end() {
   const auto compare_totals = [&] {
-    if (const std::optional<Error> error = counts_.disagreement()) throw Error(*error);
+    if (const std::optional<Error> error = counts().find_mismatch()) throw Error(*error);
   };
   settle();
   try {
-    counts_.post_totals(executor_.tag_matcher());
+    counts().publish_totals(executor().tag_matcher());
     compare_totals();
     stop_sending();
     await_delivery([&] { refuse_unreceived(); });
@@ -54,21 +50,25 @@ void Communicator::end() {
     for (const auto& [peer, link] : network_links()) link->stop_receiving();
     refuse_unreceived();
     compare_totals();
+    // A neighbour's last calls may have come with its goodbye.
+    if (const std::optional<Error> failure = table().failure();
+        failure && failure->code() == tuttiInvalidUsage)
+      throw Error(*failure);
   } catch (const std::exception& error) {
     const Error failure = as_error(error);
     // Others may be waiting for this rank, or have yet to compare their calls.
-    if (failure.code() == tuttiInvalidUsage && !watchdog().aborted()) table().post(failure);
+    if (failure.code() == tuttiInvalidUsage && !watchdog().aborted()) table().fail(failure);
     throw fail(failure);
   }
 }
 
 std::vector<std::pair<int, Link*>> Communicator::network_links() {
-  ConnectionManager* connection_manager = links_.connection_manager();
-  return connection_manager ? connection_manager->host_links() : std::vector<std::pair<int, Link*>>();
+  ConnectionManager* connections = links().connections();
+  return connections ? connections->host_links() : std::vector<std::pair<int, Link*>>();
 }
 
 void Communicator::refuse_unreceived() {
-  std::optional<Unreceived> message = executor_.tag_matcher().unreceived();
+  std::optional<Unreceived> message = executor().tag_matcher().unreceived();
   if (!message && engine_) message = engine_->unreceived();
   for (const auto& [peer, link] : network_links()) {
     try {
@@ -80,7 +80,8 @@ void Communicator::refuse_unreceived() {
 }
 
 void Communicator::await_gpu_delivery() {
-  for (WaitTimer timer; !engine_->deliver(std::chrono::milliseconds(50));) {
+  for (WaitTimer timer;
+       !engine_->deliver(std::chrono::duration_cast<std::chrono::milliseconds>(timeouts::kTick / 2));) {
     watchdog().check();
     timer.check(settings_, [&] {
       return fmt::format(
@@ -106,8 +107,10 @@ void Communicator::await_delivery(const std::function<void()>& meanwhile) {
     if (late < 0) return true;
     if (watchdog().aborted() || watchdog().revoked()) watchdog().check();
     if (const std::optional<Error> failure = table().failure()) throw Error(*failure);
+    // After an outage, TCP may pause for as long again before it repeats an acknowledgement that was lost.
     if (peer_has_left.outlasted(table().state(late) > RankState::present,
-                                first.in_transit ? kLostAcknowledgement : kLateAcknowledgement))
+                                first.in_transit ? 2 * settings_.network.timeout + timeouts::kNetMargin
+                                                 : timeouts::kLastAcknowledgement))
       report_undelivered(table(), rank_, late, "it has left, or revoked its communicator");
     timer.check(settings_, [&] {
       return fmt::format("rank {} is leaving, and is waiting for {} to receive what it has sent", rank_,
@@ -118,8 +121,9 @@ void Communicator::await_delivery(const std::function<void()>& meanwhile) {
 }
 
 void Communicator::say_goodbye() {
-  if (ConnectionManager* connection_manager = links_.connection_manager())
-    connection_manager->leave(Seconds(watchdog().reported() ? 0.3 : 10));
+  watchdog().say_goodbye(watchdog().reported() ? timeouts::kAbortNotice
+                                               : 2 * settings_.network.timeout + timeouts::kNetMargin);
+  if (ConnectionManager* connections = links().connections()) connections->close();
 }
 
 // A call that has failed only because this rank is leaving does not count.
@@ -145,11 +149,23 @@ void Communicator::report_at_exit(const std::function<void()>& wait) {
   }
 }
 
+// CUDA's exit handlers may wait for running kernels. If none runs, the program's handlers can still make
+// calls.
+void Communicator::end_kernels_at_exit() {
+  if (!engine_) return;
+  bool idle = false;
+  // Without graph mixing, idle() cannot see a graph's replay.
+  poll_until([&](Seconds waited) {
+    return !settings_.graph_mixing || (idle = engine_->idle()) || waited > timeouts::kAbortCuda;
+  });
+  if (idle) return;
+  report_at_exit([&] { await_gpu_delivery(); });
+  engine_->stop();
+  stop_sending();
+}
+
 void Communicator::start_exit() {
-  if (engine_) {
-    report_at_exit([&] { await_gpu_delivery(); });
-    engine_->stop();
-  }
+  if (engine_ && table().state(rank_) < RankState::left) report_at_exit([&] { await_gpu_delivery(); });
   stop_sending();
 }
 

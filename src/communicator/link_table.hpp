@@ -1,4 +1,4 @@
-// Gives each peer its transport: shared memory within the host, and the switchboard's otherwise.
+// Gives each peer its transport: shared memory within the host, and a network otherwise.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,6 @@
 #include <set>
 #include <vector>
 
-#include "src/bootstrap/bootstrap.hpp"
 #include "src/communicator/connection_manager.hpp"
 #include "transport/shm/links.hpp"
 
@@ -14,22 +13,30 @@ namespace tutti {
 
 class LinkTable final : public Links {
  public:
-  // Completes the settings' network options if a network is needed.
-  LinkTable(Bootstrap& bootstrap, const Secret& secret, int rank, Settings& settings);
+  // The FIFOs take the segment from `offset` on.
+  LinkTable(const shm::Segment& segment, std::size_t offset, const StatusTable& table, const Layout& layout,
+            int rank, const Settings& settings);
+
+  // True if host or GPU memory takes a network to some peer. If so, connect() must follow.
+  [[nodiscard]] bool needs_network() const { return needs_network_; }
+  void connect(const std::shared_ptr<SharedPort>& port, const Secret& secret, Watchdog& watchdog,
+               const Settings& settings) {
+    connections_.emplace(port, secret, watchdog, settings, slot_bytes());
+  }
 
   [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes(); }
   Link* link(int peer, int channel) override;
 
-  // Whether the ranks of a host do; the same on all ranks.
+  // True if the ranks of each host share memory. All ranks have the same answer.
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }
   [[nodiscard]] bool by_shared_memory(int peer) const {
     return peer == rank_ || (shares_memory_ && table_.is_local(peer));
   }
-  // Whether a peer may be reading one of this rank's buffers in place.
-  [[nodiscard]] bool has_zero_copy_sends() const { return lent_ > 0; }
-  // Null if every peer is reached by shared memory.
-  ConnectionManager* connection_manager() { return connection_manager_ ? &*connection_manager_ : nullptr; }
-  // The transports of the links so far, such as "shm+tcp". The text is never freed.
+  // True if a peer may be reading one of this rank's buffers in place.
+  [[nodiscard]] bool has_zero_copy_sends() const { return zero_copy_sends_ > 0; }
+  // The result is null if no peer needs a network.
+  ConnectionManager* connections() { return connections_ ? &*connections_ : nullptr; }
+  // Returns the transports of the links so far, such as "shm+tcp". The text is never freed.
   [[nodiscard]] const char* names() const { return names_; }
 
  private:
@@ -38,13 +45,14 @@ class LinkTable final : public Links {
   const StatusTable& table_;
   const int rank_;
   const bool shares_memory_;
-  const bool on_one_board_;  // no host memory crosses a network
-  std::atomic<int> lent_{0};
+  const bool all_share_memory_;
+  const bool needs_network_;
+  std::atomic<int> zero_copy_sends_{0};
   shm::Region region_;
   std::vector<std::unique_ptr<Link>> shared_;
-  std::optional<ConnectionManager> connection_manager_;
+  std::optional<ConnectionManager> connections_;
   std::set<std::string_view> used_;
-  std::atomic<const char*> names_ = "none";  // a worker may set it
+  std::atomic<const char*> names_ = needs_network_ ? "none" : "shm";  // a progress thread may set it
 };
 
 }  // namespace tutti

@@ -9,16 +9,16 @@ namespace {
 class ManagedProxyLinks final : public ProxyLinks {
  public:
   explicit ManagedProxyLinks(LinkTable& links)
-      : connection_manager_(*links.connection_manager()), slot_bytes_(links.slot_bytes()) {}
+      : connections_(*links.connections()), slot_bytes_(links.slot_bytes()) {}
 
   [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
-  Link* link(int peer) override { return connection_manager_.link(peer, kProxyChannel); }
-  std::vector<int> callers() override { return connection_manager_.peers_on(kProxyChannel); }
+  Link* link(int peer) override { return connections_.link(peer, kProxyChannel); }
+  std::vector<int> callers() override { return connections_.peers_on(kProxyChannel); }
 
  private:
   static constexpr int kProxyChannel = host::kHostChannels;  // the first that the host path leaves free
 
-  ConnectionManager& connection_manager_;
+  ConnectionManager& connections_;
   std::size_t slot_bytes_;
 };
 
@@ -34,9 +34,9 @@ void CommunicatorOob::all_gather_bytes(std::span<const std::byte> mine, std::spa
       .count = mine.size(), .number = ++number_, .kind = Kind::all_gather, .type = DataType::uint8};
   operation.input = mine.data();
   operation.output = all.data();
-  PendingCall job{&communicator_};
-  communicator_.executor().start(operation, job.task);
-  progress({&job, 1});
+  PendingCall call{&communicator_};
+  communicator_.executor().start(operation, call.task);
+  progress({&call, 1});
 }
 
 std::vector<Descriptor> CommunicatorOob::share(const Descriptor& mine) {

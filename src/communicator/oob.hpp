@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-// Lends a communicator's host path to the layers that set themselves up over it.
+// Offers a communicator's host path to the layers that set themselves up over it, out of band.
 class CommunicatorOob final : public Oob {
  public:
   explicit CommunicatorOob(Communicator& communicator) : communicator_(communicator) {}

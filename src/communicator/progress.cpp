@@ -3,38 +3,29 @@
 #include <algorithm>
 
 #include "src/communicator/communicator.hpp"
-#include "src/communicator/deadlock.hpp"
 #include "src/health/diagnosis.hpp"
-#include "src/health/suspicion.hpp"
+#include "src/health/mismatch.hpp"
 #include "src/host/backoff.hpp"
 #include "transport/shm/heap.hpp"
+#include "transport/socket/process.hpp"
 
 namespace tutti {
 namespace {
 
-using Clock = WaitTimer::Clock;
-
 // The first difference in the ranks' histories is the cause; a stray message may be only its effect.
-Error explain(const PendingCall& job, const host::Mismatch& mismatch) {
-  const StatusTable& table = job.communicator->table();
-  const int rank = job.communicator->rank();
-  const Call& call = mismatch.mine;
-  if (!is_collective(call.kind)) return disagreement(table, rank, call, mismatch.peer, mismatch.theirs);
-  if (mismatch.theirs.number != call.number && !table.is_local(mismatch.peer))
-    poll_until([&](Seconds waited) { return job.communicator->watchdog().failure() || waited > kNewsDelay; });
+Error explain(Communicator& communicator, const host::Mismatch& mismatch) {
+  const StatusTable& table = communicator.table();
+  const int rank = communicator.rank();
+  const auto& [mine, peer, theirs] = std::tie(mismatch.mine, mismatch.peer, mismatch.theirs);
+  if (!is_collective(mine.kind)) return mismatch_error(table, rank, mine, peer, theirs);
+  if (theirs.number != mine.number && !table.is_local(peer))
+    poll_until(
+        [&](Seconds waited) { return communicator.watchdog().failure() || waited > timeouts::kNoticeDelay; });
   // A message left over from an earlier call is set against that call.
-  const std::optional<PastCall> then = table.slot(rank).host_history.at(mismatch.theirs.number);
-  return past_disagreement(table, rank, mismatch.peer)
-      .value_or(disagreement(table, rank,
-                             then && then->call != common_part(mismatch.theirs) ? then->call : call,
-                             mismatch.peer, mismatch.theirs));
-}
-
-Error explain(const PendingCall& job, const LinkLost& loss) {
-  const FailureSuspicion inquest(job.communicator->table(), loss.peer);
-  Watchdog& watchdog = job.communicator->watchdog();
-  poll_until([&](Seconds) { return watchdog.failure() || inquest.is_over(job.communicator->settings()); });
-  return watchdog.desertion(job.task.call, loss.peer, loss.what());
+  const std::optional<PastCall> then = table.slot(rank).host_history.at(theirs.number);
+  return find_mismatch(table, rank, peer, table.calls(peer))
+      .value_or(mismatch_error(table, rank, then && then->call != common_part(theirs) ? then->call : mine,
+                               peer, theirs));
 }
 
 void finish_reading() {
@@ -43,133 +34,157 @@ void finish_reading() {
 #endif
 }
 
-bool advance(PendingCall& job) {
-  const bool moved = job.communicator->executor().advance(job.task);
+bool advance(PendingCall& call) try {
+  if (call.loss) return false;
+  const bool moved = call.communicator->advance(call.task);
   // Data that was read in a peer's buffer is good only if that peer had not given up by then.
-  if (job.task.done() && job.task.call.count * size_of(job.task.call.type) > shm::kZeroCopyThreshold) {
+  if (call.task.done() && call.task.call.count * size_of(call.task.call.type) > shm::kZeroCopyThreshold) {
     finish_reading();
-    job.communicator->watchdog().check();
+    call.communicator->watchdog().check();
   }
   return moved;
-}
-
-// Throws if the peer has quit, and the job cannot move without it. True if it moved after all.
-bool look_for_desertion(PendingCall& job, const host::Task::Cursor& cursor) {
-  Communicator& communicator = *job.communicator;
-  const int peer = cursor.awaited;
-  if (peer == TUTTI_ANY_RANK) {
-    int senders = 0;
-    for (int rank = 0; rank < communicator.ranks(); ++rank)
-      senders += communicator.table().state(rank) == RankState::present ? 1 : 0;
-    if (!job.wait->hopeless.outlasted(senders == 1 && communicator.ranks() > 1, Seconds(1))) return false;
-    fail(tuttiRemoteError, "{}: rank {} is waiting, but all other ranks have left.", title_of(job.task.call),
-         communicator.rank());
-  }
-  const bool near = communicator.links().by_shared_memory(peer);
-  // A peer that has left keeps its links open until its own messages have arrived, but makes no room.
-  const bool makes_no_room = !near && !cursor.receiving &&
-                             communicator.table().state(peer) == RankState::left && cursor.link &&
-                             !cursor.link->in_transit();
-  if (!(makes_no_room || communicator.watchdog().has_quit(peer, near)) ||
-      (!near && !job.wait->hopeless.outlasted(true)))
-    return false;
-  // Its last message may have come since the last poll.
-  if (advance(job)) return true;
-  if (cursor.awaited == peer) throw communicator.watchdog().desertion(job.task.call, peer);
+} catch (const LinkLost& loss) {
+  call.loss = loss;
   return false;
 }
 
-// Asks why a job has not moved for a while, and throws if it never will. True if it moved after all.
-bool review(PendingCall& job, std::span<const PendingCall> jobs, const ProgressLimit* shift) {
-  const auto waits = [](const host::Task::Cursor& cursor) { return cursor.awaited != host::Task::kNobody; };
-  const auto* first = std::ranges::find_if(job.task.cursors, waits);
-  if (first == job.task.cursors.end()) return false;
-  if (!job.wait) job.wait.emplace();
-  Communicator& communicator = *job.communicator;
-  const Call& call = job.task.call;
-  if (is_collective(call.kind)) communicator.table().slot(communicator.rank()).host_history.restore(call);
-  for (int peer = 0; peer < communicator.ranks(); ++peer) {
-    if (const std::optional<Error> error = past_disagreement(communicator.table(), communicator.rank(), peer))
-      throw Error(*error);
-  }
-  for (const host::Task::Cursor& cursor : job.task.cursors) {
-    if (waits(cursor) && look_for_desertion(job, cursor)) return true;
-  }
-  if (!waits(*first)) return false;
-  if (job.wait->timer.waited() > Seconds(1)) communicator.flush_trace();
-  look_for_deadlock(job, *first, jobs, shift);
-  communicator.roll().wait(communicator.settings(), job.wait->timer, call, first->awaited, false);
-  return false;
+// True if that rank's wait needs a call that this rank can make only after `own` has ended.
+bool holds_up(const PendingCall& own, std::span<const PendingCall> calls, int peer,
+              const WaitRecord& theirs) {
+  Communicator& communicator = *own.communicator;
+  if (communicator.table().state(communicator.rank()) != RankState::present) return false;
+  if (theirs.call.tagged != 0)
+    return !communicator.executor().tag_matcher().has_matched(peer, theirs.call.kind, theirs.serial);
+  const Call& mine = own.task.call;
+  const bool is_queued_behind = is_collective(mine.kind) && is_collective(theirs.call.kind) &&
+                                precedes(mine.number, theirs.call.number);
+  if (!is_queued_behind && communicator.counts().has_begun(peer, theirs.call)) return false;
+  // A sender that lacks only room gets it from an earlier call, which may be waiting for a rank that is late.
+  return std::ranges::none_of(calls, [&](const PendingCall& other) {
+    const host::Task& task = other.task;
+    if (other.communicator != &communicator || task.done() || task.tag_request ||
+        task.queue == own.task.queue)
+      return false;
+    if (is_collective(theirs.call.kind)) return is_collective(task.call.kind);
+    return theirs.call.kind == Kind::send && task.call.kind == Kind::receive && task.call.root == peer;
+  });
 }
 
-void sleep(std::span<PendingCall> jobs, const ProgressLimit* shift, host::Backoff& backoff,
-           Clock::duration waited) {
-  Communicator* first = jobs.front().communicator;
-  if (shift) waited = std::min(waited, shift->end - Clock::now());
-  if (!first->links().connection_manager() &&
-      std::ranges::all_of(jobs, [&](const PendingCall& job) { return job.communicator == first; })) {
-    return backoff.sleep_at_doorbell(waited);
+// A call's lanes may wait for different peers. One that has quit matters most.
+const host::Task::Cursor* waiting_lane(const PendingCall& call) {
+  const host::Task::Cursor* first = nullptr;
+  for (const host::Task::Cursor& cursor : call.task.cursors) {
+    if (cursor.awaited >= 0 && call.communicator->table().state(cursor.awaited) > RankState::present &&
+        (!cursor.receiving || call.communicator->links().by_shared_memory(cursor.awaited) ||
+         call.communicator->table().state(cursor.awaited) == RankState::revoked))
+      return &cursor;
+    if (!first && cursor.awaited != host::Task::kNobody) first = &cursor;
+  }
+  return first;
+}
+
+// Tells the watchdog about a call that has not moved for a while. Returns how long the thread may sleep.
+[[gnu::noinline]] Seconds review(PendingCall& call, std::span<const PendingCall> calls, bool blocks) {
+  const host::Task::Cursor* lane = waiting_lane(call);
+  if (!lane && !call.loss) return timeouts::kTick;
+  Communicator& communicator = *call.communicator;
+  const Time now = steady_now();
+  WaitState& state = call.wait ? *call.wait : call.wait.emplace(now);
+  Wait wait{
+      .call = call.task.call, .peer = call.loss ? call.loss->peer : lane->awaited, .tries = ++call.tries};
+  if (call.task.tag_request)
+    wait.serial = communicator.executor().tag_matcher().serial_of(*call.task.tag_request);
+  if (call.loss) {
+    wait.loss = call.loss->what();
+  } else if (wait.peer != TUTTI_ANY_RANK) {
+    wait.over_network = !communicator.links().by_shared_memory(wait.peer);
+    // A peer that has left keeps its links open until its own messages have arrived, but makes no room.
+    const bool lacks_room = wait.over_network && !lane->receiving && lane->link && !lane->link->in_transit();
+    wait.link_reports_exit = wait.over_network && !lacks_room;
+    wait.needs_peer = !wait.over_network || (lane->receiving && lane->link) ||
+                      (lacks_room && state.timer.waited(now) > timeouts::kBlockedSend);
+  }
+  const auto own_holds_up = [&](int peer, const WaitRecord& theirs) {
+    return holds_up(call, calls, peer, theirs);
+  };
+  if (blocks && on_programs_thread()) wait.holds_up = std::cref(own_holds_up);
+  return communicator.watchdog().judge(wait, state, now);
+}
+
+void sleep(std::span<PendingCall> calls, const ProgressLimit* limit, Seconds waited, Seconds longest) {
+  Communicator& first = *calls.front().communicator;
+  if (limit) longest = std::min(longest, limit->end - steady_now());
+  if (longest <= Seconds(0)) return;
+  const auto is_firsts = [&](const PendingCall& call) { return call.communicator == &first; };
+  if (!first.links().connections() && std::ranges::all_of(calls, is_firsts)) {
+    // A ring can be missed, so the sleeps start short.
+    longest = std::min(longest, std::max(waited, timeouts::kTick / 100));
+    return first.table().doorbells()[first.rank()].sleep(
+        std::chrono::duration_cast<std::chrono::nanoseconds>(longest));
   }
   // No doorbell can end this sleep, so it adds at most a quarter to the wait.
   Waits waits;
-  waits.within(waited / 4);
-  for (const PendingCall& job : jobs) job.communicator->executor().add_waits(job.task, waits);
-  if (shift && shift->wakeup) waits.add(*shift->wakeup, POLLIN);
+  waits.within(std::min(longest, waited / 4));
+  for (const PendingCall& call : calls) {
+    if (!call.loss) call.communicator->executor().add_waits(call.task, waits);
+  }
+  if (limit && limit->wakeup) waits.add(*limit->wakeup, POLLIN);
   waits.sleep();
 }
 
-bool is_over(const ProgressLimit& shift, std::span<PendingCall> jobs) {
-  if (!shift.news) return Clock::now() >= shift.end;
-  return shift.news->load() ||
-         std::ranges::any_of(jobs, [](const PendingCall& job) { return job.task.done(); });
+bool is_over(const ProgressLimit& limit, std::span<PendingCall> calls) {
+  if (!limit.has_new_calls) return steady_now() >= limit.end;
+  return limit.has_new_calls->load() ||
+         std::ranges::any_of(calls, [](const PendingCall& call) { return call.task.done(); });
 }
 
-void drive(std::span<PendingCall> jobs, const ProgressLimit* shift, PendingCall*& current) {
-  Communicator& first = *jobs.front().communicator;
+void drive(std::span<PendingCall> calls, const ProgressLimit* limit, const std::function<void()>& interrupt,
+           PendingCall*& current) {
+  Communicator& first = *calls.front().communicator;
   host::Backoff backoff(first.table().doorbells()[first.rank()], first.cpu_pressure());
   while (true) {
     bool moved = false;
     bool done = true;
-    for (PendingCall& job : jobs) {
-      if (job.task.done()) continue;
-      current = &job;
-      job.communicator->watchdog().check();
-      if (advance(job) || (backoff.about_to_sleep() && !moved && review(job, jobs, shift))) {
+    Seconds longest_sleep = timeouts::kTick;
+    for (PendingCall& call : calls) {
+      if (call.task.done()) continue;
+      current = &call;
+      call.communicator->watchdog().check();
+      if (advance(call)) {
         moved = true;
-        job.wait.reset();
+        call.wait.reset();
+      } else if (backoff.about_to_sleep() && !moved) {
+        longest_sleep = std::min(longest_sleep, review(call, calls, limit == nullptr));
       }
-      done &= job.task.done();
+      done &= call.task.done();
     }
-    if (done || (shift && is_over(*shift, jobs))) return;
-    if (moved) {
-      backoff.reset();
-    } else {
-      backoff.pause([&](auto waited) { sleep(jobs, shift, backoff, waited); });
-    }
+    if (done || (limit && is_over(*limit, calls))) return;
+    if (interrupt && backoff.about_to_sleep()) interrupt();
+    moved ? backoff.reset()
+          : backoff.pause([&](Seconds waited) { sleep(calls, limit, waited, longest_sleep); });
   }
 }
 
-[[noreturn]] void cut_short(std::span<PendingCall> jobs, const PendingCall& culprit, const Error& error) {
+[[noreturn]] void cut_short(std::span<PendingCall> calls, const PendingCall& culprit, const Error& error) {
   const Error failure = culprit.communicator->fail(error);
-  for (const PendingCall& job : jobs) {
-    if (!job.task.done()) job.communicator->fail(group_aborted_error(failure));
+  for (const PendingCall& call : calls) {
+    if (!call.task.done()) call.communicator->fail(group_aborted_error(failure));
   }
   throw Error(failure);
 }
 
 }  // namespace
 
-void progress(std::span<PendingCall> jobs, const ProgressLimit* shift) {
-  if (jobs.empty()) return;
-  PendingCall* current = jobs.data();
+void progress(std::span<PendingCall> calls, const ProgressLimit* limit,
+              const std::function<void()>& interrupt) {
+  if (calls.empty()) return;
+  PendingCall* current = calls.data();
   try {
-    drive(jobs, shift, current);
+    drive(calls, limit, interrupt, current);
   } catch (const host::Mismatch& mismatch) {
-    cut_short(jobs, *current, explain(*current, mismatch));
-  } catch (const LinkLost& loss) {
-    cut_short(jobs, *current, explain(*current, loss));
+    cut_short(calls, *current, explain(*current->communicator, mismatch));
   } catch (const std::exception& error) {
-    cut_short(jobs, *current, as_error(error));
+    cut_short(calls, *current, as_error(error));
   }
 }
 

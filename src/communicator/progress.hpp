@@ -6,9 +6,8 @@
 #include <optional>
 #include <span>
 
-#include "src/health/rank_status.hpp"
+#include "src/health/wait_judge.hpp"
 #include "src/host/task.hpp"
-#include "src/settings/wait_timer.hpp"
 
 namespace tutti {
 
@@ -16,27 +15,25 @@ class Communicator;
 class Request;
 
 struct PendingCall {
-  struct Wait {
-    WaitTimer timer;
-    Debounce hopeless;
-    WaitEdge stall;
-  };
   Communicator* communicator = nullptr;
   host::Task task{};
-  std::optional<Wait> wait{};
-  std::shared_ptr<Request> request{};  // if a worker has it
+  std::optional<WaitState> wait{};
+  std::uint64_t tries = 0;
+  std::optional<LinkLost> loss{};      // once this is set, the call waits only for the watchdog's verdict
+  std::shared_ptr<Request> request{};  // set if a progress thread has the call
 };
 
-// When a thread stops working on jobs that are not all done.
+// Says when a thread stops working on calls that are not all done.
 struct ProgressLimit {
-  WaitTimer::Clock::time_point end = WaitTimer::Clock::time_point::max();
-  // For a worker, whose shift ends when this is set or any job is done. The bell wakes it.
-  const std::atomic<bool>* news = nullptr;
+  Time end = Time::max();
+  // A progress thread stops when this is set, or when any call is done. The descriptor wakes it.
+  const std::atomic<bool>* has_new_calls = nullptr;
   const Descriptor* wakeup = nullptr;
 };
 
-// Advances the jobs together until all are done, or the shift ends. An error fails every communicator whose
-// job it cuts short.
-void progress(std::span<PendingCall> jobs, const ProgressLimit* shift = nullptr);
+// Advances the calls together until all are done, or until the limit. An error fails every communicator whose
+// call it cuts short. `interrupt` runs before each sleep, and may throw.
+void progress(std::span<PendingCall> calls, const ProgressLimit* limit = nullptr,
+              const std::function<void()>& interrupt = {});
 
 }  // namespace tutti

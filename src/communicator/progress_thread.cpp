@@ -26,7 +26,6 @@ void Request::end_call(const std::optional<Error>& failure) {
 bool Request::wait(std::optional<Seconds> limit) {
   std::unique_lock lock(mutex_);
   const auto ended = [&] { return calls_ == 0; };
-  if (!limit && !ended() && on_programs_thread()) awaited_ = true;
   if (!limit) ended_.wait(lock, ended);
   if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
   if (!failure_) return true;
@@ -52,13 +51,13 @@ void ProgressThread::take(const Work& work, std::shared_ptr<Request> request) {
     assignment.request->add_call(communicator_.watchdog().report_flag());
     inbox_.push_back(std::move(assignment));
     busy_.store(true, std::memory_order_relaxed);
-    news_ = true;
+    has_new_calls_ = true;
     eventfd_write(wakeup_.get(), 1);
   }
   communicator_.table().doorbells()[communicator_.rank()].ring();
 }
 
-// Outside a shift, the bell rings only for new work or to stop.
+// An idle thread is woken only for new calls, or to stop.
 void ProgressThread::run(const std::stop_token& stop) {
   for (pollfd wakeup{wakeup_.get(), POLLIN, 0}; busy() || !stop.stop_requested();) {
     if (busy()) {
@@ -72,21 +71,21 @@ void ProgressThread::run(const std::stop_token& stop) {
 void ProgressThread::make_progress() {
   std::unique_lock lock(mutex_);
   std::vector<Assignment> fresh = std::exchange(inbox_, {});
-  news_ = false;
+  has_new_calls_ = false;
   eventfd_t rings = 0;
   eventfd_read(wakeup_.get(), &rings);
   lock.unlock();
   try {
-    jobs_.reserve(jobs_.size() + fresh.size());
+    calls_.reserve(calls_.size() + fresh.size());
     communicator_.watchdog().check();
     for (Assignment& each : fresh) {
       const Operation* operation = std::get_if<Operation>(&each.work);
-      jobs_.push_back(operation ? PendingCall{&communicator_} : std::get<PendingCall>(each.work));
-      jobs_.back().request = std::move(each.request);
-      if (operation) communicator_.start(*operation, jobs_.back().task);
+      calls_.push_back(operation ? PendingCall{&communicator_} : std::get<PendingCall>(each.work));
+      calls_.back().request = std::move(each.request);
+      if (operation) communicator_.start(*operation, calls_.back().task);
     }
-    const ProgressLimit shift{.news = &news_, .wakeup = &wakeup_};
-    progress(jobs_, &shift);
+    const ProgressLimit limit{.has_new_calls = &has_new_calls_, .wakeup = &wakeup_};
+    progress(calls_, &limit);
     end_calls(std::nullopt);
   } catch (const std::exception& error) {
     const Error failure = error_or_oom([&] { return communicator_.fail(as_error(error)); });
@@ -97,15 +96,15 @@ void ProgressThread::make_progress() {
   }
 }
 
-// The worker is free before the last request ends, so that the caller's next call need not go through it.
+// The thread is free before the last request ends, so that the caller's next call need not go through it.
 void ProgressThread::end_calls(const std::optional<Error>& failure) {
-  const auto is_over = [&](const PendingCall& job) { return failure || job.task.done(); };
-  if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(jobs_, is_over))
+  const auto is_over = [&](const PendingCall& call) { return failure || call.task.done(); };
+  if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(calls_, is_over))
     busy_.store(false, std::memory_order_release);
-  for (const PendingCall& job : jobs_) {
-    if (is_over(job)) job.request->end_call(failure);
+  for (const PendingCall& call : calls_) {
+    if (is_over(call)) call.request->end_call(failure);
   }
-  std::erase_if(jobs_, is_over);
+  std::erase_if(calls_, is_over);
 }
 
 }  // namespace tutti

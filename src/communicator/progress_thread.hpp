@@ -19,16 +19,13 @@ class Request {
   // The flag is set if wait() throws to one of the program's threads.
   void add_call(const std::shared_ptr<std::atomic<bool>>& reported);
   void end_call(const std::optional<Error>& failure);
-  // False if some call is still going on after `limit`. Otherwise throws the first failure, if any.
+  // Returns false if some call is still going on after `limit`. Otherwise throws the first failure, if any.
   bool wait(std::optional<Seconds> limit = std::nullopt);
-  // Whether one of the program's threads waits for it with no limit.
-  [[nodiscard]] bool awaited() const { return awaited_; }
 
   // The request keeps alive what the library allocated for its calls.
   std::vector<std::shared_ptr<void>> keep_alive;
 
  private:
-  std::atomic<bool> awaited_{false};  // publishes the calls that the thread made before
   std::mutex mutex_;
   std::condition_variable ended_;
   int calls_ = 0;
@@ -38,13 +35,14 @@ class Request {
 
 class ProgressThread {
  public:
-  using Work = std::variant<PendingCall, Operation>;  // started, or not
+  using Work = std::variant<PendingCall, Operation>;  // a call that has been started, or one that has not
 
   explicit ProgressThread(Communicator& communicator) : communicator_(communicator) {}
   // Its calls must have ended, or be failing.
   ~ProgressThread();
 
-  // While it is, the communicator's executor is the worker's, and every host call must go through take().
+  // While it is busy, the communicator's executor is this thread's, and every host call must go through
+  // take().
   [[nodiscard]] bool busy() const { return busy_.load(std::memory_order_acquire); }
   void take(const Work& work, std::shared_ptr<Request> request);
 
@@ -59,14 +57,14 @@ class ProgressThread {
   void end_calls(const std::optional<Error>& failure);
 
   Communicator& communicator_;
-  std::atomic<bool> busy_{false};  // release/acquire: hands the executor back
-  std::atomic<bool> news_{false};  // set before the doorbell is rung
+  std::atomic<bool> busy_{false};           // release/acquire: hands the executor back
+  std::atomic<bool> has_new_calls_{false};  // set before the doorbell is rung
   Descriptor wakeup_;
 
   std::mutex mutex_;
   std::vector<Assignment> inbox_;
 
-  std::vector<PendingCall> jobs_;  // the thread's own
+  std::vector<PendingCall> calls_;  // the thread's own
   std::jthread thread_;
 };
 

@@ -1,59 +1,50 @@
 #include "src/health/diagnosis.hpp"
 
-#include "include/tutti/detail/os/out_of_memory.hpp"
+#include <fmt/ranges.h>
+
+#include "tutti/detail/os/out_of_memory.hpp"
 #include "tutti/detail/text/names.hpp"
 
 namespace tutti {
 namespace {
 
-struct Difference {
-  std::string (*describe)(const Call&);  // null for counts, of which a call has only a digest
-  std::string_view advice;
-};
-
-std::string amount(const Call& call) { return fmt::format("passed {} {}", call.count, name_of(call.type)); }
-
-Difference difference(const Call& mine, const Call& theirs) {
-  if (!is_collective(mine.kind) && mine.number == theirs.number) {
-    return {amount, "A send and its receive must have the same count and type."};
-  }
-  if (mine.number != theirs.number || mine.kind != theirs.kind ||
-      (mine.counts_digest == 0) != (theirs.counts_digest == 0) ||
-      (mine.op == Operator::barrier) != (theirs.op == Operator::barrier)) {
-    return {[](const Call& call) { return "called " + title_of(call); },
-            "Every rank must make the same calls in the same order."};
-  }
-  if (mine.type != theirs.type && mine.counts_digest != 0) {
-    return {[](const Call& call) { return fmt::format("passed {}", name_of(call.type)); },
-            "Every rank must pass the same type."};
-  }
-  if (mine.type != theirs.type) return {amount, "Every rank must pass the same type."};
-  if (has_pairwise_counts(mine))
-    return {amount, "What a rank sends to a peer must have the count that the peer receives from it."};
-  if (mine.counts_digest != theirs.counts_digest) return {nullptr, "Every rank must pass the same counts."};
-  if (mine.count != theirs.count) return {amount, "Every rank must pass the same count."};
-  if (mine.op != theirs.op) {
-    return {[](const Call& call) { return fmt::format("passed {}", name_of(call.op)); },
-            "Every rank must pass the same operator."};
-  }
-  return {[](const Call& call) { return fmt::format("passed root {}", call.root); },
-          "Every rank must pass the same root."};
+// `last` is null if the rank's last call is not known.
+std::string describe_status(const RankStatus& status, const Call* last, bool silent) {
+  std::string text;
+  if (last)
+    text = last->number == 0 ? ", which has made no call" : ", whose last call was " + title_of(*last);
+  if (silent)
+    return text + fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
+  const WaitRecord& wait = status.wait;
+  if (wait.id == 0) return text;
+  const bool elsewhere = wait.elsewhere != 0;
+  const bool title_names_peer = !elsewhere && !is_collective(wait.call.kind);
+  return text + fmt::format(" and {} waits{} in {}{}", elsewhere ? "whose process" : "which",
+                            wait.peer < 0 || title_names_peer ? "" : fmt::format(" for rank {}", wait.peer),
+                            title_of(wait.call), elsewhere ? " of another communicator" : "");
 }
 
-std::optional<Error> first_difference(const StatusTable& table, int rank, const History& own, int peer,
-                                      std::span<const PastCall> history) {
-  std::optional<std::pair<Call, Call>> first;
-  for (const auto& [theirs, digest] : history) {
-    const std::optional<PastCall> mine = own.at(theirs.number);
-    if (!mine || !is_valid(theirs) || (first && precedes(first->first.number, theirs.number))) continue;
-    if (mine->call != theirs || (mine->digest != digest && mine->digest != 0 && digest != 0))
-      first = {mine->call, theirs};
+// The awaited peer may only be waiting in turn, so it is named only if no rank is known to be the cause.
+std::string stragglers(const StatusTable& table, int rank, const WaitRecord& wait, std::uint32_t due) {
+  constexpr std::size_t kMostNamed = 5;
+  const bool collective = is_collective(wait.call.kind);
+  std::vector<std::string> late;
+  for (int peer = 0; peer < table.ranks(); ++peer) {
+    if (peer == rank || (!collective && peer != wait.peer)) continue;
+    const RankStatus status = table.live_status(peer);
+    const bool silent = status.query < due && table.state(peer) == RankState::present;
+    const bool known = table.is_local(peer) || (status.query > 0 && !silent);
+    const Call& reached = wait.on_gpu != 0 ? status.progress.on_gpu : status.progress.collective;
+    const Call& last = wait.on_gpu != 0 ? status.progress.on_gpu : status.progress.last;
+    if (silent || (known && (!collective || precedes(reached.number, wait.call.number))))
+      late.push_back(table.who(peer) + describe_status(status, known ? &last : nullptr, silent));
   }
-  if (!first) return std::nullopt;
-  if (first->first != first->second) return disagreement(table, rank, first->first, peer, first->second);
-  return Error(tuttiInvalidUsage, fmt::format("{}: {} and rank {} differed in an earlier collective. Every "
-                                              "rank must make the same calls, with the same arguments.",
-                                              title_of(first->first), table.who(peer), rank));
+  if (late.empty()) return wait.peer < 0 ? "any rank" : table.who(wait.peer);
+  if (const std::size_t all = late.size(); all > kMostNamed) {
+    late.resize(kMostNamed);
+    late.push_back(fmt::format("and {} more", all - kMostNamed));
+  }
+  return fmt::format("{}", fmt::join(late, "; "));
 }
 
 }  // namespace
@@ -69,40 +60,15 @@ std::string title_of(const Call& call) {
   return fmt::format("{} {} with tag {}", name, peer, tag_of(call));
 }
 
-Error disagreement(const StatusTable& table, int rank, const Call& mine, int peer, const Call& theirs) {
-  const auto [describe, advice] = difference(mine, theirs);
-  if (!describe)
-    return {tuttiInvalidUsage, fmt::format("{}: {} passed other counts than rank {}. {}", title_of(mine),
-                                           table.who(peer), rank, advice)};
-  return {tuttiInvalidUsage, fmt::format("{}: {} {}, rank {} {}. {}", title_of(mine), table.who(peer),
-                                         describe(theirs), rank, describe(mine), advice)};
+std::string list_ranks(std::span<const int> ranks, const StatusTable* table) {
+  const std::size_t named = std::min<std::size_t>(ranks.size(), table ? 5 : 16);
+  std::string names;
+  for (const int rank : ranks.first(named))
+    names += (names.empty() ? "" : ", ") + (table ? table->who(rank) : fmt::format("rank {}", rank));
+  return ranks.size() > named ? fmt::format("{} and {} more", names, ranks.size() - named) : names;
 }
 
-std::optional<Error> past_disagreement(const StatusTable& table, int rank, int peer,
-                                       const Histories& theirs) {
-  const RankSlot& slot = table.slot(rank);
-  if (auto error = first_difference(table, rank, slot.host_history, peer, theirs.on_host)) return error;
-  return first_difference(table, rank, slot.gpu_history, peer, theirs.on_gpu);
-}
-
-std::optional<Error> past_disagreement(const StatusTable& table, int rank, int peer) {
-  if (table.is_local(peer)) return past_disagreement(table, rank, peer, table.slot(peer).histories());
-  return first_difference(table, rank, table.slot(rank).host_history, peer,
-                          std::array{PastCall{table.status(peer).collective}});
-}
-
-Error never_received(const StatusTable& table, int rank, const Unreceived& message) {
-  Call call = message.call;
-  if (!is_collective(call.kind)) call.root = rank;
-  return {
-      tuttiInvalidUsage,
-      fmt::format("{}: rank {} is destroying its communicator, but never received this from {}. {}",
-                  title_of(call), rank, table.who(message.sender),
-                  is_collective(call.kind) ? "Every rank must make the same calls, with the same arguments."
-                                           : "Every send needs its receive.")};
-}
-
-Error death(const StatusTable& table, int rank, std::string_view doubt) {
+Error death_error(const StatusTable& table, int rank, std::string_view doubt) {
   return {tuttiRemoteError,
           fmt::format("{} died{}. Look for the cause in its output or the system's log, and "
                       "shrink the communicator or make a new one.",
@@ -112,17 +78,15 @@ Error death(const StatusTable& table, int rank, std::string_view doubt) {
 void report_death(const StatusTable& table, int rank, std::string_view doubt) {
   // Whoever sees the failure may ask at once which ranks have failed.
   table.mark(rank, RankState::failed);
-  table.post(death(table, rank, doubt));
+  table.fail(death_error(table, rank, doubt));
 }
 
-Error peer_left_error(const StatusTable& table, int rank, const Call& call, int peer, std::string_view loss) {
+Error peer_left_error(const StatusTable& table, int rank, const Call& call, int peer) {
   const RankState state = table.state(peer);
-  if (state == RankState::failed) return death(table, peer);
-  std::string fate = fmt::format("has left, died or cannot be reached: {}", loss);
-  if (state == RankState::revoked) fate = "has revoked its communicator. Shrink or destroy this one";
-  if (state == RankState::left)
-    fate =
-        "has left. Every rank must finish its calls before it destroys or aborts its communicator, or exits";
+  if (state == RankState::failed) return death_error(table, peer);
+  const char* fate = state == RankState::revoked ? "has revoked its communicator. Shrink or destroy this one"
+                                                 : "has left. Every rank must finish its calls before it "
+                                                   "destroys or aborts its communicator, or exits";
   return {tuttiRemoteError, fmt::format("{}: rank {} is waiting for {}, which {}.", title_of(call), rank,
                                         table.who(peer), fate)};
 }
@@ -137,21 +101,13 @@ Error group_aborted_error(const Error& failure) {
   return {tuttiRemoteError, fmt::format("another call in the same group failed: {}", failure.what())};
 }
 
-std::string list_ranks(std::span<const int> ranks, const StatusTable* table) {
-  const std::size_t named = std::min<std::size_t>(ranks.size(), table ? 5 : 16);
-  std::string names;
-  for (const int rank : ranks.first(named))
-    names += (names.empty() ? "" : ", ") + (table ? table->who(rank) : fmt::format("rank {}", rank));
-  return ranks.size() > named ? fmt::format("{} and {} more", names, ranks.size() - named) : names;
-}
-
-std::string absentees(const StatusTable& table) {
-  std::vector<int> absent;
-  for (int rank = 0; rank < table.ranks(); ++rank) {
-    if (table.state(rank) < RankState::present) absent.push_back(rank);
-  }
-  if (absent.empty()) return table.who(table.leader()) + ", or another host, to hear of all ranks";
-  return list_ranks(absent);
+std::string describe_stall(const StatusTable& table, int rank, const WaitRecord& wait, std::uint32_t due) {
+  const bool may_lack_group = wait.peer >= 0 && wait.peer != rank &&
+                              table.info(wait.peer).process == table.info(rank).process &&
+                              table.live_status(wait.peer).progress.bytes == 0;
+  return fmt::format(
+      "{}: rank {} is waiting for {}{}", title_of(wait.call), rank, stragglers(table, rank, wait, due),
+      may_lack_group ? " (a thread that drives several ranks must put their calls in one group)" : "");
 }
 
 }  // namespace tutti

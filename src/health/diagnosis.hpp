@@ -1,4 +1,4 @@
-// Words for what the board shows: who, what, and what to do.
+// The text of errors: who, what, and what to do.
 #pragma once
 
 #include <optional>
@@ -8,37 +8,25 @@
 
 namespace tutti {
 
-// "all_reduce #41", "send #3 to rank 2"
+// Gives "all_reduce #41" or "send #3 to rank 2".
 std::string title_of(const Call& call);
-
-// `rank` is in the call `mine`, and `peer` in `theirs`.
-Error disagreement(const StatusTable& table, int rank, const Call& mine, int peer, const Call& theirs);
-
-// The earliest collective on which the two ranks' histories differ. The peer's are those given, or else what
-// the board has.
-std::optional<Error> past_disagreement(const StatusTable& table, int rank, int peer, const Histories& theirs);
-std::optional<Error> past_disagreement(const StatusTable& table, int rank, int peer);
-
-// `rank` has made its last call, and the message is still there.
-Error never_received(const StatusTable& table, int rank, const Unreceived& message);
+// Gives "rank 1, rank 3 and 20 more". With a table, each rank has its host and pid.
+std::string list_ranks(std::span<const int> ranks, const StatusTable* table = nullptr);
 
 // `doubt` is a clause that names another possible cause.
-Error death(const StatusTable& table, int rank, std::string_view doubt = "");
-// Also marks the rank, and fails the communicator.
+Error death_error(const StatusTable& table, int rank, std::string_view doubt = "");
+// Marks the rank as failed, and fails the communicator.
 void report_death(const StatusTable& table, int rank, std::string_view doubt = "");
 
-// `rank` waits in that call for a peer that has quit or, if `loss` says why, whose link is lost.
-Error peer_left_error(const StatusTable& table, int rank, const Call& call, int peer, std::string_view loss);
-
-// How the others hear of what has gone wrong inside a rank.
+// The error of a call that waits for a peer that has revoked its communicator, left or died.
+Error peer_left_error(const StatusTable& table, int rank, const Call& call, int peer);
+// The error that the other ranks get for a failure inside that rank.
 Error local_failure_error(const StatusTable& table, int rank, const std::exception& error) noexcept;
-
-// For a communicator whose call is cut short by a failure on another.
+// The error of a communicator whose call is cut short by a failure on another.
 Error group_aborted_error(const Error& failure);
 
-// "rank 1, rank 3 and 20 more"; with a board, each has its host and pid.
-std::string list_ranks(std::span<const int> ranks, const StatusTable* table = nullptr);
-// The ranks that have not taken their seats, or else who must let them all in.
-std::string absentees(const StatusTable& table);
+// Describes a wait for the stall report. A rank that has not answered the status query `due` counts as
+// stopped.
+std::string describe_stall(const StatusTable& table, int rank, const WaitRecord& wait, std::uint32_t due);
 
 }  // namespace tutti

@@ -13,11 +13,11 @@ namespace tutti {
 
 struct PastCall {
   Call call;
-  std::uint64_t digest = 0;  // of all its history up to and with this call; 0 if that is not known
+  std::uint64_t digest = 0;  // of the rank's calls up to and with this one; 0 if that is not known
   bool operator==(const PastCall&) const = default;
 };
 
-// What ranks must agree on of a call. Writing costs six plain stores to one cache line.
+// The part of a call on which ranks must agree. Writing it costs six plain stores to one cache line.
 class alignas(32) SeqlockCall {
  public:
   void post(const Call& call, std::uint64_t digest = 0) {
@@ -30,7 +30,7 @@ class alignas(32) SeqlockCall {
   }
   void clear() { number_.store(0, std::memory_order_relaxed); }
 
-  // Empty unless it holds the call of that number.
+  // The result is empty unless this holds the call of that number.
   [[nodiscard]] std::optional<PastCall> read(std::uint32_t number) const {
     if (number == 0 || number_.load(std::memory_order_acquire) != number) return std::nullopt;
     const std::uint64_t count = count_.load(std::memory_order_acquire);
@@ -62,7 +62,9 @@ class alignas(32) SeqlockCall {
 // The last collectives on one kind of memory. Zeroed memory is an empty history.
 struct alignas(128) History {
   static constexpr std::uint32_t kLength = 32;
-  using Copy = std::array<PastCall, kLength>;  // in no order; a gap has the number 0
+  // A copy is indexed as `calls` is, and a gap has the number 0. Its last entry is the call that the rank is
+  // waiting in, which later calls may have pushed out.
+  using Copy = std::array<PastCall, kLength + 1>;
 
   std::array<SeqlockCall, kLength> calls;  // by number
   std::atomic<std::uint32_t> latest;       // release/acquire: the latest number there
@@ -71,27 +73,41 @@ struct alignas(128) History {
     calls[call.number % kLength].post(call, digest);
     latest.store(call.number, std::memory_order_release);
   }
-  // Brings back a call that later ones have pushed out.
-  void restore(const Call& call) {
-    if (!at(call.number)) calls[call.number % kLength].post(call);
-  }
 
   [[nodiscard]] std::optional<PastCall> at(std::uint32_t number) const {
     return calls[number % kLength].read(number);
   }
   [[nodiscard]] Copy copy() const {
-    Copy all;
+    Copy all{};
     std::ranges::transform(calls, all.begin(),
                            [](const SeqlockCall& call) { return call.read().value_or(PastCall{}); });
     return all;
   }
 };
 
-// A rank's histories, as they travel between hosts.
-struct Histories {
-  History::Copy on_host;
-  History::Copy on_gpu;
-  bool operator==(const Histories&) const = default;
+struct CollectiveTotals {
+  std::uint64_t calls = 0;
+  std::uint64_t digest = 0;  // of all those calls, in order
+};
+
+// A rank publishes the sum of all its calls when it destroys its communicator. The flags are 0 or 1.
+struct CallTotals {
+  CollectiveTotals on_host{};
+  CollectiveTotals on_gpu{};
+  std::uint16_t is_final = 0;
+  // Nothing counts a graph's replays. A captured call that is empty, or an uneven all-to-all, takes both
+  // paths.
+  std::uint16_t has_graphs = 0;
+  std::uint16_t has_graphs_on_both_paths = 0;
+  std::uint16_t has_row = 0;  // in its host's table of transfers
+};
+
+// All that two ranks compare of their calls, apart from the headers of messages.
+struct CallRecord {
+  History::Copy on_host{};
+  History::Copy on_gpu{};
+  Call kernel{};  // the collective that its kernel runs, which may be a graph's replay
+  CallTotals totals{};
 };
 
 }  // namespace tutti

@@ -1,102 +1,96 @@
-// What a rank tells all the others when asked, or when it matters. Plain data.
+// What a rank tells the others about itself. These records are sent as they lie in memory, so any bytes must
+// make a valid one, and their flags are integers.
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <cstdint>
-#include <cstring>
-#include <numeric>
+#include <sched.h>
 
+#include <array>
+#include <cstdint>
+
+#include "algorithms/layout.hpp"
+#include "transport/socket/endpoint.hpp"
 #include "tutti/detail/core/call.hpp"
-#include "tutti/detail/core/digest.hpp"
 
 namespace tutti {
 
-// A wait that has lasted, on any communicator. Its ranks are that communicator's.
-struct WaitEdge {
-  std::uint64_t name = 0;       // random, and new whenever the call has moved
-  std::uint64_t comm_hash = 0;  // the communicator's; 0 if there is no wait
-  int rank = -1;
-  int peer = -1;  // the rank that it waits for
+// A rank publishes this once, at init.
+struct PeerInfo {
+  std::array<char, 72> host{};
+  int pid = 0;
+  std::uint32_t process = 0;  // its own_process()
+  int leader = 0;             // the rank that made its host's segment
+  std::uint32_t has_gpu = 0;
+  std::uint64_t node = 0;  // ranks with the same node share their control connections
+  std::uint64_t boot_id = 0;
+  std::uint64_t settings_digest = 0;
+  std::array<char, 160> settings_text{};
+  cpu_set_t cores{};
+  Locality locality{};
+  Endpoint endpoint{};
+};
+static_assert(std::has_unique_object_representations_v<PeerInfo>, "a gap could carry a secret off the stack");
+
+struct PeerInfoMessage {
+  int library_version = TUTTI_VERSION_CODE;  // every version has these first two
+  int rank = 0;
+  int ranks = 0;
+  int padding = 0;
+  PeerInfo info{};
+};
+
+// A rank's state only moves on. `failed` means that it died, was cut off, or had left when it was needed.
+enum class RankState : std::uint32_t { absent, arriving, present, revoked, left, failed };
+
+// How far a rank has come.
+struct CallProgress {
+  Call last{};              // its latest call on host memory
+  Call collective{};        // its latest collective on host memory
+  Call on_gpu{};            // the latest collective that its kernels have begun
+  std::uint64_t bytes = 0;  // the sum, over its calls, of the larger of each one's input and output
+};
+
+// A call that cannot move.
+struct WaitRecord {
+  std::uint64_t id = 0;  // new whenever the call has moved; 0 if the rank does not wait
   Call call{};
-  std::uint64_t serial = 0;  // the mailroom's, for a tagged call
-  bool operator==(const WaitEdge&) const = default;
+  std::uint64_t serial = 0;   // which message it is, for a tagged call
+  std::int64_t since_ms = 0;  // on the rank's wall clock
+  int peer = -1;              // the rank that it waits for, or -1 for any rank or one of no rank here
+  std::uint16_t on_gpu = 0;
+  std::uint16_t elsewhere = 0;  // 1 if the call is one that its process makes on another communicator
 };
 
-// A rank's part in a shrink. An attempt is named by its leader's random salt.
-struct ShrinkVote {
-  std::uint64_t members = 0;  // a digest; 0 unless the rank is shrinking
-  std::uint64_t attempt = 0;
-  std::uint64_t agreed = 0;     // the last attempt that succeeded
-  std::uint64_t abandoned = 0;  // the last that this rank gave up
-  std::uint64_t losses = 0;     // a digest of the ranks that it has counted as gone
-  std::uint32_t quarrels = 0;   // how many shrinks it has ended over differing lists
-  std::uint16_t port = 0;       // of the leader's hub
-  std::uint16_t ready = 0;      // 1 once it has its side of the new communicator
+// A rank's part in choosing the members of a new communicator; see agreement.hpp.
+struct MemberVote {
+  std::uint64_t members = 0;    // a digest of the list; 0 unless the rank is voting
+  std::uint64_t losses = 0;     // a digest of the ranks that it knows to be gone
+  std::uint32_t round = 0;      // it rises with each vote
+  std::uint32_t conflicts = 0;  // how many votes it has ended because the lists differed
+  int dissenter = -1;           // a member that is voting for another list
+  int padding = 0;
+  bool operator==(const MemberVote&) const = default;
 };
 
-struct CollectiveTotals {
-  std::uint64_t calls = 0;
-  std::uint64_t digest = 0;  // of them all, in order
+// A rank's part in deciding whether a new communicator exists; see agreement.hpp.
+struct CommitVote {
+  std::uint64_t losses = 0;  // a digest of the ranks that it believes no longer
+  std::uint32_t ready = 0;
+  std::uint32_t committed = 0;
+  bool operator==(const CommitVote&) const = default;
 };
 
-// All that a rank has called. The flags are 0 or 1.
-struct CallTotals {
-  CollectiveTotals on_host{};
-  CollectiveTotals on_gpu{};
-  std::uint16_t is_final = 0;  // they are posted only at destroy
-  // Nothing counts a graph's replays. A captured call that is empty, or an uneven all-to-all, takes both
-  // paths.
-  std::uint16_t has_graphs = 0;
-  std::uint16_t has_graphs_on_both_paths = 0;
-  std::uint16_t has_row = 0;  // in its host's table of transfers
-};
-
+// A rank publishes this when a status query asks for it, and when its part in a protocol changes.
 struct RankStatus {
-  std::uint32_t version = 0;    // grows with each posting
-  std::uint32_t roll = 0;       // the latest roll call that it has answered
-  Call last{};                  // on host memory
-  Call collective{};            // the latest on host memory
-  Call on_gpu{};                // the latest collective that its kernels have begun
-  WaitEdge stall{};             // of its process
-  int awaited = -1;             // a rank here of the process that it waits for, if there is one
-  std::uint32_t elsewhere = 0;  // 1 if it is on another communicator
-  std::uint64_t vouched = 0;    // these two name a circle of stalls; see deadlock.hpp
+  std::uint32_t query = 0;     // the latest query that it has answered
+  std::uint32_t finished = 0;  // host collectives up to this one have ended, and their data has arrived
+  CallProgress progress{};
+  WaitRecord wait{};
+  std::uint64_t acknowledged = 0;  // these two name a cycle of waits; see deadlock.hpp
   std::uint64_t confirmed = 0;
-  ShrinkVote ballot{};
-  CallTotals totals{};
-};
-
-// A record in shared memory with no lock, which a process that stops or dies could keep. Zeroed memory
-// reads as a new Record.
-template <typename Record>
-class SharedRecord {
- public:
-  void post(const Record& record) {
-    Words words{};
-    std::memcpy(words.data(), &record, sizeof record);
-    words.back() = checksum(words);
-    for (std::size_t i = 0; i < words.size(); ++i) words_[i].store(words[i]);
-  }
-
-  // It also reads so while it is being posted.
-  [[nodiscard]] Record read() const {
-    Words words;
-    for (std::size_t i = 0; i < words.size(); ++i) words[i] = words_[i].load();
-    if (words.back() != checksum(words)) return {};
-    Record record;
-    std::memcpy(static_cast<void*>(&record), words.data(), sizeof record);
-    return record;
-  }
-
- private:
-  static constexpr std::size_t kWords = (sizeof(Record) + 7) / 8 + 1;
-  using Words = std::array<std::uint64_t, kWords>;
-  static std::uint64_t checksum(const Words& words) {
-    return std::accumulate(words.begin(), words.end() - 1, std::uint64_t{1}, digest_with) | 1;
-  }
-
-  std::array<std::atomic<std::uint64_t>, kWords> words_;  // the last vouches for the rest
+  MemberVote members{};
+  CommitVote commit{};
+  int cannot_dial = -1;  // a rank that it cannot reach, and asks to connect from the other side
+  int padding = 0;
 };
 
 }  // namespace tutti

@@ -2,121 +2,117 @@
 
 #include <algorithm>
 
+#include "tutti/detail/core/digest.hpp"
+
 namespace tutti {
 namespace {
 
 constexpr std::size_t kHeadBytes = shm::kViewAlignment;
 
-std::size_t body_bytes(int ranks) {
-  return shm::aligned_for_view(ranks * (sizeof(Doorbell) + sizeof(RankSlot)));
+Error version_error(int version, int rank, int own_rank) {
+  return {tuttiInvalidUsage,
+          fmt::format(
+              "init: rank {} has Tutti version {}, rank {} has {}. Every rank must have the same version.",
+              rank, version, own_rank, TUTTI_VERSION_CODE)};
 }
 
-template <typename Value>
-bool raise_to(std::atomic<Value>& value, Value least) {
-  for (Value seen = value.load(); seen < least;) {
-    if (value.compare_exchange_weak(seen, least)) return true;
-  }
-  return false;
+template <typename Element>
+void carve(std::span<Element>& part, std::byte*& next, std::size_t count) {
+  part = {reinterpret_cast<Element*>(next), count};
+  next += part.size_bytes();
 }
+
+Call call_in(const SeqlockCall& call) { return call.read().value_or(PastCall{}).call; }
 
 }  // namespace
 
-std::size_t StatusTable::bytes(int ranks) { return kHeadBytes + body_bytes(ranks); }
+std::uint64_t RankSlot::fingerprint() const {
+  const std::uint64_t numbered = std::uint64_t{host_history.latest.load()} << 32 | gpu_history.latest.load();
+  return digest_with(digest_with(0, numbered),
+                     std::uint64_t{call_in(waiting).number} << 32 | call_in(kernel).number);
+}
 
-void StatusTable::prepare(const shm::Segment& segment, int ranks, int rank) {
+std::size_t StatusTable::bytes(int ranks) {
+  return kHeadBytes + shm::aligned_for_view(ranks * (sizeof(RankSlot) + sizeof(Doorbell) + sizeof(Entry) +
+                                                     sizeof(PeerInfo) + sizeof(SharedRecord<RankStatus>) +
+                                                     sizeof(SharedRecord<CallTotals>)));
+}
+
+shm::Segment StatusTable::create(int ranks, int leader, std::uint64_t comm_hash, std::string_view name) {
+  shm::Segment segment(anonymous_memory(bytes(ranks), "tutti-communicator"));
   const auto head = std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes));
-  head->library_version = TUTTI_VERSION_CODE;
   head->ranks = ranks;
-  head->leader = rank;
-  pthread_mutexattr_t robust;
-  pthread_mutexattr_init(&robust);
-  pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
-  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-  const StatusTable table(segment, rank);
-  for (RankSlot& slot : table.slots_) {
-    errno = pthread_mutex_init(&slot.liveness_mutex, &robust);
-    checked(-errno, "make a robust mutex");
-  }
+  head->leader = leader;
+  head->comm_hash = comm_hash;
+  name.copy(head->name.data(), head->name.size() - 1);
+  head->library_version = TUTTI_VERSION_CODE;
+  return segment;
+}
+
+int StatusTable::library_version(const Descriptor& segment) {
+  int version = 0;
+  return pread(segment.get(), &version, sizeof version, 0) == sizeof version ? version : 0;
 }
 
 StatusTable::StatusTable(const shm::Segment& segment, int rank)
     : head_(std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes))) {
   static_assert(sizeof(Head) <= kHeadBytes);
-  try {
-    check_version(head_->library_version, leader(), rank);
-  } catch (const Error& error) {
-    post(error);
-    throw;
+  if (head_->library_version != TUTTI_VERSION_CODE) {
+    const Error error = version_error(head_->library_version, leader(), rank);
+    fail(error);
+    throw Error(error);
   }
-  body_ = segment.view(kHeadBytes, body_bytes(ranks()));
-  doorbells_ = {reinterpret_cast<Doorbell*>(body_.get()), static_cast<std::size_t>(ranks())};
-  slots_ = {reinterpret_cast<RankSlot*>(body_.get() + doorbells_.size_bytes()), doorbells_.size()};
-}
-
-void StatusTable::check_version(int version, int rank, int own_rank) {
-  if (version == TUTTI_VERSION_CODE) return;
-  fail(tuttiInvalidUsage,
-       "init: rank {} has Tutti version {}, rank {} has {}. Every rank must have the same version.", rank,
-       version, own_rank, TUTTI_VERSION_CODE);
+  body_ = segment.view(kHeadBytes, bytes(ranks()) - kHeadBytes);
+  std::byte* next = body_.get();
+  carve(slots_, next, ranks());
+  carve(doorbells_, next, ranks());
+  carve(entries_, next, ranks());
+  carve(infos_, next, ranks());
+  carve(statuses_, next, ranks());
+  carve(totals_, next, ranks());
 }
 
 void StatusTable::claim(int rank, int ranks, const PeerInfo& info) const {
   if (ranks != head_->ranks) {
-    fail(tuttiInvalidUsage,
-         "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.", who(leader()),
-         head_->ranks, rank, ranks);
+    tutti::fail(tuttiInvalidUsage,
+                "init: {} passed nranks {}, rank {} passed {}. Every rank must pass the same nranks.",
+                who(leader()), head_->ranks, rank, ranks);
   }
   RankState absent = RankState::absent;
-  if (!slot(rank).state.compare_exchange_strong(absent, RankState::arriving)) {
-    fail(tuttiInvalidUsage,
-         "init: {} is claimed again, by pid {}. Give each caller its own rank, and each communicator its own "
-         "id.",
-         who(rank), info.pid);
+  if (!entries_[rank].state.compare_exchange_strong(absent, RankState::arriving)) {
+    tutti::fail(
+        tuttiInvalidUsage,
+        "init: {} is claimed again, by pid {}. Give each caller its own rank, and each communicator its "
+        "own id.",
+        who(rank), info.pid);
   }
-  slot(rank).info = info;
-  slot(rank).info.host.back() = '\0';
-  slot(rank).info.settings_text.back() = '\0';
+  entries_[rank].leader = info.leader;
+  infos_[rank] = info;
+  infos_[rank].host.back() = '\0';
+  infos_[rank].settings_text.back() = '\0';
 }
 
-void StatusTable::mark(int rank, RankState state) const {
-  if (!raise_to(slot(rank).state, state)) return;
-  ++head_->version;
-  ring_all();
+void StatusTable::add_remote(int own_rank, const PeerInfoMessage& message) const {
+  const auto& [version, rank, its_ranks, padding, its_info] = message;
+  if (version != TUTTI_VERSION_CODE) throw version_error(version, rank, own_rank);
+  const bool is_sound = rank >= 0 && rank < its_ranks && its_info.leader >= 0 && its_info.leader < its_ranks;
+  const bool is_known = is_sound && its_ranks == ranks() && state(rank) >= RankState::present;
+  if (is_known && info(rank).node == its_info.node && info(rank).leader == its_info.leader) return;
+  // No rank from the network may pass for one of this host.
+  if (!is_sound || (its_info.leader == leader() && rank != leader())) {
+    tutti::fail(
+        tuttiInvalidUsage,
+        "init: rank {} got malformed peer information from rank {}. Every rank must have the same build, "
+        "and a rank of its own.",
+        own_rank, rank);
+  }
+  claim(rank, its_ranks, its_info);
+  mark(rank, RankState::present);
 }
 
-RankStatus StatusTable::status(int rank) const {
-  const RankSlot& its = slot(rank);
-  RankStatus status = its.status.read();
-  if (status.version == 0 || !is_local(rank)) return status;
-  if (const auto latest = its.host_history.at(its.host_history.latest.load()))
-    status.collective = latest->call;
-  status.last = its.transfer.read().value_or(PastCall{status.collective}).call;
-  if (const auto latest = its.on_gpu.read()) status.on_gpu = latest->call;
-  return status;
-}
-
-void StatusTable::post(int rank, const RankStatus& status) const {
-  slot(rank).status.post(status);
-  ++head_->version;
-}
-
-void StatusTable::call_roll(std::uint32_t roll) const { raise_to(head_->roll, roll); }
-
-bool StatusTable::all_local() const {
-  return std::ranges::all_of(slots_, [&](const RankSlot& slot) { return slot.info.leader == leader(); });
-}
-
-bool StatusTable::all_local(std::span<const int> ranks) const {
-  return std::ranges::all_of(ranks, [&](int rank) { return is_local(rank); });
-}
-
-bool StatusTable::all_have_gpus() const {
-  return std::ranges::all_of(slots_, [](const RankSlot& slot) { return slot.info.has_gpu != 0; });
-}
-
-bool StatusTable::all_seated() const {
-  return std::ranges::all_of(slots_,
-                             [](const RankSlot& slot) { return slot.state.load() >= RankState::present; });
+bool StatusTable::all_present() const {
+  return std::ranges::all_of(entries_,
+                             [](const Entry& entry) { return entry.state.load() >= RankState::present; });
 }
 
 void StatusTable::admit() const {
@@ -124,23 +120,92 @@ void StatusTable::admit() const {
   ring_all();
 }
 
+void StatusTable::mark(int rank, RankState state) const {
+  if (!raise_to(entries_[rank].state, state)) return;
+  ++head_->version;
+  // A rank's arrival ends no wait.
+  if (state > RankState::present) ring_all();
+}
+
+std::vector<int> StatusTable::gone() const {
+  std::vector<int> gone;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    if (state(rank) >= RankState::left) gone.push_back(rank);
+  }
+  return gone;
+}
+
+bool StatusTable::all_local() const {
+  return std::ranges::all_of(entries_, [&](const Entry& each) { return each.leader == leader(); });
+}
+
+bool StatusTable::all_have_gpus() const {
+  return std::ranges::all_of(infos_, [](const PeerInfo& each) { return each.has_gpu != 0; });
+}
+
+std::string StatusTable::who(int rank) const {
+  if (state(rank) < RankState::present) return fmt::format("rank {}", rank);
+  return fmt::format("rank {} (host {}, pid {})", rank, info(rank).host.data(), info(rank).pid);
+}
+
+bool StatusTable::has_died_here(int rank) const {
+  const auto is_member = [&] {
+    return state(rank) == RankState::present || state(rank) == RankState::revoked;
+  };
+  if (!is_member() || !is_local(rank)) return false;
+  pthread_mutex_t* mutex = &slot(rank).liveness_mutex;
+  const int probe = pthread_mutex_trylock(mutex);
+  if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(mutex);
+  return probe != EBUSY && is_member();
+}
+
+RankStatus StatusTable::live_status(int rank) const {
+  RankStatus live = status(rank);
+  if (state(rank) < RankState::present || !is_local(rank)) return live;
+  const RankSlot& its = slot(rank);
+  CallProgress& progress = live.progress;
+  if (const auto latest = its.host_history.at(its.host_history.latest.load()))
+    progress.collective = latest->call;
+  progress.last = its.transfer.read().value_or(PastCall{progress.collective}).call;
+  if (const auto latest = its.kernel.read()) progress.on_gpu = latest->call;
+  progress.bytes = its.bytes.load(std::memory_order_relaxed);
+  return live;
+}
+
+void StatusTable::publish(int rank, const VersionedStatus& status) const {
+  if (status.version <= status_version(rank)) return;
+  statuses_[rank].store(status.version, status.record);
+  if (raise_to(entries_[rank].status_version, status.version)) ++head_->version;
+}
+
+void StatusTable::raise_query(std::uint32_t query) const {
+  if (raise_to(head_->query, query)) ++head_->version;
+}
+
+CallRecord StatusTable::calls(int rank) const {
+  if (!is_local(rank)) return {.totals = totals(rank)};
+  const RankSlot& its = slot(rank);
+  CallRecord record{its.host_history.copy(), its.gpu_history.copy(), call_in(its.kernel), totals(rank)};
+  record.on_host.back() = {call_in(its.waiting)};
+  return record;
+}
+
+CallTotals StatusTable::totals(int rank) const {
+  const auto loaded = totals_[rank].load();
+  return loaded ? loaded->record : CallTotals{};
+}
+
 void StatusTable::ring_all() const {
   for (Doorbell& doorbell : doorbells_) doorbell.ring();
 }
 
-std::string StatusTable::who(int rank, std::optional<int> known_as) const {
-  std::string name = fmt::format("rank {}", known_as.value_or(rank));
-  if (state(rank) < RankState::present) return name;
-  return fmt::format("{} (host {}, pid {})", name, slot(rank).info.host.data(), slot(rank).info.pid);
-}
-
-void StatusTable::post(const Error& error) const {
+void StatusTable::fail(const Error& error) const {
   if (failed()) return;
-  const std::uint32_t index = head_->notes_taken.fetch_add(1, std::memory_order_relaxed);
-  if (index >= head_->notes.size()) return;
-  Note& note = head_->notes[index];
-  note.code = error.code();
-  std::string_view(error.what()).copy(note.text.data(), note.text.size() - 1);
+  const std::uint32_t index = head_->errors_taken.fetch_add(1, std::memory_order_relaxed);
+  if (index >= head_->errors.size()) return;
+  ErrorText& kept = head_->errors[index];
+  kept.code = error.code();
+  std::string_view(error.what()).copy(kept.text.data(), kept.text.size() - 1);
   std::uint32_t none = 0;
   head_->failure.compare_exchange_strong(none, index + 1);
   ring_all();
@@ -149,8 +214,8 @@ void StatusTable::post(const Error& error) const {
 std::optional<Error> StatusTable::failure() const {
   const std::uint32_t failure = head_->failure.load(std::memory_order_acquire);
   if (failure == 0) return std::nullopt;
-  const Note& note = head_->notes.at(failure - 1);
-  return Error(note.code, note.text.data());
+  const ErrorText& kept = head_->errors.at(failure - 1);
+  return Error(kept.code, kept.text.data());
 }
 
 }  // namespace tutti

@@ -1,131 +1,157 @@
-// What the ranks of one host can see together: who is there, what each has called, and the first failure. It
-// lies at the start of their segment. Of a rank on another host it has the card, and what the grapevine has
-// heard.
+// What the ranks of one host know together: who is there, what each has called, and the first failure. The
+// table lies at the start of their shared segment. Gossip fills in the ranks of other hosts, and `tutti
+// status` reads it.
 #pragma once
 
 #include <pthread.h>
-#include <sched.h>
 
-#include <array>
-#include <atomic>
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
 #include "src/health/history.hpp"
 #include "src/health/rank_status.hpp"
-#include "src/settings/settings.hpp"
+#include "src/health/shared_record.hpp"
 #include "transport/doorbell.hpp"
 #include "transport/shm/segment.hpp"
-#include "tutti/detail/core/call.hpp"
 
 namespace tutti {
 
-// What a rank says of itself on arrival. It is sent as it lies, so any bytes must make a valid one.
-struct PeerInfo {
-  std::array<char, 72> host{};
-  int pid = 0;
-  std::uint32_t process = 0;  // own_process()
-  int leader = 0;             // of its host
-  std::uint32_t has_gpu = 0;
-  std::uint64_t kernel = 0;
-  std::uint64_t shared = 0;  // a digest
-  std::array<char, 160> settings_text{};
-  cpu_set_t cores{};
-  Locality locality{};
-  Endpoint endpoint{};
-};
-static_assert(std::has_unique_object_representations_v<PeerInfo>, "a gap could carry a secret off the stack");
-
-// It only moves on. `failed` is a rank that died, was cut off, or had left when it was needed.
-enum class RankState : std::uint32_t { absent, arriving, present, revoked, left, failed };
-
+// The part of the table that only a rank of this host has. The rank writes it as it makes its calls.
 struct alignas(128) RankSlot {
-  std::atomic<RankState> state;  // `present` publishes the card; `left` follows the rank's last message
-  PeerInfo info;
-  // Held by a thread of the rank. The kernel marks it when that process dies, and fork does not copy it.
-  pthread_mutex_t liveness_mutex;
-  SharedRecord<RankStatus> status;
-  SeqlockCall on_gpu;   // the latest collective that its kernels have begun
-  History gpu_history;  // of what it has enqueued, until it captures a graph, whose replays nothing counts
   History host_history;
-  SeqlockCall transfer;  // on host memory, unless a collective has followed it
+  SeqlockCall transfer;  // its latest send or receive on host memory, unless a collective came later
+  std::atomic<std::uint64_t> bytes;  // as in CallProgress; orders nothing
+  // The oldest of the collectives that are queued in the executor, or 0. The history's latest number
+  // publishes it.
+  std::atomic<std::uint32_t> oldest_queued;
+  alignas(128) SeqlockCall waiting;  // the host collective that it waits in
+  SeqlockCall kernel;                // the collective that its kernel runs
+  History gpu_history;               // what it has enqueued, until it captures a graph
+  // The rank's control thread holds this. The kernel marks it when that process dies, and fork does not copy
+  // it.
+  pthread_mutex_t liveness_mutex;
 
-  [[nodiscard]] Histories histories() const { return {host_history.copy(), gpu_history.copy()}; }
+  // This changes whenever the slot's calls do.
+  [[nodiscard]] std::uint64_t fingerprint() const;
 };
 
+// Every function is safe from any thread, and none waits for another rank.
 class StatusTable {
  public:
-  static std::size_t bytes(int ranks);
-  // Called once on a zeroed segment, before any other rank has it.
-  static void prepare(const shm::Segment& segment, int ranks, int rank);
+  using VersionedStatus = SharedRecord<RankStatus>::Versioned;
 
+  static std::size_t bytes(int ranks);
+  // Makes a segment that starts with an empty table.
+  static shm::Segment create(int ranks, int leader, std::uint64_t comm_hash, std::string_view name);
+  // Returns 0 if the segment holds no table.
+  static int library_version(const Descriptor& segment);
+
+  // If the table is another version's, this fails its ranks and throws.
   StatusTable(const shm::Segment& segment, int rank);
 
-  // As the rank that prepared the board gave them.
   [[nodiscard]] int ranks() const { return head_->ranks; }
   [[nodiscard]] int leader() const { return head_->leader; }
+  [[nodiscard]] std::uint64_t comm_hash() const { return head_->comm_hash; }  // the same on all hosts
+  [[nodiscard]] std::string name() const { return head_->name.data(); }
 
-  // These two throw if the newcomer does not fit in. A claimed slot has its card, but is not yet `present`.
-  static void check_version(int version, int rank, int own_rank);
+  // Joining
+
+  // Enters a rank of this host, which is then `arriving`. Throws if it does not fit in.
   void claim(int rank, int ranks, const PeerInfo& info) const;
-  [[nodiscard]] bool all_seated() const;
-  [[nodiscard]] bool all_local() const;
-  [[nodiscard]] bool all_local(std::span<const int> ranks) const;
-  [[nodiscard]] bool all_have_gpus() const;
-  // Ends every rank's wait in init.
+  // Enters a rank of another host as `present`, unless it is there already. Throws likewise.
+  void add_remote(int own_rank, const PeerInfoMessage& message) const;
+  [[nodiscard]] bool all_present() const;
+  // Ends every local rank's wait for the others.
   void admit() const;
   [[nodiscard]] bool admitted() const { return head_->admitted.load(); }
 
-  [[nodiscard]] RankState state(int rank) const { return slot(rank).state.load(); }
+  // Who is there. Only state() and who() may be asked about a rank that is not yet present.
+
+  [[nodiscard]] RankState state(int rank) const { return entries_[rank].state.load(); }
   void mark(int rank, RankState state) const;
-  // What the rank last posted; if it is on this host, with its calls as they are now. The edition is 0 if it
-  // cannot be read.
-  [[nodiscard]] RankStatus status(int rank) const;
-  void post(int rank, const RankStatus& status) const;
-  // Changes with any presence or standing.
+  // Returns the ranks that have left or failed.
+  [[nodiscard]] std::vector<int> gone() const;
+  [[nodiscard]] const PeerInfo& info(int rank) const { return infos_[rank]; }
+  [[nodiscard]] bool is_local(int rank) const { return entries_[rank].leader == leader(); }
+  [[nodiscard]] bool all_local() const;
+  [[nodiscard]] bool all_have_gpus() const;
+  // Gives "rank 2 (host b, pid 813)".
+  [[nodiscard]] std::string who(int rank) const;
+  // True if that rank is on this host, and its process has ended although it had not left.
+  [[nodiscard]] bool has_died_here(int rank) const;
+
+  // What they do
+
+  // The result is empty while a new status is being stored.
+  [[nodiscard]] std::optional<VersionedStatus> published(int rank) const { return statuses_[rank].load(); }
+  [[nodiscard]] std::uint32_t status_version(int rank) const { return entries_[rank].status_version.load(); }
+  // These two give a default status in that case. The second has a local rank's progress as it is now.
+  [[nodiscard]] RankStatus status(int rank) const {
+    return published(rank).value_or(VersionedStatus{}).record;
+  }
+  [[nodiscard]] RankStatus live_status(int rank) const;
+  void publish(int rank, const VersionedStatus& status) const;
+  // This changes with any state, status or query.
   [[nodiscard]] std::uint32_t version() const { return head_->version.load(); }
-  [[nodiscard]] std::uint32_t roll() const { return head_->roll.load(); }
-  // Asks every rank that has not answered that roll call, or a later one, to post its standing.
-  void call_roll(std::uint32_t roll) const;
 
-  // For a seated rank.
-  [[nodiscard]] bool is_local(int rank) const { return slot(rank).info.leader == leader(); }
+  // A status query asks every rank to publish its status. Queries are numbered from 1.
+  [[nodiscard]] std::uint32_t query() const { return head_->query.load(); }
+  void raise_query(std::uint32_t query) const;
+
   [[nodiscard]] RankSlot& slot(int rank) const { return slots_[rank]; }
-  [[nodiscard]] std::span<Doorbell> doorbells() const { return doorbells_; }
-  void ring_all() const;
-  // "rank 2 (host b, pid 813)". Another communicator may know it by another number.
-  [[nodiscard]] std::string who(int rank, std::optional<int> known_as = {}) const;
+  // For a rank of another host, this has only its totals, if they have come.
+  [[nodiscard]] CallRecord calls(int rank) const;
+  [[nodiscard]] CallTotals totals(int rank) const;
+  void publish_totals(int rank, const CallTotals& totals) const { totals_[rank].store(1, totals); }
 
-  // Only the first failure is kept.
-  void post(const Error& error) const;
+  [[nodiscard]] std::span<Doorbell> doorbells() const { return doorbells_; }
+
+  // Failure
+
+  // Fails the communicator on all ranks. Only the first failure is kept.
+  void fail(const Error& error) const;
   [[nodiscard]] bool failed() const { return head_->failure.load(std::memory_order_relaxed) != 0; }
   [[nodiscard]] std::optional<Error> failure() const;
 
  private:
-  struct Note {
+  struct ErrorText {
     tuttiResult_t code;
     std::array<char, 1020> text;
   };
-  // Every version keeps this layout, so that ranks of different versions can tell each other so.
   struct Head {
+    // Every version starts with these six, so that ranks of different versions can tell each other so.
     int library_version;
     int ranks;
     int leader;
-    std::atomic<std::uint32_t> failure;      // release/acquire: 1 + the index of a finished note
-    std::atomic<std::uint32_t> notes_taken;  // orders nothing: gives each writer its own note
-    std::array<Note, 8> notes;
-    std::atomic<bool> admitted;          // publishes all the cards
+    std::atomic<std::uint32_t> failure;       // release/acquire: 1 + the index of a finished error
+    std::atomic<std::uint32_t> errors_taken;  // orders nothing: gives each writer its own error
+    std::array<ErrorText, 8> errors;
+
+    std::uint64_t comm_hash;
+    std::array<char, 128> name;
+    std::atomic<bool> admitted;          // publishes every rank's PeerInfo
     std::atomic<std::uint32_t> version;  // follows the change that it announces
-    std::atomic<std::uint32_t> roll;     // orders nothing
+    std::atomic<std::uint32_t> query;    // orders nothing
   };
+  // These lie side by side, since gossip scans them all.
+  struct Entry {
+    std::atomic<RankState> state;  // `present` publishes the PeerInfo; `left` follows the last message
+    std::atomic<std::uint32_t> status_version;  // follows the status
+    int leader;                                 // as in its PeerInfo
+    int padding;
+  };
+
+  void ring_all() const;
 
   std::shared_ptr<Head> head_;
   std::shared_ptr<std::byte> body_;
-  std::span<Doorbell> doorbells_;
   std::span<RankSlot> slots_;
+  std::span<Doorbell> doorbells_;
+  std::span<Entry> entries_;
+  std::span<PeerInfo> infos_;
+  std::span<SharedRecord<RankStatus>> statuses_;
+  std::span<SharedRecord<CallTotals>> totals_;
 };
 
 }  // namespace tutti

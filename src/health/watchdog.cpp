@@ -2,221 +2,259 @@
 
 #include <set>
 
-#include "include/tutti/detail/os/out_of_memory.hpp"
 #include "src/health/diagnosis.hpp"
+#include "src/health/mismatch.hpp"
 #include "transport/socket/process.hpp"
-#include "tutti/detail/os/thread.hpp"
+#include "tutti/detail/os/out_of_memory.hpp"
 
 namespace tutti {
 namespace {
 
-constexpr std::chrono::milliseconds kWatchPeriod{100};
+// The kernel marks only 2,048 of a dying thread's robust mutexes.
+constexpr int kMostRanksInProcess = 2'000;
+thread_local constinit int liveness_mutexes_held = 0;
 
 // When this returns the line is out, even if another rank's thread has printed it.
 void print_failure_once(std::uint64_t comm_hash, const Settings& settings, bool holds_streams,
-                        const Error& failure) noexcept {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  try {
-    static auto* const printed = new std::set<std::uint64_t>;
-    if (!printed->insert(comm_hash).second) return;
-    log(settings,
-        fmt::format("a communicator has failed, so its GPU calls {}: {}",
-                    holds_streams ? "wait until it is aborted" : "give no results", failure.what()));
-  } catch (const std::exception&) {
-    print_to_stderr(failure.what());
-  }
+                        const Error& failure) noexcept try {
+  struct Printed {
+    std::set<std::uint64_t> communicators;
+  };
+  const PerProcess<Printed> printed;
+  if (!printed->communicators.insert(comm_hash).second) return;
+  log(settings, fmt::format("a communicator has failed, so its GPU calls {}: {}",
+                            holds_streams ? "wait until it is aborted" : "give no results", failure.what()));
+} catch (const std::exception&) {
+  print_to_stderr(failure.what());
 }
 
 }  // namespace
 
-Watchdog::Watchdog(const StatusTable& table, int rank, const Settings& settings)
-    : table_(table),
-      rank_(rank),
-      settings_(settings),
-      roll_(table, rank),
-      watcher_(start_thread([this](const std::stop_token& stop) { keep_watch(stop); })) {
-  std::unique_lock lock(mutex_);
-  sleep_.wait(lock, [this] { return table_.state(rank_) >= RankState::present; });
+Watchdog::Watchdog(const StatusTable& table, int rank, const Settings& settings, EventLoop& loop,
+                   const std::shared_ptr<SharedPort>& port, const Secret& secret)
+    : table_(table), rank_(rank), settings_(settings), loop_(loop), status_(table, rank, [&loop] {
+        loop.wake();
+      }) {
+  const EventLoop::OnError on_error = [this](const Error& error) { fail(error); };
+  EventLoop::Lock held = loop.lock();
+  try {
+    if (port)
+      gossip_.emplace(status_, channels_.emplace(port, secret, table, rank, on_error),
+                      settings.network.timeout);
+    task_.emplace(
+        loop, [this](Waits&, Time now) { step(now); }, on_error);
+  } catch (const std::exception&) {
+    channels_.reset();
+    throw;
+  }
+  gossips_ = port != nullptr;
+  held.unlock();
+  loop.sync();
 }
 
-Watchdog::~Watchdog() { leave(); }
+Watchdog::~Watchdog() {
+  watch({});
+  leave();
+  say_goodbye(timeouts::kAbortNotice);
+  EventLoop::Lock held = loop_.lock();
+  ending_ = true;
+  held.unlock();
+  loop_.sync();
+  task_.reset();
+}
 
-void Watchdog::keep_watch(const std::stop_token& stop) {
-  RankSlot& slot = table_.slot(rank_);
-  pthread_mutex_lock(&slot.liveness_mutex);
-  std::unique_lock lock(mutex_);
-  table_.mark(rank_, RankState::present);
-  sleep_.notify_all();
-  while (!sleep_.wait_for(lock, stop, kWatchPeriod, [&] { return stop.stop_requested(); })) {
-    try {
-      look_for_deaths();
-      gather_news();
-      if (!failure_) compare_histories();
-      if (engine_ && !failure_) watch_gpu();
-      roll_.answer();
-    } catch (const Error& error) {
-      table_.post(error);
-      record(error);
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next round finds the same news
+void Watchdog::watch(Watched watched) {
+  const std::lock_guard lock(mutex_);
+  watched_ = std::move(watched);
+  fail_gpu_calls();
+}
+
+void Watchdog::step(Time now) {
+  if (ending_) {
+    if (!std::exchange(holds_liveness_mutex_, false)) return;
+    pthread_mutex_unlock(&table_.slot(rank_).liveness_mutex);
+    --liveness_mutexes_held;
+    return;
+  }
+  if (table_.state(rank_) == RankState::arriving) hold_liveness_mutex();
+  std::optional<int> suspect;
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(tick_, EventLoop::tick_of(now)) != EventLoop::tick_of(now)) tick();
+    if (now >= next_second_) {
+      next_second_ = now + timeouts::kSweep;
+      watched_.each_second();
     }
+    judge_.answer_query(steady_now(), watched_.all_delivered);
+    suspect = judge_.take_suspect();
   }
-  pthread_mutex_unlock(&slot.liveness_mutex);
+  if (!gossip_) return;
+  if (suspect) gossip_->watch(*suspect);
+  gossip_->step(now);
 }
 
-// This goes on after a failure, since those who shrink must know whom to leave out.
-void Watchdog::look_for_deaths() const {
+void Watchdog::hold_liveness_mutex() {
+  if (liveness_mutexes_held == kMostRanksInProcess) {
+    tutti::fail(tuttiSystemError, "this process has {} communicators, which is the limit. Destroy some.",
+                kMostRanksInProcess);
+  }
+  pthread_mutexattr_t robust;
+  pthread_mutexattr_init(&robust);
+  pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_t* mutex = &table_.slot(rank_).liveness_mutex;
+  errno = pthread_mutex_init(mutex, &robust);
+  checked(-errno, "make a robust mutex");
+  holds_liveness_mutex_ = pthread_mutex_trylock(mutex) == 0;
+  ++liveness_mutexes_held;
+  table_.mark(rank_, RankState::present);
+}
+
+// The search for deaths goes on after a failure, since those who shrink must know whom to leave out.
+void Watchdog::tick() try {
   for (int peer = 0; peer < table_.ranks(); ++peer) {
-    const auto is_seated = [&] {
-      const RankState state = table_.state(peer);
-      return state == RankState::present || state == RankState::revoked;
-    };
-    if (peer == rank_ || !is_seated() || !table_.is_local(peer)) continue;
-    pthread_mutex_t* liveness_mutex = &table_.slot(peer).liveness_mutex;
-    const int probe = pthread_mutex_trylock(liveness_mutex);
-    if (probe == EBUSY) continue;
-    if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(liveness_mutex);
-    if (is_seated()) report_death(table_, peer);
+    if (peer != rank_ && table_.has_died_here(peer)) report_death(table_, peer);
   }
+  look_for_failure();
+  if (watched_.engine && !failure_) watch_gpu();
+  if (!failure_) compare_with_next_rank();
+} catch (const Error& error) {
+  fail_locked(error);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next tick finds the same
 }
 
-// Ranks that only send never wait, and so would never compare their calls. Each looks at the next of its
-// host.
-void Watchdog::compare_histories() const {
+// Ranks that only send never wait, and so would never compare their calls.
+void Watchdog::compare_with_next_rank() {
   if (!table_.admitted() || table_.state(rank_) != RankState::present) return;
   int peer = rank_;
   do peer = (peer + 1) % table_.ranks();
   while (!table_.is_local(peer));
-  if (const std::optional<Error> error = past_disagreement(table_, rank_, peer)) throw Error(*error);
+  const std::uint64_t both = table_.slot(rank_).fingerprint() + 3 * table_.slot(peer).fingerprint();
+  if (peer == rank_ || both == compared_) return;
+  if (const std::optional<Error> error = find_mismatch(table_, rank_, peer, table_.calls(peer)))
+    throw Error(*error);
+  compared_ = both;
 }
 
+// A wait that looks hopeless is judged again at once, since the judge counts the kernel's tries from then.
 void Watchdog::watch_gpu() {
-  if (const std::optional<Call> latest = engine_->latest()) table_.slot(rank_).on_gpu.post(*latest);
-  const cuda::EngineStatus status = engine_->status();
-  if (status.state != cuda::EngineStatus::State::waiting) return gpu_wait_.reset();
-  if (!gpu_wait_ || gpu_wait_->wait != status.wait) gpu_wait_ = GpuWait{status.wait};
-  for (int peer = 0; peer < table_.ranks() && is_collective(status.call.kind); ++peer) {
-    if (const std::optional<Error> error = past_disagreement(table_, rank_, peer)) throw Error(*error);
-    const Call theirs = table_.status(peer).on_gpu;
-    if (theirs.number == status.call.number && theirs.number != 0 &&
-        common_part(status.call) != common_part(theirs))
-      throw disagreement(table_, rank_, status.call, peer, theirs);
+  for (int look = 0; look < 2; ++look) {
+    const cuda::EngineStatus status = watched_.engine->status();
+    const bool waits = status.state == cuda::EngineStatus::State::waiting;
+    const std::optional<Call> running =
+        waits && is_collective(status.call.kind) ? status.call : watched_.engine->latest();
+    if (running) table_.slot(rank_).kernel.post(*running);
+    if (!waits) return gpu_wait_.reset();
+    const Time now = steady_now();
+    if (std::exchange(gpu_wait_number_, status.wait) != status.wait || !gpu_wait_) gpu_wait_.emplace(now);
+    const bool remote = !table_.is_local(status.peer);
+    const Wait wait{.call = status.call,
+                    .peer = status.peer,
+                    .tries = status.heartbeats,
+                    .on_gpu = true,
+                    .over_network = remote,
+                    .link_reports_exit = remote,
+                    .loss = status.loss};
+    if (judge_.judge(wait, *gpu_wait_, now) > Seconds(0)) return;
   }
-  // A kernel that is merely not scheduled may yet find the peer's last message, so it must look again first.
-  const bool quit = has_quit(status.peer, table_.is_local(status.peer));
-  if (gpu_wait_->departed == status.peer) {
-    if (status.heartbeats > gpu_wait_->heartbeats_at_departure + 1)
-      throw desertion_held(status.call, status.peer, status.loss);
-  } else if (is_to_blame_for_loss(status) ||
-             (table_.state(status.peer) == RankState::revoked ? gpu_wait_->revocation.outlasted(quit)
-                                                              : quit)) {
-    const cuda::EngineStatus again = engine_->status();
-    if (again.wait == status.wait) gpu_wait_->departed = status.peer;
-    gpu_wait_->heartbeats_at_departure = again.heartbeats;
-  }
-  roll_.wait(settings_, gpu_wait_->timer, status.call, status.peer, true);
 }
 
-bool Watchdog::is_to_blame_for_loss(const cuda::EngineStatus& status) {
-  if (status.loss.empty()) return false;
-  std::optional<FailureSuspicion>& inquest = gpu_wait_->inquest;
-  if (!inquest || inquest->peer() != status.peer) inquest.emplace(table_, status.peer);
-  return inquest->is_over(settings_);
+Seconds Watchdog::judge(const Wait& wait, WaitState& state, Time now) {
+  // This may take another communicator's locks, so it runs before this one's is taken.
+  if (settings_.interrupt) settings_.interrupt();
+  const std::lock_guard lock(mutex_);
+  return judge_.judge(wait, state, now);
 }
 
-void Watchdog::gather_news() {
+void Watchdog::flush() const {
+  if (gossips_) loop_.sync();
+}
+
+void Watchdog::look_for_failure() {
   if (failure_) return;
-  if (const cuda::EngineStatus status = engine_ ? engine_->status() : cuda::EngineStatus{};
+  if (const cuda::EngineStatus status = watched_.engine ? watched_.engine->status() : cuda::EngineStatus{};
       status.state == cuda::EngineStatus::State::mismatch) {
-    table_.post(disagreement(table_, rank_, status.call, status.peer, status.theirs));
+    table_.fail(mismatch_error(table_, rank_, status.call, status.peer, status.theirs));
+    loop_.wake();
   }
-  if (const std::optional<Error> posted = table_.failure()) record(*posted);
+  if (const std::optional<Error> failure = table_.failure()) {
+    set_failure(*failure);
+    fail_gpu_calls();
+  }
 }
 
-void Watchdog::note_failure(const Error& error) {
+void Watchdog::set_failure(const Error& error) {
   failure_ = error;
   failed_.store(true, std::memory_order_relaxed);
   table_.doorbells()[rank_].ring();
 }
 
-void Watchdog::record(const Error& error) {
+void Watchdog::fail_locked(const Error& error) {
+  look_for_failure();
   if (failure_) return;
-  note_failure(error);
-  if (engine_) fail_gpu_calls();
+  // The other ranks get an error of this rank's system as a remote one.
+  const bool is_local = error.code() != tuttiInvalidUsage && error.code() != tuttiRemoteError;
+  if (table_.state(rank_) < RankState::left)
+    table_.fail(is_local ? local_failure_error(table_, rank_, error) : error);
+  set_failure(error);
+  fail_gpu_calls();
+  loop_.wake();
 }
 
-// The user has ended the communicator's calls, and needs no line about that.
-void Watchdog::end_calls(const Error& error) {
-  if (!failure_) note_failure(error);
-  if (engine_) engine_->stop();
-}
-
-// A graph's replay makes no call that could return the error. NCCL's clients rely on a stream that does not
-// go on after a failed call.
-void Watchdog::fail_gpu_calls() {
-  if (!failure_) return;
-  print_failure_once(comm_hash_, settings_, holds_streams_, *failure_);
-  failure_ = failure_->printed();
-  if (!holds_streams_) engine_->stop();
-}
-
-// A failure that the library's own thread finds has reached nobody yet.
-void Watchdog::note_report() {
+Error Watchdog::fail(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  fail_locked(error);
+  // A failure that one of the library's own threads finds has reached no user yet.
   if (on_programs_thread()) *reported_ = true;
+  return failure_.value_or(error);
 }
 
 std::optional<Error> Watchdog::failure() {
   const std::lock_guard lock(mutex_);
-  gather_news();
-  if (failure_) note_report();
+  look_for_failure();
+  if (failure_ && on_programs_thread()) *reported_ = true;
   return failure_;
 }
 
-void Watchdog::throw_failure() { throw failure().value(); }
+void Watchdog::throw_failure() { throw failure().value_or(out_of_memory); }
 
-Error Watchdog::fail_all(const Error& error) {
-  const std::lock_guard lock(mutex_);
-  gather_news();
-  if (!failure_) {
-    // Peers learn of this rank's own troubles as someone else's.
-    const bool own = error.code() != tuttiInvalidUsage && error.code() != tuttiRemoteError;
-    if (!has_left()) table_.post(own ? local_failure_error(table_, rank_, error) : error);
-    record(error);
-  }
-  note_report();
-  return *failure_;
+// A graph's replay makes no call that could return the error, so it is printed. NCCL's clients rely on a
+// stream that does not go on after a failed call.
+void Watchdog::fail_gpu_calls() {
+  if (!failure_ || !watched_.engine) return;
+  print_failure_once(table_.comm_hash(), settings_, holds_streams_, *failure_);
+  failure_ = failure_->printed();
+  if (!holds_streams_) watched_.engine->stop();
 }
 
 void Watchdog::abort() {
   const std::lock_guard lock(mutex_);
   aborted_ = true;
-  end_calls(error_or_oom([&] {
-    return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
-  }));
+  if (!failure_) {
+    set_failure(error_or_oom([&] {
+      return Error(tuttiInvalidUsage, fmt::format("rank {} was aborted by tuttiCommAbort.", rank_));
+    }));
+  }
+  if (watched_.engine) watched_.engine->stop();
 }
 
 void Watchdog::revoke() {
   const std::lock_guard lock(mutex_);
   revoked_ = true;
-  failure_.reset();
-  end_calls(Error(tuttiInvalidUsage,
-                  fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
+  set_failure(
+      Error(tuttiInvalidUsage,
+            fmt::format("rank {} has revoked its communicator. Shrink, split or destroy it.", rank_)));
+  if (watched_.engine) watched_.engine->stop();
   *reported_ = true;
   table_.mark(rank_, RankState::revoked);
-}
-
-void Watchdog::watch(cuda::Engine* engine, std::uint64_t comm_hash) {
-  const std::lock_guard lock(mutex_);
-  engine_ = engine;
-  comm_hash_ = comm_hash;
-  if (engine_) fail_gpu_calls();
+  loop_.wake();
 }
 
 void Watchdog::release_streams() {
   const std::lock_guard lock(mutex_);
   holds_streams_ = false;
-  gather_news();
-  if (engine_ && failure_) engine_->stop();
+  look_for_failure();
+  if (watched_.engine && failure_) watched_.engine->stop();
 }
 
 void Watchdog::hold_streams_again() {
@@ -224,21 +262,27 @@ void Watchdog::hold_streams_again() {
   if (!failure_) holds_streams_ = settings_.follows_nccl;
 }
 
-Error Watchdog::desertion(const Call& call, int peer, std::string_view loss) {
-  const std::lock_guard lock(mutex_);
-  return desertion_held(call, peer, loss);
+void Watchdog::leave() {
+  table_.mark(rank_, RankState::left);
+  if (gossips_) loop_.wake();
 }
 
-// A peer that left over an earlier failure is not to blame.
-Error Watchdog::desertion_held(const Call& call, int peer, std::string_view loss) {
-  gather_news();
-  if (failure_) return *failure_;
-  Error error = peer_left_error(table_, rank_, call, peer, loss);
-  if (table_.state(peer) == RankState::left && !has_left()) {
-    table_.post(error);
-    table_.mark(peer, RankState::failed);
-  }
-  return error;
+void Watchdog::say_goodbye(Seconds limit) noexcept {
+  const auto has_left = [&] {
+    const EventLoop::Lock held = loop_.lock();
+    if (gossip_) gossip_->leave();
+    return !gossip_ || gossip_->has_left();
+  };
+  if (!gossips_) return;
+  // An abort shortens the wait of a destroy on another thread.
+  poll_until(
+      [&](Seconds waited) { return has_left() || waited > (aborted_ ? timeouts::kAbortNotice : limit); });
+  // Of two ranks that leave at once, at least one then reads the other's totals.
+  loop_.sync();
+  const EventLoop::Lock held = loop_.lock();
+  gossip_.reset();
+  channels_.reset();
+  gossips_ = false;
 }
 
 }  // namespace tutti

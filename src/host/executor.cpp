@@ -61,6 +61,7 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
   task.queue = &collectives_;
   if (call.kind == Kind::send) task.queue = &peers_[call.root].sends;
   if (call.kind == Kind::receive) task.queue = &peers_[call.root].receives;
+  if (task.queue == &collectives_ && oldest_queued() == 0) oldest_collective_ = call.number;
   task.turn = task.queue->started++;
   // The call before this one has ended, so the links that it took are there.
   if (task.turn == task.queue->finished && !trace_ && !task.uneven) {
@@ -68,17 +69,6 @@ const Algorithm* Executor::start(const Operation& operation, Task& task) {
         plan, task.reduction, ranks_, [this](int peer, int channel) { return peers_[peer].links[channel]; });
   }
   return plan.algorithm;
-}
-
-bool Executor::has_delivered(std::uint32_t collective, int peer) const {
-  if (collectives_.started != collectives_.finished && !precedes(collective, oldest_collective_))
-    return false;
-  try {
-    return std::ranges::all_of(std::span(peers_[peer].links).first(kPairChannel),
-                               [](Link* link) { return !link || link->delivered(); });
-  } catch (const LinkLost&) {
-    return false;  // the peer reports that
-  }
 }
 
 bool Executor::advance_traced(Task& task) {

@@ -36,8 +36,10 @@ class Executor {
   bool advance(Task& task) { return trace_ ? advance_traced(task) : advance_plainly(task); }
   void add_waits(const Task& task, Waits& waits) const;
 
-  // Whether this rank has done its part of that collective, and none of it is still on its way to the peer.
-  [[nodiscard]] bool has_delivered(std::uint32_t collective, int peer) const;
+  // No collective before the one of this number is queued. It is 0 if none is.
+  [[nodiscard]] std::uint32_t oldest_queued() const {
+    return collectives_.started == collectives_.finished ? 0 : oldest_collective_;
+  }
 
   Planner& planner() { return plans_.planner(); }
   [[nodiscard]] const TagMatcher& tag_matcher() const { return tag_matcher_; }

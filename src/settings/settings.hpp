@@ -11,12 +11,11 @@
 #include "src/settings/profile.hpp"
 #include "transport/network.hpp"
 #include "transport/socket/endpoint.hpp"
+#include "tutti/detail/os/timeouts.hpp"
 
 namespace tutti {
 
-using Seconds = std::chrono::duration<double>;
-
-// The settings on which all ranks must agree. Plain data.
+// The settings on which all ranks must agree.
 struct SharedSettings {
   Preferences preferences;
   std::uint32_t networks = (1U << all_networks().size()) - 1;  // a bit for each allowed row

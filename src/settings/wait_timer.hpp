@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <string>
 #include <thread>
@@ -12,6 +11,7 @@
 
 namespace tutti {
 
+// Puts the communicator's name, if it has one, before the text.
 inline std::string named(const Settings& settings, std::string_view text) {
   return fmt::format("{}{}{}", settings.name, settings.name.empty() ? "" : ": ", text);
 }
@@ -20,61 +20,61 @@ inline void log(const Settings& settings, std::string_view text) {
   print_to_stderr(named(settings, text).c_str());
 }
 
-// One wait for a late peer: it is named on stderr after a minute, and is an error only past the timeout.
+// Times one wait for a late peer. The peer is named on stderr after a minute, and is an error past the
+// timeout.
 class WaitTimer {
  public:
-  using Clock = std::chrono::steady_clock;
+  WaitTimer() = default;
+  explicit WaitTimer(Time start) : start_(start) {}
 
   // `describe` says who waits for whom.
-  void check(const Settings& settings, const std::function<std::string()>& describe,
-             Clock::time_point now = Clock::now()) {
+  void check(const Settings& settings, const std::function<std::string()>& describe) {
     if (settings.interrupt) settings.interrupt();
-    const Seconds waited = now - start_;
-    if (settings.timeout && waited >= *settings.timeout) {
+    check_time(settings, describe, steady_now());
+  }
+  void check_time(const Settings& settings, const std::function<std::string()>& describe, Time now) {
+    if (settings.timeout && waited(now) >= *settings.timeout) {
       fail(tuttiRemoteError,
            "{}, and gave up after {:g} s. Find what holds that rank up, or raise TUTTI_TIMEOUT.", describe(),
            settings.timeout->count());
     }
-    if (!complained_ && waited >= kComplaint) {
-      complained_ = true;
+    if (!reported_ && waited(now) >= timeouts::kStallReport) {
+      reported_ = true;
       log(settings, describe() + ", a minute so far. Set TUTTI_TIMEOUT to make such a wait an error.");
     }
   }
 
-  [[nodiscard]] Seconds waited() const { return Clock::now() - start_; }
-  // Until `describe` is next needed.
-  [[nodiscard]] Seconds remaining(const Settings& settings) const {
-    return std::min(settings.timeout.value_or(Seconds::max()), complained_ ? Seconds::max() : kComplaint) -
-           waited();
+  [[nodiscard]] Seconds waited(Time now = steady_now()) const { return now - start_; }
+  // Returns the time until check() next needs a description.
+  [[nodiscard]] Seconds remaining(const Settings& settings, Time now) const {
+    return std::min(settings.timeout.value_or(Seconds::max()),
+                    reported_ ? Seconds::max() : timeouts::kStallReport) -
+           waited(now);
   }
 
  private:
-  static constexpr Seconds kComplaint{60};
-
-  Clock::time_point start_ = Clock::now();
-  bool complained_ = false;
+  Time start_ = steady_now();
+  bool reported_ = false;
 };
 
-// For what rings no bell. `done` gets the time waited so far, to which the naps add at most an eighth.
+// Waits for something that wakes no thread. `done` gets the time waited so far, to which the sleeps add at
+// most an eighth.
 template <typename Done>
 void poll_until(const Done& done) {
   for (const WaitTimer timer; !done(timer.waited());)
-    std::this_thread::sleep_for(std::clamp(timer.waited() / 8, Seconds(100e-6), Seconds(0.02)));
+    std::this_thread::sleep_for(std::clamp(timer.waited() / 8, Seconds(100e-6), timeouts::kTick / 5));
 }
 
-// Something that counts only once it has lasted, since news that would explain it may be on its way.
+// A condition that counts only once it has lasted, since a notice that would explain it may be on its way.
 class Debounce {
  public:
-  bool outlasted(bool holds, Seconds limit = Seconds(0.4)) {
-    const WaitTimer::Clock::time_point now = WaitTimer::Clock::now();
-    if (!holds || !std::exchange(held_, true)) since_ = now;
-    held_ = holds;
-    return now - since_ > limit;
+  bool outlasted(bool holds, Seconds limit, Time now = steady_now()) {
+    since_ = holds ? std::optional(since_.value_or(now)) : std::nullopt;
+    return since_ && now - *since_ > limit;
   }
 
  private:
-  bool held_ = false;
-  WaitTimer::Clock::time_point since_;
+  std::optional<Time> since_;
 };
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// A host whose packets vanish. It takes 20 s to give up on it.
+// A host whose packets vanish.
 #include <barrier>
 
 #include "tests/faults/stage.hpp"
@@ -20,6 +20,7 @@ TEST_F(CutOff, FailsBusyAndIdleRanksOnBothSidesWhichCanThenShrink) {
     SKIP_FOR_LACK_OF("nftables and iproute2");
   side_by_side(2, [](int busy) {
     unsetenv("TUTTI_SOCKET_IFNAME");
+    setenv("TUTTI_NET_TIMEOUT", "1", 1);
     const TwoHosts hosts;
     const tuttiUniqueId id = hosts.a.inside(test::new_id);
     std::barrier all(4);

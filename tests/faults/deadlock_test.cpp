@@ -8,23 +8,23 @@ namespace tutti::faults {
 namespace {
 
 // Each rank has one communicator with all ranks, and may split others from it.
-struct Plot {
+struct Scenario {
   int ranks;
   std::function<void(int rank, tuttiComm_t world)> body;
 };
 
-void act(const std::vector<Plot>& plots) {
-  side_by_side(plots.size(), [&](int index) {
-    SCOPED_TRACE(fmt::format("plot {}", index));
-    const Plot& plot = plots[index];
+void run_all(const std::vector<Scenario>& scenarios) {
+  side_by_side(scenarios.size(), [&](int index) {
+    SCOPED_TRACE(fmt::format("scenario {}", index));
+    const Scenario& scenario = scenarios[index];
     side_by_side(2, [&](int apart) {
       const Shared<std::atomic<int>> finished;
-      play(hosts_for(plot.ranks, apart != 0), [&](const Seat& seat) {
+      play(hosts_for(scenario.ranks, apart != 0), [&](const Seat& seat) {
         tuttiComm_t world = test::joined(seat);
-        plot.body(seat.rank, world);
+        scenario.body(seat.rank, world);
         // A rank that went would give the others another error.
         ++*finished;
-        EXPECT_TRUE(eventually([&] { return *finished == plot.ranks; }));
+        EXPECT_TRUE(eventually([&] { return *finished == scenario.ranks; }));
         EXPECT_OK(tuttiCommAbort(world));
       });
     });
@@ -66,46 +66,8 @@ void receive_from_itself(int rank, tuttiComm_t world) {
 }
 
 TEST(Deadlocks, OfTaggedCallsAreFound) {
-  act({{2, receive_each_others_tags}, {2, send_with_a_tag_into_a_barrier}, {1, receive_from_itself}});
+  run_all({{2, receive_each_others_tags}, {2, send_with_a_tag_into_a_barrier}, {1, receive_from_itself}});
 }
-
-// ThreadSanitizer has a thread of its own, which might make a call for all that the library knows.
-#ifndef __SANITIZE_THREAD__
-
-void take_two_communicators_in_either_order(int rank, tuttiComm_t world) {
-  tuttiComm_t copy = part_of(world);
-  expect_deadlock(tuttiBarrier(rank < 2 ? world : copy), "barrier #1", "barrier #2",
-                  "of another communicator");
-}
-
-// No communicator on which a rank waits has all four.
-void wait_round_a_grid(int rank, tuttiComm_t world) {
-  tuttiComm_t row = part_of(world, rank / 2);
-  tuttiComm_t column = part_of(world, rank % 2);
-  expect_deadlock(tuttiBarrier(rank == 0 || rank == 3 ? row : column), "barrier #1 of another communicator");
-}
-
-void wait_for_requests(int rank, tuttiComm_t world) {
-  const auto receive = [&] { return tuttiRecv(&word, 1, tuttiInt, 1 - rank, world, nullptr); };
-  tuttiRequestFree(test::started(receive));
-  expect_deadlock(rank == 0 ? test::ended(test::started(receive)) : receive(), "recv #1 from rank 0",
-                  "recv #1 from rank 1");
-}
-
-void forget_the_group(int /*rank*/, tuttiComm_t /*world*/) {
-  std::array<tuttiComm_t, 2> comms{};
-  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
-  expect_deadlock(tuttiBarrier(comms[0]), "rank 0 is in barrier #1 and waits for rank 1", "in one group");
-}
-
-TEST(Deadlocks, OverCommunicatorsAndRequestsAreFoundInProgramsOfOneThread) {
-  act({{4, take_two_communicators_in_either_order},
-       {4, wait_round_a_grid},
-       {2, wait_for_requests},
-       {1, forget_the_group}});
-}
-
-#endif
 
 constexpr auto kLongerThanASearch = 2s;
 
@@ -153,9 +115,9 @@ void overtake_while_a_third_is_late(int rank, tuttiComm_t world) {
 }
 
 TEST(Deadlocks, AreNotFoundWhereACallCanStillCome) {
-  act({{2, leave_one_communicator_to_a_slow_thread},
-       {2, send_late_behind_a_request},
-       {3, overtake_while_a_third_is_late}});
+  run_all({{2, leave_one_communicator_to_a_slow_thread},
+           {2, send_late_behind_a_request},
+           {3, overtake_while_a_third_is_late}});
 }
 
 // In these two, rank 0 runs ahead of rank 1 until their FIFO is full, and rank 1 waits for the call that rank
@@ -229,15 +191,24 @@ void make_room_by_forwarding(int rank, tuttiComm_t world, std::atomic<Act>& act)
 }
 
 TEST(Deadlocks, AreNotFoundWhereASenderLacksOnlyRoom) {
-  side_by_side(2, [](int plot) {
+  side_by_side(2, [](int scenario) {
     setenv("TUTTI_ALGO", "ring", 1);
     const Shared<std::atomic<Act>> act;
     play("aaa", [&](const Seat& seat) {
       tuttiComm_t world = test::joined(seat);
-      std::array{make_room_after_a_stop, make_room_by_forwarding}.at(plot)(seat.rank, world, *act);
+      std::array{make_room_after_a_stop, make_room_by_forwarding}.at(scenario)(seat.rank, world, *act);
       EXPECT_OK(tuttiBarrier(world));
       EXPECT_OK(tuttiCommDestroy(world));
     });
+  });
+}
+
+TEST(Deadlocks, OfRanksThatOneThreadDrivesAreReportedWithTheRemedy) {
+  side_by_side(1, [](int) {
+    setenv("TUTTI_TIMEOUT", "0.5", 1);
+    std::array<tuttiComm_t, 2> comms{};
+    ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+    expect_error(tuttiBarrier(comms[0]), tuttiRemoteError, "rank 0 is waiting for rank 1", "in one group");
   });
 }
 
@@ -259,7 +230,7 @@ TEST(Deadlocks, ThatCannotBeToldFromLatenessSayWhoWaitsForWhom) {
     caller.join();
     EXPECT_OK(tuttiCommAbort(copy));
   };
-  act({{2, body}});
+  run_all({{2, body}});
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "src/bootstrap/root.hpp"
 #include "src/bootstrap/unique_id.hpp"
 #include "src/health/status_table.hpp"
+#include "src/settings/settings.hpp"
 #include "tests/host/support.hpp"
 #include "transport/socket/control_connection.hpp"
 #include "transport/socket/fd_server.hpp"
@@ -59,7 +60,7 @@ TEST(Init, GivesBothValuesOfASetting) {
   });
 }
 
-// Every version starts its segment, and its word at the hub, with its number. These two play a rank 0 of
+// Every version starts its segment, and its message to the root, with its number. These two play a rank 0 of
 // another.
 constexpr int kOtherVersion = 990'000;
 
@@ -71,8 +72,7 @@ void expect_version_refused(const tuttiUniqueId& id) {
 
 TEST(Versions, ThatDifferOnOneHostFailBothRanks) {
   const tuttiUniqueId id = new_id();
-  const shm::Segment segment(anonymous_memory(StatusTable::bytes(2)));
-  StatusTable::prepare(segment, 2, 0);
+  const shm::Segment segment = StatusTable::create(2, 0, 1, "");
   const StatusTable table(segment, 0);
   ASSERT_EQ(pwrite(segment.descriptor().get(), &kOtherVersion, sizeof(int), 0), ssize_t{sizeof(int)});
   std::optional<FdServer> fd_server = FdServer::open(handle_of(id).secret.derive("host a"));
@@ -84,10 +84,10 @@ TEST(Versions, ThatDifferOnOneHostFailBothRanks) {
   EXPECT_THAT(table.failure().value_or(Error(tuttiSuccess, "")).what(), testing::HasSubstr("same version"));
 }
 
-// Speaks at the id's hub as a host of its own.
-ControlConnection call_hub(const tuttiUniqueId& id) {
-  const BootstrapHandle ticket = handle_of(id);
-  Connector dial(targets_of(ticket.root.value_or(Endpoint{})), root_secret(ticket.secret));
+// Connects to the id's root as a host of its own.
+ControlConnection connect_to_root(const tuttiUniqueId& id) {
+  const BootstrapHandle handle = handle_of(id);
+  Connector dial(targets_of(handle.root.value_or(Endpoint{})), root_secret(handle.secret));
   for (Waits waits;; waits.sleep()) {
     if (std::optional<ConnectResult> answer = dial.step(waits))
       return ControlConnection(std::move(answer->socket));
@@ -96,8 +96,8 @@ ControlConnection call_hub(const tuttiUniqueId& id) {
 
 TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
   const tuttiUniqueId id = new_id();
-  ControlConnection root = call_hub(id);
-  root.send(ControlMessage::of(ControlMessage::Type::arrival, std::array{kOtherVersion, 0}));
+  ControlConnection root = connect_to_root(id);
+  root.send(ControlMessage::of(ControlMessage::Type::join, std::array{kOtherVersion, 0}));
   expect_version_refused(id);
   std::optional<ControlMessage> message;
   while (!(message = root.receive({})) || message->type != ControlMessage::Type::failure)
@@ -105,7 +105,7 @@ TEST(Versions, ThatDifferBetweenHostsFailBothRanks) {
   EXPECT_THAT(message->as_error().what(), testing::HasSubstr("same version"));
 }
 
-TEST(Cards, ThatAreCutShortOrNameNoRankAreRefused) {
+TEST(PeerInfo, ThatIsCutShortOrNamesNoRankIsRefused) {
   const auto arrival = [](int rank, int leader) {
     const std::string head = ControlMessage::of({}, std::array{TUTTI_VERSION_CODE, rank, 2, 0}).body;
     return head + ControlMessage::of({}, PeerInfo{.leader = leader}).body;
@@ -113,11 +113,19 @@ TEST(Cards, ThatAreCutShortOrNameNoRankAreRefused) {
   for (const std::string& body :
        {arrival(0, 0).substr(0, 100), arrival(2, 0), arrival(-1, 0), arrival(0, 2)}) {
     const tuttiUniqueId id = new_id();
-    ControlConnection root = call_hub(id);
-    root.send({ControlMessage::Type::arrival, body});
-    expect_error(try_init({1, 2, id}), tuttiInvalidUsage, "init: rank 1 cannot read what rank ",
+    ControlConnection root = connect_to_root(id);
+    root.send({ControlMessage::Type::join, body});
+    expect_error(try_init({1, 2, id}), tuttiInvalidUsage, "init: rank 1 got malformed peer information",
                  "same build");
   }
+}
+
+TEST(Versions, ThatDifferFromTheIdsAreRefused) {
+  tuttiUniqueId id = new_id();
+  stop_root(handle_of(id).secret);
+  id.internal[std::string_view(id.internal, sizeof id).find("tut2") + 3] = '1';
+  expect_error(try_init({1, 2, id}), tuttiInvalidUsage,
+               "rank 1 has another version of Tutti than made the id");
 }
 
 TEST(Init, NamesTheAbsentPastTheTimeout) {

@@ -174,8 +174,8 @@ TEST(Lateness, IsNamedOnStderrOnceAfterAMinute) {
   WaitTimer timer;
   const auto said_after = [&](std::chrono::seconds waited) {
     testing::internal::CaptureStderr();
-    timer.check(
-        settings, [] { return "rank 0 is waiting for rank 3"; }, WaitTimer::Clock::now() + waited);
+    timer.check_time(
+        settings, [] { return "rank 0 is waiting for rank 3"; }, steady_now() + waited);
     return testing::internal::GetCapturedStderr();
   };
   EXPECT_EQ(said_after(1s), "");

@@ -142,7 +142,7 @@ TEST_F(TwoHosts, ARankThatLeavesBehindASlowLinkIsNotTakenForDead) {
         return;
       }
       EXPECT_OK(tuttiRecv(data.data(), data.size(), tuttiChar, 1, comm, nullptr));
-      // The roll calls of this wait reach a rank that has said goodbye.
+      // The status queries of this wait reach a rank that has said goodbye.
       expect_error(tuttiRecv(data.data(), 1, tuttiChar, 1, comm, nullptr), tuttiRemoteError, "has left");
     });
   }
@@ -165,6 +165,7 @@ TEST_F(TwoHosts, SendsThatWaitOnlyForASlowLinkAreNoDeadlock) {
 
 TEST_F(TwoHosts, AFailureListsWhatWasTried) {
   const Setting ports("TUTTI_PORT_RANGE", "5000");
+  const Setting short_outages("TUTTI_NET_TIMEOUT", "1");
   a->plug(*b, "eth0", "10.0.0.1/24 fd00::1/64", "10.9.0.2/24");
   const tuttiUniqueId id = a->inside(new_id);
   const auto init = [&] {
@@ -176,6 +177,7 @@ TEST_F(TwoHosts, AFailureListsWhatWasTried) {
                  "fd00::1 port 5000 (");
     EXPECT_THAT(tuttiGetLastError(nullptr), testing::Not(testing::HasSubstr("127.0.0.1")));
   });
+  const Setting another_port("TUTTI_SOCKET_IFNAME", "eth0");
   a->inside([&] { expect_error(init(), tuttiSystemError, "5000 to 5000 is taken", "TUTTI_PORT_RANGE"); });
 }
 

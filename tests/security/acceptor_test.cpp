@@ -1,4 +1,4 @@
-// A door on a Unix socket, stepped by hand. A rank gets in with no sleep, so it has waited for no timer.
+// An acceptor on a Unix socket, stepped by hand. A rank gets in with no sleep, so it has waited for no timer.
 #include <gmock/gmock.h>
 #include <malloc.h>
 
@@ -45,7 +45,7 @@ class Acceptors : public testing::Test {
     for (int step = 0; step < steps; ++step) {
       Waits waits;
       for (const AcceptedConnection& accepted : acceptor->step(waits)) {
-        admitted.push_back(accepted.header.rank);
+        admitted.push_back(accepted.header.as<int>());
         accepted.answer(true);
       }
     }
@@ -58,15 +58,11 @@ class Acceptors : public testing::Test {
     return false;
   }
 
-  struct Proved {
-    Token proof;
-    ConnectionHeader header;
-  };
-  // A rank's second message, once the door has answered its first.
-  Proved proof_for(const Descriptor& socket, const Introduction& hello, int rank) {
-    Introduction reply{};
+  // A rank's second message, once the acceptor has answered its first.
+  ClientProof proof_for(const Descriptor& socket, const ClientHello& hello, int rank) {
+    ServerHello reply{};
     EXPECT_EQ(recv(socket.get(), &reply, sizeof reply, MSG_DONTWAIT), sizeof reply);
-    return {secret.prove(Proof::caller, {hello.token, reply.token}), {rank}};
+    return {secret.prove(Proof::client, {hello.token, reply.token}), ConnectionHeader::of(rank)};
   }
 
   const Secret secret{random_token()};
@@ -78,7 +74,7 @@ class Acceptors : public testing::Test {
 
 TEST_F(Acceptors, LetARankInBehindHundredsOfStrangers) {
   crowd.gather_at(target);
-  Connector dial({target}, secret, {.rank = 7});
+  Connector dial({target}, secret, ConnectionHeader::of(7));
   EXPECT_TRUE(gets_in(dial));
   EXPECT_THAT(admitted, testing::ElementsAre(7));
 }
@@ -97,9 +93,9 @@ TEST_F(Acceptors, HangUpOnASilentCallerInTheEnd) {
   EXPECT_FALSE(is_open(stranger));
 }
 
-TEST_F(Acceptors, KeepThePlaceOfARankThatHasKnocked) {
+TEST_F(Acceptors, KeepThePlaceOfARankWhoseHelloWasValid) {
   const Descriptor rank = call(target);
-  const Introduction hello = hello_for(secret);
+  const ClientHello hello = hello_for(secret);
   for (const unsigned char byte : std::bit_cast<std::array<unsigned char, sizeof hello>>(hello)) {
     tell(rank, byte);
     serve(1);
@@ -113,10 +109,10 @@ TEST_F(Acceptors, KeepThePlaceOfARankThatHasKnocked) {
 
 TEST_F(Acceptors, GiveAnOverheardCallOnePlaceAndNoEntry) {
   const Descriptor rank = call(target);
-  const Introduction hello = hello_for(secret);
+  const ClientHello hello = hello_for(secret);
   tell(rank, hello);
   serve(1);
-  const Proved proved = proof_for(rank, hello, 3);
+  const ClientProof proved = proof_for(rank, hello, 3);
   tell(rank, proved);
   serve(1);
 
@@ -134,9 +130,9 @@ TEST_F(Acceptors, DoNotTakeTheirOwnProofForACallers) {
   const Descriptor parrot = call(target);
   tell(parrot, hello_for(secret));
   serve(1);
-  Introduction reply{};
+  ServerHello reply{};
   ASSERT_EQ(recv(parrot.get(), &reply, sizeof reply, MSG_DONTWAIT), sizeof reply);
-  tell(parrot, Proved{reply.proof, {}});
+  tell(parrot, ClientProof{reply.proof, {}});
   serve(1);
   EXPECT_FALSE(is_open(parrot));
   EXPECT_THAT(admitted, testing::IsEmpty());
@@ -165,7 +161,7 @@ TEST_F(Acceptors, AreWaitedForWhileStrangersFillTheirQueue) {
 }
 
 // Strangers and a rank have called before descriptors run short.
-class DoorsShortOfDescriptors : public Acceptors {
+class AcceptorsShortOfDescriptors : public Acceptors {
  protected:
   void SetUp() override {
     if (conformance::kSanitized) GTEST_SKIP() << "the sanitizers need descriptors of their own";
@@ -179,19 +175,19 @@ class DoorsShortOfDescriptors : public Acceptors {
   Connector dial{{target}, secret};
 };
 
-TEST_F(DoorsShortOfDescriptors, TakeThemBackFromStrangers) {
+TEST_F(AcceptorsShortOfDescriptors, TakeThemBackFromStrangers) {
   call_as_rank();
   const Shortage shortage(1);
   EXPECT_TRUE(gets_in(dial));
 }
 
-TEST_F(DoorsShortOfDescriptors, DoNotFailOverAStranger) {
+TEST_F(AcceptorsShortOfDescriptors, DoNotFailOverAStranger) {
   const Shortage shortage(0);
   EXPECT_NO_THROW(serve());
   EXPECT_LE(crowd.still_connected(), 1);
 }
 
-TEST_F(DoorsShortOfDescriptors, SayWhyARankCannotGetIn) {
+TEST_F(AcceptorsShortOfDescriptors, SayWhyARankCannotGetIn) {
   call_as_rank();
   const Shortage shortage(0);
   EXPECT_THAT([&] { gets_in(dial); },

@@ -1,4 +1,4 @@
-// Strangers, who call only at listeners of their own process.
+// Unauthenticated clients, which connect only to listeners of their own process.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -13,15 +13,15 @@
 namespace tutti::test {
 
 inline SocketAddress address_of(int listener) {
-  SocketAddress target{.length = sizeof target.address, .name = "the listener"};
-  checked(getsockname(listener, reinterpret_cast<sockaddr*>(&target.address), &target.length), "getsockname");
+  SocketAddress target{.length = sizeof target.storage, .name = "the listener"};
+  checked(getsockname(listener, reinterpret_cast<sockaddr*>(&target.storage), &target.length), "getsockname");
   return target;
 }
 
 // The socket blocks.
 inline Descriptor call(const SocketAddress& target) {
-  Descriptor caller(checked(socket(target.address.ss_family, SOCK_STREAM, 0), "make a socket"));
-  checked(connect(caller.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length),
+  Descriptor caller(checked(socket(target.storage.ss_family, SOCK_STREAM, 0), "make a socket"));
+  checked(connect(caller.get(), reinterpret_cast<const sockaddr*>(&target.storage), target.length),
           "connect");
   return caller;
 }
@@ -31,14 +31,9 @@ void tell(const Descriptor& socket, const Record& record) {
   send(socket.get(), &record, sizeof record, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-struct Introduction {
-  Token token;
-  Token proof;
-};
-
-inline Introduction hello_for(const Secret& secret) {
-  const Challenge challenge{.caller = random_token()};
-  return {challenge.caller, secret.prove(Proof::hello, challenge)};
+inline ClientHello hello_for(const Secret& secret) {
+  const Challenge challenge{.client = random_token()};
+  return {secret.id(), challenge.client, secret.prove(Proof::hello, challenge)};
 }
 
 inline bool is_open(const Descriptor& socket) {
@@ -48,7 +43,7 @@ inline bool is_open(const Descriptor& socket) {
 
 class Crowd {
  public:
-  // Of each manner: more than a door holds callers of any kind.
+  // There are more clients of each manner than an acceptor holds of any kind.
   static constexpr int kEach = 130;
   static constexpr int kManners = 5;
 

@@ -38,9 +38,9 @@ void expect_id_to_work(const tuttiUniqueId& id, const std::string& second_host) 
   work_as(1, id, second_host, second_host == "a");
 }
 
-// Whether that secret gets a caller into the ticket's hub.
-bool opens_hub(const BootstrapHandle& ticket, const Secret& secret) try {
-  return Connector(targets_of(ticket.root.value_or(Endpoint{})), root_secret(secret)).finish([] {}).welcome;
+// Whether that secret gets a caller into the handle's root.
+bool opens_root(const BootstrapHandle& handle, const Secret& secret) try {
+  return Connector(targets_of(handle.root.value_or(Endpoint{})), root_secret(secret)).finish([] {}).welcome;
 } catch (const Unreachable&) {
   return false;
 }
@@ -55,7 +55,7 @@ TEST_F(IdHolders, NeedTheSecretThatTheIdWasMadeWith) {
   const Setting secret("TUTTI_SECRET", kJobSecret);
   expect_error(init_as({1, 2, unguarded}), tuttiInvalidUsage, "rank 1 has a TUTTI_SECRET",
                "same TUTTI_SECRET");
-  discard(handle_of(unguarded));
+  stop_root(handle_of(unguarded).secret);
   for (const char* second_host : {"a", "b"}) {
     const tuttiUniqueId id = new_id();
     for (const auto& [other, words] :
@@ -79,7 +79,7 @@ TEST_F(IdHolders, GainNothingByAlteringTheId) {
     altered.internal[byte] ^= 1;
     EXPECT_THROW(handle_of(altered, kJobSecret), Error) << byte;
     try {
-      EXPECT_FALSE(opens_hub(real, handle_of(altered).secret));
+      EXPECT_FALSE(opens_root(real, handle_of(altered).secret));
       ++accepted_without_secret;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it still asks for the secret
     }
@@ -96,10 +96,10 @@ struct OneHostJob {
   Setting run{"TORCHELASTIC_RUN_ID", "none"};
 };
 
-TEST_F(IdHolders, CannotCallTheHubOfAJobOnOneHostWithTheIdAlone) {
+TEST_F(IdHolders, CannotCallTheRootOfAJobOnOneHostWithTheIdAlone) {
   const OneHostJob job;
   const tuttiUniqueId id = new_id();
-  EXPECT_FALSE(opens_hub(handle_of(id), handle_of(id).secret));
+  EXPECT_FALSE(opens_root(handle_of(id), handle_of(id).secret));
   expect_id_to_work(id, "b");
 }
 
@@ -124,14 +124,13 @@ TEST_F(IdHolders, DoNotFollowAJobOnOneHostIntoAnUnguardedCommunicator) {
 
 TEST_F(IdHolders, CannotPassForARankOfTheSameHost) {
   const tuttiUniqueId id = new_id();
-  const BootstrapHandle ticket = handle_of(id);
-  ControlConnection root(Connector(targets_of(ticket.root.value_or(Endpoint{})), root_secret(ticket.secret))
+  const BootstrapHandle handle = handle_of(id);
+  ControlConnection root(Connector(targets_of(handle.root.value_or(Endpoint{})), root_secret(handle.secret))
                              .finish([] {})
                              .socket);
-  root.send(
-      {ControlMessage::Type::arrival, ControlMessage::of({}, std::array{TUTTI_VERSION_CODE, 0, 2, 0}).body +
-                                          ControlMessage::of({}, PeerInfo{.leader = 1}).body});
-  expect_error(init_as({1, 2, id}), tuttiInvalidUsage, "rank 1", "is claimed again");
+  root.send(ControlMessage::of(ControlMessage::Type::join,
+                               PeerInfoMessage{.rank = 0, .ranks = 2, .info = {.leader = 1}}));
+  expect_error(init_as({1, 2, id}), tuttiInvalidUsage, "malformed peer information from rank 0");
 }
 
 TEST_F(IdHolders, NeedNothingMoreIfALaunchersVariableIsBad) {
@@ -243,8 +242,8 @@ TEST_F(OtherUsers, AreHandedNoDescriptorThoughTheyKnowTheSecret) {
       const OtherUser other([&] {
         const Descriptor caller = call(target);
         tell(caller, hello_for(secret));
-        Introduction reply{};
-        EXPECT_LE(recv(caller.get(), &reply, sizeof reply, 0), 0) << "the knock was answered";
+        ServerHello reply{};
+        EXPECT_LE(recv(caller.get(), &reply, sizeof reply, 0), 0) << "the hello was answered";
       });
     }
     EXPECT_EQ(served, 0);
@@ -256,7 +255,7 @@ TEST_F(OtherUsers, AreNotAskedForADescriptorThoughTheyKnowTheSecret) {
     const Secret secret(random_token());
     const SocketAddress target = unix_target(secret);
     const Descriptor listener = make_socket(AF_UNIX);
-    ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length), 0);
+    ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&target.storage), target.length), 0);
     const Descriptor shared(dup(listener.get()));  // a forked child closes the library's own
     {
       const OtherUser other([&] { EXPECT_EQ(listen(shared.get(), 1), 0); });

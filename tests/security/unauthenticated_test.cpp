@@ -1,4 +1,4 @@
-// Only the job's ranks get in: at the hub, at a host's Unix socket and at each rank's port.
+// Only the job's ranks get in: at the process's port, and at the Unix sockets of the id and of a host.
 #include <sys/un.h>
 
 #include <filesystem>
@@ -12,7 +12,7 @@
 namespace tutti::test {
 namespace {
 
-SocketAddress founder_of(const tuttiUniqueId& id, const std::string& host) {
+SocketAddress leader_of(const tuttiUniqueId& id, const std::string& host) {
   return unix_target(handle_of(id).secret.derive("host " + host));
 }
 
@@ -38,7 +38,7 @@ class CrowdedJob : public testing::Test {
   }
 
   // Waits until the job has that many listeners.
-  [[nodiscard]] std::vector<SocketAddress> doors(std::size_t count) const {
+  [[nodiscard]] std::vector<SocketAddress> listening_addresses(std::size_t count) const {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
       std::set<int> own = listeners();
       for (const int fd : inherited) own.erase(fd);
@@ -67,12 +67,12 @@ class CrowdedJob : public testing::Test {
   std::array<tuttiComm_t, 3> comms{};
 };
 
-TEST_F(CrowdedJob, StartsWithStrangersAtEveryDoor) {
+TEST_F(CrowdedJob, StartsWithStrangersAtEveryListener) {
   Crowd crowd;
   {
     const std::jthread first = join(0);
-    // The hub's port and Unix socket, the host's Unix socket, and the rank's own port.
-    for (const SocketAddress& acceptor : doors(4)) crowd.gather_at(acceptor);
+    // These are the process's port, and the Unix sockets of the id and of the host.
+    for (const SocketAddress& acceptor : listening_addresses(3)) crowd.gather_at(acceptor);
     const std::array others = {join(1), join(2)};
   }
   work_and_end();
@@ -80,7 +80,7 @@ TEST_F(CrowdedJob, StartsWithStrangersAtEveryDoor) {
 
 TEST_F(CrowdedJob, MakesItsLinksWhileStrangersKeepComing) {
   { const std::array ranks = {join(0), join(1), join(2)}; }
-  const std::vector<SocketAddress> ports = doors(3);
+  const std::vector<SocketAddress> ports = listening_addresses(1);
   Crowd crowd;
   for (const SocketAddress& port : ports) crowd.gather_at(port);
   std::jthread more([&] {
@@ -91,19 +91,19 @@ TEST_F(CrowdedJob, MakesItsLinksWhileStrangersKeepComing) {
 
 TEST(Strangers, AreNotBelievedWhenTheyListen) {
   const tuttiUniqueId id = new_id();
-  const SocketAddress target = founder_of(id, "a");
+  const SocketAddress target = leader_of(id, "a");
   const Descriptor impostor(socket(AF_UNIX, SOCK_STREAM, 0));
-  ASSERT_EQ(bind(impostor.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length), 0);
+  ASSERT_EQ(bind(impostor.get(), reinterpret_cast<const sockaddr*>(&target.storage), target.length), 0);
   ASSERT_EQ(listen(impostor.get(), 1), 0);
   const std::jthread rank([&] {
     tuttiComm_t comm = nullptr;
     expect_error(init_on_host("a", &comm, {0, 2, id}), tuttiRemoteError, "does not know the id's secret");
   });
   const Descriptor caller(accept(impostor.get(), nullptr, nullptr));
-  Introduction hello{};
+  ClientHello hello{};
   ASSERT_EQ(recv(caller.get(), &hello, sizeof hello, MSG_WAITALL), sizeof hello);
   tell(caller,
-       Introduction{Token{}, hello.proof});  // the one proof that it has, with the tokens that it covers
+       ServerHello{Token{}, hello.proof});  // the one proof that it has, with the tokens that it covers
   EXPECT_EQ(recv(caller.get(), &hello, sizeof hello, 0), 0) << "the rank tells it no more";
 }
 

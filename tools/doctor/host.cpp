@@ -48,6 +48,7 @@ std::string try_transport(const bench::Machine& machine, const char* allowed, co
   bench::launch(plan.ranks, {}, [&](const bench::Process& process) {
     setenv("TUTTI_TRANSPORT", allowed, 1);
     setenv("TUTTI_TIMEOUT", "60", 1);
+    setenv("TUTTI_NET_TIMEOUT", "1", 1);
     unsetenv("TUTTI_TRACE");
     const bench::Result result = bench::Meter(plan, process).measure(plan.cells.front());
     if (result.wrong != 0) fail(tuttiSystemError, "{} elements came out wrong.", result.wrong);

@@ -1,8 +1,8 @@
 #include "transport/socket/endpoint.hpp"
 
 #include <fmt/ranges.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/un.h>
 
 #include <algorithm>
@@ -33,16 +33,16 @@ std::vector<Interface> picked_interfaces(std::string_view pattern) {
   return picked;
 }
 
-// False if the place is taken.
+// Returns false if the place is taken.
 bool try_listen(const Descriptor& socket, const SocketAddress& place) {
-  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&place.address), place.length) == 0 &&
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&place.storage), place.length) == 0 &&
       listen(socket.get(), SOMAXCONN) == 0)
     return true;
   if (errno != EADDRINUSE) checked(-1, "listen on " + place.name);
   return false;
 }
 
-// Listens at one port of all the addresses. Empty if the port is taken on any.
+// Listens at one port of all the addresses. The result is empty if the port is taken on any.
 std::optional<Listener> try_listen(std::span<const Address> addresses, std::uint16_t port) {
   Listener listener;
   for (const Address& address : addresses) {
@@ -52,7 +52,7 @@ std::optional<Listener> try_listen(std::span<const Address> addresses, std::uint
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     // Without this, an IPv6 address cannot be bound until its duplicate address detection has ended.
     set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
-    // A rank's call then arrives with its knock, so no number of strangers can push it out before that.
+    // A rank's connection then arrives with its hello, so no number of other clients can push it out.
     set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsForHello);
     if (!try_listen(socket, target_at(address, port))) return std::nullopt;
     sockaddr_in6 own{};  // the port lies alike in both families
@@ -117,9 +117,10 @@ Listener listen_on_tcp(const ListenOptions& options) {
     for (const Address& address : offered) listener->endpoint.add(address);
     return std::move(*listener);
   }
-  fail(tuttiSystemError,
-       "every TCP port from {} to {} is taken. Each rank and each id needs one; widen TUTTI_PORT_RANGE.",
-       options.first_port, options.last_port);
+  throw PortsTaken(
+      tuttiSystemError,
+      fmt::format("every TCP port from {} to {} is taken. Each process needs one; widen TUTTI_PORT_RANGE.",
+                  options.first_port, options.last_port));
 }
 
 std::vector<SocketAddress> targets_of(const Endpoint& endpoint) {
@@ -136,21 +137,23 @@ std::vector<SocketAddress> targets_of(const Endpoint& endpoint) {
   std::ranges::stable_sort(addresses, {}, doubt);
   std::vector<SocketAddress> targets;
   for (const Address& address : addresses) {
-    if (!address.is_loopback() || same_netns || targets.empty())
-      targets.push_back(target_at(address, endpoint.port));
+    if (address.is_loopback() && !same_netns && !targets.empty()) continue;
+    targets.push_back(target_at(address, endpoint.port));
+    // If there is no better address, no other answer can come.
+    targets.back().is_ambiguous = doubt(address) >= 3 && doubt(addresses.front()) < 3;
   }
   return targets;
 }
 
 SocketAddress target_at(const Address& address, std::uint16_t port) {
   SocketAddress target{.name = fmt::format("{} port {}", address.text(), port)};
-  target.length = address.fill(target.address, port);
+  target.length = address.fill(target.storage, port);
   return target;
 }
 
 SocketAddress unix_target(const Secret& secret) {
   SocketAddress target{.name = "@" + secret.derive(fmt::format("user {}", geteuid())).public_name()};
-  auto& address = reinterpret_cast<sockaddr_un&>(target.address);
+  auto& address = reinterpret_cast<sockaddr_un&>(target.storage);
   address.sun_family = AF_UNIX;
   target.length =
       offsetof(sockaddr_un, sun_path) + target.name.copy(address.sun_path, sizeof address.sun_path);

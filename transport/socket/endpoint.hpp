@@ -9,11 +9,22 @@
 #include <vector>
 
 #include "transport/interfaces.hpp"
-#include "transport/socket/handshake.hpp"
+#include "transport/socket/secret.hpp"
+#include "transport/socket/socket.hpp"
 
 namespace tutti {
 
-// Plain data.
+struct SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t length = 0;
+  std::string name;
+  bool is_ambiguous = false;  // it may lead to this host and not to the peer's
+};
+
+// The sockets of one listener: one for each address that it is bound to.
+using ListeningSockets = std::vector<Descriptor>;
+
+// An endpoint is sent as it lies in memory.
 struct Endpoint {
   std::uint64_t netns_id = 0;  // own_netns_id() of the listener
   std::uint16_t port = 0;
@@ -27,9 +38,9 @@ struct Endpoint {
   }
 };
 
-// The same for processes on one running kernel.
+// All processes on one running kernel have the same boot id.
 std::uint64_t own_boot_id();
-// The same for processes that also share a network namespace, and so a loopback interface.
+// This one is the same if they also share a network namespace, and so a loopback interface.
 std::uint64_t own_netns_id();
 
 struct ListenOptions {
@@ -48,7 +59,11 @@ struct Listener {
   ListeningSockets sockets;
   Endpoint endpoint;
 };
-// Listens on the picked interfaces alone, or on every address if the options pick none by name.
+struct PortsTaken : Error {
+  using Error::Error;
+};
+// Listens on the picked interfaces alone, or on every address if the options pick none by name. Throws
+// PortsTaken if no port in the range is free.
 Listener listen_on_tcp(const ListenOptions& options);
 
 // The addresses worth trying from here, the likeliest first.
@@ -57,7 +72,7 @@ SocketAddress target_at(const Address& address, std::uint16_t port);
 
 // The abstract Unix socket that a secret names. Each user has another, so users count as separate hosts.
 SocketAddress unix_target(const Secret& secret);
-// Empty if another listens there.
+// The result is empty if another process listens there.
 Descriptor listen_on_unix(const Secret& secret);
 
 }  // namespace tutti

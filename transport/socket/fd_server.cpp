@@ -15,7 +15,7 @@ int FdServer::step(const Descriptor& item, Waits& waits) {
     char nothing = 0;
     const bool gone = !waits.quiet(accepted.socket) &&
                       (recv(accepted.socket.get(), &nothing, 1, 0) >= 0 || errno != EAGAIN);
-    if (gone) disconnected_.push_back(accepted.header.rank);
+    if (gone) disconnected_.push_back(accepted.header.as<int>());
     return gone;
   });
   for (AcceptedConnection& accepted : acceptor_.step(waits)) {
@@ -27,7 +27,7 @@ int FdServer::step(const Descriptor& item, Waits& waits) {
 }
 
 ConnectResult receive_fd(const Secret& secret, int rank, const std::function<void()>& waiting) {
-  return Connector({unix_target(secret)}, secret, {.rank = rank}).finish(waiting);
+  return Connector({unix_target(secret)}, secret, ConnectionHeader::of(rank)).finish(waiting);
 }
 
 }  // namespace tutti

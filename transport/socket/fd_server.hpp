@@ -11,12 +11,12 @@ namespace tutti {
 
 class FdServer {
  public:
-  // Empty if another rank already listens under this secret.
+  // The result is empty if another rank already listens under this secret.
   static std::optional<FdServer> open(const Secret& secret);
 
   // Returns how many have been served in all. The next sleep ends when one of them hangs up.
   int step(const Descriptor& item, Waits& waits);
-  // The ranks that have proved the secret and hung up since this was last asked.
+  // Returns the ranks that have proved the secret and hung up since this was last asked.
   std::vector<int> take_disconnected() { return std::exchange(disconnected_, {}); }
 
  private:

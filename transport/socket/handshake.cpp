@@ -1,25 +1,16 @@
 #include "transport/socket/handshake.hpp"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "include/tutti/detail/os/out_of_memory.hpp"
 #include "transport/socket/process.hpp"
 
 namespace tutti {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr std::size_t kMostCallers = 128;
+constexpr std::size_t kMostClients = 128;
 constexpr int kMostHangUps = 20;
-// How long a target has to itself before the next is tried beside it.
-constexpr std::chrono::milliseconds kHeadStartToConnect{250};
-constexpr std::chrono::seconds kHeadStartToAnswer{2};
 
 enum class Reading : std::uint8_t { partial, whole, closed };
 
@@ -27,11 +18,14 @@ Reading reading_of(ssize_t result) {
   return result == 0 || (errno != EAGAIN && errno != EINTR) ? Reading::closed : Reading::partial;
 }
 
-Reading read_into(PartialRead& partial, const Descriptor& socket, std::size_t bytes) {
+template <typename Body>
+Reading read_into(Body& body, PartialRead& partial, const Descriptor& socket) {
+  static_assert(sizeof body <= sizeof partial.tokens);
   const ssize_t got = recv(socket.get(), reinterpret_cast<char*>(&partial.tokens) + partial.received,
-                           bytes - partial.received, 0);
+                           sizeof body - partial.received, 0);
   if (got <= 0) return reading_of(got);
-  partial.received = (partial.received + got) % bytes;
+  partial.received = (partial.received + got) % sizeof body;
+  std::memcpy(static_cast<void*>(&body), &partial.tokens, sizeof body);
   return partial.received == 0 ? Reading::whole : Reading::partial;
 }
 
@@ -45,7 +39,7 @@ Descriptor accept_from(const Descriptor& listener) {
   return own_socket([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
-// False for TCP, where the kernel does not name the peer's user.
+// It is false for TCP, where the kernel does not name the peer's user.
 bool is_another_user(const Descriptor& socket) {
   int family = AF_UNIX;
   socklen_t length = sizeof family;
@@ -56,14 +50,7 @@ bool is_another_user(const Descriptor& socket) {
          (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 || peer.uid != geteuid());
 }
 
-using TokenAndProof = std::array<Token, 2>;
-
-struct Credentials {
-  Token proof;
-  ConnectionHeader header;
-};
-
-// The verdict, with room for one descriptor.
+// The server's answer, with room for one descriptor.
 struct FdMessage {
   FdMessage() {
     message.msg_iov = &body;
@@ -89,24 +76,6 @@ struct FdMessage {
 
 }  // namespace
 
-void set_option(const Descriptor& socket, int level, int option, int value) {
-  setsockopt(socket.get(), level, option, &value, sizeof value);
-}
-
-Descriptor make_socket(int family) {
-  Descriptor made = own_socket([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-  checked(made.get(), "make a socket");
-  if (family == AF_UNIX) return made;
-  // Accepted sockets inherit these.
-  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(made, IPPROTO_TCP, TCP_SYNCNT, 3);
-  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 10);
-  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 3);
-  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 5);
-  return made;
-}
-
 bool AcceptedConnection::answer(bool welcome, const Descriptor& attachment) const {
   FdMessage fd_message;
   fd_message.verdict = welcome ? 'y' : 'n';
@@ -120,68 +89,75 @@ bool AcceptedConnection::answer(bool welcome, const Descriptor& attachment) cons
   return sendmsg(socket.get(), &fd_message.message, MSG_NOSIGNAL) == 1;
 }
 
-Acceptor::Acceptor(ListeningSockets listeners, const Secret& secret)
-    : listeners_(std::move(listeners)), secret_(secret) {
+Acceptor::Acceptor(ListeningSockets listeners) : listeners_(std::move(listeners)) {
   checked(hold_spare() ? 0 : -1, "make an eventfd");
+}
+
+Acceptor::Acceptor(ListeningSockets listeners, const Secret& secret) : Acceptor(std::move(listeners)) {
+  add_secret(secret);
 }
 
 Acceptor::Acceptor(Descriptor listener, const Secret& secret) : Acceptor(ListeningSockets(1), secret) {
   listeners_.front() = std::move(listener);
 }
 
-std::vector<AcceptedConnection> Acceptor::step(Waits& waits) {
-  std::vector<AcceptedConnection> all_accepted;
-  for (PendingConnection& caller : callers_) {
-    if (waits.quiet(caller.socket)) continue;
-    caller.challenge ? read_proof(caller, all_accepted) : read_hello(caller);
-  }
-  std::erase_if(callers_, [](const PendingConnection& caller) {
-    return !caller.socket || (!caller.challenge && Clock::now() - caller.since > kHeadStartToAnswer);
-  });
-  while (!hold_spare() && !all_accepted.empty()) {
-    if (!drop_idlest()) checked(-1, "accept a rank's connection");
-  }
-  for (const Descriptor& listener : listeners_) {
-    if (waits.quiet(listener) || take_call(listener)) waits.add(listener, POLLIN);
-  }
-  hold_spare();
-  for (const PendingConnection& caller : callers_) waits.add(caller.socket, POLLIN);
-  return all_accepted;
+void Acceptor::stop_listening() const {
+  for (const Descriptor& listener : listeners_) shutdown(listener.get(), SHUT_RDWR);
 }
 
-// False if callers that have knocked must finish first.
-bool Acceptor::take_call(const Descriptor& listener) {
-  if (callers_.size() == kMostCallers && !drop_idlest()) return false;
-  PendingConnection caller{.socket = {}, .since = Clock::now()};
-  while (!(caller.socket = accept_from(listener))) {
+std::vector<AcceptedConnection> Acceptor::step(Waits& waits) {
+  std::vector<AcceptedConnection> accepted;
+  for (PendingConnection& client : clients_) {
+    if (waits.quiet(client.socket)) continue;
+    client.challenge ? read_proof(client, accepted) : read_hello(client);
+  }
+  std::erase_if(clients_, [](const PendingConnection& client) {
+    return !client.socket || (!client.challenge && steady_now() - client.since > timeouts::kHandshake);
+  });
+  while (!hold_spare() && !accepted.empty()) {
+    if (drop_idlest()) continue;
+    const std::string cause = std::generic_category().message(errno);
+    throw AcceptError({tuttiSystemError, "cannot accept a rank's connection: " + cause},
+                      accepted.back().secret_id);
+  }
+  for (const Descriptor& listener : listeners_) {
+    if (waits.quiet(listener) || accept_one(listener)) waits.add(listener, POLLIN);
+  }
+  hold_spare();
+  for (const PendingConnection& client : clients_) waits.add(client.socket, POLLIN);
+  return accepted;
+}
+
+// Returns false if clients with a valid hello must finish first.
+bool Acceptor::accept_one(const Descriptor& listener) {
+  if (clients_.size() == kMostClients && !drop_idlest()) return false;
+  PendingConnection client{.socket = {}, .since = steady_now()};
+  while (!(client.socket = accept_from(listener))) {
     if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) return true;
-    listeners_shortage = errno;
     if (spare_) {
       spare_ = Descriptor();
-    } else if (callers_.empty()) {
+    } else if (clients_.empty()) {
       checked(-1, "accept a connection");
     } else if (!drop_idlest()) {
       return false;
     }
   }
-  if (is_another_user(caller.socket)) return true;
-  read_hello(caller);
-  if (caller.socket) callers_.push_back(std::move(caller));
-  if (std::ranges::count_if(callers_, [](const PendingConnection& each) { return !each.challenge; }) >
-      kMostUnknown)
-    drop_idlest();
+  if (is_another_user(client.socket)) return true;
+  read_hello(client);
+  if (client.socket) clients_.push_back(std::move(client));
+  const auto is_unknown = [](const PendingConnection& each) { return !each.challenge; };
+  if (std::ranges::count_if(clients_, is_unknown) > kMostUnknown) drop_idlest();
   return true;
 }
 
-// The oldest that has not knocked, or else the oldest of all, if it dawdles.
+// Drops the oldest client that has sent no hello, or else the oldest of all if it is slow.
 bool Acceptor::drop_idlest() {
-  auto idlest =
-      std::ranges::find_if(callers_, [](const PendingConnection& caller) { return !caller.challenge; });
-  if (idlest == callers_.end()) {
-    idlest = callers_.begin();
-    if (callers_.empty() || Clock::now() - idlest->since < kHeadStartToAnswer) return false;
+  auto idlest = std::ranges::find_if(clients_, [](const PendingConnection& each) { return !each.challenge; });
+  if (idlest == clients_.end()) {
+    idlest = clients_.begin();
+    if (clients_.empty() || steady_now() - idlest->since < timeouts::kHandshake) return false;
   }
-  callers_.erase(idlest);
+  clients_.erase(idlest);
   return true;
 }
 
@@ -190,62 +166,85 @@ bool Acceptor::hold_spare() {
   return static_cast<bool>(spare_);
 }
 
-void Acceptor::read_hello(PendingConnection& caller) const {
-  const Reading reading = read_into(caller.partial, caller.socket, sizeof(TokenAndProof));
+void Acceptor::read_hello(PendingConnection& client) const {
+  ClientHello hello{};
+  const Reading reading = read_into(hello, client.partial, client.socket);
   if (reading == Reading::partial) return;
-  Challenge challenge{.caller = caller.partial.tokens[0]};
-  // An overheard knock can be repeated, but holds only one place.
-  const auto repeats = [&](const PendingConnection& other) {
-    return other.challenge && other.challenge->caller == challenge.caller;
+  Challenge challenge{.client = hello.token};
+  const auto found = secrets_.find(hello.secret_id);
+  // An overheard hello can be replayed, but holds only one place.
+  const auto is_replayed = [&](const PendingConnection& other) {
+    return other.challenge && other.challenge->client == challenge.client;
   };
-  if (reading == Reading::whole && secret_.verify(Proof::hello, challenge, caller.partial.tokens[1]) &&
-      std::ranges::none_of(callers_, repeats)) {
-    challenge.listener = random_token();
-    caller.challenge = challenge;
-    if (put(caller.socket, TokenAndProof{challenge.listener, secret_.prove(Proof::listener, challenge)}))
+  if (reading == Reading::whole && found != secrets_.end() &&
+      found->second.verify(Proof::hello, challenge, hello.proof) &&
+      std::ranges::none_of(clients_, is_replayed)) {
+    challenge.server = random_token();
+    client.challenge = challenge;
+    client.secret_id = hello.secret_id;
+    if (put(client.socket, ServerHello{challenge.server, found->second.prove(Proof::server, challenge)}))
       return;
   } else if (reading == Reading::whole) {
-    put(caller.socket, TokenAndProof{});  // so that another job's rank tries its next address at once
+    put(client.socket, ServerHello{});  // another job's rank then tries its next address at once
   }
-  caller.socket = Descriptor();
+  client.socket = Descriptor();
 }
 
-void Acceptor::read_proof(PendingConnection& caller, std::vector<AcceptedConnection>& all_accepted) const {
-  const Reading reading = read_into(caller.partial, caller.socket, sizeof(Credentials));
+void Acceptor::read_proof(PendingConnection& client, std::vector<AcceptedConnection>& accepted) const {
+  ClientProof message{};
+  const Reading reading = read_into(message, client.partial, client.socket);
   if (reading == Reading::partial) return;
-  if (reading == Reading::whole &&
-      secret_.verify(Proof::caller, *caller.challenge, caller.partial.tokens[0])) {
-    AcceptedConnection& accepted =
-        all_accepted.emplace_back(AcceptedConnection{std::move(caller.socket), {}});
-    std::memcpy(static_cast<void*>(&accepted.header), caller.partial.tokens[1].data(),
-                sizeof(ConnectionHeader));
-  }
-  caller.socket = Descriptor();
+  const Challenge challenge = client.challenge.value_or(Challenge{});
+  const auto found = secrets_.find(client.secret_id);
+  if (reading == Reading::whole && found != secrets_.end() &&
+      found->second.verify(Proof::client, challenge, message.proof))
+    accepted.push_back({std::move(client.socket), client.secret_id, challenge, message.header});
+  client.socket = Descriptor();
 }
 
-Connector::Connector(std::vector<SocketAddress> targets, const Secret& secret, ConnectionHeader header)
-    : secret_(secret), header_(header) {
-  for (SocketAddress& target : targets) attempts_.push_back({std::move(target)});
+Connector::Connector(std::vector<SocketAddress> addresses, const Secret& secret, ConnectionHeader header,
+                     Traffic traffic)
+    : secret_(secret), header_(header), traffic_(traffic) {
+  for (SocketAddress& address : addresses) attempts_.push_back({std::move(address)});
   if (attempts_.empty()) failures_.tried = "nothing, as it has no network address";
 }
 
+bool Connector::sent_header() const {
+  return std::ranges::count(attempts_, Stage::sent_header, &Attempt::stage) > 0;
+}
+
+std::uint32_t Connector::segments_received() const {
+  std::uint32_t segments = 0;
+  for (const Attempt& attempt : attempts_) {
+    if (attempt.stage == Stage::sent_hello || attempt.stage == Stage::sent_header)
+      segments += tutti::segments_received(attempt.socket);
+  }
+  return segments;
+}
+
 std::optional<ConnectResult> Connector::step(Waits& waits) {
-  // Only one listener hears the greeting, so the others pause once it has.
-  const auto chosen = [&] { return std::ranges::find(attempts_, Stage::proved, &Attempt::stage); };
   bool next_may_start = true;
   for (Attempt& attempt : attempts_) {
-    if (chosen() != attempts_.end() && attempt.stage != Stage::proved) continue;
+    // Only one server gets the header, so the other attempts pause once it is sent.
+    if (sent_header() && attempt.stage != Stage::sent_header) continue;
     if (attempt.stage == Stage::idle && next_may_start) start(attempt);
-    if (std::optional<ConnectResult> answer = advance(attempt)) return answer;
+    if (attempt.stage == Stage::connecting) {
+      send_hello(attempt);
+    } else if (attempt.stage == Stage::sent_hello) {
+      send_header(attempt);
+    } else if (std::optional<ConnectResult> result = read_answer(attempt)) {
+      return result;
+    }
     if (attempt.stage == Stage::failed) continue;
     if (attempt.stage == Stage::idle) {
-      waits.within(std::chrono::milliseconds(attempt.hang_ups > 0 ? 10 : 50));
+      waits.within(timeouts::kTick / (attempt.hang_ups == 1 ? 200 : 10));
       next_may_start = false;
       continue;
     }
-    waits.add(attempt.socket, attempt.stage == Stage::connecting ? POLLOUT : POLLIN);
-    next_may_start = Clock::now() - attempt.since >
-                     (attempt.stage == Stage::connecting ? kHeadStartToConnect : kHeadStartToAnswer);
+    const bool connecting = attempt.stage == Stage::connecting;
+    waits.add(attempt.socket, connecting ? POLLOUT : POLLIN);
+    next_may_start =
+        steady_now() - attempt.since > (connecting ? timeouts::kHeadStart : timeouts::kHandshake);
   }
   if (std::ranges::all_of(attempts_, [](const Attempt& attempt) { return attempt.stage == Stage::failed; }))
     throw Unreachable(failures_);
@@ -254,65 +253,80 @@ std::optional<ConnectResult> Connector::step(Waits& waits) {
 
 ConnectResult Connector::finish(const std::function<void()>& waiting) {
   for (Waits waits;; waiting(), waits.sleep()) {
-    if (std::optional<ConnectResult> answer = step(waits)) return std::move(*answer);
+    if (std::optional<ConnectResult> result = step(waits)) return std::move(*result);
   }
 }
 
+void Connector::time_out() {
+  for (Attempt& attempt : attempts_) {
+    if (attempt.stage != Stage::failed) give_up(attempt, "no answer");
+  }
+  throw Unreachable(failures_);
+}
+
 void Connector::start(Attempt& attempt) {
-  const SocketAddress& target = attempt.target;
+  const SocketAddress& address = attempt.address;
   try {
-    attempt.socket = make_socket(target.address.ss_family);
+    attempt.socket = make_socket(address.storage.ss_family);
   } catch (const Error&) {
     if (errno != EAFNOSUPPORT) throw;
     return give_up(attempt, "this host has no IPv6");
   }
+  if (traffic_ == Traffic::control) use_small_packets(attempt.socket);
   attempt.stage = Stage::connecting;
-  attempt.since = Clock::now();
-  attempt.challenge = {.caller = random_token()};
+  attempt.since = steady_now();
+  attempt.challenge = {.client = random_token()};
   attempt.partial = {};
-  if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) == 0 ||
+  if (connect(attempt.socket.get(), reinterpret_cast<const sockaddr*>(&address.storage), address.length) ==
+          0 ||
       errno == EINPROGRESS) {
     if (!is_another_user(attempt.socket)) return;
     failures_.ever_connected = failures_.met_another_user = true;
     return give_up(attempt, "another user's process holds it");
   }
-  if (errno != EAGAIN) return give_up(attempt, std::generic_category().message(errno));
-  // A Unix socket's queue is full, but its listener is there.
+  if (const int error = errno; error != EAGAIN)
+    return give_up(attempt, std::generic_category().message(error), error == ECONNREFUSED);
+  // A Unix socket's queue is full, but its server is there.
   attempt.stage = Stage::idle;
   attempt.socket = Descriptor();
 }
 
-std::optional<ConnectResult> Connector::advance(Attempt& attempt) {
-  if (attempt.stage == Stage::connecting) {
-    if (put(attempt.socket,
-            TokenAndProof{attempt.challenge.caller, secret_.prove(Proof::hello, attempt.challenge)})) {
-      attempt.stage = Stage::challenged;
-      failures_.ever_connected = true;
-    } else if (errno == EPIPE || errno == ECONNRESET) {
-      hung_up(attempt);
-    } else if (errno != EAGAIN && errno != EINTR) {
-      give_up(attempt, std::generic_category().message(errno));
-    }
-  } else if (attempt.stage == Stage::challenged) {
-    const Reading reading = read_into(attempt.partial, attempt.socket, sizeof(TokenAndProof));
-    if (reading == Reading::partial) return std::nullopt;
-    attempt.challenge.listener = attempt.partial.tokens[0];
-    if (reading == Reading::whole &&
-        !secret_.verify(Proof::listener, attempt.challenge, attempt.partial.tokens[1])) {
-      give_up(attempt, "another program, which does not know the id's secret");
-    } else if (reading == Reading::whole &&
-               put(attempt.socket, Credentials{secret_.prove(Proof::caller, attempt.challenge), header_})) {
-      attempt.stage = Stage::proved;
-    } else {
-      hung_up(attempt);
-    }
-  } else if (attempt.stage == Stage::proved) {
-    FdMessage fd_message;
-    const ssize_t got = recvmsg(attempt.socket.get(), &fd_message.message, MSG_CMSG_CLOEXEC);
-    if (got == 1)
-      return ConnectResult{std::move(attempt.socket), fd_message.verdict == 'y', fd_message.attachment()};
-    if (reading_of(got) == Reading::closed) hung_up(attempt);
+void Connector::send_hello(Attempt& attempt) {
+  const Challenge& challenge = attempt.challenge;
+  if (put(attempt.socket,
+          ClientHello{secret_.id(), challenge.client, secret_.prove(Proof::hello, challenge)})) {
+    attempt.stage = Stage::sent_hello;
+    failures_.ever_connected = true;
+  } else if (errno == EPIPE || errno == ECONNRESET) {
+    hung_up(attempt);
+  } else if (const int error = errno; error != EAGAIN && error != EINTR) {
+    give_up(attempt, std::generic_category().message(error), error == ECONNREFUSED);
   }
+}
+
+void Connector::send_header(Attempt& attempt) {
+  ServerHello hello{};
+  const Reading reading = read_into(hello, attempt.partial, attempt.socket);
+  if (reading == Reading::partial) return;
+  attempt.challenge.server = hello.token;
+  if (reading == Reading::whole && !secret_.verify(Proof::server, attempt.challenge, hello.proof)) {
+    give_up(attempt, "the program there does not know the id's secret", true);
+  } else if (reading == Reading::whole &&
+             put(attempt.socket, ClientProof{secret_.prove(Proof::client, attempt.challenge), header_})) {
+    attempt.stage = Stage::sent_header;
+  } else {
+    hung_up(attempt);
+  }
+}
+
+std::optional<ConnectResult> Connector::read_answer(Attempt& attempt) {
+  if (attempt.stage != Stage::sent_header) return std::nullopt;
+  FdMessage answer;
+  const ssize_t got = recvmsg(attempt.socket.get(), &answer.message, MSG_CMSG_CLOEXEC);
+  if (got == 1)
+    return ConnectResult{std::move(attempt.socket), answer.verdict == 'y', answer.attachment(),
+                         attempt.challenge};
+  if (reading_of(got) == Reading::closed) hung_up(attempt);
   return std::nullopt;
 }
 
@@ -322,10 +336,11 @@ void Connector::hung_up(Attempt& attempt) {
   attempt.socket = Descriptor();
 }
 
-void Connector::give_up(Attempt& attempt, std::string_view why) {
+void Connector::give_up(Attempt& attempt, std::string_view why, bool refused) {
   attempt.stage = Stage::failed;
   attempt.socket = Descriptor();
-  failures_.tried += fmt::format("{}{} ({})", failures_.tried.empty() ? "" : ", ", attempt.target.name, why);
+  failures_.refused |= refused && !attempt.address.is_ambiguous;
+  failures_.tried += fmt::format("{}{} ({})", failures_.tried.empty() ? "" : ", ", attempt.address.name, why);
 }
 
 }  // namespace tutti

@@ -1,103 +1,137 @@
-// How every connection begins, over TCP or a Unix socket: both ends prove the secret before anything else is
+// How every connection begins, over TCP or a Unix socket: both ends prove a secret before anything else is
 // believed. Neither side ever waits; each step adds what it needs to the thread's next sleep.
 //
-//   caller:   a knock: a fresh token, and a proof over it that sets it apart from strangers at once
-//   listener: a fresh token, and its proof over both
-//   caller:   its proof over both, and a greeting
-//   listener: a verdict, perhaps with a descriptor
+//   client: a hello, with the secret's public id, a fresh token and a proof over that token
+//   server: a fresh token, and its proof over both
+//   client: its proof over both, and a header that says who connects and what for
+//   server: yes or no, perhaps with a descriptor
 //
 // On a Unix socket, each end first checks that the other is its own user, since descriptors may pass.
 #pragma once
 
 #include <sys/socket.h>
 
-#include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "transport/socket/secret.hpp"
+#include "transport/socket/endpoint.hpp"
 #include "transport/waits.hpp"
+#include "tutti/detail/os/timeouts.hpp"
 
 namespace tutti {
 
-// Does not block. A TCP socket sends at once, and finds out within half a minute that its peer is cut off.
-Descriptor make_socket(int family);
-void set_option(const Descriptor& socket, int level, int option, int value);
-
-// The sockets of one listener: one for each address that it is bound to.
-using ListeningSockets = std::vector<Descriptor>;
-
-// Who calls, and what for.
+// Each protocol puts a record of its own type here.
 struct ConnectionHeader {
-  std::int32_t rank = 0;
-  std::int32_t channel = 0;
-  std::int32_t socket_index = 0;
+  template <typename Record>
+  static ConnectionHeader of(const Record& record) {
+    static_assert(sizeof record <= sizeof(Token) && std::has_unique_object_representations_v<Record>);
+    ConnectionHeader header;
+    std::memcpy(header.bytes.data(), &record, sizeof record);
+    return header;
+  }
+  template <typename Record>
+  [[nodiscard]] Record as() const {
+    Record record;
+    std::memcpy(static_cast<void*>(&record), bytes.data(), sizeof record);
+    return record;
+  }
+
+  Token bytes{};
 };
 
-// One handshake message as it trickles in.
+struct ClientHello {
+  Token secret_id;
+  Token token;
+  Token proof;
+};
+
+struct ServerHello {
+  Token token;
+  Token proof;
+};
+
+struct ClientProof {
+  Token proof;
+  ConnectionHeader header;
+};
+
+// One handshake message as it arrives.
 struct PartialRead {
-  std::array<Token, 2> tokens{};
+  std::array<Token, 3> tokens{};
   std::size_t received = 0;
 };
 
 struct AcceptedConnection {
   Descriptor socket;
+  Token secret_id{};
+  Challenge challenge;
   ConnectionHeader header;
 
-  // False if the caller has gone.
+  // Returns false if the client has gone.
   bool answer(bool welcome, const Descriptor& attachment = {}) const;  // NOLINT(modernize-use-nodiscard)
 };
 
-// The listening side. It hears all callers at once, and a stranger never takes the place of one that has
-// knocked. A rank that is dropped calls again.
+// Thrown when a client has proved a secret, but no descriptor is left for its connection.
+struct AcceptError : Error {
+  AcceptError(const Error& error, const Token& id) : Error(error), secret_id(id) {}
+  Token secret_id;
+};
+
+// The server's side. It reads from all clients at once, and one that has proved nothing never takes the place
+// of one whose hello was valid. A client that is dropped connects again.
 class Acceptor {
  public:
-  // Callers that have not knocked yet. The oldest makes way for a new one.
+  // The most clients that have yet to send their hello. The oldest makes way for a new one.
   static constexpr int kMostUnknown = 16;
 
+  explicit Acceptor(ListeningSockets listeners);
   Acceptor(ListeningSockets listeners, const Secret& secret);
   Acceptor(Descriptor listener, const Secret& secret);
 
-  // Those who have just proved the secret, and await an answer. Throws if there is no descriptor for a rank.
+  void add_secret(const Secret& secret) { secrets_.emplace(secret.id(), secret); }
+  void remove_secret(const Token& id) { secrets_.erase(id); }
+  // Frees the port at once, even if another thread is still polling it.
+  void stop_listening() const;
+
+  // Returns the clients that have just proved a secret, and await an answer.
   std::vector<AcceptedConnection> step(Waits& waits);
 
  private:
   struct PendingConnection {
     Descriptor socket;
-    std::chrono::steady_clock::time_point since;
-    std::optional<Challenge> challenge{};  // once it has knocked
+    Time since;
+    std::optional<Challenge> challenge{};  // set by a valid hello
+    Token secret_id{};
     PartialRead partial{};
   };
-  bool take_call(const Descriptor& listener);
+  bool accept_one(const Descriptor& listener);
   bool drop_idlest();
   bool hold_spare();
-  void read_hello(PendingConnection& caller) const;
-  void read_proof(PendingConnection& caller, std::vector<AcceptedConnection>& all_accepted) const;
+  void read_hello(PendingConnection& client) const;
+  void read_proof(PendingConnection& client, std::vector<AcceptedConnection>& accepted) const;
 
   ListeningSockets listeners_;
-  Descriptor spare_;  // given up when descriptors run out, to find out whether it is a rank that calls
-  Secret secret_;
-  std::vector<PendingConnection> callers_;  // the oldest first
-};
-
-struct SocketAddress {
-  sockaddr_storage address{};
-  socklen_t length = 0;
-  std::string name;
+  Descriptor spare_;  // closed when descriptors run out, to find out whether it is a rank that connects
+  std::map<Token, Secret> secrets_;
+  std::vector<PendingConnection> clients_;  // the oldest first
 };
 
 struct ConnectResult {
   Descriptor socket;
   bool welcome = false;
   Descriptor attachment;
+  Challenge challenge;
 };
 
-// What a Connector has found at the targets that have failed.
+// What a Connector has found at the addresses that have failed.
 struct ConnectFailures {
-  std::string tried;  // each target, with what happened there
+  std::string tried;     // each address, with what happened there
+  bool refused = false;  // the server's own host has answered, and has no such server
   bool ever_connected = false;
   bool met_another_user = false;
 };
@@ -108,35 +142,50 @@ struct Unreachable : Error, ConnectFailures {
         ConnectFailures(failures) {}
 };
 
-// The calling side. It starts the targets one after another, and keeps the first that proves the secret.
+// Control connections use small packets, so that they still work on a path that drops large ones.
+enum class Traffic : std::uint8_t { control, data };
+
+// The client's side. It starts the addresses one after another, and keeps the first that proves the secret.
 class Connector {
  public:
-  Connector(std::vector<SocketAddress> targets, const Secret& secret, ConnectionHeader header = {});
+  Connector(std::vector<SocketAddress> addresses, const Secret& secret, ConnectionHeader header = {},
+            Traffic traffic = Traffic::control);
 
-  // Throws Unreachable once all targets have failed. A listener that is merely slow is waited for.
+  // Throws Unreachable once all addresses have failed. A server that is merely slow is waited for.
   std::optional<ConnectResult> step(Waits& waits);
-  // For a thread with nothing else to do. `waiting` runs before each sleep, and may throw.
+  // Steps until the end, for a thread with nothing else to do. `waiting` runs before each sleep, and may
+  // throw.
   ConnectResult finish(const std::function<void()>& waiting);
+  // Gives up the addresses that are still being tried, and throws Unreachable.
+  [[noreturn]] void time_out();
+
+  // True once the header has been sent, so that the server may have accepted the connection.
+  [[nodiscard]] bool sent_header() const;
+  // The TCP segments that have come from servers. It is 0 while no address has connected.
+  [[nodiscard]] std::uint32_t segments_received() const;
 
  private:
-  enum class Stage : std::uint8_t { idle, connecting, challenged, proved, failed };
+  enum class Stage : std::uint8_t { idle, connecting, sent_hello, sent_header, failed };
   struct Attempt {
-    SocketAddress target;
+    SocketAddress address;
     Stage stage = Stage::idle;
     int hang_ups = 0;
-    std::chrono::steady_clock::time_point since{};
+    Time since{};
     Descriptor socket{};
     Challenge challenge{};
     PartialRead partial{};
   };
   void start(Attempt& attempt);
-  std::optional<ConnectResult> advance(Attempt& attempt);
-  void give_up(Attempt& attempt, std::string_view why);
+  void send_hello(Attempt& attempt);
+  void send_header(Attempt& attempt);
+  std::optional<ConnectResult> read_answer(Attempt& attempt);
+  void give_up(Attempt& attempt, std::string_view why, bool refused = false);
   void hung_up(Attempt& attempt);
 
   std::vector<Attempt> attempts_;
   Secret secret_;
   ConnectionHeader header_;
+  Traffic traffic_;
   ConnectFailures failures_;
 };
 

@@ -2,11 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <fstream>
 #include <map>
 
 #include "transport/socket/secret.hpp"
-#include "tutti/detail/os/directory.hpp"
 #include "tutti/detail/os/thread.hpp"
 
 namespace tutti {
@@ -33,18 +31,6 @@ bool on_programs_thread() {
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   return name != thread_name(gettid());
-}
-
-bool program_has_one_thread() {
-  const std::vector<std::string> all = names_in("/proc/self/task");
-  int threads = 0;
-  for (const std::string& thread : all) {
-    std::string name;
-    std::getline(std::ifstream("/proc/self/task/" + thread + "/comm"), name);
-    if (name != thread_name(std::stoi(thread)).data() && ++threads > 1) return false;
-  }
-  // A listing may miss a thread while another starts or ends.
-  return threads == 1 && names_in("/proc/self/task") == all;
 }
 
 ino_t socket_inode(int fd) {

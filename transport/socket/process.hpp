@@ -13,13 +13,11 @@
 
 namespace tutti {
 
-// Unlike a pid, it differs between containers. For naming a process, never for trusting one.
+// Names this process, and differs between containers as a pid does not. It is no ground for trust.
 std::uint32_t own_process();
 
 // Whether the calling thread is the program's, and not one of the library's own.
 bool on_programs_thread();
-// Whether the program has just one thread. False if /proc does not tell.
-bool program_has_one_thread();
 
 // Holds the lock of the process's one State, which is there until the process ends. A forked child destroys
 // its copy, and starts afresh.
@@ -49,10 +47,10 @@ class PerProcess {
   const std::lock_guard<std::mutex> lock_{one().mutex};
 };
 
-// 0 if that is no open socket.
+// Returns 0 if that is no open socket.
 ino_t socket_inode(int fd);
-// The socket that `open` returns, which no forked child keeps: that would hide this process's death from its
-// peers. Empty, with errno set, if `open` fails.
+// Returns the socket that `open` makes, or an empty one with errno set. A forked child closes its copy, which
+// would hide this process's death from its peers.
 Descriptor own_socket(const std::function<int()>& open);
 
 }  // namespace tutti

@@ -49,14 +49,19 @@ Secret Secret::derive(std::string_view purpose) const {
 Secret Secret::derive(const Token& salt) const { return Secret(mac(key_, std::as_bytes(std::span(salt)))); }
 
 std::string Secret::public_name() const {
-  const Token name = derive("name").key_;
+  const Token name = id();
   return fmt::format("tutti-{:02x}", fmt::join(std::span(name).first(16), ""));
 }
 
 Token Secret::prove(Proof kind, const Challenge& challenge) const {
-  constexpr std::array kPurposes{"knock", "listener", "caller"};
+  constexpr std::array kPurposes{"hello", "server", "client", "channel"};
   return mac(derive(kPurposes.at(static_cast<std::size_t>(kind))).key_,
              std::as_bytes(std::span(&challenge, 1)));
+}
+
+void Secret::apply_cipher(std::span<std::byte> message) const {
+  auto* bytes = reinterpret_cast<unsigned char*>(message.data());
+  crypto_stream_xor(bytes, bytes, message.size(), Token{}.data(), derive("cipher").key_.data());
 }
 
 bool Secret::verify(Proof kind, const Challenge& challenge, const Token& proof) const {

@@ -57,6 +57,13 @@ class Sockets {
     });
   }
 
+  [[nodiscard]] bool is_retransmitting() const {
+    return std::ranges::any_of(sockets_, [](const Descriptor& socket) {
+      const tcp_info info = info_of(socket);
+      return info.tcpi_retransmits >= 2 && info.tcpi_unacked > 0 && info.tcpi_snd_wnd > 0;
+    });
+  }
+
   // Once both directions are shut, the kernel resets the connection at any new data, and does not acknowledge
   // it.
   void shut_down(int directions) const {
@@ -271,6 +278,7 @@ class TcpLink final : public Link {
   }
   bool flush() override { return outbox_.flush(); }
   [[nodiscard]] bool in_transit() override { return sockets_.in_transit(); }
+  [[nodiscard]] bool is_retransmitting() override { return sockets_.is_retransmitting(); }
   void stop_sending() override { sockets_.shut_down(SHUT_WR); }
   // A peer may leave before it has read what was sent to make the link.
   [[nodiscard]] bool delivered() override { return !outbox_.has_sent() || sockets_.delivered(); }

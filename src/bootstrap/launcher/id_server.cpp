@@ -1,20 +1,15 @@
 #include "src/bootstrap/launcher/id_server.hpp"
 
 #include <sodium.h>
-#include <sys/eventfd.h>
 
 #include <list>
 #include <set>
 
 #include "src/settings/wait_timer.hpp"
 #include "transport/socket/control_connection.hpp"
-#include "tutti/detail/os/thread.hpp"
 
 namespace tutti::launcher {
 namespace {
-
-// How long a rank calls at doubtful targets before it says so.
-constexpr Seconds kDoubtfulWait{2};
 
 struct SealedId {
   Token nonce{};
@@ -26,7 +21,7 @@ Token subkey(const Token& key, std::string_view purpose) {
   return hash_of(std::string(purpose).append(key.begin(), key.end()));
 }
 
-Secret door_secret(const Token& key) { return Secret(subkey(key, "door")); }
+Secret server_secret(const Token& key) { return Secret(subkey(key, "server")); }
 
 SealedId seal(const tuttiUniqueId& id, const Token& key) {
   SealedId sealed{.nonce = random_token()};
@@ -43,15 +38,17 @@ tuttiUniqueId unseal(const SealedId& sealed, const Token& key) {
   return id;
 }
 
-// A greeting's channel has the call's number in these bits, and a digest of TUTTI_SECRET in the others.
-constexpr std::int32_t kCallBits = 0xffff;
+struct IdRequest {
+  std::uint64_t job = 0;     // a digest of its name
+  std::uint64_t secret = 0;  // a few bits of a digest of TUTTI_SECRET
+  int rank = 0;
+  int call = 0;
+};
 
-ConnectionHeader header_of(const JobRank& job_rank) {
-  const auto secret =
-      static_cast<std::int32_t>(job_rank.secret.empty() ? 0 : digest_of("greeting" + job_rank.secret));
-  return {.rank = job_rank.job.rank,
-          .channel = (job_rank.call & kCallBits) | (secret & ~kCallBits),
-          .socket_index = static_cast<std::int32_t>(digest_of(job_rank.job.name))};
+IdRequest request_of(const JobRank& job_rank) {
+  return {digest_of(job_rank.job.name),
+          job_rank.secret.empty() ? 0 : digest_of("request" + job_rank.secret) >> 48, job_rank.job.rank,
+          job_rank.call};
 }
 
 struct OpenSocket {
@@ -61,63 +58,50 @@ struct OpenSocket {
 
 // A process with the wrong secret gets the id too, which is of no use to it but tells it of its mistake. It
 // does not count as served, so the real rank can still come.
-void serve_visitors(OpenSocket& server_socket, const ConnectionHeader& own, std::set<int>& served,
-                    Waits& waits) {
-  for (AcceptedConnection& accepted : server_socket.acceptor.step(waits)) {
-    const auto [rank, channel, job] = accepted.header;
+void serve(OpenSocket& socket, const IdRequest& own, std::set<int>& served, Waits& waits) {
+  for (AcceptedConnection& accepted : socket.acceptor.step(waits)) {
+    const auto request = accepted.header.as<IdRequest>();
     // A rank that comes again is in the job's next program.
-    const bool welcome = (channel & kCallBits) == (own.channel & kCallBits) && job == own.socket_index &&
-                         rank > 0 && !served.contains(rank);
+    const bool welcome = request.call == own.call && request.job == own.job && request.rank > 0 &&
+                         !served.contains(request.rank);
     if (!accepted.answer(welcome) || !welcome) continue;
     ControlConnection(std::move(accepted.socket))
-        .send(ControlMessage::of(ControlMessage::Type::hello, server_socket.id));
-    if (channel == own.channel) served.insert(rank);
+        .send(ControlMessage::of(ControlMessage::Type::id, socket.id));
+    if (request.secret == own.secret) served.insert(request.rank);
   }
 }
 
-void serve(std::vector<OpenSocket>& server_sockets, const ConnectionHeader& own, int wakeup,
-           const std::stop_token& stop) {
-  const std::stop_callback ring(stop, [wakeup] { eventfd_write(wakeup, 1); });
-  std::set<int> served;
-  for (Waits waits; !stop.stop_requested(); waits.sleep()) {
-    try {
-      waits.add(wakeup, POLLIN);
-      for (OpenSocket& server_socket : server_sockets) serve_visitors(server_socket, own, served, waits);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a shortage; callers try again
-    }
-  }
-}
-
-// One visit to a desk, from the first ring to the id.
+// One try at getting the id.
 class IdClient {
  public:
   IdClient(const ServerAddress& address, const JobRank& job_rank)
-      : key_(address.key), dial_(address.targets, door_secret(key_), header_of(job_rank)) {}
+      : key_(address.key),
+        connector_(address.targets, server_secret(key_), ConnectionHeader::of(request_of(job_rank))) {}
 
   [[nodiscard]] const Token& key() const { return key_; }
 
   // Throws Unreachable or Retry.
   std::optional<tuttiUniqueId> step(Waits& waits) {
-    if (!talk_) {
-      std::optional<ConnectResult> answer = dial_.step(waits);
+    if (!connection_) {
+      std::optional<ConnectResult> answer = connector_.step(waits);
       if (!answer) return std::nullopt;
       if (!answer->welcome) throw Retry{"the rank 0 that answers is in another call, or of another job"};
-      talk_.emplace(std::move(answer->socket));
+      connection_.emplace(std::move(answer->socket));
     }
-    if (const std::optional<ControlMessage> message = talk_->receive(waits))
+    if (const std::optional<ControlMessage> message = connection_->receive(waits))
       return unseal(message->as<SealedId>(), key_);
-    if (!talk_->ended().empty()) throw Retry{"it hung up"};
-    talk_->add_to(waits);
+    if (!connection_->ended().empty()) throw Retry{"it hung up"};
+    connection_->add_to(waits);
     return std::nullopt;
   }
 
  private:
   Token key_;
-  Connector dial_;
-  std::optional<ControlConnection> talk_;
+  Connector connector_;
+  std::optional<ControlConnection> connection_;
 };
 
-// Visits a desk by one way, again and again until it has the id.
+// Asks the id server by one way, again and again until it has the id.
 class Retries {
  public:
   Retries(const Search& search, const JobRank& job_rank, bool is_only_way)
@@ -149,7 +133,7 @@ class Retries {
     trouble_ = "tried " + unreachable.tried;
     if (unreachable.met_another_user && is_only_way_)
       fail(tuttiSystemError, "another user's process holds this job's Unix socket. Set TUTTI_ID_FILE.");
-    if (wrong_key_.outlasted(unreachable.ever_connected, kStrangersGrace) &&
+    if (wrong_key_.outlasted(unreachable.ever_connected, timeouts::kWrongKey) &&
         !search_.advice_on_wrong_key.empty())
       fail(tuttiInvalidUsage, "init: rank {} cannot get the id from rank 0: {}. {}", job_rank_.job.rank,
            trouble_, search_.advice_on_wrong_key);
@@ -157,29 +141,33 @@ class Retries {
   }
 
  private:
-  static constexpr Seconds kStrangersGrace{2};  // a desk that is closing hangs up too
-
   const Search& search_;
   const JobRank& job_rank_;
   const bool is_only_way_;
   std::optional<IdClient> client_;
   Debounce wrong_key_;
   bool doubtful_ = false;
-  bool answered_ = false;  // whether a rank 0 answered the last visit
+  bool answered_ = false;  // whether a rank 0 answered the last try
   std::string trouble_ = "it has not answered";
 };
 
 }  // namespace
 
-IdServer::IdServer(std::vector<ServerSocket> server_sockets, const JobRank& owner, const tuttiUniqueId& id)
-    : wakeup_(checked(eventfd(0, EFD_CLOEXEC), "make an eventfd")) {
-  std::vector<OpenSocket> open;
-  open.reserve(server_sockets.size());
-  for (ServerSocket& server_socket : server_sockets)
-    open.push_back({Acceptor(std::move(server_socket.listeners), door_secret(server_socket.key)),
-                    seal(id, server_socket.key)});
-  thread_ = start_thread([wakeup = wakeup_.get(), open = std::move(open), own = header_of(owner)](
-                             const std::stop_token& stop) mutable { serve(open, own, wakeup, stop); });
+IdServer::IdServer(std::vector<ServerSocket> sockets, const JobRank& owner, const tuttiUniqueId& id) {
+  const auto open = std::make_shared<std::vector<OpenSocket>>();
+  for (ServerSocket& socket : sockets)
+    open->push_back({Acceptor(std::move(socket.listeners), server_secret(socket.key)), seal(id, socket.key)});
+  const auto step = [open, own = request_of(owner), served = std::set<int>()](Waits& waits, Time) mutable {
+    for (OpenSocket& socket : *open) serve(socket, own, served, waits);
+  };
+  // An error there is a shortage, and the clients try again.
+  task_.emplace(loop_, step, [](const Error&) {});
+}
+
+// The next call binds the same addresses, which stay taken until the control thread has closed them.
+IdServer::~IdServer() {
+  task_.reset();
+  loop_.sync();
 }
 
 tuttiUniqueId fetch_id(const std::vector<Search>& searches, const JobRank& job_rank,
@@ -199,16 +187,16 @@ tuttiUniqueId fetch_id(const std::vector<Search>& searches, const JobRank& job_r
     }
     timer.check(settings, [&] { return ways.back().describe_wait(); });
     // This is no error, since rank 0 may be late, and have picked other interfaces than this rank.
-    if (waited > kDoubtfulWait && ways.back().is_doubtful() && !std::exchange(warned, true))
+    if (waited > timeouts::kDoubtfulAddress && ways.back().is_doubtful() && !std::exchange(warned, true))
       log(settings, ways.back().describe_wait() + ".");
-    waits.within(std::chrono::duration_cast<std::chrono::nanoseconds>(next_look - timer.waited()));
+    waits.within(next_look - timer.waited());
   }
 }
 
 bool is_open(const ServerAddress& address) try {
-  Connector dial(address.targets, door_secret(address.key));
+  Connector dial(address.targets, server_secret(address.key));
   const WaitTimer timer;
-  for (Waits waits; timer.waited() < Seconds(1); waits.sleep()) {
+  for (Waits waits; timer.waited() < timeouts::kHandshake / 2; waits.sleep()) {
     if (dial.step(waits)) return true;
   }
   return false;

@@ -1,16 +1,16 @@
-// Where rank 0 hands the id of one communicator to the other ranks of its job. It is open only while that
-// communicator is being made, so nothing that an earlier call, program or attempt has left can be taken for
-// it.
+// With this server rank 0 hands the id of one communicator to the other ranks of its job. It is open only
+// while that communicator is being made, so nothing that an earlier call, program or attempt has left can be
+// taken for it.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "src/bootstrap/launcher/job.hpp"
 #include "src/settings/settings.hpp"
+#include "transport/socket/event_loop.hpp"
 #include "transport/socket/handshake.hpp"
 
 namespace tutti::launcher {
@@ -22,7 +22,7 @@ struct JobRank {
   std::string secret{};  // its TUTTI_SECRET
 };
 
-// One way to reach a desk.
+// One way to reach an id server.
 struct ServerSocket {
   ListeningSockets listeners;
   Token key;
@@ -30,13 +30,14 @@ struct ServerSocket {
 
 class IdServer {
  public:
-  // Serves each rank once, on a thread of its own. The caller must know its entrance's key and, on a Unix
+  // Serves each rank once, on the control thread. A client must know its socket's key and, on a Unix
   // socket, be this user. The id travels encrypted.
   IdServer(std::vector<ServerSocket> server_sockets, const JobRank& owner, const tuttiUniqueId& id);
+  ~IdServer();
 
  private:
-  Descriptor wakeup_;  // wakes the thread
-  std::jthread thread_;
+  EventLoop& loop_ = EventLoop::get();
+  std::optional<EventLoop::Task> task_;
 };
 
 struct ServerAddress {
@@ -46,12 +47,12 @@ struct ServerAddress {
 };
 
 struct Search {
-  // Asked again and again. Throws a Retry if there are none so far.
+  // This is asked again and again. It throws a Retry if there is no address so far.
   std::function<ServerAddress()> address;
   // If given, a listener that keeps failing to prove the key is an error, with this advice.
   std::string advice_on_wrong_key{};
-  // What to do if rank 0 runs but is not reached. Reports of the wait include it, and with doubtful
-  // directions the first comes within seconds.
+  // What to do if rank 0 runs but is not reached. Reports of the wait include it, and with a doubtful
+  // address the first comes within seconds.
   std::string advice_on_absence{};
 };
 // Says why rank 0 cannot be asked for the id so far.
@@ -59,11 +60,11 @@ struct Retry : Error {
   explicit Retry(const std::string& why) : Error(tuttiRemoteError, why) {}
 };
 
-// Waits for the desk to open, and tries all the ways to it at once.
+// Waits for the id server to start, and tries all the ways to it at once.
 tuttiUniqueId fetch_id(const std::vector<Search>& searches, const JobRank& job_rank,
                        const Settings& settings);
 
-// Whether a desk answers there within a second.
+// Whether an id server answers there within a second.
 bool is_open(const ServerAddress& address);
 
 }  // namespace tutti::launcher

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "src/bootstrap/launcher/pmi.hpp"
+#include "src/bootstrap/root.hpp"
 #include "src/bootstrap/unique_id.hpp"
 
 namespace tutti::launcher {
@@ -63,8 +64,8 @@ void check_root_is_listened_on(const std::string& host, const ListenOptions& opt
 // True if calls to the target leave this host from one of the addresses. Connecting a UDP socket only looks
 // up the route.
 bool is_called_from(const SocketAddress& target, const std::vector<Address>& addresses) {
-  const Descriptor probe(socket(target.address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target.address), target.length) == 0 &&
+  const Descriptor probe(socket(target.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target.storage), target.length) == 0 &&
          std::ranges::find(addresses, local_address(probe)) != addresses.end();
 }
 
@@ -75,7 +76,7 @@ Rendezvous::Rendezvous(const JobRank& job_rank, const Settings& settings)
   try {
     meet();
   } catch (const std::exception&) {
-    if (job_rank_.job.rank == 0 && is_genuine(id_)) discard(handle_of(id_, job_rank_.secret));
+    if (job_rank_.job.rank == 0 && is_genuine(id_)) stop_root(handle_of(id_, job_rank_.secret).secret);
     throw;
   }
 }
@@ -114,7 +115,7 @@ void Rendezvous::by_file() {
   }
   Listener listener = listen_on_tcp(settings_.listening);
   const Token key = random_token();
-  // A stale file may name this very port, so the desk must answer before the file is looked at.
+  // A stale file may name this very port, so the id server must answer before the file is looked at.
   std::vector<ServerSocket> server_sockets;
   server_sockets.push_back({std::move(listener.sockets), key});
   start_id_server(std::move(server_sockets));
@@ -192,8 +193,7 @@ std::optional<ServerSocket> Rendezvous::socket_over_tcp() const {
   try {
     return ServerSocket{listen_on_tcp({settings_.listening.interfaces, port, port}).sockets,
                         hash_of(job_rank_.secret)};
-  } catch (const Error& error) {
-    if (std::string_view(error.what()).find("is taken") == std::string_view::npos) throw;
+  } catch (const PortsTaken&) {
     if (job.name_on_only_host && settings_.rendezvous.root_host.empty()) return std::nullopt;
     fail(tuttiSystemError,
          "rank 0 cannot listen on port {}, which is taken. Name another in TUTTI_ROOT=HOST:PORT.", port);

@@ -11,26 +11,26 @@ struct UnixListener {
     const sockaddr any_name{AF_UNIX, {}};
     checked(bind(socket.get(), &any_name, sizeof any_name.sa_family), "bind");
     checked(listen(socket.get(), SOMAXCONN), "listen");
-    checked(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&target.address), &target.length), "name");
+    checked(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&target.storage), &target.length), "name");
   }
 
   Descriptor socket = make_socket(AF_UNIX);
   SocketAddress target{.length = sizeof(sockaddr_storage), .name = "the listener"};
 };
 
-// Each record has one of many strangers call, hang up, repeat an overheard knock, or say some bytes. Then a
+// Each record has one of many strangers call, hang up, repeat an overheard hello, or say some bytes. Then a
 // rank calls.
 void as_callers(std::string_view input, const Secret& secret) {
   UnixListener listener;
   Acceptor acceptor(std::move(listener.socket), secret);
   std::array<Descriptor, Acceptor::kMostUnknown + 8> strangers;
-  const Challenge overheard{.caller = {1}};
-  const std::array hello{overheard.caller, secret.prove(Proof::hello, overheard)};
+  const Challenge overheard{.client = {1}};
+  const std::array hello{secret.id(), overheard.client, secret.prove(Proof::hello, overheard)};
   for (int records = 0; records < 64 && !input.empty(); ++records) {
     Descriptor& stranger = strangers.at(take_byte(input) % strangers.size());
     if (!stranger) {
       stranger = make_socket(AF_UNIX);
-      checked(connect(stranger.get(), reinterpret_cast<const sockaddr*>(&listener.target.address),
+      checked(connect(stranger.get(), reinterpret_cast<const sockaddr*>(&listener.target.storage),
                       listener.target.length),
               "connect");
     }
@@ -40,12 +40,12 @@ void as_callers(std::string_view input, const Secret& secret) {
     Waits waits;
     require(acceptor.step(waits).empty(), "no stranger gets in");
   }
-  Connector dial({listener.target}, secret, {.rank = 5});
+  Connector dial({listener.target}, secret, ConnectionHeader::of(5));
   for (int step = 0; step < 4; ++step) {
     Waits waits;
     if (dial.step(waits)) return;
     for (const AcceptedConnection& accepted : acceptor.step(waits))
-      accepted.answer(accepted.header.rank == 5);
+      accepted.answer(accepted.header.as<int>() == 5);
   }
   require(false, "a rank gets in without delay");
 }

@@ -70,8 +70,9 @@ inline void grow_file(const Descriptor& memory, std::size_t bytes) {
 }
 
 // Zeroed memory with no name, so that nothing is left behind after any exit. Untouched pages cost nothing.
-inline Descriptor anonymous_memory(std::size_t bytes) {
-  Descriptor memory(checked(memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+// The label shows in /proc.
+inline Descriptor anonymous_memory(std::size_t bytes, const char* label = "tutti") {
+  Descriptor memory(checked(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
   checked(fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal shared memory");
   grow_file(memory, bytes);
   return memory;

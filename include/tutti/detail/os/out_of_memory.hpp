@@ -1,8 +1,6 @@
 // An exception that leaves one of the library's threads ends the process, so their handlers may not throw.
 #pragma once
 
-#include <atomic>
-
 #include "tutti/detail/core/error.hpp"
 
 namespace tutti {
@@ -10,16 +8,19 @@ namespace tutti {
 // The error for a lack of memory. It is made at load and never destroyed, and copying it allocates nothing.
 inline const Error& out_of_memory = *new Error(tuttiSystemError, "out of memory");
 
-// The errno of the last shortage of descriptors or memory in a listener of this process, or 0. The listener
-// may have been unable to report it to the peer. Opening a bootstrap root clears it. It orders nothing.
-inline std::atomic<int> listeners_shortage{0};
-
-// Returns the error that `make` builds, or out_of_memory if building it fails.
+// Returns the error that `make` returns, if there is memory for it.
 template <typename Make>
 Error error_or_oom(const Make& make) noexcept try {
   return make();
 } catch (const std::exception&) {
   return out_of_memory;
+}
+
+// Runs a step that has nobody to report to, and may be left out if memory is short.
+template <typename Step>
+void best_effort(const Step& step) noexcept try {
+  step();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): as above
 }
 
 inline Error error_of(const std::exception& exception) noexcept {
