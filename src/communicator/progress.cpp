@@ -18,9 +18,11 @@ Error explain(Communicator& communicator, const host::Mismatch& mismatch) {
   const int rank = communicator.rank();
   const auto& [mine, peer, theirs] = std::tie(mismatch.mine, mismatch.peer, mismatch.theirs);
   if (!is_collective(mine.kind)) return mismatch_error(table, rank, mine, peer, theirs);
+  // A remote peer's history comes once its calls have stood still.
   if (theirs.number != mine.number && !table.is_local(peer))
-    poll_until(
-        [&](Seconds waited) { return communicator.watchdog().failure() || waited > timeouts::kNoticeDelay; });
+    poll_until([&](Seconds waited) {
+      return communicator.watchdog().failure() || waited > 2 * timeouts::kOverlay + timeouts::kNoticeDelay;
+    });
   // A message left over from an earlier call is set against that call.
   const std::optional<PastCall> then = table.slot(rank).host_history.at(theirs.number);
   return find_mismatch(table, rank, peer, table.calls(peer))

@@ -155,6 +155,8 @@ bool StatusTable::has_died_here(int rank) const {
   if (!is_member() || !is_local(rank)) return false;
   pthread_mutex_t* mutex = &slot(rank).liveness_mutex;
   const int probe = pthread_mutex_trylock(mutex);
+  // Left usable and unlocked, the mutex gives every later probe the same answer.
+  if (probe == EOWNERDEAD) pthread_mutex_consistent(mutex);
   if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(mutex);
   return probe != EBUSY && is_member();
 }

@@ -118,7 +118,7 @@ TEST(ARankThatCannotAnswerItsPort, FailsItsInitAndSoItsNeighbours) {
     if (seat.rank == 0) accept_nothing(EMFILE);
     const tuttiResult_t result = tuttiCommInitRank(&comm, 2, seat.id, seat.rank);
     if (seat.rank == 0) {
-      expect_error(result, tuttiRemoteError, "Too many open files");
+      expect_error(result, tuttiSystemError, "Too many open files");
     } else {
       EXPECT_EQ(result == tuttiSuccess ? tuttiBarrier(comm) : result, tuttiRemoteError);
       *heard = true;

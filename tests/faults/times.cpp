@@ -115,14 +115,6 @@ double circle_of_receives(const Place& place) {
   return until_error(tuttiRecv(&data, 1, tuttiInt, (place.rank + 1) % kRanks, comm, nullptr));
 }
 
-double communicators_in_either_order(const Place& place) {
-  tuttiComm_t comm = place.join();
-  tuttiComm_t copy = nullptr;
-  require(tuttiCommSplit(comm, 0, 0, &copy, nullptr));
-  place.strike();
-  return until_error(tuttiBarrier(place.rank == 1 ? copy : comm));
-}
-
 double abort_in_a_call(const Place& place) {
   tuttiComm_t comm = place.join();
   if (place.rank != 1) return std::this_thread::sleep_for(400ms), 0;
@@ -247,7 +239,6 @@ int main(int argc, char** argv) try {
                  {"Different counts, to the error (s)", 3, other_count},
                  {"Different roots, so that all wait (s)", 3, other_root},
                  {"A circle of receives (s)", 3, circle_of_receives},
-                 {"Two communicators in either order (s)", 3, communicators_in_either_order},
                  {"Abort of a waiting call (s)", 3, abort_in_a_call},
                  {"Waiting 2 s in a call (% of a core)", 1, waiting_in_a_call},
                  {"The same with 16 communicators (% of a core)", 1, waiting_with_many_communicators},

@@ -294,9 +294,8 @@ TEST_F(RendezvousInNamespaces, NothingListensBeyondThePickedInterfaces) {
   const std::string job = "RANK={0} WORLD_SIZE=2 TUTTI_ROOT=fd01::1 TUTTI_SOCKET_IFNAME=ib" + kSecret;
   a->inside([&] {
     start(0, job);
-    // The launcher's meeting port, the hub and the rank's own port.
-    const std::multiset<std::string> expected{"10.1.0.1",  "10.1.0.1",  "10.1.0.1",
-                                              "[fd01::1]", "[fd01::1]", "[fd01::1]"};
+    // These are the id server's port and the process's own.
+    const std::multiset<std::string> expected{"10.1.0.1", "10.1.0.1", "[fd01::1]", "[fd01::1]"};
     for (int naps = 0; naps < 1000 && listening_addresses() != expected; ++naps)
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     EXPECT_EQ(listening_addresses(), expected);

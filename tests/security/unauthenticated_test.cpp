@@ -61,7 +61,8 @@ class CrowdedJob : public testing::Test {
     for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
   }
 
-  const Setting loopback{"TUTTI_SOCKET_IFNAME", "lo"};
+  // Spelt so, it gives a port that no id of an earlier test still holds.
+  const Setting loopback{"TUTTI_SOCKET_IFNAME", "=lo"};
   const std::set<int> inherited = listeners();
   const tuttiUniqueId id = new_id();
   std::array<tuttiComm_t, 3> comms{};

@@ -75,10 +75,11 @@ void RedialedConnection::adopt(Descriptor socket, Time now) {
   socklen_t length = sizeof peer;
   if (getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &length) == 0)
     address_ = Address::of(reinterpret_cast<const sockaddr&>(peer));
+  port_was_open_ |= dialer_ && (dialer_->is_connected() || dialer_->failures().ever_connected);
   connection_.emplace(std::move(socket));
   dialer_.reset();
   ++sessions_;
-  dialled_ = closed_by_peer_ = false;
+  closed_by_peer_ = false;
   note_life(now);
 }
 
@@ -108,7 +109,7 @@ std::optional<Challenge> RedialedConnection::redial(
   if (const std::optional<Time> heard = dialer_->heard_at()) note_life(*heard);
   if (!result) return std::nullopt;
   adopt(std::move(result->socket), now);
-  dialled_ = true;
+  port_was_open_ = true;
   return result->challenge;
 }
 

@@ -125,7 +125,7 @@ class RedialedConnection {
   // True if the last dial found the peer's host, but no such server there.
   [[nodiscard]] bool refused() const { return dialer_ && dialer_->failures().refused; }
   // False if a refusal may come from a firewall in front of a peer that is alive.
-  [[nodiscard]] bool refusal_is_certain() const { return dialled_ || closed_by_peer_; }
+  [[nodiscard]] bool refusal_is_certain() const { return port_was_open_ || closed_by_peer_; }
   // The addresses of the last dial that failed, each with what happened there.
   [[nodiscard]] std::string tried() const { return dialer_ ? dialer_->failures().tried : ""; }
 
@@ -137,7 +137,7 @@ class RedialedConnection {
   std::optional<Address> address_;
   std::uint32_t sessions_ = 0;
   std::uint32_t segments_ = 0;
-  bool dialled_ = false;
+  bool port_was_open_ = false;  // a dial has reached the peer's port
   bool closed_by_peer_ = false;
   Time heard_at_;
   Time next_check_;

@@ -70,7 +70,7 @@ inline constexpr Seconds kDoubtfulAddress{2};
 // An id server that fails to prove its key may be closing. It is an error only after this long.
 inline constexpr Seconds kWrongKey{2};
 // After a failed init, a host's leader and the bootstrap root go on telling late ranks for this long.
-inline constexpr Seconds kLeaderLinger{0.3};
+inline constexpr Seconds kLeaderLinger{0.19};
 inline constexpr Seconds kRootLinger{5};
 // The member lists of a shrink may differ for this long, while the notice of a death spreads.
 inline constexpr Seconds kShrinkConflict{0.8};
