@@ -9,6 +9,7 @@ namespace tutti::tools {
 void add_bench(CLI::App& app, const std::vector<std::string>& command_line);
 void add_tune(CLI::App& app, const std::vector<std::string>& command_line);
 void add_doctor(CLI::App& app);
+void add_status(CLI::App& app);
 void add_exec(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_simulate(CLI::App& app);

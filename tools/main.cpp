@@ -46,6 +46,7 @@ int run(int argc, char** argv) {
   add_bench(app, command_line);
   add_tune(app, command_line);
   add_doctor(app);
+  add_status(app);
   add_exec(app);
   add_explain(app);
   add_simulate(app);

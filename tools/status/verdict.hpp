@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tools/status/snapshot.hpp"
+
+namespace tutti::tools {
+
+// Follows the ranks' waits to their causes, as in "all wait for rank 3, which is outside Tutti". The result
+// holds no text of the user's.
+std::string verdict_on(const CommunicatorSnapshot& communicator);
+
+// Gives "for rank 3 in all_reduce #41" or "in recv #2 from rank 3".
+std::string describe_wait(const WaitRecord& wait);
+
+}  // namespace tutti::tools
