@@ -1,136 +1,170 @@
-// The input is what the hub or a neighbour says on a proved connection. No address in it is ever called.
-#include "src/bootstrap/root.hpp"
-#include "src/bootstrap/root_client.hpp"
+// The input is what the bootstrap root or a neighbour says on a proved connection. No address in it is ever
+// dialled.
+#include "src/health/agreement.hpp"
+#include "src/health/deadlock.hpp"
 #include "src/health/diagnosis.hpp"
-#include "src/health/overlay.hpp"
+#include "src/health/gossip.hpp"
+#include "src/health/mismatch.hpp"
+#include "tests/protocols/fake_network.hpp"
 #include "tests/security/fuzz/targets.hpp"
 
 namespace tutti::fuzz {
 namespace {
 
+using MessageType = ControlMessage::Type;
+
 constexpr int kRanks = 4;
+constexpr Call kOwnCall{.count = 1, .number = 1};
+constexpr WaitRecord kOwnWait{.id = 1, .call = kOwnCall, .peer = 1};
 
-// Rank 0's, with that many ranks seated, each on a host of its own.
-StatusTable board_of(int seated) {
-  const shm::Segment segment(anonymous_memory(StatusTable::bytes(kRanks)));
-  StatusTable::prepare(segment, kRanks, 0);
-  StatusTable table(segment, 0);
-  for (int rank = 0; rank < seated; ++rank) {
-    table.claim(rank, kRanks, {.leader = rank});
-    table.mark(rank, RankState::present);
+PeerInfoMessage info_of(int rank) { return {.rank = rank, .ranks = kRanks, .info = {.leader = rank}}; }
+
+// Rank 0, alone on its host. Rank 1 says what the input has, and rank 2 only listens.
+class Receiver {
+ public:
+  explicit Receiver(bool is_admitted) {
+    table_.claim(0, kRanks, {});
+    table_.mark(0, RankState::present);
+    table_.slot(0).host_history.add(kOwnCall, 1);
+    own_.update([](RankStatus& status) { status.wait = kOwnWait; });
+    for (int rank = 1; rank < kRanks && is_admitted; ++rank) table_.add_remote(0, info_of(rank));
+    if (is_admitted) table_.admit();
+    for (FakeMessenger* peer : {&speaker_, &listener_}) {
+      peer->open(0);
+      peer->carry_to(messenger_);
+      peer->send(0, ControlMessage::of(MessageType::hello, Gossip::Hello{}));
+      peer->carry_to(messenger_);
+    }
   }
-  return table;
-}
 
-// Uses what has been heard, as a rank would.
-void read_board(const StatusTable& table) {
-  if (const std::optional<Error> failure = table.failure())
-    require(failure->code() > tuttiSuccess && failure->code() < tuttiInProgress, "a failure is an error");
-  for (int rank = 0; rank < kRanks; ++rank) {
-    const PeerInfo& info = table.seat(rank).info;
-    require(table.state(rank) <= RankState::failed, "a presence is one of its values");
-    require(table.who(rank).size() < sizeof info.host + 40, "a host's name ends");
+  void hear(const ControlMessage& message) {
+    if (message.type == MessageType::introduction) {
+      gossip_.introduce(message.as<PeerInfoMessage>());
+    } else {
+      speaker_.send(0, message);
+    }
+    speaker_.carry_to(messenger_);
+    if (table_.all_present()) table_.admit();
+    gossip_.step(now_ += timeouts::kTick);
+    for (FakeMessenger* peer : {&speaker_, &listener_}) messenger_.carry_to(*peer);
+  }
+
+  // Uses what has been heard, as a rank would.
+  void read_table() {
+    if (const std::optional<Error> failure = table_.failure())
+      require(failure->code() > tuttiSuccess && failure->code() < tuttiInProgress, "a failure is an error");
+    require(table_.state(0) < RankState::left, "no rank believes that it has died");
+    for (int rank = 0; rank < kRanks; ++rank) read_rank(rank);
+    for (const Gossip::LinkRequest& request : gossip_.take_link_requests())
+      require(request.rank == 1, "a link request is its sender's");
+    if (!table_.admitted()) return;
+    describe_stall(table_, 0, kOwnWait, 1);
+    DeadlockSearch().step(own_, kOwnWait, [](int, const WaitRecord&) { return true; });
+    Commit().step(own_);
+    try {
+      MemberAgreement(own_, "shrink", {0, 1, 2}).step(own_, now_);
+    } catch (const Error& error) {
+      require(std::string_view(error.what()).starts_with("shrink: "), "a bad vote is an error of shrink");
+    }
+  }
+
+ private:
+  void read_rank(int rank) const {
+    const PeerInfo& info = table_.info(rank);
+    require(table_.state(rank) <= RankState::failed, "a state is one of its values");
+    require(table_.who(rank).size() < sizeof info.host + 40, "a host's name ends");
     require(std::strlen(info.settings_text.data()) < sizeof info.settings_text, "the settings' text ends");
     require(info.endpoint.offered().size() <= info.endpoint.addresses.size(), "addresses are bounded");
-    const RankStatus status = table.status(rank);
-    require(status.awaited < kRanks, "a rank waits for one that exists");
-    for (const Call& call : {status.last, status.collective, status.on_gpu, status.stall.call})
-      disagreement(table, 0, {}, rank, call);
+    require(rank == 0 || table_.state(rank) < RankState::present || !table_.is_local(rank),
+            "no rank from the network passes for a local one");
+    const RankStatus status = table_.status(rank);
+    require(status.wait.peer < kRanks, "a rank waits for one that exists");
+    find_mismatch(table_, 0, rank, calls_in(status));
+    const CallProgress& progress = status.progress;
+    for (const Call& call : {progress.last, progress.collective, progress.on_gpu, status.wait.call})
+      mismatch_error(table_, 0, kOwnCall, rank, call);
+  }
+
+  Time now_;
+  const StatusTable table_{StatusTable::create(kRanks, 0, 1, ""), 0};
+  OwnStatus own_{table_, 0, [] {}};
+  FakeMessenger messenger_{0, now_};
+  FakeMessenger speaker_{1, now_};
+  FakeMessenger listener_{2, now_};
+  Gossip gossip_{own_, messenger_, timeouts::kDefaultNet};
+};
+
+ControlMessage valid_message(MessageType type, int rank) {
+  switch (type) {
+    case MessageType::failure:
+      return ControlMessage::of(Error(tuttiRemoteError, "a failure"));
+    case MessageType::introduction:
+    case MessageType::peer_infos:
+      return ControlMessage::of(type, info_of(rank));
+    case MessageType::statuses: {
+      const WaitRecord wait{.id = 2, .call = {.number = 1, .kind = Kind::receive}, .peer = 0};
+      return ControlMessage::of(type, Gossip::StatusItem{rank, 0, {2, {.query = 1, .wait = wait}}});
+    }
+    case MessageType::states:
+      return ControlMessage::of(type, Gossip::StateItem{rank, RankState::left});
+    case MessageType::calls:
+      return ControlMessage::of(type, CallRecord{.on_host = {PastCall{}, PastCall{kOwnCall, 1}}});
+    default:
+      return ControlMessage::of(type, Gossip::LinkRequest{rank, 0});
   }
 }
 
-using SoundRemark = ControlMessage (*)(int rank);
-
-ControlMessage arrival_of(int rank) {
-  const struct {
-    int version, rank, ranks;
-    PeerInfo info;
-  } arrival{TUTTI_VERSION_CODE, rank, kRanks, {.leader = rank}};
-  return ControlMessage::of(ControlMessage::Type::arrival, arrival);
-}
-
-ControlMessage gossip_of(int rank) {
-  const struct {
-    int rank;
-    RankState state;
-    RankStatus status;
-  } item{rank, RankState::present, {.version = 2}};
-  return ControlMessage::of(ControlMessage::Type::gossip, item);
-}
-
-// A sound one with a few bytes changed, the early ones most often, and at times with another topic or length.
-ControlMessage take_remark(std::string_view& input, SoundRemark sound) {
+// Takes a valid message with a few bytes changed, the early ones most often, and at times with another type
+// or length.
+ControlMessage take_message(std::string_view& input, std::span<const MessageType> types) {
   const std::size_t choice = take_byte(input);
-  ControlMessage message = sound(static_cast<int>(choice % kRanks));
+  ControlMessage message =
+      valid_message(types[take_byte(input) % types.size()], static_cast<int>(choice % kRanks));
   for (std::size_t changes = choice / kRanks % 4; changes > 0; --changes) {
     const std::size_t high = take_byte(input);
     char& byte =
         message.body[(high << 8 | take_byte(input)) % message.body.size() >> (high < 128 ? 0 : high % 8)];
     byte = static_cast<char>(take_byte(input));
   }
-  if (choice >= 192) message.type = static_cast<ControlMessage::Type>(take_byte(input) % 8);
-  if (choice >= 224) message.body.resize(5 * take_byte(input));
+  if (choice >= 192) message.type = static_cast<MessageType>(take_byte(input) % 16);
+  if (choice >= 224) message.body.resize(10 * take_byte(input));
   return message;
 }
 
-// Either the input as it is, or remarks made from it, since a fuzzer is slow to find sound ones.
-void speak(Descriptor socket, std::string_view input, SoundRemark sound,
-           const std::function<void()>& listen) {
-  if (const std::size_t piece = take_byte(input); piece % 4 == 1) {
-    for (; !input.empty(); listen()) feed(socket, take(input, 8 * piece));
-    return;
+// Sends either the input as it is, or messages made from it, since a fuzzer is slow to find valid ones.
+void speak(Receiver& receiver, std::string_view input, std::span<const MessageType> types) {
+  auto [near, far] = socket_pair();
+  ControlConnection from(std::move(near));
+  ControlConnection to(std::move(far));
+  const std::size_t piece = take_byte(input);
+  const bool is_raw = piece % 4 == 1;
+  for (int messages = 0; !input.empty() && (is_raw || messages < 8); ++messages) {
+    is_raw ? feed(from.socket(), take(input, 8 * piece)) : from.send(take_message(input, types));
+    while (const std::optional<ControlMessage> message = to.receive(Waits())) receiver.hear(*message);
   }
-  ControlConnection connection(std::move(socket));
-  for (int remarks = 0; remarks < 8 && !input.empty(); ++remarks, listen())
-    connection.send(take_remark(input, sound));
 }
 
-// Lets the envoy in, and gives the hub's end.
-Descriptor admit(RootClient& root_client, Acceptor& acceptor) {
-  for (Waits waits;; waits.sleep()) {
-    root_client.step(waits);
-    for (AcceptedConnection& accepted : acceptor.step(waits)) {
-      accepted.answer(true);
-      // Thousands of connections a second would use up the ports if they lingered.
-      const linger reset{1, 0};
-      setsockopt(accepted.socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-      return std::move(accepted.socket);
-    }
+void fuzz_receiver(bool is_admitted, std::string_view input, std::span<const MessageType> types) {
+  Receiver receiver(is_admitted);
+  try {
+    speak(receiver, input, types);
+  } catch (const Error& error) {
+    require(std::string_view(error.what()).starts_with("init: "), "bad peer information is an error of init");
   }
+  receiver.read_table();
 }
 
 }  // namespace
 
 void arrivals(std::string_view input) {
-  static Listener listener = listen_on_tcp({.interfaces = "=lo"});
-  static const BootstrapHandle ticket{Secret(random_token()), listener.endpoint};
-  static Acceptor acceptor(std::move(listener.sockets), root_secret(ticket.secret));
-  const StatusTable table = board_of(1);
-  RootClient root_client(ticket, table);
-  const auto listen = [&] {
-    Waits waits;
-    root_client.step(waits);
-  };
-  try {
-    speak(admit(root_client, acceptor), input, arrival_of, listen);
-    listen();
-  } catch (const Error& error) {
-    require(std::string_view(error.what()).starts_with("init: "), "a bad arrival is an error of init");
-  }
-  read_board(table);
+  using enum ControlMessage::Type;
+  fuzz_receiver(false, input, std::array{introduction, peer_infos, hello, statuses, states, calls});
 }
 
 void news(std::string_view input) {
-  const StatusTable table = board_of(kRanks);
-  table.seat(0).host_history.add({.count = 1, .number = 1}, 1);
-  ControlOverlay overlay(table, Secret({}), 0);
-  auto [from_speaker, speaker] = socket_pair();
-  auto [to_hearer, hearer] = socket_pair();
-  overlay.add(1, std::move(from_speaker));
-  overlay.add(2, std::move(to_hearer));
-  speak(std::move(speaker), input, gossip_of, [&] { overlay.exchange_news({}); });
-  overlay.exchange_news({});
-  read_board(table);
+  using enum ControlMessage::Type;
+  fuzz_receiver(true, input,
+                std::array{statuses, states, calls, failure, hello, peer_infos, link_request, goodbye});
 }
 
 }  // namespace tutti::fuzz
