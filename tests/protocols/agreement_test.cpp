@@ -84,6 +84,55 @@ TEST(Grow, EndsAlikeOnAllSurvivorsWhenSeveralRanksDie) {
   });
 }
 
+// A rank hears a few of the statuses that the teller has. If the teller has given up, and so has left, the
+// rank hears that together with the teller's last status.
+void hear(Dice& dice, const Rank& rank, const Rank& teller, bool teller_gave_up) {
+  const auto hear_of = [&](int subject) {
+    rank.table.publish(subject, teller.table.published(subject).value_or(StatusTable::VersionedStatus{}));
+  };
+  for (int news = dice.one_of({1, 1, 8}); news > 0; --news) hear_of(dice.below(rank.table.ranks()));
+  if (!teller_gave_up) return;
+  hear_of(teller.own.rank());
+  rank.table.mark(teller.own.rank(), RankState::left);
+}
+
+// Gossip tells a neighbour all that it knows at once. Here news travels piece by piece, which is harder.
+TEST(Commit, EndsAlikeOnAllSurvivorsInWhateverOrderNewsArrives) {
+  for_seeds(1000, [](Simulation& simulation) {
+    constexpr int kRanks = 4;
+    Dice& dice = simulation.dice;
+    Cluster& cluster = simulation.scatter(kRanks, kRanks);
+    cluster.admit_all();
+    std::array<Commit, kRanks> commits;
+    std::array<std::optional<bool>, kRanks> outcomes;
+    const std::array dies_at{INT_MAX, INT_MAX, dice.below(60), dice.below(60)};
+    for (int turn = 0; turn < 10'000 && !(outcomes[0] && outcomes[1]); ++turn) {
+      const int rank = dice.one_of({0, 1, 2, 2, 3});
+      const int peer = (rank + dice.between(1, kRanks - 1)) % kRanks;
+      if (turn >= dies_at.at(rank) || outcomes.at(rank)) continue;
+      if (turn >= dies_at.at(peer) && dice.percent(50)) {
+        cluster[rank].table.mark(peer, RankState::failed);
+      } else {
+        hear(dice, cluster[rank], cluster[peer], outcomes.at(peer) == false);
+      }
+      outcomes.at(rank) = commits.at(rank).step(cluster[rank].own);
+    }
+    EXPECT_TRUE(outcomes[0].has_value());
+    EXPECT_EQ(outcomes[0], outcomes[1]);
+  });
+}
+
+TEST(Shrink, EndsAlikeWithinEachSideOfAPartitionThatComesMeanwhile) {
+  for_seeds(60, [](Simulation& simulation) {
+    Resizer resizer(simulation, simulation.start(5, 2));
+    resizer.call(ranks_below(5));
+    simulation.run_for(simulation.round * simulation.dice.below(25));
+    simulation.cut_off = {0, 2};
+    simulation.round = timeouts::kTick;
+    resizer.finish();
+  });
+}
+
 TEST(Shrink, SurvivorsThatRetryEndInOneCommunicator) {
   for_seeds(300, [](Simulation& simulation) {
     Resizer resizer(simulation, simulation.start(5));

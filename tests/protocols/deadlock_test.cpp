@@ -21,11 +21,9 @@ class Transfers {
 
   // Runs until all ranks have finished or one has an error, which it returns.
   std::string run() {
-    EXPECT_TRUE(simulation_.run_until(
-        [&] {
-          return !error_.empty() || std::ranges::all_of(scripts_, [](auto& rest) { return rest.empty(); });
-        },
-        Seconds(50)));
+    EXPECT_TRUE(simulation_.run_until([&] {
+      return !error_.empty() || std::ranges::all_of(scripts_, [](auto& rest) { return rest.empty(); });
+    }));
     return error_;
   }
 

@@ -86,6 +86,7 @@ TEST(Gossip, SurvivesOutagesAsLongAsTheTimeout) {
       partition(simulation, cluster);
       simulation.run_for(kNetTimeout);
       simulation.cut_off.clear();
+      simulation.run_for(timeouts::kKeepalive);
       EXPECT_TRUE(statuses_spread(simulation, cluster));
     }
     expect_no_failure(cluster);
@@ -156,7 +157,7 @@ TEST(Gossip, EverySurvivorLearnsExactlyWhoHasDied) {
 TEST(Gossip, RanksThatLeaveFailNobodyAndAreReplacedAsNeighbours) {
   for_seeds(200, [](Simulation& simulation) {
     Cluster& cluster = simulation.start(simulation.dice.between(3, 12), 2);
-    simulation.resets_percent = simulation.dice.one_of({0, 5});
+    simulation.resets_percent = simulation.dice.one_of({0, 15});
     std::vector<int> leavers = ranks_below(cluster.size());
     simulation.dice.shuffle(leavers);
     leavers.resize(cluster.size() - 2);

@@ -37,15 +37,18 @@ class Resizer {
   }
 
   // Runs until every living rank's calls have returned. Each new communicator must then exist on all its
-  // living ranks or on none.
+  // living ranks that can reach each other, or on none of them.
   void finish() {
     EXPECT_TRUE(simulation_.run_until([&] { return waiting().empty(); })) << waiting();
     for (const auto& [name, child] : children_) {
-      std::set<bool> outcomes;
+      std::map<bool, std::set<bool>> outcomes;  // by the side of a partition
       for (const int rank : child.members) {
-        if (!processes_[rank]->dead) outcomes.insert(std::ranges::count(callers[rank].made, name) > 0);
+        if (processes_[rank]->dead) continue;
+        const bool side = simulation_.cut_off.contains(processes_[rank]->host);
+        outcomes[side].insert(std::ranges::count(callers[rank].made, name) > 0);
       }
-      EXPECT_LE(outcomes.size(), 1) << name << " exists on only some ranks";
+      for (const auto& [side, each] : outcomes)
+        EXPECT_EQ(each.size(), 1) << name << " exists on only some ranks";
     }
   }
 

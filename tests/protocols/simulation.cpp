@@ -80,14 +80,15 @@ void Rank::release_liveness_mutex() {
 }
 
 Cluster::Cluster(const std::vector<Process*>& processes, const Time& now) {
-  const int count = static_cast<int>(processes.size());
-  for (int rank = 0; rank < count; ++rank) {
+  const int nranks = static_cast<int>(processes.size());
+  for (int rank = 0; rank < nranks; ++rank) {
     const int host = processes[rank]->host;
-    if (!tables.contains(host)) tables.try_emplace(host, StatusTable::create(count, rank, 1, ""), rank);
+    if (const int leader = rank; !tables.contains(host))
+      tables.try_emplace(host, StatusTable::create(nranks, leader, 1, ""), leader);
     const StatusTable& table = tables.at(host);
     PeerInfo info{.pid = 100 + rank, .leader = table.leader(), .node = 1U + rank};
     info.host[0] = static_cast<char>('a' + host);
-    table.claim(rank, count, info);
+    table.claim(rank, nranks, info);
     ranks.emplace_back(*processes[rank], table, rank, now);
   }
 }

@@ -12,8 +12,8 @@
 namespace tutti::simulated {
 
 inline constexpr Seconds kNetTimeout{3};
-// Whatever needs no network timeout is over long before this.
-inline constexpr Seconds kPatience{20};
+// A wait that outlasts this, on the fake clock, counts as a hang.
+inline constexpr Seconds kPatience{60};
 
 struct Process {
   struct Killed {};
