@@ -78,10 +78,6 @@ std::optional<Call> ProxyConnection::unconfirmed() const {
   return acked_ == sent_ ? std::nullopt : std::optional(call_in(last_sent_));
 }
 
-void ProxyConnection::tell_of_wait(const Call& call) {
-  wait_is_news_ |= std::exchange(own_wait_, call) != call;
-}
-
 void ProxyConnection::write(const Entry& entry) {
   const auto bytes = std::as_bytes(std::span(&entry, 1));
   batch_.insert(batch_.end(), bytes.begin(), bytes.end());
@@ -91,7 +87,6 @@ void ProxyConnection::compose() {
   const auto fits = [&](std::size_t bytes) { return batch_.size() + sizeof(Entry) + bytes <= batch_bytes_; };
   if (std::exchange(wants_ack_, false) && std::exchange(queried_, sent_) != sent_) write({Type::query});
   if (std::exchange(owes_ack_, false)) write({.type = Type::ack, .number = received_});
-  if (std::exchange(wait_is_news_, false)) write({.type = Type::wait, .header = header_of(*own_wait_)});
   for (int fifo = 0; fifo < geometry_.fifos() && fits(0); ++fifo) {
     const auto credit = word(areas_.outbox + geometry_.offset_of(fifo)).load(std::memory_order_acquire);
     if (std::exchange(fifos_[fifo].credit_sent, credit) != credit)
@@ -191,9 +186,6 @@ void ProxyConnection::read(std::span<const std::byte> batch) {
         break;
       case Type::ack:
         acked_ = entry.number;
-        break;
-      case Type::wait:
-        their_wait_ = call_in(entry.header);
         break;
       default:
         refuse();

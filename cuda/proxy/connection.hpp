@@ -37,12 +37,8 @@ class ProxyConnection {
   // runs.
   [[nodiscard]] std::optional<Call> unreceived() const;
 
-  // Ranks that disagree may all wait, with no message to show it. So they tell whom they wait for.
-  void tell_of_wait(const Call& call);
-  [[nodiscard]] const std::optional<Call>& their_wait() const { return their_wait_; }
-
  private:
-  enum class Type : std::uint16_t { message, payload, credit, query, ack, wait };
+  enum class Type : std::uint16_t { message, payload, credit, query, ack };
   struct Entry {
     Type type = Type::message;
     std::uint16_t fifo = 0;
@@ -89,10 +85,6 @@ class ProxyConnection {
   bool wants_ack_ = false;
   bool owes_ack_ = false;
   Header last_sent_{};
-
-  std::optional<Call> own_wait_;
-  bool wait_is_news_ = false;
-  std::optional<Call> their_wait_;
 };
 
 }  // namespace tutti::cuda

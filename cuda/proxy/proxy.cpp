@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tutti/detail/os/thread.hpp"
+#include "tutti/detail/os/timeouts.hpp"
 
 namespace tutti::cuda {
 namespace {
@@ -13,8 +14,6 @@ using namespace std::chrono_literals;
 
 constexpr auto kSpin = 100us;  // how long to spin after data last moved
 constexpr auto kConnectPeriod = 1ms;
-constexpr auto kReviewPeriod = 50ms;
-constexpr auto kLastFlush = 100ms;  // a rank that aborts may have finished calls that its peers have not
 
 // How long to sleep between polls, which is also the latency that a sleep can add to a message.
 std::chrono::nanoseconds poll_interval_after(std::chrono::nanoseconds idle) {
@@ -45,7 +44,7 @@ Proxy::Proxy(std::unique_ptr<ProxyLinks> proxy_links, std::span<const PeerAreas>
 }
 
 Proxy::~Proxy() {
-  flush(kLastFlush);
+  flush(std::chrono::round<std::chrono::milliseconds>(timeouts::kProxyLastFlush));
   thread_.request_stop();
   eventfd_write(wakeup_.get(), 1);
 }
@@ -84,7 +83,7 @@ void Proxy::run(const std::stop_token& stop) {
   Waits waits;
   Clock::time_point last_move = Clock::now();
   Clock::time_point next_connect;
-  Clock::time_point next_review;
+  Time next_review;
   while (!stop.stop_requested()) {
     const Clock::time_point now = Clock::now();
     const bool about_to_sleep = now - last_move > kSpin;
@@ -93,10 +92,10 @@ void Proxy::run(const std::stop_token& stop) {
     const std::uint64_t flush = flushes_asked_;
     const bool flushing = flush != flushes_done_;
     if (now >= next_review) {
-      next_review = now + kReviewPeriod;
+      next_review = now + timeouts::kProxyReview;
       EngineStatus finding = review(flushing);
       const std::scoped_lock lock(mutex_);
-      if (finding_.state != EngineStatus::State::mismatch) finding_ = std::move(finding);
+      finding_ = std::move(finding);
     }
     if (now >= next_connect || !polling) {
       next_connect = now + kConnectPeriod;
@@ -166,14 +165,7 @@ EngineStatus Proxy::review(bool flushing) {
   const bool waiting = kernel.state == EngineStatus::State::waiting;
   if (Route* route = waiting ? by_rank_[kernel.peer] : nullptr) {
     route->wanted = true;
-    if (is_collective(kernel.call.kind)) route->connection.tell_of_wait(kernel.call);
     kernel.loss = route->loss;
-  }
-  for (const Route& route : routes_) {
-    const std::optional<Call>& theirs = route.connection.their_wait();
-    if (waiting && is_collective(kernel.call.kind) && theirs && theirs->number == kernel.call.number &&
-        common_part(kernel.call) != common_part(*theirs))
-      return {EngineStatus::State::mismatch, route.peer, kernel.call, *theirs};
   }
   if (!kernel.loss.empty()) return kernel;
   // Messages that outlast their kernel are a wait of the proxy's own, which no kernel's has the number of.

@@ -175,7 +175,7 @@ TEST_F(Proxies, BlameASilentPeerForALostLinkOnlyOnceItHasAnswered) {
     EXPECT_EQ(cudaStreamQuery(node.stream), cudaErrorNotReady);
     kill(peer, SIGCONT);
     EXPECT_THAT(node.await_failure(tuttiRemoteError),
-                AllOf(HasSubstr("rank 1"), HasSubstr("cannot be reached")));
+                AllOf(HasSubstr("the link between rank 0 and rank 1"), HasSubstr("Both ranks are alive")));
   });
 }
 
@@ -226,6 +226,52 @@ TEST_F(Proxies, FindADisagreementAmongHostsThatAllWait) {
   for (const Node& node : rig.nodes) {
     EXPECT_CUDA(cudaStreamSynchronize(node.stream));
     EXPECT_THAT(node.await_failure(tuttiInvalidUsage), AllOf(HasSubstr("broadcast #1"), HasSubstr("root")));
+  }
+}
+
+TEST_F(Proxies, FindADisagreementAmongReplaysThatAllWait) {
+  Rig rig(spread(2));
+  std::list<Graph> graphs;
+  // The ranks capture the same two calls, and replay different ones.
+  for (const Node& node : rig.nodes) {
+    for (const int root : {0, 1})
+      graphs.emplace_back(node.stream, [&] {
+        EXPECT_OK(tuttiBroadcast(node.in, node.out, kSmall, tuttiInt32, root, node.comm, node.stream));
+      });
+  }
+  std::next(graphs.begin(), 1)->launch(rig[0].stream);
+  std::next(graphs.begin(), 2)->launch(rig[1].stream);
+  for (const Node& node : rig.nodes) {
+    EXPECT_THAT(node.await_failure(tuttiInvalidUsage), AllOf(HasSubstr("root 0"), HasSubstr("root 1")));
+    EXPECT_CUDA(cudaStreamSynchronize(node.stream));
+  }
+}
+
+// Its destructor runs after CUDA has ended, so its call is on host memory.
+struct LastUser {
+  tuttiComm_t comm = nullptr;
+  void finish() {
+    if (!comm) return;
+    int sum = 1;
+    if (tuttiAllReduce(&sum, &sum, 1, tuttiInt32, tuttiSum, comm, nullptr) == tuttiSuccess && sum == 2 &&
+        tuttiCommDestroy(std::exchange(comm, nullptr)) == tuttiSuccess)
+      return;
+    std::fprintf(stderr, "At exit: %s\n", tuttiGetLastError(nullptr));
+    std::_Exit(EXIT_FAILURE);
+  }
+  ~LastUser() { finish(); }
+} last_user;
+
+TEST(Exit, HandlersAndDestructorsFromBeforeInitCanUseACommunicatorThatHasAGpu) {
+  for (const char* hosts : {"a", "ab"}) {
+    const Setting layout("TUTTI_TEST_HOSTS", hosts);
+    on_processes(2, [](const Seat& seat) {
+      Node node(seat.rank, spread(2)[seat.rank]);
+      if (seat.rank == 0) std::atexit([] { last_user.finish(); });
+      node.join(seat);
+      node.expect_all_reduce_works(2, kSmall);
+      last_user.comm = std::exchange(node.comm, nullptr);
+    });
   }
 }
 

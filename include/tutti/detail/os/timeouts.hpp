@@ -81,5 +81,12 @@ inline constexpr Seconds kAbortNotice{0.3};
 // Abort, revoke and exit wait this long for work that CUDA may be holding up.
 inline constexpr Seconds kAbortCuda{0.7};
 
+// The GPU proxy
+
+// The proxy checks this often whether a kernel waits for a peer whose link is lost or not yet made.
+inline constexpr Seconds kProxyReview{0.05};
+// A proxy goes on sending for this long at its end, since a rank that aborts may be ahead of its peers.
+inline constexpr Seconds kProxyLastFlush{0.1};
+
 }  // namespace timeouts
 }  // namespace tutti
