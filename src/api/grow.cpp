@@ -1,12 +1,29 @@
 // Making a communicator from all the ranks of another, and new ones.
+#include <map>
+#include <mutex>
+
 #include "src/api/from_parent.hpp"
 
 namespace tutti::api {
 namespace {
 
+// Replaces the id that the communicator has made for its next grow, and returns the one before. As in NCCL,
+// the rank that made an id need not pass it.
+std::optional<tuttiUniqueId> exchange_made_id(tuttiComm_t comm, const std::optional<tuttiUniqueId>& id) {
+  static std::mutex mutex;
+  static auto& ids = *new std::map<tuttiComm_t, tuttiUniqueId>;  // never freed, since exit handlers may grow
+  const std::lock_guard lock(mutex);
+  const auto before = ids.extract(comm);
+  if (id) ids.emplace(comm, *id);
+  return before ? std::optional(before.mapped()) : std::nullopt;
+}
+
+// An id that a rank passes counts before one that a rank has only made.
+enum class IdSource : int { none, made, passed };
+
 struct GrowInfo {
   int ranks = 0;
-  int has_id = 0;
+  IdSource source = IdSource::none;
   Token salt = random_token();
   tuttiUniqueId id{};  // it is encrypted on its way, since it holds a key
 
@@ -17,6 +34,7 @@ struct GrowInfo {
 
 // Every old rank makes the same checks, so all fail alike.
 tuttiUniqueId agreed_id(std::vector<GrowInfo> infos, const Secret& secret) {
+  const IdSource best = std::ranges::max(infos, {}, &GrowInfo::source).source;
   std::optional<int> owner;
   for (int rank = 0; rank < std::ssize(infos); ++rank) {
     GrowInfo& info = infos[rank];
@@ -25,19 +43,49 @@ tuttiUniqueId agreed_id(std::vector<GrowInfo> infos, const Secret& secret) {
            "grow: rank 0 passed nRanks {}, rank {} passed {}. Every rank must pass the same nRanks.",
            infos[0].ranks, rank, info.ranks);
     }
-    if (info.has_id == 0) continue;
+    if (info.source == IdSource::none || info.source != best) continue;
     info.apply_cipher(secret);
     if (owner && std::memcmp(&info.id, &infos[*owner].id, sizeof info.id) != 0)
       fail(tuttiInvalidUsage,
-           "grow: rank {} and rank {} passed different ids. Only one rank of comm needs to pass it.", *owner,
-           rank);
+           "grow: rank {} and rank {} have different ids. Only one rank of comm may call "
+           "tuttiCommGetUniqueId for each grow.",
+           *owner, rank);
     owner = rank;
   }
   if (!owner)
     fail(tuttiInvalidUsage,
-         "grow: no rank of comm passed an id. One must pass the id from tuttiCommGetUniqueId.");
+         "grow: no rank of comm has an id. One must call tuttiCommGetUniqueId before each grow.");
   return infos[*owner].id;
 }
+
+// New ranks learn of an old rank's failure through the id's root. This tells the root, also when the group
+// fails or is refused before the grow has begun.
+class RootNotice {
+ public:
+  RootNotice(tuttiComm& parent, int rank) : parent_(parent), rank_(rank) {}
+  RootNotice(const RootNotice&) = delete;
+  RootNotice& operator=(const RootNotice&) = delete;
+  ~RootNotice() {
+    if (!handle) return;
+    try {
+      parent_.inspect([](Communicator& each) { each.watchdog().check(); });
+      fail(tuttiRemoteError, "its group failed before the grow began. Try again with a new id.");
+    } catch (const std::exception& error) {
+      send(error);
+    }
+  }
+
+  void send(const std::exception& error) noexcept {
+    if (handle) abandon(*handle, rank_, error);
+    handle.reset();
+  }
+
+  std::optional<BootstrapHandle> handle;  // empty if this rank has no id, or nothing more to tell
+
+ private:
+  tuttiComm& parent_;
+  const int rank_;
+};
 
 void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, tuttiComm_t* newcomm,
                 const tuttiConfig_t* config) {
@@ -47,10 +95,13 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
   if (rank != -1 && rank != parent->rank())
     fail(tuttiInvalidArgument, "rank is {}, but a rank of comm keeps its number. Pass -1.", rank);
   const Settings settings = configured(parent->settings(), config);
-  GrowInfo own{ranks, id ? 1 : 0};
-  std::optional<BootstrapHandle> own_handle;
-  if (id) {
-    own_handle = handle_for(own.id = *id, parent->rank(), ranks, settings);
+  const auto notice = std::make_shared<RootNotice>(*comm, parent->rank());
+  if (id) notice->handle = handle_for(*id, parent->rank(), ranks, settings);
+  GrowInfo own{ranks};
+  if (const std::optional<tuttiUniqueId> made = exchange_made_id(comm, std::nullopt); id || made) {
+    own.source = id ? IdSource::passed : IdSource::made;
+    own.id = id ? *id : *made;
+    if (!id) notice->handle = handle_for(own.id, parent->rank(), ranks, settings);
     own.apply_cipher(parent->secret());
   }
   const auto gather = std::make_shared<ParentGather<GrowInfo>>(*comm, *parent, own);
@@ -65,12 +116,13 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
     };
     return create_by_agreement(*comm, "grow", members, final_settings, create);
   };
-  // The new ranks learn of a failure here through the id's root.
   defer_create(newcomm, settings, comm, [=](const Settings& final_settings) {
     try {
-      return grow(final_settings);
+      std::unique_ptr<Communicator> grown = grow(final_settings);
+      notice->handle.reset();
+      return grown;
     } catch (const std::exception& error) {
-      if (own_handle) abandon(*own_handle, gather->rank(), error);
+      notice->send(error);
       throw;
     }
   });
@@ -100,6 +152,7 @@ tuttiResult_t tuttiCommGetUniqueId(tuttiComm_t comm, tuttiUniqueId* uniqueId) {
         api::required(comm, "comm").inspect([](const tutti::Communicator& each) { return each.settings(); });
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
     id = api::new_unique_id(settings);
+    api::exchange_made_id(comm, id);
   });
 }
 

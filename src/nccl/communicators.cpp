@@ -108,6 +108,23 @@ TUTTI_NCCL_EXPORT(tuttiResult_t, CommShrink,
   });
 }
 
+TUTTI_NCCL_EXPORT(tuttiResult_t, CommGetUniqueId, (tuttiComm_t comm, tuttiUniqueId* id)) {
+  return nccl::attempt("ncclCommGetUniqueId", [&] {
+    nccl::apply_settings();
+    return TUTTI_API(tuttiCommGetUniqueId)(comm, id);
+  });
+}
+
+// A new rank takes the thread's GPU, as at init. An old rank keeps its parent's.
+TUTTI_NCCL_EXPORT(tuttiResult_t, CommGrow,
+                  (tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, tuttiComm_t* made,
+                   nccl::Config* config)) {
+  return nccl::with_config("ncclCommGrow", made, config, [&](tuttiConfig_t* translated) {
+    if (!comm) nccl::take_current_gpu();
+    return TUTTI_API(tuttiCommGrow)(comm, ranks, id, rank, made, translated);
+  });
+}
+
 TUTTI_NCCL_EXPORT(tuttiResult_t, CommFinalize, (tuttiComm_t comm)) {
   return comm ? nccl::noted(TUTTI_API(tuttiCommFinalize)(comm)) : tuttiSuccess;
 }

@@ -67,8 +67,6 @@ REFUSE_WITH(int, TeamRankToWorld, -1)
 REFUSE_WITH(int, TeamRankToLsa, -1)
 REFUSE_WITH(int, LLA2ACalcSlots, -1)
 
-REFUSE(CommGetUniqueId, kAfter228)
-REFUSE(CommGrow, kAfter228)
 REFUSE(CommSuspend, kAfter228)
 REFUSE(CommResume, kAfter228)
 REFUSE(CommMemStats, kAfter228)

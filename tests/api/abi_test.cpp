@@ -80,6 +80,9 @@ TEST(Abi, HasEveryReleasedFunction) {
   EXPECT_EXPORTED(tuttiCommInitAll, tuttiResult_t(tuttiComm_t*, int, const int*));
   EXPECT_EXPORTED(tuttiCommSplit, tuttiResult_t(tuttiComm_t, int, int, tuttiComm_t*, tuttiConfig_t*));
   EXPECT_EXPORTED(tuttiCommShrink, tuttiResult_t(tuttiComm_t, int*, int, tuttiComm_t*, tuttiConfig_t*, int));
+  EXPECT_EXPORTED(tuttiCommGetUniqueId, tuttiResult_t(tuttiComm_t, tuttiUniqueId*));
+  EXPECT_EXPORTED(tuttiCommGrow,
+                  tuttiResult_t(tuttiComm_t, int, const tuttiUniqueId*, int, tuttiComm_t*, tuttiConfig_t*));
   EXPECT_EXPORTED(tuttiCommRevoke, tuttiResult_t(tuttiComm_t, int));
   EXPECT_EXPORTED(tuttiCommFinalize, tuttiResult_t(tuttiComm_t));
   EXPECT_EXPORTED(tuttiCommDestroy, tuttiResult_t(tuttiComm_t));

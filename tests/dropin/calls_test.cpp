@@ -1,8 +1,17 @@
-// Every host call of NCCL 2.28, on whichever memory the program has.
+// Every host call of NCCL 2.28, and grow, on whichever memory the program has.
 #include <array>
 #include <deque>
 
 #include "tests/dropin/support.hpp"
+
+// These came with NCCL 2.29. They are weak, since the program may be linked against an older library.
+// NOLINTBEGIN(readability-redundant-declaration,readability-identifier-naming)
+extern "C" {
+[[gnu::weak]] ncclResult_t ncclCommGetUniqueId(ncclComm_t, ncclUniqueId*);
+[[gnu::weak]] ncclResult_t ncclCommGrow(ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*,
+                                        ncclConfig_t*);
+}
+// NOLINTEND(readability-redundant-declaration,readability-identifier-naming)
 
 namespace tutti::test {
 namespace {
@@ -198,6 +207,26 @@ TEST_F(ThreeRanks, RevokeAndShrinkAfterOneAborts) {
   }));
   EXPECT_THAT(rank_count_and_device(rest[1]), testing::ElementsAre(1, 2, device_of(2)));
   expect_sum_over(rest, {1, 2});
+}
+
+TEST(Growing, KeepsTheOldRanksGpusAndGivesANewRankItsThreads) {
+  const Comms old = make_comms(2);
+  ncclUniqueId id;
+  ASSERT_OK(ncclCommGetUniqueId(old[1], &id));
+  Comms grown(3);
+  EXPECT_REFUSED(ncclCommGrow(old[0], 2, nullptr, -1, grown.data(), nullptr), ncclInvalidArgument, "nRanks");
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  ASSERT_OK(grouped(3, [&](int rank) {
+    enter_rank(2);
+    return rank < 2 ? ncclCommGrow(old[rank], 3, nullptr, -1, &grown[rank], nullptr)
+                    : ncclCommGrow(nullptr, 3, &id, rank, &grown[rank], &config);
+  }));
+  for (int rank = 0; rank < 3; ++rank) {
+    int device = 0;
+    EXPECT_OK(ncclCommCuDevice(grown[rank], &device));
+    EXPECT_EQ(device, device_of(rank));
+  }
+  expect_sum_over(grown, {0, 1, 2});
 }
 
 TEST_F(ThreeRanks, FinalizeOnceAndDestroy) {

@@ -62,8 +62,10 @@ TEST(Failures, AKilledPeerFailsTheSurvivorAndEndsItsKernel) {
 
 TEST(Failures, APeerThatLeavesWithoutItsCallIsNamed) {
   Rig rig(spread(2));
+  Gate gate(rig[0].stream);  // a message that came before the destroy would make that fail
   ASSERT_OK(rig[0].all_reduce(kSmall));
   ASSERT_OK(tuttiCommDestroy(std::exchange(rig[1].comm, nullptr)));
+  gate.open();
   EXPECT_CUDA(cudaStreamSynchronize(rig[0].stream));
   EXPECT_THAT(rig[0].await_failure(tuttiRemoteError), AllOf(HasSubstr("rank 1"), HasSubstr("left")));
 }
@@ -126,6 +128,27 @@ TEST(Failures, SurvivorsShrinkAndGoOnWithGpuMemory) {
     EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, nullptr)));
   };
   EXPECT_THAT(ends_of_processes(3, body), ElementsAre(-SIGKILL, 0, 0));
+}
+
+TEST(Failures, AReplacementJoinsWithItsGpu) {
+  Rig rig(spread(3));
+  ASSERT_OK(tuttiCommAbort(std::exchange(rig[2].comm, nullptr)));
+  rig.on_threads([](Node& node) {
+    int gone = 2;
+    tuttiComm_t smaller = nullptr;
+    if (node.rank == gone) return;
+    ASSERT_OK(tuttiCommShrink(node.comm, &gone, 1, &smaller, nullptr, TUTTI_SHRINK_ABORT));
+    EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, smaller)));
+  });
+  tuttiUniqueId id{};
+  ASSERT_OK(tuttiCommGetUniqueId(rig[0].comm, &id));
+  rig.on_threads([&](Node& node) {
+    EXPECT_CUDA(cudaSetDevice(node.device));
+    tuttiComm_t grown = nullptr;
+    ASSERT_OK(tuttiCommGrow(node.comm, 3, &id, node.comm ? -1 : node.rank, &grown, nullptr));
+    EXPECT_OK(tuttiCommDestroy(std::exchange(node.comm, grown)));
+  });
+  rig.expect_all_reduce_works(kLarge);
 }
 
 // Expects that both ranks report the mismatch, in an error that has both values, and neither has data of the
