@@ -185,7 +185,7 @@ tuttiResult_t tuttiCommShrink(tuttiComm_t comm, int* excludeRanksList, int exclu
 /* Makes the id for one tuttiCommGrow. One rank of comm calls, and passes the id to the new ranks. */
 tuttiResult_t tuttiCommGetUniqueId(tuttiComm_t comm, tuttiUniqueId* uniqueId);
 /* Makes a communicator of nRanks ranks: those of comm, which keep their numbers, and new ones after them.
- * Every rank of comm calls with rank -1, and one of them with the id; the others may pass NULL. Each new rank
+ * Every rank of comm calls with rank -1, and may pass NULL for the id. Each new rank
  * calls with comm NULL, the id and its rank. Either all get a communicator or none does. comm stays usable,
  * so they may try again with a new id. */
 tuttiResult_t tuttiCommGrow(tuttiComm_t comm, int nRanks, const tuttiUniqueId* uniqueId, int rank,

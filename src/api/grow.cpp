@@ -1,22 +1,8 @@
 // Making a communicator from all the ranks of another, and new ones.
-#include <map>
-#include <mutex>
-
 #include "src/api/from_parent.hpp"
 
 namespace tutti::api {
 namespace {
-
-// Replaces the id that the communicator has made for its next grow, and returns the one before. As in NCCL,
-// the rank that made an id need not pass it.
-std::optional<tuttiUniqueId> exchange_made_id(tuttiComm_t comm, const std::optional<tuttiUniqueId>& id) {
-  static std::mutex mutex;
-  static auto& ids = *new std::map<tuttiComm_t, tuttiUniqueId>;  // never freed, since exit handlers may grow
-  const std::lock_guard lock(mutex);
-  const auto before = ids.extract(comm);
-  if (id) ids.emplace(comm, *id);
-  return before ? std::optional(before.mapped()) : std::nullopt;
-}
 
 // An id that a rank passes counts before one that a rank has only made.
 enum class IdSource : int { none, made, passed };
@@ -98,7 +84,9 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
   const auto notice = std::make_shared<RootNotice>(*comm, parent->rank());
   if (id) notice->handle = handle_for(*id, parent->rank(), ranks, settings);
   GrowInfo own{ranks};
-  if (const std::optional<tuttiUniqueId> made = exchange_made_id(comm, std::nullopt); id || made) {
+  if (const std::optional<tuttiUniqueId> made =
+          comm->inspect([](Communicator& each) { return each.grow_id().take(); });
+      id || made) {
     own.source = id ? IdSource::passed : IdSource::made;
     own.id = id ? *id : *made;
     if (!id) notice->handle = handle_for(own.id, parent->rank(), ranks, settings);
@@ -148,11 +136,12 @@ namespace api = tutti::api;
 
 tuttiResult_t tuttiCommGetUniqueId(tuttiComm_t comm, tuttiUniqueId* uniqueId) {
   return api::guarded(__func__, [&] {
-    const tutti::Settings settings =
-        api::required(comm, "comm").inspect([](const tutti::Communicator& each) { return each.settings(); });
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
-    id = api::new_unique_id(settings);
-    api::exchange_made_id(comm, id);
+    api::required(comm, "comm").inspect([&](tutti::Communicator& each) {
+      id = api::new_unique_id(each.settings());
+      each.grow_id().keep(id, api::handle_for(id, each.rank(), each.ranks() + 1, each.settings()),
+                          each.rank());
+    });
   });
 }
 

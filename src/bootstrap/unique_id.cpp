@@ -133,6 +133,18 @@ void abandon(const BootstrapHandle& handle, int rank, const std::exception& erro
   best_effort([&] { fail_root(handle.secret, failure); });
 }
 
+GrowId::~GrowId() {
+  if (!kept_) return;
+  abandon(kept_->handle, kept_->rank, error_or_oom([] {
+            return Error(tuttiRemoteError, "it made the id, and ended its communicator without growing it.");
+          }));
+}
+
+std::optional<tuttiUniqueId> GrowId::take() {
+  const std::optional<Kept> kept = std::exchange(kept_, std::nullopt);
+  return kept ? std::optional(kept->id) : std::nullopt;
+}
+
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }
 
 BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret, int rank) {

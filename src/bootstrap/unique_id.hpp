@@ -41,4 +41,27 @@ BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret = {},
 // host, and gets the key from it. `waiting` runs before each sleep, and may throw.
 BootstrapHandle contact_maker(BootstrapHandle handle, int rank, const std::function<void()>& waiting);
 
+// The id that a rank has made for its communicator's next grow. As in NCCL, that rank need not pass it. If
+// the communicator ends first, the new ranks that wait at the id's root are told.
+class GrowId {
+ public:
+  GrowId() = default;
+  GrowId(const GrowId&) = delete;
+  GrowId& operator=(const GrowId&) = delete;
+  ~GrowId();
+
+  void keep(const tuttiUniqueId& id, BootstrapHandle handle, int rank) {
+    kept_ = {id, std::move(handle), rank};
+  }
+  std::optional<tuttiUniqueId> take();
+
+ private:
+  struct Kept {
+    tuttiUniqueId id;
+    BootstrapHandle handle;
+    int rank;
+  };
+  std::optional<Kept> kept_;
+};
+
 }  // namespace tutti

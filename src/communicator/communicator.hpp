@@ -53,6 +53,7 @@ class Communicator {
   // Whether calls on ordinary host memory go to the GPU too.
   [[nodiscard]] bool enqueues_pageable_memory() const { return enqueues_pageable_memory_; }
   std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
+  GrowId& grow_id() { return grow_id_; }
 
   // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
   void start(Operation operation, host::Task& task);
@@ -127,6 +128,7 @@ class Communicator {
 
   std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
+  GrowId grow_id_;
   // These order nothing.
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;

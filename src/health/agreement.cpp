@@ -20,16 +20,25 @@ MemberAgreement::MemberAgreement(OwnStatus& own, const char* action, std::vector
     const MemberVote& last = status.members;
     if (last.members != 0)
       fail(tuttiInvalidUsage, "comm is being shrunk or grown already. Do one at a time.");
-    status.members = vote_ = {.members = digest, .round = last.round + 1, .conflicts = last.conflicts};
+    status.members = vote_ = {
+        .members = digest, .ended = last.ended, .round = last.round + 1, .conflicts = last.conflicts};
   });
 }
 
 bool MemberAgreement::step(OwnStatus& own, Time now) {
   const StatusTable& table = own.table();
   vote_.losses = digest_of_ranks("", table.gone());
+  const std::uint64_t published = digest();
   std::vector<MemberVote> votes;
   for (const int member : members_) {
     const MemberVote& theirs = votes.emplace_back(table.status(member).members);
+    // That member saw all votes, and failed before this rank had seen its own.
+    if (theirs.ended == published) {
+      vote_ = own.get().members;
+      agreed_ = true;
+      check_for_losses(table);
+      report_quitter(table, member);
+    }
     // The count outlasts the vote, so that members who come late fail too, and only once.
     if (theirs.conflicts > vote_.conflicts) {
       vote_.conflicts = theirs.conflicts;
@@ -48,7 +57,7 @@ bool MemberAgreement::step(OwnStatus& own, Time now) {
     ++vote_.conflicts;
     report_conflict(own, fmt::format("rank {} and {}", own.rank(), table.who(vote_.dissenter)));
   }
-  return std::ranges::all_of(votes, [&](const MemberVote& theirs) { return is_alike(theirs); });
+  return agreed_ = std::ranges::all_of(votes, [&](const MemberVote& theirs) { return is_alike(theirs); });
 }
 
 // A member with another list may be in an earlier shrink that leaves this rank out. That one can end, unless
@@ -81,15 +90,19 @@ void MemberAgreement::check_members(const OwnStatus& own) const {
   check_for_losses(table);
   for (const int member : members_) {
     const std::optional<StatusTable::VersionedStatus> theirs = table.published(member);
-    if (theirs && !is_alike(theirs->record.members))
-      fail(tuttiRemoteError, "{}: {} has given up. See its error, and try again.", action_,
-           table.who(member));
+    if (theirs && !is_alike(theirs->record.members)) report_quitter(table, member);
   }
 }
 
+void MemberAgreement::report_quitter(const StatusTable& table, int member) const {
+  fail(tuttiRemoteError, "{}: {} has given up. See its error, and try again.", action_, table.who(member));
+}
+
 void MemberAgreement::end(OwnStatus& own) {
-  own.update(
-      [&](RankStatus& status) { status.members = {.round = vote_.round, .conflicts = vote_.conflicts}; });
+  own.update([&](RankStatus& status) {
+    status.members = {
+        .ended = agreed_ ? digest() : vote_.ended, .round = vote_.round, .conflicts = vote_.conflicts};
+  });
 }
 
 std::string MemberAgreement::describe_wait(const OwnStatus& own) const {

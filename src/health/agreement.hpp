@@ -5,6 +5,7 @@
 
 #include "src/health/own_status.hpp"
 #include "src/settings/wait_timer.hpp"
+#include "tutti/detail/core/digest.hpp"
 
 namespace tutti {
 
@@ -36,12 +37,15 @@ class MemberAgreement {
   [[nodiscard]] bool is_alike(const MemberVote& theirs) const {
     return theirs.members == vote_.members && theirs.round == vote_.round;
   }
+  [[nodiscard]] std::uint64_t digest() const { return digest_with(vote_.members, vote_.round); }
+  [[noreturn]] void report_quitter(const StatusTable& table, int member) const;
   [[nodiscard]] bool is_in_cycle_of_dissent(const OwnStatus& own) const;
   [[noreturn]] void report_conflict(const OwnStatus& own, const std::string& sides) const;
 
   const char* action_;
   std::vector<int> members_;
   MemberVote vote_;
+  bool agreed_ = false;
   Debounce conflict_;
 };
 

@@ -241,6 +241,8 @@ bool Gossip::judge(int peer, Neighbour& neighbour, const Messenger::State& chann
       neighbour.refused_at && (is_certain || now - *neighbour.refused_at > timeouts::kRefusal);
   if (!refuses && channel.silent_for <= longest_silence_) return true;
   if (table_.state(peer) < RankState::present || table_.state(peer) >= RankState::left) return false;
+  // A peer that has had this rank's goodbye owes it none, and a reset may have lost its answer.
+  if (refuses && leaving_) return false;
   if (!refuses) {
     const std::string tried = messenger_.tried(peer);
     fail_host_of(

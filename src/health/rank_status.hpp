@@ -64,6 +64,7 @@ struct WaitRecord {
 struct MemberVote {
   std::uint64_t members = 0;    // a digest of the list; 0 unless the rank is voting
   std::uint64_t losses = 0;     // a digest of the ranks that it knows to be gone
+  std::uint64_t ended = 0;      // a digest of the list and round of its last vote that all had shared
   std::uint32_t round = 0;      // it rises with each vote
   std::uint32_t conflicts = 0;  // how many votes it has ended because the lists differed
   int dissenter = -1;           // a member that is voting for another list

@@ -39,7 +39,7 @@ std::size_t StatusTable::bytes(int ranks) {
 }
 
 shm::Segment StatusTable::create(int ranks, int leader, std::uint64_t comm_hash, std::string_view name) {
-  shm::Segment segment(anonymous_memory(bytes(ranks), "tutti-communicator"));
+  shm::Segment segment(anonymous_memory(bytes(ranks), kFileName));
   const auto head = std::reinterpret_pointer_cast<Head>(segment.view(0, kHeadBytes));
   head->ranks = ranks;
   head->leader = leader;

@@ -41,6 +41,9 @@ class StatusTable {
  public:
   using VersionedStatus = SharedRecord<RankStatus>::Versioned;
 
+  // `tutti status` finds a process's tables by this name of their memory files.
+  static constexpr const char* kFileName = "tutti-communicator";
+
   static std::size_t bytes(int ranks);
   // Makes a segment that starts with an empty table.
   static shm::Segment create(int ranks, int leader, std::uint64_t comm_hash, std::string_view name);

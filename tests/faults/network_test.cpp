@@ -145,7 +145,9 @@ void give_up_on_one_side() {
     }
     EXPECT_THAT(test::failed_ranks(comm), ElementsAre(1 - rank));
     job.meet();
-    expect_job_to_end_well(without_the_failed(comm));
+    comm = without_the_failed(comm);
+    EXPECT_THAT(test::all_of_them(comm, rank), ElementsAre(rank));
+    EXPECT_OK(tuttiCommDestroy(comm));
   });
 }
 
@@ -278,9 +280,12 @@ TEST_F(Network, AHostThatCanOnlyDialOutTakesPart) {
 }
 
 int established_connections() {
-  std::ifstream table("/proc/self/net/tcp");
   int count = 0;
-  for (std::string line; std::getline(table, line);) count += line.find(" 01 0") != std::string::npos ? 1 : 0;
+  for (const char* path : {"/proc/self/net/tcp", "/proc/self/net/tcp6"}) {
+    std::ifstream table(path);
+    for (std::string line; std::getline(table, line);)
+      count += line.find(" 01 0") != std::string::npos ? 1 : 0;
+  }
   return count;
 }
 

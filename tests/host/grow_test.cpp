@@ -214,22 +214,25 @@ TEST(Grow, FailsIfANewRankDiesAndWorksWithANewId) {
   EXPECT_THAT(ends, ElementsAre(0, 0, -SIGKILL, 0));
 }
 
-TEST(Grow, FailsAllRanksIfAnOldOneAborts) {
-  on_processes(3, [](const Seat& seat) {
-    tuttiComm_t world = joined(seat);
-    tuttiComm_t parent = first_ranks(seat, world, 2);
-    const tuttiUniqueId id = id_from(0, seat, world, parent);
-    EXPECT_OK(barrier(world));
-    tuttiComm_t grown = nullptr;
-    if (seat.rank == 1) {
-      EXPECT_OK(tuttiCommAbort(std::exchange(parent, nullptr)));
-    } else {
-      expect_error(try_grow(parent, 3, &id, seat.rank, &grown), tuttiRemoteError, "rank 1");
-    }
-    EXPECT_EQ(grown, nullptr);
-    EXPECT_OK(barrier(world));
-    destroy_all({parent, world});
-  });
+TEST(Grow, FailsAllRanksIfAnOldOneAbortsEvenTheIdsMaker) {
+  for (const int quitter : {0, 1}) {
+    on_processes(3, [&](const Seat& seat) {
+      tuttiComm_t world = joined(seat);
+      tuttiComm_t parent = first_ranks(seat, world, 2);
+      const tuttiUniqueId id = id_from(0, seat, world, parent);
+      EXPECT_OK(barrier(world));
+      tuttiComm_t grown = nullptr;
+      if (seat.rank == quitter) {
+        EXPECT_OK(tuttiCommAbort(std::exchange(parent, nullptr)));
+      } else {
+        expect_error(try_grow(parent, 3, &id, seat.rank, &grown), tuttiRemoteError,
+                     fmt::format("rank {}", quitter));
+      }
+      EXPECT_EQ(grown, nullptr);
+      EXPECT_OK(barrier(world));
+      destroy_all({parent, world});
+    });
+  }
 }
 
 TEST(Grow, RefusesANewRankWhoseIdHasBeenUsed) {

@@ -59,6 +59,21 @@ TEST(Shrink, SucceedsWhileConnectionsAreReset) {
   });
 }
 
+TEST(Shrink, FailsEachMemberOnceIfOneFailsAsSoonAsItHasAllVotes) {
+  for_seeds(300, [](Simulation& simulation) {
+    const int ranks = simulation.dice.between(2, 5);
+    const bool retries = simulation.seed % 2 == 0;
+    Resizer resizer(simulation, simulation.start(ranks));
+    resizer.callers[simulation.dice.below(ranks)].failing_bootstraps = 1;
+    resizer.call(ranks_below(ranks), retries);
+    resizer.finish();
+    for (const Resizer::Caller& caller : resizer.callers) {
+      EXPECT_THAT(caller.errors, SizeIs(1));
+      EXPECT_THAT(caller.made, SizeIs(retries ? 1 : 0));
+    }
+  });
+}
+
 TEST(Shrink, EndsAlikeOnAllSurvivorsAtWhicheverStepARankDies) { kill_at_every_step(8, 4, {}); }
 
 TEST(Grow, EndsAlikeOnAllSurvivorsAtWhicheverStepAnOldOrNewRankDies) { kill_at_every_step(8, 2, {0, 7}); }

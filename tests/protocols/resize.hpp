@@ -13,6 +13,7 @@ class Resizer {
     bool retries = false;                // after an error it calls again, without the ranks that are gone
     bool leaves_after = false;           // after a success it destroys the old communicator and the new
     int turns_to_timeout = -1;           // unless it is committing by then, it gives up as TUTTI_TIMEOUT does
+    int failing_bootstraps = 0;          // this many of its bootstraps fail at once
     std::vector<std::string> made;       // the names of its new communicators
     std::vector<std::string> errors;
   };
@@ -86,6 +87,7 @@ class Resizer {
       } else if (!state.child.empty()) {
         state.agreement->check_members(own);
       } else if (state.agreement->step(own, simulation_.now)) {
+        if (caller.failing_bootstraps-- > 0) fail(tuttiSystemError, "the bootstrap failed");
         enter_bootstrap(rank, state.agreement->name());
       }
     } catch (const Error& error) {

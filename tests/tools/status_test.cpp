@@ -226,7 +226,7 @@ TEST(Status, SkipsATableThatItCannotReadAndLeavesItAlone) {
        {Case{{TUTTI_VERSION_CODE + 1, 1}, whole, "it has Tutti version"}, Case{{0, 0}, whole, "incomplete"},
         Case{{TUTTI_VERSION_CODE, 1}, 8, "incomplete"},
         Case{{TUTTI_VERSION_CODE, 4096}, whole, "incomplete"}}) {
-    const Descriptor memory = anonymous_memory(bytes, "tutti-communicator");
+    const Descriptor memory = anonymous_memory(bytes, StatusTable::kFileName);
     write_at(memory, 0, std::as_bytes(std::span(head)), "write a table's head");
     const Outcome outcome = run(COMMAND_PATH, fmt::format("status {}", getpid()));
     EXPECT_EQ(outcome.status, 0);

@@ -57,7 +57,9 @@ void add_memories_of(int pid, std::map<ino_t, Memory>& memories) {
     const Descriptor held(open((folder + number).c_str(), O_PATH | O_CLOEXEC));
     const std::string path = fmt::format("/proc/self/fd/{}", held.get());
     std::error_code closed;
-    if (std::filesystem::read_symlink(path, closed) != "/memfd:tutti-communicator (deleted)") continue;
+    if (std::filesystem::read_symlink(path, closed) !=
+        fmt::format("/memfd:{} (deleted)", StatusTable::kFileName))
+      continue;
     struct stat file {};
     checked(fstat(held.get(), &file), "identify shared memory");
     Memory& memory = memories[file.st_ino];

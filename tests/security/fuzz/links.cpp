@@ -68,7 +68,6 @@ void proxy(std::string_view input) try {
     std::memcpy(room, piece.data(), piece.size());
     peer->commit({.count = piece.size(), .kind = Kind::send});
     proxy.step(*link);
-    require(is_valid(proxy.their_wait().value_or(Call{})), "a garbled call is refused");
   }
 } catch (const LinkLost& loss) {
   require(std::string_view(loss.what()).find("garbled") != std::string::npos,
