@@ -6,8 +6,8 @@
 
 #include "cuda/gpu_engine.hpp"
 #include "tutti/detail/os/per_thread.hpp"
+#include "tutti/detail/os/readable.hpp"
 #include "tutti/detail/text/names.hpp"
-#include "tutti/detail/text/readable.hpp"
 
 namespace tutti::cuda {
 namespace {

@@ -23,7 +23,7 @@ class ProxyLinks {
   // Null while the link is being connected, which needs no call by the peer. Throws LinkLost if that fails.
   virtual Link* link(int peer) = 0;
   // The peers with which a link has been requested, by either end.
-  virtual std::vector<int> callers() = 0;
+  virtual std::vector<int> connected_peers() = 0;
 };
 
 // Out-of-band communication between the ranks, for a layer that is setting itself up. Every rank makes the

@@ -1,12 +1,15 @@
-// Between hosts: an all-reduce over a shaped link, which needs root; and many ranks starting up over TCP.
+// Between hosts: an all-reduce over a shaped link, which needs root; many ranks starting up over TCP; and the
+// cost of idle communicators.
 #include <benchmark/benchmark.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <functional>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "bench/micro/pretend_host.hpp"
@@ -26,7 +29,9 @@ void must(tuttiResult_t result) {
 
 struct Figures {
   double seconds = 0;
+  double share_of_core = 0;
   double memory_bytes = 0;
+  double threads = 0;
 };
 
 // Runs each rank in a process, and returns the greatest of each figure.
@@ -47,8 +52,9 @@ Figures worst_of_ranks(int ranks, const std::function<Figures(int rank)>& body) 
   int failures = 0;
   for (int status = 0; wait(&status) > 0;) failures += status != 0 ? 1 : 0;
   if (failures > 0) fail(tuttiRemoteError, "{} ranks failed", failures);
-  return {std::ranges::max(all, {}, &Figures::seconds).seconds,
-          std::ranges::max(all, {}, &Figures::memory_bytes).memory_bytes};
+  const auto worst = [&](double Figures::*figure) { return std::ranges::max(all, {}, figure).*figure; };
+  return {worst(&Figures::seconds), worst(&Figures::share_of_core), worst(&Figures::memory_bytes),
+          worst(&Figures::threads)};
 }
 
 // Sums a buffer of ones, checks the result, and returns the seconds that the call took.
@@ -116,10 +122,11 @@ double proportional_bytes() {
   return kibibytes * 1024;
 }
 
-// Each rank is a host of its own, with 1,024 descriptors. The time runs from making the id, through fork,
-// init, two all-reduces and destroy, to the last exit.
+// The arguments are the numbers of hosts and of ranks on each. A rank has 1,024 descriptors. The time runs
+// from making the id, through fork, init, two all-reduces and destroy, to the last exit.
 void start_up_over_tcp(benchmark::State& state) {
-  const int ranks = static_cast<int>(state.range());
+  const int per_host = static_cast<int>(state.range(1));
+  const int ranks = static_cast<int>(state.range(0)) * per_host;
   setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
   const rlimit descriptors{1024, 1024};
   checked(setrlimit(RLIMIT_NOFILE, &descriptors), "limit descriptors");
@@ -128,7 +135,7 @@ void start_up_over_tcp(benchmark::State& state) {
     tuttiUniqueId id;
     must(tuttiGetUniqueId(&id));
     const Figures figures = worst_of_ranks(ranks, [&](int rank) {
-      setenv("TUTTI_HOSTID", std::to_string(rank).c_str(), 1);
+      setenv("TUTTI_HOSTID", std::to_string(rank / per_host).c_str(), 1);
       tuttiComm_t comm = nullptr;
       must(tuttiCommInitRank(&comm, ranks, id, rank));
       Figures own{seconds_since(start)};
@@ -143,12 +150,55 @@ void start_up_over_tcp(benchmark::State& state) {
   }
 }
 BENCHMARK(start_up_over_tcp)
-    ->Arg(25)
-    ->Arg(250)
-    ->Arg(256)
+    ->Args({25, 1})
+    ->Args({250, 1})
+    ->Args({256, 1})
+    ->Args({16, 8})
+    ->Args({128, 8})
     ->Iterations(1)
     ->UseRealTime()
     ->Unit(benchmark::kMillisecond);
+
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+// Each of 4 ranks is a host of its own, and has made a call on each of its communicators.
+void idle_communicators_over_tcp(benchmark::State& state) {
+  constexpr int kRanks = 4;
+  setenv("TUTTI_SOCKET_IFNAME", "lo", 1);
+  for ([[maybe_unused]] auto iteration : state) {
+    tuttiUniqueId id;
+    must(tuttiGetUniqueId(&id));
+    const Figures figures = worst_of_ranks(kRanks, [&](int rank) {
+      setenv("TUTTI_HOSTID", std::to_string(rank).c_str(), 1);
+      std::vector<tuttiComm_t> comms(state.range());
+      must(tuttiCommInitRank(comms.data(), kRanks, id, rank));
+      for (tuttiComm_t& comm : std::span(comms).subspan(1))
+        must(tuttiCommSplit(comms[0], 0, 0, &comm, nullptr));
+      for (tuttiComm_t comm : comms) sum_ones(comm, 1);
+      std::this_thread::sleep_for(std::chrono::seconds(2));
+      const Clock::time_point start = Clock::now();
+      const double cpu_before = cpu_seconds();
+      std::this_thread::sleep_for(std::chrono::seconds(5));
+      const Figures own{.share_of_core = (cpu_seconds() - cpu_before) / seconds_since(start),
+                        .memory_bytes = proportional_bytes(),
+                        .threads = static_cast<double>(
+                            std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task")))};
+      must(tuttiBarrier(comms[0]));
+      for (tuttiComm_t comm : comms) must(tuttiCommDestroy(comm));
+      return own;
+    });
+    state.counters["percent_of_core"] = 100 * figures.share_of_core;
+    state.counters["threads"] = figures.threads;
+    state.counters["rank_bytes"] = {figures.memory_bytes, benchmark::Counter::kDefaults,
+                                    benchmark::Counter::kIs1024};
+  }
+}
+BENCHMARK(idle_communicators_over_tcp)
+    ->Arg(1)
+    ->Arg(200)
+    ->Iterations(1)
+    ->UseRealTime()
+    ->Unit(benchmark::kSecond);
 
 }  // namespace
 }  // namespace tutti

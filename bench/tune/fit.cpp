@@ -63,7 +63,7 @@ Fit fit_sections(std::span<const Result> results, const Layout& layout, LinkCost
       layout.hosts() > 1 && largest_share(rows, 0, std::span(prices).first(kProfileCosts.size())) <
                                 std::max(kLeastShare, fit.median_error);
   if (layout.most_on_a_host() > 1 && !hidden_by_network)
-    fit.profile.*inner.fabric = link_cost_from(rows, prices, 0, inner.typical);
+    fit.profile.*inner.link_cost = link_cost_from(rows, prices, 0, inner.typical);
   if (layout.hosts() > 1)
     fit.profile.between_hosts =
         link_cost_from(rows, prices, kProfileCosts.size(), kBetweenHostsSection.typical);
@@ -86,7 +86,7 @@ std::string summary_of(const Fit& fit) {
   std::string text =
       fmt::format("# The fitted model is within {:.0f}% of half of these times.\n", 100 * fit.median_error);
   for (const ProfileSection& section : kProfileSections) {
-    if (const std::optional<LinkCost>& link_cost = fit.profile.*section.fabric) {
+    if (const std::optional<LinkCost>& link_cost = fit.profile.*section.link_cost) {
       text += fmt::format("# {}: {:.3g} µs a hop, {:.3g} µs a message, {:.3g} GB/s\n", section.name,
                           link_cost->hop_ns / 1e3, link_cost->message_ns / 1e3, 1 / link_cost->byte_ns);
     }

@@ -123,7 +123,7 @@ void Proxy::attempt(Route& route, Work work) {
 
 void Proxy::connect() {
   if (std::ranges::all_of(routes_, [](const Route& route) { return route.link != nullptr; })) return;
-  for (const int peer : proxy_links_->callers()) {
+  for (const int peer : proxy_links_->connected_peers()) {
     if (Route* route = by_rank_[peer]) route->wanted = true;
   }
   for (Route& route : routes_) {

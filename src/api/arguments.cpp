@@ -1,7 +1,7 @@
 #include "src/api/arguments.hpp"
 
+#include "tutti/detail/os/readable.hpp"
 #include "tutti/detail/text/names.hpp"
-#include "tutti/detail/text/readable.hpp"
 
 namespace tutti::api {
 namespace {

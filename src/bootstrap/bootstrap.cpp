@@ -27,8 +27,9 @@ std::uint64_t settings_digest(const SharedSettings& shared) {
       fmt::format("{} {} {} {} {}", excluded, networks, allows_shm, allows_cuda_ipc, allows_cuda_pinned);
   for (const std::uint32_t parameter : {blocks, threads, teams, slot_bytes, ll_bytes, tile_bytes, legacy_ipc})
     text += fmt::format(" {}", parameter);
-  for (const std::optional<LinkCost>& fabric : {within_host, between_hosts, between_gpus})
-    text += fabric ? fmt::format(" {} {} {}", fabric->hop_ns, fabric->message_ns, fabric->byte_ns) : " none";
+  for (const std::optional<LinkCost>& link_cost : {within_host, between_hosts, between_gpus})
+    text += link_cost ? fmt::format(" {} {} {}", link_cost->hop_ns, link_cost->message_ns, link_cost->byte_ns)
+                      : " none";
   return digest_of(text);
 }
 

@@ -13,7 +13,7 @@ class ManagedProxyLinks final : public ProxyLinks {
 
   [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
   Link* link(int peer) override { return connections_.link(peer, kProxyChannel); }
-  std::vector<int> callers() override { return connections_.peers_on(kProxyChannel); }
+  std::vector<int> connected_peers() override { return connections_.peers_on(kProxyChannel); }
 
  private:
   static constexpr int kProxyChannel = host::kHostChannels;  // the first that the host path leaves free

@@ -7,21 +7,21 @@ namespace {
 
 constexpr DocumentKind kProfile{"tutti-profile", "version", 1, "tutti tune"};
 
-LinkCost fabric_in(const nlohmann::json& object, const ProfileSection& section) {
+LinkCost link_cost_in(const nlohmann::json& object, const ProfileSection& section) {
   std::vector<std::string_view> keys;
   keys.reserve(kProfileCosts.size());
   for (const auto& [name, cost] : kProfileCosts) keys.emplace_back(name);
   refuse_unknown_keys(object, keys, section.name);
-  LinkCost fabric;
+  LinkCost link_cost;
   for (const auto& [name, cost] : kProfileCosts) {
     const auto value = field<double>(object, name);
     if (value < 0)
       fail(tuttiInvalidArgument, "{} of {} is negative. Give a positive time, or run `tutti tune` again",
            name, section.name);
     // Release 0.1.0 wrote 0 for a cost that it could not measure.
-    fabric.*cost = value > 0 ? value : section.typical.*cost;
+    link_cost.*cost = value > 0 ? value : section.typical.*cost;
   }
-  return fabric;
+  return link_cost;
 }
 
 Profile profile_in(const nlohmann::json& file) {
@@ -30,7 +30,7 @@ Profile profile_in(const nlohmann::json& file) {
   refuse_unknown_keys(file, keys, "it");
   Profile profile;
   for (const ProfileSection& section : kProfileSections) {
-    if (file.contains(section.name)) profile.*section.fabric = fabric_in(file[section.name], section);
+    if (file.contains(section.name)) profile.*section.link_cost = link_cost_in(file[section.name], section);
   }
   if (profile == Profile{})
     fail(tuttiInvalidArgument, "it has neither within_host nor between_hosts nor between_gpus");
@@ -48,9 +48,9 @@ Profile read_profile(const std::string& path) try {
 
 std::string text_of(const Profile& profile) {
   nlohmann::json file = {{"format", kProfile.format}, {kProfile.version_field, kProfile.version}};
-  for (const auto& [section, fabric, typical] : kProfileSections) {
+  for (const auto& [section, link_cost, typical] : kProfileSections) {
     for (const auto& [name, constant] : kProfileCosts) {
-      if (profile.*fabric) file[section][name] = (*(profile.*fabric)).*constant;
+      if (profile.*link_cost) file[section][name] = (*(profile.*link_cost)).*constant;
     }
   }
   return file.dump(2) + "\n";

@@ -21,7 +21,7 @@ struct Profile {
 
 struct ProfileSection {
   const char* name;
-  std::optional<LinkCost> Profile::*fabric;
+  std::optional<LinkCost> Profile::*link_cost;
   LinkCost typical;  // stands in for a cost that was not measured
 };
 

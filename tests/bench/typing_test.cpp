@@ -79,7 +79,7 @@ TEST(Help, OfEachCommandShowsAnExampleHoweverItIsAskedFor) {
     EXPECT_EQ(run(COMMAND_PATH, line).out, run(COMMAND_PATH, "--version").out);
 }
 
-TEST(Slips, OnTheCommandLineGetOneLineThatNamesThem) {
+TEST(Typos, OnTheCommandLineGetOneLineThatNamesThem) {
   for (const auto& [line, cause] :
        {std::pair{"bnech -n 2", "\"bnech\" is no command. Use one of: bench, tune,"},
         {"help bnech", "\"bnech\" is no command"},

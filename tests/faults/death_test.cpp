@@ -140,7 +140,7 @@ void die_among_the_stopped(const std::string& hosts, const std::string& parts) {
   play(hosts, body, ends);
 }
 
-TEST(NewsOfADeath, GoesRoundStoppedRanks) {
+TEST(DeathNotices, BypassStoppedRanks) {
   // The last has all but one of the dead rank's neighbours stopped.
   constexpr std::array kCasts{std::pair{"aaa", "sdr"}, std::pair{"aabb", "sdsr"},
                               std::pair{"aaaaaaab", "ssdsssrr"}, std::pair{"abcdefgh", "dssrrrss"}};

@@ -1,4 +1,4 @@
-// The shortcut for repeated calls, buffers that peers read in place, and results that outgrow the cache.
+// The fast path for repeated calls, buffers that peers read in place, and results that outgrow the cache.
 #include <array>
 #include <cstring>
 #include <numeric>
@@ -58,7 +58,7 @@ void expect_same_bits(const Seat& seat, tuttiComm_t comm, std::size_t count, std
     ASSERT_OK(tuttiGroupEnd());
     for (int repeat = 0; repeat < 3; ++repeat) {
       std::ranges::copy(before, both.begin());
-      // A wait that outlasts the shortcut hands the call over in its midst.
+      // A wait that outlasts the fast path hands the call over in its midst.
       if (repeat == 2 && seat.rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
       ASSERT_OK(collective(both.data(), &both[both.size() / 2], count, comm));
       EXPECT_EQ(std::memcmp(both.data(), expected.data(), both.size_bytes()), 0)
@@ -123,7 +123,7 @@ TEST(FastPath, StillComparesEachCall) {
   });
 }
 
-TEST(Lending, LastsUntilThePeerHasReadAndALenderThatGivesUpFailsIt) {
+TEST(ZeroCopy, ASendLastsUntilThePeerHasReadAndASenderThatGivesUpFailsIt) {
   constexpr std::size_t kBytes = 64 << 10;
   std::array<tuttiComm_t, 2> comms{};
   ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));

@@ -226,7 +226,7 @@ TEST(Grow, FailsAllRanksIfAnOldOneAbortsEvenTheIdsMaker) {
         EXPECT_OK(tuttiCommAbort(std::exchange(parent, nullptr)));
       } else {
         expect_error(try_grow(parent, 3, &id, seat.rank, &grown), tuttiRemoteError,
-                     fmt::format("rank {}", quitter));
+                     "rank " + std::to_string(quitter));
       }
       EXPECT_EQ(grown, nullptr);
       EXPECT_OK(barrier(world));

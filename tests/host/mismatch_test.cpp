@@ -8,7 +8,7 @@
 namespace tutti::test {
 namespace {
 
-struct Quarrel {
+struct Mismatch {
   const char* name;
   // `odd` is true on the one rank that differs.
   std::function<tuttiResult_t(bool odd, float* data, tuttiComm_t)> call;
@@ -17,7 +17,7 @@ struct Quarrel {
 
 constexpr std::size_t kLarge = 1 << 20;
 
-Quarrel over_count(const char* name, std::size_t usual, std::size_t other) {
+Mismatch over_count(const char* name, std::size_t usual, std::size_t other) {
   return {name,
           [=](bool odd, float* data, tuttiComm_t comm) {
             return tuttiAllReduce(data, data, odd ? other : usual, tuttiFloat, tuttiSum, comm, nullptr);
@@ -26,7 +26,7 @@ Quarrel over_count(const char* name, std::size_t usual, std::size_t other) {
            "passed " + std::to_string(other) + " float32", "same count"}};
 }
 
-std::vector<Quarrel> quarrels() {
+std::vector<Mismatch> mismatches() {
   return {
       over_count("count", 1024, 1000),
       over_count("count_that_changes_the_algorithm", kLarge, 1),
@@ -64,14 +64,14 @@ class Disagreement : public testing::TestWithParam<const char*> {};
 
 TEST_P(Disagreement, FailsEveryRankByItsNextCall) {
   const Setting algorithm("TUTTI_ALGO", GetParam());
-  for (const Quarrel& quarrel : quarrels()) {
+  for (const Mismatch& mismatch : mismatches()) {
     on_threads(3, [&](const Seat& seat) {
-      SCOPED_TRACE(quarrel.name);
+      SCOPED_TRACE(mismatch.name);
       tuttiComm_t comm = joined(seat);
       std::vector<float> data(kLarge);
-      tuttiResult_t result = quarrel.call(seat.rank == 2, data.data(), comm);
+      tuttiResult_t result = mismatch.call(seat.rank == 2, data.data(), comm);
       if (result == tuttiSuccess) result = barrier(comm);
-      for (const std::string& phrase : quarrel.phrases)
+      for (const std::string& phrase : mismatch.phrases)
         expect_error(result, tuttiInvalidUsage, "rank 2", phrase);
       EXPECT_OK(tuttiCommDestroy(comm));
     });

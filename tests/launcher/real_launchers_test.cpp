@@ -169,13 +169,13 @@ TEST_F(Torchrun, NeedsNoSettingAndRestartsAfterARankFailsDuringInit) {
 }
 
 TEST_F(Torchrun, SpansHostsWithASecret) {
-  const ReservedPort desk;
+  const ReservedPort id_server;
   for (const int node : {1, 0}) {
     launch(
         fmt::format("--nnodes 2 --node-rank {} --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {}",
                     node, port.number),
         RANK_PATH " && " + kBench + " -n 4",
-        fmt::format("TUTTI_HOSTID={} TUTTI_ROOT=127.0.0.1:{}{}", node, desk.number, kSecret));
+        fmt::format("TUTTI_HOSTID={} TUTTI_ROOT=127.0.0.1:{}{}", node, id_server.number, kSecret));
   }
   const std::string out = finish_all();
   expect_ranks_met(out, 4);

@@ -181,7 +181,7 @@ TEST_P(EveryLink, DeliversWhatWasFlushedAfterItsSenderHasGone) {
   while (!there().peek({}).call) std::this_thread::yield();
   EXPECT_EQ(*there().peek({}).data, std::byte{9});
   there().release();
-  if (GetParam().transport == "shm") return;  // the board tells of a departure
+  if (GetParam().transport == "shm") return;  // the status table tells of a departure
   EXPECT_THROW(for (;; std::this_thread::yield()) ASSERT_EQ(there().peek({}).call, nullptr), LinkLost);
 }
 

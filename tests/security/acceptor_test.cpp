@@ -160,7 +160,7 @@ TEST_F(Acceptors, AreWaitedForWhileStrangersFillTheirQueue) {
   EXPECT_TRUE(gets_in(dial));
 }
 
-// Strangers and a rank have called before descriptors run short.
+// UnauthenticatedPeers and a rank have called before descriptors run short.
 class AcceptorsShortOfDescriptors : public Acceptors {
  protected:
   void SetUp() override {

@@ -1,4 +1,4 @@
-// A peer makes the mailroom keep no more than it has sent.
+// A peer makes the tag matcher keep no more than it has sent.
 #include "src/host/tag_matcher.hpp"
 
 #include <gmock/gmock.h>
@@ -25,7 +25,7 @@ struct SocketPair final : Links {
   std::array<std::unique_ptr<Link>, 2> ends;
 };
 
-TEST(Mailrooms, RefuseAShortFrameThatClaimsToFillASlot) {
+TEST(TagMatching, RefuseAShortFrameThatClaimsToFillASlot) {
   SocketPair links;
   ASSERT_TRUE(links.ends[1]->reserve(0));
   ASSERT_TRUE(links.ends[1]->commit(

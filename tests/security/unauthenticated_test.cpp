@@ -90,7 +90,7 @@ TEST_F(CrowdedJob, MakesItsLinksWhileStrangersKeepComing) {
   work_and_end([&] { more.join(); });
 }
 
-TEST(Strangers, AreNotBelievedWhenTheyListen) {
+TEST(UnauthenticatedPeers, AreNotBelievedWhenTheyListen) {
   const tuttiUniqueId id = new_id();
   const SocketAddress target = leader_of(id, "a");
   const Descriptor impostor(socket(AF_UNIX, SOCK_STREAM, 0));

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "include/tutti/detail/text/readable.hpp"
+#include "include/tutti/detail/os/readable.hpp"
 #include "tests/standin/control.hpp"
 #include "tests/standin/fixture.hpp"
 

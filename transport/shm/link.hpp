@@ -8,7 +8,7 @@ namespace tutti::shm {
 // A link over shared memory. It is defined in a header, so that the fast path can inline its calls.
 class SharedLink final : public Link {
  public:
-  // Unless `lent` is null, the link sends from the heap zero-copy. `lent` then counts the links whose
+  // Unless `zero_copy_links` is null, the link sends from the heap zero-copy. It then counts the links whose
   // receivers may still be reading this rank's buffers.
   SharedLink(SendingEnd sending, ReceivingEnd receiving, std::atomic<int>* zero_copy_links)
       : sending_(std::move(sending)), receiving_(std::move(receiving)), zero_copy_links_(zero_copy_links) {}

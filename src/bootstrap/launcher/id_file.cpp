@@ -10,7 +10,7 @@ struct IdFileContents {
   std::array<char, 15> format = std::to_array("tutti-id-file\n");
   std::uint8_t version = 1;
   Token key{};
-  Endpoint desk{};
+  Endpoint server{};
 };
 
 [[noreturn]] void refuse_file(const std::filesystem::path& path, std::string_view fault) {
@@ -41,10 +41,11 @@ ServerAddress read_id_file(const std::filesystem::path& path) {
       contents.version != IdFileContents{}.version)
     refuse_file(path, "which holds something else. Name a file that does not exist yet.");
   check_privacy(status, path);
-  return {contents.key, targets_of(contents.desk)};
+  return {contents.key, targets_of(contents.server)};
 }
 
-IdFile::IdFile(std::filesystem::path path, const Token& key, const Endpoint& desk) : path_(std::move(path)) {
+IdFile::IdFile(std::filesystem::path path, const Token& key, const Endpoint& server)
+    : path_(std::move(path)) {
   try {
     if (is_open(read_id_file(path_)))
       refuse_file(path_, "which another job is using. Give each job a file of its own.");
@@ -57,7 +58,7 @@ IdFile::IdFile(std::filesystem::path path, const Token& key, const Endpoint& des
     struct stat status {};
     checked(fstat(file.get(), &status), action);
     check_privacy(status, path_);  // some file systems have no permissions
-    const IdFileContents contents{.key = key, .desk = desk};
+    const IdFileContents contents{.key = key, .server = server};
     write_at(file, 0, std::as_bytes(std::span(&contents, 1)), action);
     checked(fsync(file.get()), action);
     checked(rename(draft.c_str(), path_.c_str()), action);

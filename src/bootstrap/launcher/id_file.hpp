@@ -1,4 +1,4 @@
-// TUTTI_ID_FILE: a fresh key to rank 0's desk and its addresses, which only this user can read.
+// TUTTI_ID_FILE: a fresh key to rank 0's id server and its addresses, which only this user can read.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +12,7 @@ namespace tutti::launcher {
 class IdFile {
  public:
   // Replaces a stale or empty file, and refuses any other.
-  IdFile(std::filesystem::path path, const Token& key, const Endpoint& desk);
+  IdFile(std::filesystem::path path, const Token& key, const Endpoint& server);
   IdFile(const IdFile&) = delete;
   ~IdFile();
 
