@@ -15,20 +15,20 @@ std::vector<int> all_ranks(int ranks) {
 }
 
 std::unique_ptr<Communicator> create_child(tuttiComm& parent, const std::vector<int>& members,
-                                           std::string_view salt, Settings settings,
+                                           std::string_view salt, int root, Settings settings,
                                            const std::function<void()>& check_members) {
   int rank = 0;
   BootstrapHandle handle = parent.inspect([&](Communicator& each) {
     const StatusTable& table = each.table();
     rank = static_cast<int>(std::ranges::find(members, each.rank()) - members.begin());
     BootstrapHandle made{.secret = each.secret().derive(hash_of(salt)),
-                         .root_may_be_late = true,
+                         .root_member = table.who(root),
                          .check_members = check_members};
     if (!std::ranges::all_of(members, [&](int member) { return table.is_local(member); }))
-      made.root = table.info(members.front()).endpoint;
+      made.root = table.info(root).endpoint;
     return made;
   });
-  if (handle.root && rank == 0) start_root(SharedPort::open(settings.listening), handle.secret);
+  if (handle.root && members[rank] == root) start_root(SharedPort::open(settings.listening), handle.secret);
   try {
     return std::make_unique<Communicator>(handle, rank, members.size(), std::move(settings));
   } catch (const std::exception&) {
@@ -43,8 +43,9 @@ std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char*
   const auto with_status = [&](const auto& body) {
     return parent.inspect([&](Communicator& each) { return body(each.watchdog().status()); });
   };
-  MemberAgreement agreement =
-      with_status([&](OwnStatus& own) { return MemberAgreement(own, action, members); });
+  MemberAgreement agreement = parent.inspect([&](Communicator& each) {
+    return MemberAgreement(each.watchdog().status(), action, members, each.watchdog().is_reachable());
+  });
   const auto end = [&] {
     parent.inspect([&](Communicator& each) {
       agreement.end(each.watchdog().status());
@@ -65,7 +66,7 @@ std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char*
     // The new communicator's init needs the GPU, which the kernels of a failed parent may be holding.
     parent.inspect([](Communicator& each) { each.watchdog().release_streams(); });
     try {
-      child = create(agreement.name(), settings,
+      child = create(agreement.name(), agreement.root(), settings,
                      [&] { with_status([&](OwnStatus& own) { agreement.check_members(own); }); });
       commit(*child, action, settings);
     } catch (const Error& error) {

@@ -10,14 +10,14 @@ namespace tutti::api {
 std::vector<int> all_ranks(int ranks);
 
 // Runs the bootstrap among those ranks of the parent, under a secret that derives from the parent's and the
-// salt. The first of them starts the root.
+// salt. The member `root` starts the bootstrap root.
 std::unique_ptr<Communicator> create_child(tuttiComm& parent, const std::vector<int>& members,
-                                           std::string_view salt, Settings settings,
+                                           std::string_view salt, int root, Settings settings,
                                            const std::function<void()>& check_members);
 
 // Makes a communicator on all its ranks or on none; see src/health/agreement.hpp. The members first agree,
-// and then each calls `create` with a name for that agreement and a check of the other members.
-using Create = std::function<std::unique_ptr<Communicator>(const std::string& name, Settings,
+// and then each calls `create` with a name for that agreement, its root and a check of the other members.
+using Create = std::function<std::unique_ptr<Communicator>(const std::string& name, int root, Settings,
                                                            const std::function<void()>& check_members)>;
 std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char* action,
                                                   const std::vector<int>& members, Settings settings,

@@ -85,7 +85,7 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
   if (id) notice->handle = handle_for(*id, parent->rank(), ranks, settings);
   GrowInfo own{ranks};
   if (const std::optional<tuttiUniqueId> made =
-          comm->inspect([](Communicator& each) { return each.grow_id().take(); });
+          comm->inspect([](Communicator& each) { return each.grow_ids().take_latest(); });
       id || made) {
     own.source = id ? IdSource::passed : IdSource::made;
     own.id = id ? *id : *made;
@@ -96,7 +96,7 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
   const auto grow = [=, secret = parent->secret(),
                      members = all_ranks(parent->ranks())](const Settings& final_settings) {
     const tuttiUniqueId agreed = agreed_id(gather->finish(final_settings), secret);
-    const auto create = [&](const std::string& /*name*/, Settings its_settings,
+    const auto create = [&](const std::string& /*name*/, int /*root*/, Settings its_settings,
                             const std::function<void()>& check_members) {
       BootstrapHandle handle = handle_for(agreed, gather->rank(), ranks, its_settings);
       handle.check_members = check_members;
@@ -139,7 +139,7 @@ tuttiResult_t tuttiCommGetUniqueId(tuttiComm_t comm, tuttiUniqueId* uniqueId) {
     tuttiUniqueId& id = api::required(uniqueId, "uniqueId");
     api::required(comm, "comm").inspect([&](tutti::Communicator& each) {
       id = api::new_unique_id(each.settings());
-      each.grow_id().keep(id, api::handle_for(id, each.rank(), each.ranks() + 1, each.settings()),
+      each.grow_ids().add(id, api::handle_for(id, each.rank(), each.ranks() + 1, each.settings()),
                           each.rank());
     });
   });

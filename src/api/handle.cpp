@@ -130,7 +130,7 @@ void tuttiComm::close() {
   if (!communicator) return;
   communicator->watchdog().abort();
   // A sandbox that was entered after init may refuse. A processor's stores then have a long time to drain.
-  if (used_without_fence && !fence_all_threads()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  if (used_without_fence && !fence_all_threads()) std::this_thread::sleep_for(tutti::timeouts::kStoreDrain);
   tutti::poll_until([&](tutti::Seconds) { return users_ == 0 && !used_by_exit_; });
 }
 

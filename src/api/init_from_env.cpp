@@ -29,8 +29,7 @@ class Turn {
   std::promise<void> take(const Settings& settings) {
     std::promise<void> until_dropped = std::move(over_);
     WaitTimer timer;
-    while (earlier_.valid() &&
-           earlier_.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    while (earlier_.valid() && earlier_.wait_for(timeouts::kTick) != std::future_status::ready) {
       timer.check(settings,
                   [] { return "init: this rank is waiting for its previous tuttiCommInitFromEnv"; });
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "src/api/from_parent.hpp"
+#include "src/health/agreement.hpp"
 
 namespace tutti::api {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 struct SplitInfo {
   int color;
   int key;
+  std::uint64_t reachable = 0;
   std::uint64_t salt = random_word();  // the first member's makes the new communicator's secret its own
 };
 
@@ -34,8 +36,10 @@ std::unique_ptr<Communicator> join_color(tuttiComm& parent, ParentGather<SplitIn
     return create_by_agreement(parent, "split", members, std::move(settings),
                                std::bind_front(create_child, std::ref(parent), members));
   add_interrupt(settings, [&] { parent.inspect([](Communicator& each) { each.watchdog().check(); }); });
+  const int root =
+      choose_root(members, [&](std::size_t index) { return infos[members[index]].reachable != 0; });
   try {
-    return create_child(parent, members, fmt::format("split {}", infos[members.front()].salt),
+    return create_child(parent, members, fmt::format("split {}", infos[members.front()].salt), root,
                         std::move(settings),
                         [&] { parent.inspect([&](Communicator& each) { check_members(each, members); }); });
   } catch (const std::exception& exception) {
@@ -45,7 +49,7 @@ std::unique_ptr<Communicator> join_color(tuttiComm& parent, ParentGather<SplitIn
   }
 }
 
-void defer_split(tuttiComm_t comm, const SplitInfo& info, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
+void defer_split(tuttiComm_t comm, SplitInfo info, tuttiComm_t* newcomm, const tuttiConfig_t* config) {
   const tuttiComm::Use parent(comm);
   refuse_if_finalized(*parent);
   required(newcomm, "newcomm");
@@ -55,6 +59,7 @@ void defer_split(tuttiComm_t comm, const SplitInfo& info, tuttiComm_t* newcomm, 
   const Settings settings = configured(parent->settings(), config);
   *newcomm = nullptr;
 
+  info.reachable = parent->watchdog().is_reachable() ? 1 : 0;
   const auto gather = std::make_shared<ParentGather<SplitInfo>>(*comm, *parent, info);
   if (info.color == TUTTI_SPLIT_NOCOLOR) {
     defer([=](const std::shared_ptr<Request>& /*calls*/) {

@@ -155,11 +155,9 @@ void Bootstrap::check_peers(const StatusTable& table) const {
     // The kernel has vouched for the user of each rank that shares the segment, and for no other.
     if (handle_.local_only && !table.is_local(rank)) {
       fail(tuttiInvalidUsage,
-           "init: rank {} belongs to a job on one host, which admits only its own user there, but {} is "
-           "another "
-           "user's or on another host. To admit it, give every rank, and the process that makes the id, the "
-           "same "
-           "TUTTI_SECRET.",
+           "init: rank {} belongs to a job on one host, which admits only its own user there, "
+           "but {} is another user's or on another host. "
+           "To admit it, give every rank, and the process that makes the id, the same TUTTI_SECRET.",
            rank_, table.who(rank));
     }
   }

@@ -82,7 +82,11 @@ void HostLeader::check_root(Time now) {
           root_->session() == 0 ? root_failure(handle_.secret) : std::nullopt)
     throw Error(*failure);
   if (root_->refused()) refused_at_ = now;
-  const bool is_gone = root_->refused() && (root_has_answered_ || !handle_.root_may_be_late);
+  // A member that is late has no root yet, but its port is open for the old communicator.
+  const bool port_is_closed = port_closed_.outlasted(
+      root_->refused() && !root_->dialer()->failures().ever_connected, timeouts::kRefusal, now);
+  const bool is_gone =
+      root_->refused() && (root_has_answered_ || handle_.root_member.empty() || port_is_closed);
   const Seconds silence = std::min(root_->silent_for(now), now - refused_at_);
   if (!is_gone && silence <= settings_.network.timeout + timeouts::kNetMargin) return;
   // A root ends when all hosts are done, and its last message may have been lost.
@@ -94,10 +98,16 @@ void HostLeader::check_root(Time now) {
            table_.who(rank), root_->tried());
     }
   }
+  if (!handle_.root_member.empty()) {
+    fail(tuttiRemoteError,
+         "init: rank {} cannot reach the old communicator's {}, which introduces the ranks: tried {}. "
+         "Look for the cause in its output, and check the firewall.",
+         rank_, handle_.root_member, root_->tried());
+  }
   fail(tuttiRemoteError,
-       "init: rank {} cannot reach the process that made the id: tried {}. That process must live until all "
-       "ranks "
-       "have joined, and an id serves only one init. Also check the firewall, and TUTTI_SOCKET_IFNAME there.",
+       "init: rank {} cannot reach the process that made the id: tried {}. "
+       "That process must live until all ranks have joined, and an id serves only one init. "
+       "Also check the firewall, and TUTTI_SOCKET_IFNAME there.",
        rank_, root_->tried());
 }
 

@@ -37,6 +37,7 @@ class HostLeader {
   bool sent_done_ = false;
   bool sent_failure_ = false;
   Time refused_at_;
+  Debounce port_closed_;
   Debounce ended_;
   std::atomic<bool> finished_{false};  // orders nothing
   EventLoop::Task task_;

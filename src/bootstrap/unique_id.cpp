@@ -133,16 +133,19 @@ void abandon(const BootstrapHandle& handle, int rank, const std::exception& erro
   best_effort([&] { fail_root(handle.secret, failure); });
 }
 
-GrowId::~GrowId() {
-  if (!kept_) return;
-  abandon(kept_->handle, kept_->rank, error_or_oom([] {
-            return Error(tuttiRemoteError, "it made the id, and ended its communicator without growing it.");
-          }));
+GrowIds::~GrowIds() {
+  for (const BootstrapHandle& handle : handles_) {
+    abandon(handle, rank_, error_or_oom([] {
+              return Error(tuttiRemoteError,
+                           "it made the id, and ended its communicator without growing it.");
+            }));
+  }
 }
 
-std::optional<tuttiUniqueId> GrowId::take() {
-  const std::optional<Kept> kept = std::exchange(kept_, std::nullopt);
-  return kept ? std::optional(kept->id) : std::nullopt;
+void GrowIds::add(const tuttiUniqueId& id, BootstrapHandle handle, int rank) {
+  handles_.push_back(std::move(handle));
+  latest_ = id;
+  rank_ = rank;
 }
 
 bool is_genuine(const tuttiUniqueId& id) { return std::bit_cast<IdContents>(id).magic == IdContents{}.magic; }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "transport/socket/endpoint.hpp"
 #include "transport/socket/secret.hpp"
@@ -21,7 +22,7 @@ struct BootstrapHandle {
   bool local_only = false;
 
   // These two are for a communicator that is made from the ranks of another.
-  bool root_may_be_late = false;
+  std::string root_member{};              // names the rank that starts the root, which may be late
   std::function<void()> check_members{};  // it throws if one of them will never come
 };
 
@@ -41,27 +42,22 @@ BootstrapHandle handle_of(const tuttiUniqueId& id, std::string_view secret = {},
 // host, and gets the key from it. `waiting` runs before each sleep, and may throw.
 BootstrapHandle contact_maker(BootstrapHandle handle, int rank, const std::function<void()>& waiting);
 
-// The id that a rank has made for its communicator's next grow. As in NCCL, that rank need not pass it. If
-// the communicator ends first, the new ranks that wait at the id's root are told.
-class GrowId {
+// The ids that a rank has made for growing its communicator. As in NCCL, it need not pass the latest. If the
+// communicator ends first, the new ranks that wait at their roots are told.
+class GrowIds {
  public:
-  GrowId() = default;
-  GrowId(const GrowId&) = delete;
-  GrowId& operator=(const GrowId&) = delete;
-  ~GrowId();
+  GrowIds() = default;
+  GrowIds(const GrowIds&) = delete;
+  GrowIds& operator=(const GrowIds&) = delete;
+  ~GrowIds();
 
-  void keep(const tuttiUniqueId& id, BootstrapHandle handle, int rank) {
-    kept_ = {id, std::move(handle), rank};
-  }
-  std::optional<tuttiUniqueId> take();
+  void add(const tuttiUniqueId& id, BootstrapHandle handle, int rank);
+  std::optional<tuttiUniqueId> take_latest() { return std::exchange(latest_, std::nullopt); }
 
  private:
-  struct Kept {
-    tuttiUniqueId id;
-    BootstrapHandle handle;
-    int rank;
-  };
-  std::optional<Kept> kept_;
+  std::optional<tuttiUniqueId> latest_;
+  std::vector<BootstrapHandle> handles_;
+  int rank_ = 0;
 };
 
 }  // namespace tutti

@@ -2,10 +2,6 @@
 
 namespace tutti {
 
-void Communicator::flush_trace() {
-  if (trace_) trace_->flush();
-}
-
 Error Communicator::fail(const Error& error) {
   Error failure = watchdog().fail(error);
   // The caller is about to get back a buffer that a peer may be reading, so even an abort must fail them all.

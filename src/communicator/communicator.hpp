@@ -53,7 +53,7 @@ class Communicator {
   // Whether calls on ordinary host memory go to the GPU too.
   [[nodiscard]] bool enqueues_pageable_memory() const { return enqueues_pageable_memory_; }
   std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
-  GrowId& grow_id() { return grow_id_; }
+  GrowIds& grow_ids() { return grow_ids_; }
 
   // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
   void start(Operation operation, host::Task& task);
@@ -99,7 +99,6 @@ class Communicator {
   void run_general(const Operation& operation, host::FastPath::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop);
   void note_algorithm(const Algorithm* algorithm);
-  void flush_trace();
   std::vector<std::pair<int, Link*>> network_links();
   void refuse_unreceived();
   void await_gpu_delivery();
@@ -128,7 +127,7 @@ class Communicator {
 
   std::byte spare_byte_{};
   std::unordered_map<int, Premultiplier> premultipliers_;
-  GrowId grow_id_;
+  GrowIds grow_ids_;
   // These order nothing.
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;

@@ -224,10 +224,9 @@ void ConnectionManager::check_for_stuck_data(int peer, Connection& connection, T
   connection.stuck_since = stuck ? std::optional(connection.stuck_since.value_or(now)) : std::nullopt;
   if (!connection.stuck_since || !outlasts_any_outage(peer, *connection.stuck_since, now)) return;
   fail(tuttiRemoteError,
-       "small packets get from rank {} to {}, but its data has not got through for {:.0f} s. The likely "
-       "cause is "
-       "an MTU that differs along the network path. Give both hosts, and every switch between them, the same "
-       "MTU.",
+       "small packets get from rank {} to {}, but its data has not got through for {:.0f} s. "
+       "The likely cause is an MTU that differs along the network path. "
+       "Give both hosts, and every switch between them, the same MTU.",
        rank_, table_.who(peer), (now - *connection.stuck_since).count());
 }
 

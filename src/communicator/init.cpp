@@ -106,11 +106,9 @@ void Communicator::init(const BootstrapHandle& handle) {
                                topology_time.count(), bootstrap_time.count(),
                                (age.waited() - topology_time - bootstrap_time).count()));
   }
-  watchdog.watch(
-      {.engine = engine_.get(),
-       .all_delivered =
-           [&links] { return !links.connections() || links.connections()->collectives_delivered(); },
-       .each_second = [this] { flush_trace(); }});
+  watchdog.watch({.engine = engine_.get(), .all_delivered = [&links] {
+                    return !links.connections() || links.connections()->collectives_delivered();
+                  }});
 }
 
 void Communicator::init_gpu() {

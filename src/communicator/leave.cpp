@@ -91,7 +91,7 @@ void Communicator::await_gpu_delivery() {
 }
 
 void Communicator::stop_sending() {
-  flush_trace();
+  if (trace_) trace_->flush();
   watchdog().leave();
   for (const auto& [peer, link] : network_links()) link->stop_sending();
 }
@@ -121,8 +121,7 @@ void Communicator::await_delivery(const std::function<void()>& meanwhile) {
 }
 
 void Communicator::say_goodbye() {
-  watchdog().say_goodbye(watchdog().reported() ? timeouts::kAbortNotice
-                                               : 2 * settings_.network.timeout + timeouts::kNetMargin);
+  watchdog().say_goodbye(watchdog().reported() ? std::optional(timeouts::kAbortNotice) : std::nullopt);
   if (ConnectionManager* connections = links().connections()) connections->close();
 }
 

@@ -13,15 +13,25 @@ std::uint64_t digest_of_ranks(std::string_view purpose, const std::vector<int>& 
 
 }  // namespace
 
-MemberAgreement::MemberAgreement(OwnStatus& own, const char* action, std::vector<int> members)
+int choose_root(const std::vector<int>& members, const std::function<bool(std::size_t index)>& is_reachable) {
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    if (is_reachable(index)) return members[index];
+  }
+  return members.front();
+}
+
+MemberAgreement::MemberAgreement(OwnStatus& own, const char* action, std::vector<int> members, bool reachable)
     : action_(action), members_(std::move(members)) {
   const std::uint64_t digest = digest_of_ranks(action, members_);
   own.update([&](RankStatus& status) {
     const MemberVote& last = status.members;
     if (last.members != 0)
       fail(tuttiInvalidUsage, "comm is being shrunk or grown already. Do one at a time.");
-    status.members = vote_ = {
-        .members = digest, .ended = last.ended, .round = last.round + 1, .conflicts = last.conflicts};
+    status.members = vote_ = {.members = digest,
+                              .ended = last.ended,
+                              .round = last.round + 1,
+                              .conflicts = last.conflicts,
+                              .reachable = reachable ? 1U : 0U};
   });
 }
 
@@ -57,6 +67,7 @@ bool MemberAgreement::step(OwnStatus& own, Time now) {
     ++vote_.conflicts;
     report_conflict(own, fmt::format("rank {} and {}", own.rank(), table.who(vote_.dissenter)));
   }
+  root_ = choose_root(members_, [&](std::size_t index) { return votes[index].reachable != 0; });
   return agreed_ = std::ranges::all_of(votes, [&](const MemberVote& theirs) { return is_alike(theirs); });
 }
 

@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+// Returns the first member that is known to accept connections, or else the first.
+int choose_root(const std::vector<int>& members, const std::function<bool(std::size_t index)>& is_reachable);
+
 // Before the bootstrap, on the old communicator: the members check that they have the same list, and agree on
 // a round that none of them has used before. The new communicator's secret derives from both.
 //
@@ -16,7 +19,7 @@ namespace tutti {
 class MemberAgreement {
  public:
   // `action` starts each error's text. `members` are ranks of the old communicator.
-  MemberAgreement(OwnStatus& own, const char* action, std::vector<int> members);
+  MemberAgreement(OwnStatus& own, const char* action, std::vector<int> members, bool reachable = false);
 
   // Returns true once all members have voted alike. Throws if they never will.
   bool step(OwnStatus& own, Time now);
@@ -31,6 +34,8 @@ class MemberAgreement {
   [[nodiscard]] std::string name() const {
     return fmt::format("{} {} {}", action_, vote_.members, vote_.round);
   }
+  // The member that starts the bootstrap root. All have the same, once they have agreed.
+  [[nodiscard]] int root() const { return root_; }
   [[nodiscard]] std::string describe_wait(const OwnStatus& own) const;
 
  private:
@@ -46,6 +51,7 @@ class MemberAgreement {
   std::vector<int> members_;
   MemberVote vote_;
   bool agreed_ = false;
+  int root_ = 0;
   Debounce conflict_;
 };
 

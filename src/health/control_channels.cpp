@@ -59,6 +59,7 @@ class ControlChannels::Connections {
 
   // If both ends dial at once, the dial of the lower node stands.
   void accept(AcceptedConnection& accepted, Time now) {
+    has_accepted = true;
     const auto theirs = accepted.header.as<Nodes>();
     Connection& connection = between({theirs.remote, theirs.local}, now);
     RedialedConnection& socket = connection.socket;
@@ -73,6 +74,7 @@ class ControlChannels::Connections {
   }
 
   std::map<std::uint64_t, ControlChannels*> ranks;  // by address
+  bool has_accepted = false;
 
  private:
   void step(Waits& waits, Time now) {
@@ -269,6 +271,8 @@ bool ControlChannels::delivered(int peer) const {
   const std::optional<ControlConnection>& connection = channels_.at(peer).connection->socket.connection();
   return connection && connection->delivered();
 }
+
+bool ControlChannels::has_accepted() const { return connections_->has_accepted; }
 
 std::string ControlChannels::tried(int peer) const {
   const Channel& channel = channels_.at(peer);

@@ -25,6 +25,8 @@ class ControlChannels final : public Messenger {
   std::optional<ControlMessage> receive(int peer) override;
   [[nodiscard]] bool delivered(int peer) const override;
   [[nodiscard]] std::string tried(int peer) const override;
+  // True if this process has ever taken a control connection.
+  [[nodiscard]] bool has_accepted() const;
 
  private:
   class Connections;

@@ -76,11 +76,13 @@ void Gossip::request_link(int peer, int channel) {
 }
 
 // A neighbour that has had no message from this rank expects no goodbye.
-bool Gossip::has_left() const {
-  return std::ranges::all_of(neighbours_, [&](const auto& entry) {
-    const Session& session = entry.second.session;
-    return session.number == 0 || (session.has_goodbye && messenger_.delivered(entry.first));
-  });
+std::vector<int> Gossip::awaiting_goodbye() const {
+  std::vector<int> awaiting;
+  for (const auto& [peer, neighbour] : neighbours_) {
+    const Session& session = neighbour.session;
+    if (session.number != 0 && !(session.has_goodbye && messenger_.delivered(peer))) awaiting.push_back(peer);
+  }
+  return awaiting;
 }
 
 // Returns false when the channel is to be closed.
@@ -168,24 +170,25 @@ bool Gossip::receive_states(int peer, Session& session, const ControlMessage& me
     return item.rank < 0 || item.rank >= table_.ranks() || item.state > RankState::failed ||
            table_.state(item.rank) < RankState::present;
   });
-  // No rank believes that it has died. It has been cut off from the sender, which will not take it back.
-  const auto denies_own_life = [&](const StateItem& item) {
-    return item.rank == rank_ && item.state >= RankState::left;
-  };
-  if (table_.state(rank_) < RankState::left && std::ranges::any_of(items, denies_own_life)) {
+  // This host knows best whether its own ranks are alive. One that is has been cut off from the sender, which
+  // will not take it back.
+  const auto denied = std::ranges::find_if(items, [&](const StateItem& item) {
+    return item.state >= RankState::left && table_.is_local(item.rank) &&
+           (item.rank == rank_ || !table_.has_died_here(item.rank)) &&
+           table_.state(item.rank) < RankState::left;
+  });
+  if (denied != items.end()) {
     fail_host_of(
         peer,
         Error(tuttiRemoteError,
               fmt::format("{} could not reach rank {}, and has given it up. Check the network, or raise "
                           "TUTTI_NET_TIMEOUT. Each side can shrink the communicator.",
-                          table_.who(peer), rank_)));
+                          table_.who(peer), denied->rank)));
     return false;
   }
   for (const auto& [rank, state] : items) {
     session.known[rank].state = std::max(session.known[rank].state, state);
-    // This host knows best whether its own ranks are alive.
-    if (!table_.is_local(rank) || table_.state(rank) == RankState::left || table_.has_died_here(rank))
-      table_.mark(rank, state);
+    if (!table_.is_local(rank) || state >= RankState::left) table_.mark(rank, state);
   }
   return true;
 }

@@ -53,7 +53,7 @@ class Gossip {
 
   // From now on each step says goodbye to those that have yet to hear it.
   void leave() { leaving_ = true; }
-  [[nodiscard]] bool has_left() const;
+  [[nodiscard]] std::vector<int> awaiting_goodbye() const;
 
  private:
   enum class Role : std::uint8_t { later, introduced, first };

@@ -68,7 +68,7 @@ struct MemberVote {
   std::uint32_t round = 0;      // it rises with each vote
   std::uint32_t conflicts = 0;  // how many votes it has ended because the lists differed
   int dissenter = -1;           // a member that is voting for another list
-  int padding = 0;
+  std::uint32_t reachable = 0;  // 1 if it is known to accept connections
   bool operator==(const MemberVote&) const = default;
 };
 

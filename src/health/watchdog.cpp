@@ -81,10 +81,6 @@ void Watchdog::step(Time now) {
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(tick_, EventLoop::tick_of(now)) != EventLoop::tick_of(now)) tick();
-    if (now >= next_second_) {
-      next_second_ = now + timeouts::kSweep;
-      watched_.each_second();
-    }
     judge_.answer_query(steady_now(), watched_.all_delivered);
     suspect = judge_.take_suspect();
   }
@@ -164,6 +160,11 @@ Seconds Watchdog::judge(const Wait& wait, WaitState& state, Time now) {
   if (settings_.interrupt) settings_.interrupt();
   const std::lock_guard lock(mutex_);
   return judge_.judge(wait, state, now);
+}
+
+bool Watchdog::is_reachable() const {
+  const EventLoop::Lock held = loop_.lock();
+  return channels_ && channels_->has_accepted();
 }
 
 void Watchdog::flush() const {
@@ -267,16 +268,28 @@ void Watchdog::leave() {
   if (gossips_) loop_.wake();
 }
 
-void Watchdog::say_goodbye(Seconds limit) noexcept {
-  const auto has_left = [&] {
-    const EventLoop::Lock held = loop_.lock();
-    if (gossip_) gossip_->leave();
-    return !gossip_ || gossip_->has_left();
-  };
+void Watchdog::say_goodbye(std::optional<Seconds> limit) noexcept {
   if (!gossips_) return;
-  // An abort shortens the wait of a destroy on another thread.
-  poll_until(
-      [&](Seconds waited) { return has_left() || waited > (aborted_ ? timeouts::kAbortNotice : limit); });
+  WaitTimer timer;
+  const auto is_over = [&](Seconds waited) {
+    EventLoop::Lock held = loop_.lock();
+    if (!gossip_) return true;
+    gossip_->leave();
+    const std::vector<int> late = gossip_->awaiting_goodbye();
+    held.unlock();
+    // An abort shortens the wait of a destroy on another thread.
+    if (late.empty() || waited > (aborted_ ? timeouts::kAbortNotice : limit.value_or(Seconds::max())))
+      return true;
+    timer.check_time(
+        settings_,
+        [&] {
+          return fmt::format("rank {} is leaving, and is waiting for {} to hear of it", rank_,
+                             list_ranks(late, &table_));
+        },
+        steady_now());
+    return false;
+  };
+  best_effort([&] { poll_until(is_over); });
   // Of two ranks that leave at once, at least one then reads the other's totals.
   loop_.sync();
   const EventLoop::Lock held = loop_.lock();

@@ -18,7 +18,6 @@ class Watchdog {
   struct Watched {
     cuda::Engine* engine = nullptr;
     std::function<bool()> all_delivered = [] { return false; };  // as WaitJudge takes it
-    std::function<void()> each_second = [] {};
   };
 
   // Makes the rank present, after it has claimed its place. Without a port it has no gossip.
@@ -31,6 +30,8 @@ class Watchdog {
   OwnStatus& status() { return status_; }
   // It needs the event loop's lock, and is null without a port and after the goodbye.
   Gossip* gossip() { return gossip_ ? &*gossip_ : nullptr; }
+  // True if another host has connected to this process, which may otherwise be able to dial only outward.
+  [[nodiscard]] bool is_reachable() const;
   // Exchanges notices with the other hosts now, and not at the control thread's next round.
   void flush() const;
 
@@ -65,8 +66,9 @@ class Watchdog {
 
   // Tells the peers that no more data will come.
   void leave();
-  // Waits up to `limit` for the neighbours' hosts to have this rank's last notices, and ends the gossip.
-  void say_goodbye(Seconds limit) noexcept;
+  // Waits for the neighbours' hosts to have this rank's last notices, and ends the gossip. Without a limit it
+  // waits as for a late rank, since a stopped neighbour that missed them would take this rank for dead.
+  void say_goodbye(std::optional<Seconds> limit) noexcept;
 
  private:
   [[noreturn]] void throw_failure();
@@ -107,7 +109,6 @@ class Watchdog {
   bool holds_liveness_mutex_ = false;
   bool ending_ = false;
   std::int64_t tick_ = 0;
-  Time next_second_;
   std::optional<ControlChannels> channels_;
   std::optional<Gossip> gossip_;
   std::optional<EventLoop::Task> task_;

@@ -1,9 +1,12 @@
 #include "src/host/trace.hpp"
 
 #include <chrono>
+#include <condition_variable>
 #include <cstdio>
 
 #include "src/host/trace_file.hpp"
+#include "tutti/detail/os/thread.hpp"
+#include "tutti/detail/os/timeouts.hpp"
 #include "tutti/detail/os/write.hpp"
 #include "tutti/detail/text/names.hpp"
 
@@ -59,6 +62,12 @@ int first_peer(const Task& task, std::span<const Place> places, int repeat, int 
 Trace::Trace(const std::string& path, int id, int ranks, const std::string& title)
     : path_(path), id_(id), ranks_(ranks) {
   add_to_trace_file(path, name_event("process", id, 0, title));
+  writer_ = start_thread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never;
+    while (!never.wait_for(lock, stop, timeouts::kTraceFlush, [&] { return stop.stop_requested(); })) flush();
+  });
 }
 
 void Trace::resume(const Task& task) {

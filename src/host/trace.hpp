@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "src/host/task.hpp"
@@ -60,6 +61,9 @@ class Trace {
   std::mutex mutex_;
   std::vector<Span> spans_;
   std::map<int, bool> named_;
+  // The file may be slow or locked, so the control thread must not write it. This is last, as it uses the
+  // rest.
+  std::jthread writer_;
 };
 
 }  // namespace tutti::host

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 
 #include <map>
-#include <mutex>
 #include <tuple>
 
+#include "transport/socket/process.hpp"
 #include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::host {
@@ -26,9 +26,7 @@ bool lock_byte(const Descriptor& file, int command, short type, off_t byte) {
 }  // namespace
 
 void add_to_trace_file(const std::string& path, std::string_view events) {
-  static std::mutex mutex;
-  static auto* const files = new std::map<std::string, Descriptor>;
-  const std::lock_guard lock(mutex);
+  const PerProcess<std::map<std::string, Descriptor>> files;
   const std::string action = fmt::format("write TUTTI_TRACE's file \"{}\"", path);
   Descriptor& file = (*files)[path];
   const bool joining = !file;

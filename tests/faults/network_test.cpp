@@ -104,8 +104,27 @@ void survive_an_outage(Phase phase, bool interface_goes_down) {
   });
 }
 
+// New connections are refused meanwhile, as they would be if the peer had died.
+void survive_an_outage_that_rejects() {
+  Job job("ab", "14");
+  job.run([&](int rank) {
+    tuttiComm_t comm = job.join(rank);
+    expect_every_call_right(comm);
+    job.meet();
+    if (rank == 0) {
+      for (const PretendHost* host : {&job.hosts.a, &job.hosts.b})
+        TwoHosts::filter(*host, "meta l4proto tcp reject");
+      std::this_thread::sleep_for(7s);
+      job.hosts.restore();
+    }
+    job.meet();
+    expect_job_to_end_well(comm);
+  });
+}
+
 TEST_F(Network, AnOutageShorterThanTheTimeoutIsSurvivedInEveryPhase) {
-  side_by_side(2 * static_cast<int>(Phase::count), [](int index) {
+  side_by_side(2 * static_cast<int>(Phase::count) + 1, [](int index) {
+    if (index == 2 * static_cast<int>(Phase::count)) return survive_an_outage_that_rejects();
     SCOPED_TRACE(fmt::format("phase {}, interface down: {}", index / 2, index % 2));
     survive_an_outage(static_cast<Phase>(index / 2), index % 2 != 0);
   });
@@ -200,11 +219,40 @@ void stop_a_rank(Phase phase) {
   });
 }
 
+void reset_all_connections(const PretendHost& host) { host.run("ss -Kt state established >/dev/null 2>&1"); }
+
+// The goodbye needs a new control connection, which the stopped rank cannot take.
+void leave_a_stopped_rank_after_a_reset() {
+  Job job("ab", "1");
+  const Shared<std::atomic<pid_t>> stopped;
+  job.run([&](int rank) {
+    tuttiComm_t comm = job.join(rank);
+    if (rank == 1) *stopped = getpid();
+    job.meet();
+    std::jthread resumer;
+    if (rank == 0) {
+      kill(*stopped, SIGSTOP);
+      reset_all_connections(job.hosts.a);
+      resumer = std::jthread([&] {
+        std::this_thread::sleep_for(10s);
+        kill(*stopped, SIGCONT);
+      });
+      EXPECT_OK(tuttiCommDestroy(comm));
+    }
+    job.meet();
+    if (rank == 0) return;
+    std::this_thread::sleep_for(500ms);
+    EXPECT_THAT(test::failed_ranks(comm), testing::IsEmpty());
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
 TEST_F(Network, ALongerSilenceIsBlamedOnTheHostOrTheMtuButNeverOnAStop) {
   const std::vector<std::function<void()>> cases{[] { cut_off(false); },
                                                  [] { cut_off(true); },
                                                  give_up_on_one_side,
                                                  drop_large_packets,
+                                                 leave_a_stopped_rank_after_a_reset,
                                                  [] { stop_a_rank(Phase::init); },
                                                  [] { stop_a_rank(Phase::first_use); },
                                                  [] { stop_a_rank(Phase::mid_call); },
@@ -214,8 +262,6 @@ TEST_F(Network, ALongerSilenceIsBlamedOnTheHostOrTheMtuButNeverOnAStop) {
     cases[index]();
   });
 }
-
-void reset_all_connections(const PretendHost& host) { host.run("ss -Kt state established >/dev/null 2>&1"); }
 
 TEST_F(Network, AControlConnectionThatIsResetIsDialledAgainAndStillCarriesADeath) {
   side_by_side(1, [](int) {
@@ -274,6 +320,13 @@ TEST_F(Network, AHostThatCanOnlyDialOutTakesPart) {
         EXPECT_OK(tuttiRecv(&value, 1, tuttiInt, sender, comm, nullptr));
         EXPECT_EQ(value, sender);
       }
+      // Whichever rank comes first, one that can be reached must introduce the others.
+      tuttiComm_t reversed = nullptr;
+      tuttiComm_t copy = nullptr;
+      ASSERT_OK(tuttiCommSplit(comm, 0, -rank, &reversed, nullptr));
+      ASSERT_OK(tuttiCommShrink(reversed, nullptr, 0, &copy, nullptr, TUTTI_SHRINK_DEFAULT));
+      expect_job_to_end_well(copy);
+      EXPECT_OK(tuttiCommDestroy(reversed));
       expect_job_to_end_well(comm);
     });
   });

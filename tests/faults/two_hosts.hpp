@@ -11,9 +11,8 @@ struct TwoHosts {
   // Applies an nftables verdict to what arrives at that host. No sender sees a packet being dropped.
   static void filter(const PretendHost& host, const std::string& rule) {
     host.run(
-        "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule "
-        "inet cut in "
-        "iifname eth0 " +
+        "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; "
+        "add rule inet cut in iifname eth0 " +
         rule + "'");
   }
   void cut() const {

@@ -1,3 +1,4 @@
+#include "src/health/diagnosis.hpp"
 #include "tests/protocols/resize.hpp"
 
 namespace tutti::simulated {
@@ -169,6 +170,20 @@ TEST(Gossip, RanksThatLeaveFailNobodyAndAreReplacedAsNeighbours) {
         [&] { return std::ranges::none_of(leavers, [&](int rank) { return cluster[rank].is_running(); }); }));
     EXPECT_TRUE(statuses_spread(simulation, cluster));
     expect_no_failure(cluster);
+  });
+}
+
+TEST(Gossip, NoRankHearsOfItsOwnDeathThroughAnotherOfItsHost) {
+  for_seeds(100, [](Simulation& simulation) {
+    Cluster& cluster = simulation.start(5, 2);
+    int victim = 1;
+    while (cluster[0].table.is_local(victim)) ++victim;
+    report_death(cluster[0].table, victim);
+    const StatusTable& its_table = cluster[victim].table;
+    ASSERT_TRUE(simulation.run_until([&] { return its_table.failed(); }));
+    EXPECT_THAT(its_table.failure()->what(),
+                testing::HasSubstr(fmt::format("could not reach rank {}", victim)));
+    EXPECT_EQ(its_table.state(victim), RankState::present);
   });
 }
 

@@ -56,7 +56,7 @@ void Rank::step() {
   gossip->step(now_);
   if (table.state(own.rank()) < RankState::left) return;
   gossip->leave();
-  if (!gossip->has_left()) return;
+  if (!gossip->awaiting_goodbye().empty()) return;
   gossip.reset();
   messenger.destroy();
 }

@@ -111,16 +111,9 @@ bool receives_from_any_rank(const Program& program) {
 bool deadlocks_are_errors(const Program& program) {
   if (program.gpus > 0 || program.threads() > 1 || !program.blocking[0] || receives_from_any_rank(program))
     return false;
-  bool blocks_on_one_comm = program.comms.size() == 1;
-  for (const std::vector<std::vector<Step>>& threads : program.steps) {
-    bool destroy_waits = false;
-    for (const Step& step : threads[0]) {
-      blocks_on_one_comm &= step.form != Step::Form::background;
-      destroy_waits = (destroy_waits || step.form == Step::Form::background) && !step.then_waits;
-    }
-    if (destroy_waits) return false;
-  }
-  return blocks_on_one_comm || program.processes;
+  return program.comms.size() == 1 && std::ranges::all_of(program.steps, [](const auto& threads) {
+           return std::ranges::count(threads[0], Step::Form::background, &Step::form) == 0;
+         });
 }
 
 bool issues_out_of_order(const std::vector<Step>& steps) {

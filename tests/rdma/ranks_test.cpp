@@ -304,7 +304,10 @@ TEST_F(Verbs, LowMemlockFailsBothRanksIfRdmaIsForced) {
   on_processes(2, [](const Seat& seat) {
     if (seat.rank == 1) limit_memlock(64);
     tuttiComm_t comm = joined(seat);
-    expect_error(barrier(comm), tuttiSystemError, "needs at least", "limit is 64 KiB", "ulimit -l unlimited");
+    // Both ends of the link fail, and a rank may hear of its peer's failure before it has its own.
+    const tuttiResult_t result = barrier(comm);
+    expect_error(result, result == tuttiRemoteError ? result : tuttiSystemError, "needs at least",
+                 "limit is 64 KiB", "ulimit -l unlimited");
     EXPECT_OK(tuttiCommAbort(comm));
   });
 }

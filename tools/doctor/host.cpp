@@ -174,8 +174,8 @@ class Examination {
     if (has_rdma_hardware() && locked.rlim_cur >> 20 < pinned_mib && geteuid() != 0) {
       found_.problems.push_back(
           fmt::format("a process may lock {} KiB, but RDMA may need {} MiB, besides registered buffers. "
-                      "Raise the limit with "
-                      "`ulimit -l unlimited`, or Docker's `--ulimit memlock=-1`.",
+                      "Raise the limit with `ulimit -l unlimited`, "
+                      "or Docker's `--ulimit memlock=-1`.",
                       locked.rlim_cur >> 10, pinned_mib));
     }
   }

@@ -5,7 +5,6 @@
 namespace tutti::tools {
 namespace {
 
-constexpr Seconds kAnswerPatience{0.8};
 // A rank goes on publishing a wait for a while after its end, so only one that outlasts this pause is real.
 constexpr Seconds kBetweenQueries = timeouts::kStatusQuery + timeouts::kTick;
 
@@ -114,7 +113,7 @@ class Survey {
 
 void query_all(std::vector<Survey>& surveys) {
   for (Survey& survey : surveys) survey.ask();
-  const Time deadline = steady_now() + kAnswerPatience;
+  const Time deadline = steady_now() + timeouts::kStatusCommand;
   for (bool complete = false; !complete && steady_now() < deadline;) {
     std::this_thread::sleep_for(timeouts::kTick / 4);
     complete = true;

@@ -122,8 +122,9 @@ class RedialedConnection {
   // How long the peer's kernel has sent nothing, and how long it has not been silent.
   [[nodiscard]] Seconds silent_for(Time now) const { return now - heard_at_; }
   [[nodiscard]] Seconds reachable_for(Time now) const;
-  // True if the last dial found the peer's host, but no such server there.
-  [[nodiscard]] bool refused() const { return dialer_ && dialer_->failures().refused; }
+  // True if the last dial found the peer's host, but no such server there. A peer's death would also have
+  // ended its connection, so while there is one a refusal must be the network's.
+  [[nodiscard]] bool refused() const { return !connection_ && dialer_ && dialer_->failures().refused; }
   // False if a refusal may come from a firewall in front of a peer that is alive.
   [[nodiscard]] bool refusal_is_certain() const { return port_was_open_ || closed_by_peer_; }
   // The addresses of the last dial that failed, each with what happened there.

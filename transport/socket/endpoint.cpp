@@ -15,7 +15,6 @@
 namespace tutti {
 namespace {
 
-constexpr int kSecondsForHello = 3;
 // The kernel picks a port that is free on the first address, and it may be taken on another.
 constexpr int kTriesForAnyPort = 16;
 
@@ -53,7 +52,7 @@ std::optional<Listener> try_listen(std::span<const Address> addresses, std::uint
     // Without this, an IPv6 address cannot be bound until its duplicate address detection has ended.
     set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
     // A rank's connection then arrives with its hello, so no number of other clients can push it out.
-    set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsForHello);
+    set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, static_cast<int>(timeouts::kDeferAccept.count()));
     if (!try_listen(socket, target_at(address, port))) return std::nullopt;
     sockaddr_in6 own{};  // the port lies alike in both families
     socklen_t length = sizeof own;

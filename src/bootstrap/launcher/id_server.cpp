@@ -181,7 +181,8 @@ tuttiUniqueId fetch_id(const std::vector<Search>& searches, const JobRank& job_r
     // Ever more seldom, since a thousand ranks may be asking one name server or file server.
     const Seconds waited = timer.waited();
     const bool look_again = waited >= next_look;
-    if (look_again) next_look = waited + std::clamp(waited / 8, Seconds(0.002), Seconds(1));
+    if (look_again)
+      next_look = waited + std::clamp(waited / 8, timeouts::kFirstIdLookup, timeouts::kLongestIdLookup);
     for (Retries& way : ways) {
       if (const std::optional<tuttiUniqueId> id = way.step(look_again, waits)) return *id;
     }

@@ -27,7 +27,7 @@ class PmiSession {
   void end() {
     if (getpid() != owner_ || busy_) return;
     Settings briefly;
-    briefly.timeout = Seconds(5);
+    briefly.timeout = timeouts::kPmiFinalize;
     try {
       ask("cmd=finalize", briefly);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has ended already

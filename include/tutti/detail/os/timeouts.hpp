@@ -36,6 +36,8 @@ inline constexpr Seconds kLongestRedial{0.5};
 inline constexpr Seconds kHeadStart{0.25};
 // Each end of a handshake has this long to answer before other addresses, or other callers, get a turn.
 inline constexpr Seconds kHandshake{2};
+// The kernel keeps a connection from its server for this long, unless the client's hello comes.
+inline constexpr Seconds kDeferAccept{3};
 // A peer whose port refuses connections may be behind a firewall. It has this long to connect by itself.
 inline constexpr Seconds kRefusal{2};
 // A peer that a dial has not reached by now is asked to connect from its side.
@@ -54,6 +56,10 @@ inline constexpr Seconds kStatusQuery{0.3};
 inline constexpr Seconds kLongestStatusQuery{30};
 // A rank that has not answered a status query by now is reported as stopped.
 inline constexpr Seconds kStatusAnswer{0.5};
+// `tutti status` waits this long for all answers, since it has no hurry.
+inline constexpr Seconds kStatusCommand{0.8};
+// A trace is written this often, so that a rank that hangs and is then killed loses little.
+inline constexpr Seconds kTraceFlush{1};
 // A late rank is named on stderr after this long.
 inline constexpr Seconds kStallReport{60};
 // A fault seen here may follow from one on another host. The notice of that one gets this long to arrive.
@@ -67,6 +73,9 @@ inline constexpr Seconds kLastMessage{1};
 
 // A rank that asks for the id at an address where rank 0 is unlikely to listen says so after this long.
 inline constexpr Seconds kDoubtfulAddress{2};
+// A rank looks for the id again after a pause that grows between these two.
+inline constexpr Seconds kFirstIdLookup{0.002};
+inline constexpr Seconds kLongestIdLookup{1};
 // An id server that fails to prove its key may be closing. It is an error only after this long.
 inline constexpr Seconds kWrongKey{2};
 // After a failed init, a host's leader and the bootstrap root go on telling late ranks for this long.
@@ -80,6 +89,10 @@ inline constexpr Seconds kLastAcknowledgement{2};
 inline constexpr Seconds kAbortNotice{0.3};
 // Abort, revoke and exit wait this long for work that CUDA may be holding up.
 inline constexpr Seconds kAbortCuda{0.7};
+// Where membarrier is refused, an abort waits this long for other threads' stores to become visible.
+inline constexpr Seconds kStoreDrain{0.02};
+// An exit waits this long for the launcher to answer PMI's finalize.
+inline constexpr Seconds kPmiFinalize{5};
 
 // The GPU proxy
 
