@@ -66,7 +66,6 @@ class BootstrapRoot {
     RootHeader header;
     std::optional<ControlConnection> connection{};
     std::optional<ControlMessage> introduction{};
-    bool joined = false;  // on this connection
     bool done = false;
   };
 
@@ -77,7 +76,6 @@ class BootstrapRoot {
     if (leader == leaders_.end()) leader = leaders_.insert(leader, {header});
     if (!accepted.answer(true)) return;
     leader->connection.emplace(std::move(accepted.socket));
-    leader->joined = false;
     if (failure) leader->send(ControlMessage::of(*failure));
   }
 
@@ -89,16 +87,14 @@ class BootstrapRoot {
       if (message->type == ControlMessage::Type::failure) fail(message->as_error());
       if (message->type == ControlMessage::Type::done) leader.done = true;
       if (message->type != ControlMessage::Type::join) continue;
-      leader.joined = true;
       leader.introduction = {ControlMessage::Type::introduction, std::move(message->body)};
       if (index > 0) introduce(leader, leaders_[(index - 1) / 2]);
       for (std::size_t child = 2 * index + 1; child < std::min(2 * index + 3, leaders_.size()); ++child)
         introduce(leader, leaders_[child]);
     }
     if (connection.ended().empty()) return;
-    // After a reset, or a handshake that timed out, the leader connects again. If it has died, its neighbours
-    // in the tree find out.
-    if (connection.closed_by_peer() && leader.joined && !leader.done) {
+    // After a reset the leader connects again. If it has died, its neighbours in the tree find out.
+    if (connection.closed_by_peer() && !leader.done) {
       fail(Error(tuttiRemoteError,
                  fmt::format("init: rank {} died or gave up. Look for the cause in its output.",
                              leader.header.rank)));

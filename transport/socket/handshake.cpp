@@ -259,6 +259,9 @@ ConnectResult Connector::finish(const std::function<void()>& waiting) {
 
 void Connector::time_out() {
   for (Attempt& attempt : attempts_) {
+    // The server may have accepted it, and would take an orderly close for this process's death.
+    const linger reset{.l_onoff = 1, .l_linger = 0};
+    if (attempt.socket) setsockopt(attempt.socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     if (attempt.stage != Stage::failed) give_up(attempt, "no answer");
   }
   throw Unreachable(failures_);
