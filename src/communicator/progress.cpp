@@ -46,8 +46,9 @@ bool advance(PendingCall& call) try {
   }
   return moved;
 } catch (const LinkLost& loss) {
+  // This counts as a move, so that the sleeps start short again. The notice that explains it is near.
   call.loss = loss;
-  return false;
+  return true;
 }
 
 // True if that rank's wait needs a call that this rank can make only after `own` has ended.
