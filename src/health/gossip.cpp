@@ -242,10 +242,10 @@ bool Gossip::judge(int peer, Neighbour& neighbour, const Messenger::State& chann
   const bool is_certain = neighbour.greeted && channel.refusal_is_certain;
   const bool refuses =
       neighbour.refused_at && (is_certain || now - *neighbour.refused_at > timeouts::kRefusal);
+  // A peer that has had this rank's goodbye owes it none, and a reset may have lost its answer.
+  if (leaving_ && (refuses || (channel.refused && channel.refusal_is_certain))) return false;
   if (!refuses && channel.silent_for <= longest_silence_) return true;
   if (table_.state(peer) < RankState::present || table_.state(peer) >= RankState::left) return false;
-  // A peer that has had this rank's goodbye owes it none, and a reset may have lost its answer.
-  if (refuses && leaving_) return false;
   if (!refuses) {
     const std::string tried = messenger_.tried(peer);
     fail_host_of(
