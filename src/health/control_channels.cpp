@@ -223,7 +223,7 @@ void ControlChannels::deliver(Connection& connection, const Envelope& envelope, 
   if (channel.connection != &connection) return;
   if (is_proof) channel.proved_in = connection.socket.session();
   if (message.type == Type::no_such_rank) {
-    channel.refused = channel.refusal_is_certain = true;
+    channel.refused = channel.refusal_is_certain = channel.process_lives = true;
     channel.tried = "its process, which has no such rank";
   } else if (channel.proved_in == connection.socket.session()) {
     channel.inbox.push_back(std::move(message));
@@ -242,7 +242,8 @@ Messenger::State ControlChannels::state(int peer, Time now) const {
   const RedialedConnection& socket = channel.connection->socket;
   return {socket.session(),       socket.connection() && socket.connection()->backed_up(),
           socket.silent_for(now), socket.reachable_for(now),
-          channel.refused,        channel.refusal_is_certain};
+          channel.refused,        channel.refusal_is_certain,
+          channel.process_lives};
 }
 
 void ControlChannels::send(int peer, const ControlMessage& message) {

@@ -43,6 +43,7 @@ class ControlChannels final : public Messenger {
     std::uint32_t proved_in = 0;
     bool refused = false;
     bool refusal_is_certain = false;
+    bool process_lives = false;
     std::string tried{};
     std::deque<ControlMessage> inbox{};
   };

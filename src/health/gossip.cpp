@@ -255,14 +255,15 @@ bool Gossip::judge(int peer, Neighbour& neighbour, const Messenger::State& chann
                               "TUTTI_NET_TIMEOUT, which is {:g} s{}",
                               rank_, (longest_silence_ - timeouts::kNetMargin).count(),
                               tried.empty() ? "" : " (tried " + tried + ")")));
-  } else if (neighbour.greeted) {
+  } else if (neighbour.greeted && !channel.process_lives) {
     report_death(table_, peer);
-  } else if (neighbour.role != Role::later || table_.failed()) {
+  } else if (!neighbour.greeted && (neighbour.role != Role::later || table_.failed())) {
     report_death(
         table_, peer,
         fmt::format(", gave up or cannot be reached (rank {} tried {})", rank_, messenger_.tried(peer)));
   } else {
-    // It owed this rank no goodbye, and may have left in good order. Only ranks that need it will fail.
+    // It owed this rank no goodbye, or a reset has lost that. It may have left in good order, so only ranks
+    // that need it will fail.
     table_.mark(peer, RankState::left);
   }
   return false;

@@ -16,6 +16,7 @@ class Messenger {
     Seconds reachable_for{};  // or has been answering for this long
     bool refused = false;     // the peer's host answers, but has no such rank
     bool refusal_is_certain = false;
+    bool process_lives = false;  // the refusal is that process's own answer
   };
 
   virtual ~Messenger() = default;

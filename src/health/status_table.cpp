@@ -1,5 +1,7 @@
 #include "src/health/status_table.hpp"
 
+#include <linux/futex.h>
+
 #include <algorithm>
 
 #include "tutti/detail/core/digest.hpp"
@@ -153,12 +155,9 @@ bool StatusTable::has_died_here(int rank) const {
     return state(rank) == RankState::present || state(rank) == RankState::revoked;
   };
   if (!is_member() || !is_local(rank)) return false;
-  pthread_mutex_t* mutex = &slot(rank).liveness_mutex;
-  const int probe = pthread_mutex_trylock(mutex);
-  // Left usable and unlocked, the mutex gives every later probe the same answer.
-  if (probe == EOWNERDEAD) pthread_mutex_consistent(mutex);
-  if (probe == 0 || probe == EOWNERDEAD) pthread_mutex_unlock(mutex);
-  return probe != EBUSY && is_member();
+  // The kernel clears the owner in the futex word. A try to lock would hide that from others meanwhile.
+  const int word = std::atomic_ref(slot(rank).liveness_mutex.__data.__lock).load();
+  return (word & FUTEX_TID_MASK) == 0 && is_member();
 }
 
 RankStatus StatusTable::live_status(int rank) const {

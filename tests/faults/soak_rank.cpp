@@ -170,7 +170,9 @@ class SoakRank {
         world_.orders->has_had_reset && (says(" broke: ") || says("has not reached") || renumbered);
     for (int rank = 0; rank < world_.ranks; ++rank) {
       const RankReport& its = world_.reports->at(rank);
-      if (says(fmt::format("pid {}) died", its.pid.load()))) report_.blamed |= mask_of(rank);
+      // A living rank gives up an init in which another has ended.
+      if (says(fmt::format("pid {}) died", its.pid.load())) && !(renumbered && says("died, gave up or")))
+        report_.blamed |= mask_of(rank);
       const bool has_ended = its.ending || its.phase == Phase::gave_up;
       explained |=
           has_ended && (renumbered || says(fmt::format("pid {})", its.pid.load())) || says("init: "));
