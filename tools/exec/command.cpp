@@ -60,7 +60,7 @@ std::vector<std::string> last_arguments(std::size_t count) {
 }  // namespace
 
 void add_exec(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("exec", "bench::Run an unmodified NCCL program on Tutti");
+  CLI::App& command = *app.add_subcommand("exec", "Run an unmodified NCCL program on Tutti");
   command.add_option("PROGRAM", "The program and its arguments, as in: tutti exec -- torchrun train.py")
       ->required();
   command.preparse_callback([](std::size_t count) {
