@@ -39,7 +39,7 @@ std::unique_ptr<Communicator> create_child(tuttiComm& parent, const std::vector<
 
 std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char* action,
                                                   const std::vector<int>& members, Settings settings,
-                                                  const Create& create) {
+                                                  const Create& create, bool needs_healthy_parent) {
   const auto with_status = [&](const auto& body) {
     return parent.inspect([&](Communicator& each) { return body(each.watchdog().status()); });
   };
@@ -58,6 +58,7 @@ std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char*
   try {
     WaitTimer timer;
     poll_until([&](Seconds) {
+      if (needs_healthy_parent) parent.inspect([](Communicator& each) { each.watchdog().check(); });
       if (with_status([&](OwnStatus& own) { return agreement.step(own, steady_now()); })) return true;
       timer.check(settings,
                   [&] { return with_status([&](OwnStatus& own) { return agreement.describe_wait(own); }); });

@@ -21,7 +21,7 @@ using Create = std::function<std::unique_ptr<Communicator>(const std::string& na
                                                            const std::function<void()>& check_members)>;
 std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char* action,
                                                   const std::vector<int>& members, Settings settings,
-                                                  const Create& create);
+                                                  const Create& create, bool needs_healthy_parent = false);
 // Returns once all the new communicator's ranks keep it, or throws on all of them.
 void commit(Communicator& child, const char* action, const Settings& settings);
 

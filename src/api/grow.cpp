@@ -102,7 +102,8 @@ void defer_grow(tuttiComm_t comm, int ranks, const tuttiUniqueId* id, int rank, 
       handle.check_members = check_members;
       return join(handle, gather->rank(), ranks, std::move(its_settings));
     };
-    return create_by_agreement(*comm, "grow", members, final_settings, create);
+    // If the parent fails, the gather may have ended only on this rank, and the others will not come.
+    return create_by_agreement(*comm, "grow", members, final_settings, create, !gather->revoked());
   };
   defer_create(newcomm, settings, comm, [=](const Settings& final_settings) {
     try {
