@@ -89,16 +89,16 @@ const host::Task::Cursor* waiting_lane(const PendingCall& call) {
 // Tells the watchdog about a call that has not moved for a while. Returns how long the thread may sleep.
 [[gnu::noinline]] Seconds review(PendingCall& call, std::span<const PendingCall> calls, bool blocks) {
   const host::Task::Cursor* lane = waiting_lane(call);
-  if (!lane && !call.loss) return timeouts::kTick;
+  const LinkLost* loss = call.loss ? &*call.loss : nullptr;
+  if (!lane && !loss) return timeouts::kTick;
   Communicator& communicator = *call.communicator;
   const Time now = steady_now();
   WaitState& state = call.wait ? *call.wait : call.wait.emplace(now);
-  Wait wait{
-      .call = call.task.call, .peer = call.loss ? call.loss->peer : lane->awaited, .tries = ++call.tries};
+  Wait wait{.call = call.task.call, .peer = loss ? loss->peer : lane->awaited, .tries = ++call.tries};
   if (call.task.tag_request)
     wait.serial = communicator.executor().tag_matcher().serial_of(*call.task.tag_request);
-  if (call.loss) {
-    wait.loss = call.loss->what();
+  if (loss) {
+    wait.loss = loss->what();
   } else if (wait.peer != TUTTI_ANY_RANK) {
     wait.over_network = !communicator.links().by_shared_memory(wait.peer);
     // A peer that has left keeps its links open until its own messages have arrived, but makes no room.

@@ -268,10 +268,9 @@ void Watchdog::leave() {
   if (gossips_) loop_.wake();
 }
 
-void Watchdog::say_goodbye(std::optional<Seconds> limit) noexcept {
-  if (!gossips_) return;
+void Watchdog::await_goodbye(std::optional<Seconds> limit) {
   WaitTimer timer;
-  const auto is_over = [&](Seconds waited) {
+  poll_until([&](Seconds waited) {
     EventLoop::Lock held = loop_.lock();
     if (!gossip_) return true;
     gossip_->leave();
@@ -280,16 +279,18 @@ void Watchdog::say_goodbye(std::optional<Seconds> limit) noexcept {
     // An abort shortens the wait of a destroy on another thread.
     if (late.empty() || waited > (aborted_ ? timeouts::kAbortNotice : limit.value_or(Seconds::max())))
       return true;
-    timer.check_time(
-        settings_,
-        [&] {
-          return fmt::format("rank {} is leaving, and is waiting for {} to hear of it", rank_,
-                             list_ranks(late, &table_));
-        },
-        steady_now());
+    const auto describe = [&] {
+      return fmt::format("rank {} is leaving, and is waiting for {} to hear of it", rank_,
+                         list_ranks(late, &table_));
+    };
+    timer.check_time(settings_, describe, steady_now());
     return false;
-  };
-  best_effort([&] { poll_until(is_over); });
+  });
+}
+
+void Watchdog::say_goodbye(std::optional<Seconds> limit) noexcept {
+  if (!gossips_) return;
+  best_effort([&] { await_goodbye(limit); });
   // Of two ranks that leave at once, at least one then reads the other's totals.
   loop_.sync();
   const EventLoop::Lock held = loop_.lock();

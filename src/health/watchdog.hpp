@@ -74,6 +74,7 @@ class Watchdog {
   [[noreturn]] void throw_failure();
   void step(Time now);
   void hold_liveness_mutex();
+  void await_goodbye(std::optional<Seconds> limit);
   // These need the mutex held.
   void tick();
   void watch_gpu();

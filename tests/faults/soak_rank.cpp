@@ -60,7 +60,8 @@ class SoakRank {
       members_.assign(orders.grown_members.begin(), orders.grown_members.begin() + orders.grown_size);
     setenv("TUTTI_HOSTID", world_.hosts.substr(rank_, 1).c_str(), 1);
     if (world_.rank_makes_id && rank_ == 0 && !is_newcomer) world_.id.make();
-    static const SoakRank* self = this;
+    static const SoakRank* self = nullptr;
+    self = this;
     at_each_step([](int step) {
       if (step == 0 && self->report_.phase == Phase::starting) self->show(Phase::joining);
     });
@@ -69,6 +70,7 @@ class SoakRank {
                                                              orders.grown_size - 1, &comm, nullptr)
                                              : tuttiCommInitRank(&comm, world_.ranks, world_.id.get(), rank_);
     at_each_step(nullptr);
+    self = nullptr;
     comm_ = comm;
     if (result != tuttiSuccess) note_error(result, true);
     return result == tuttiSuccess;

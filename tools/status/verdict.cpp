@@ -132,7 +132,7 @@ class Verdict {
     if (rank < 0) return {};
     RankList cycle = {rank};
     while ((rank = awaited_by(rank, true)) != cycle.front()) cycle.push_back(rank);
-    std::ranges::rotate(cycle, std::ranges::min_element(cycle));
+    std::rotate(cycle.begin(), std::ranges::min_element(cycle), cycle.end());
     return cycle;
   }
 
