@@ -15,6 +15,8 @@
 
 namespace tutti {
 
+class Bootstrap;
+
 // An operator made by tuttiRedOpCreatePreMulSum.
 struct Premultiplier {
   DataType type;
@@ -94,7 +96,7 @@ class Communicator {
   void finish_exit();
 
  private:
-  void init(const BootstrapHandle& handle);
+  void init(const BootstrapHandle& handle, Bootstrap& bootstrap, const WaitTimer& age);
   void init_gpu();
   void run_general(const Operation& operation, host::FastPath::Stop stop);
   void resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop);

@@ -34,8 +34,11 @@ std::pair<int, int> ranks_and_cores(const StatusTable& table, const Picks& picks
 
 Communicator::Communicator(const BootstrapHandle& handle, int rank, int ranks, Settings settings)
     : secret_(handle.secret), rank_(rank), ranks_(ranks), settings_(std::move(settings)) {
+  const WaitTimer age;
+  // This outlasts the handler below, so that a peer sees this rank's error before it sees it hang up.
+  Bootstrap bootstrap(handle, rank_, ranks_, settings_);
   try {
-    init(handle);
+    init(handle, bootstrap, age);
   } catch (const std::exception& exception) {
     const Error error = error_of(exception);
     if (watchdog_) throw fail(error);
@@ -44,10 +47,8 @@ Communicator::Communicator(const BootstrapHandle& handle, int rank, int ranks, S
   }
 }
 
-void Communicator::init(const BootstrapHandle& handle) {
+void Communicator::init(const BootstrapHandle& handle, Bootstrap& bootstrap, const WaitTimer& age) {
   const SharedSettings& shared = settings_.shared;
-  const WaitTimer age;
-  Bootstrap bootstrap(handle, rank_, ranks_, settings_);
   const Seconds topology_time = age.waited();
 
   // 1. Enter this rank in its host's status table. From then on its death is noticed.

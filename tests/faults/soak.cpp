@@ -9,6 +9,8 @@
 #include <list>
 #include <string_view>
 
+#include "tests/tsan.hpp"
+
 namespace tutti::faults {
 
 World::World(std::uint64_t soak_seed, int number, const std::string& network)

@@ -68,7 +68,8 @@ TEST_F(Mpich, DoesNotMergeJobsThatAScriptMakesOfItsRanks) {
   const std::string script =
       fmt::format("RANK=$((PMI_RANK % 2)) WORLD_SIZE=2 MASTER_PORT=$((PMI_RANK < 2 ? {} : {})) " RANK_PATH,
                   port.number, second.number);
-  const Outcome outcome = launch("-n 4", script).finish();
+  // MPICH may drop the output of ranks that exit with an error.
+  const Outcome outcome = launch("-n 4", script + " || true").finish();
   EXPECT_EQ(outcome.out, "");
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("WORLD_SIZE is 2, but MPICH has started 4 ranks"),
                                  HasSubstr("unset RANK and WORLD_SIZE"), HasSubstr("set LOCAL_WORLD_SIZE")));
@@ -79,7 +80,7 @@ TEST_F(Mpich, MakesNoLoneRanksWithPmiPortOrInsideATorchrunOfOne) {
   for (const auto& [options, settings, words] : std::initializer_list<std::array<std::string, 3>>{
            {"-pmi-port -n 2", "", "without -pmi-port"},
            {"-n 2", "TORCHELASTIC_RUN_ID=none", "PMI_SIZE is 2"}}) {
-    const Outcome outcome = launch(options, RANK_PATH, settings + " RANK=0 WORLD_SIZE=1").finish();
+    const Outcome outcome = launch(options, RANK_PATH " || true", settings + " RANK=0 WORLD_SIZE=1").finish();
     EXPECT_EQ(outcome.out, "");
     EXPECT_THAT(outcome.err, HasSubstr(words));
   }
