@@ -37,7 +37,7 @@ void CallCounts::count_blocks(const Operation& operation) {
 
 void CallCounts::count_gpu_call(const Operation& operation, bool captured) {
   Call call = operation.call;
-  count_bytes(operation);
+  count_bytes(operation, slot_.gpu_bytes);
   if (captured) totals_.has_graphs = 1;
   if (is_collective(call.kind)) {
     if (captured && (call.count == 0 || has_pairwise_counts(call))) totals_.has_graphs_on_both_paths = 1;

@@ -30,7 +30,7 @@ class CallCounts {
   // Gives a call on host memory its number, and enters it in the status table.
   [[gnu::always_inline]] void number(Operation& operation) {
     Call& call = operation.call;
-    count_bytes(operation);
+    count_bytes(operation, slot_.host_bytes);
     if (is_collective(call.kind)) {
       call.number = add_to(totals_.on_host, call);
       // Once empty calls are replayed, ranks may rightly differ in those that they make here.
@@ -91,10 +91,11 @@ class CallCounts {
     totals = {totals.calls + 1, digest_with(digest_with(totals.digest, common.count), what)};
     return static_cast<std::uint32_t>(totals.calls);
   }
-  void count_bytes(const Operation& operation) {
+  void count_bytes(const Operation& operation, std::atomic<std::uint64_t>& sum) const {
     const int ranks = static_cast<int>(pairs_.size());
-    bytes_ += std::max(operation.input_bytes(ranks), operation.output_bytes(ranks));
-    slot_.bytes.store(bytes_, std::memory_order_relaxed);
+    sum.store(sum.load(std::memory_order_relaxed) +
+                  std::max(operation.input_bytes(ranks), operation.output_bytes(ranks)),
+              std::memory_order_relaxed);
   }
   void count_blocks(const Operation& operation);
   [[nodiscard]] std::optional<Error> unmatched_transfer(const TransferTable& transfers, int peer,
@@ -107,7 +108,6 @@ class CallCounts {
   const int rank_;
   std::vector<Pair> pairs_;
   CallTotals totals_;
-  std::uint64_t bytes_ = 0;
   bool counts_blocks_ = false;
 };
 

@@ -169,7 +169,8 @@ RankStatus StatusTable::live_status(int rank) const {
     progress.collective = latest->call;
   progress.last = its.transfer.read().value_or(PastCall{progress.collective}).call;
   if (const auto latest = its.kernel.read()) progress.on_gpu = latest->call;
-  progress.bytes = its.bytes.load(std::memory_order_relaxed);
+  progress.bytes =
+      its.host_bytes.load(std::memory_order_relaxed) + its.gpu_bytes.load(std::memory_order_relaxed);
   return live;
 }
 

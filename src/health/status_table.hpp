@@ -21,7 +21,9 @@ namespace tutti {
 struct alignas(128) RankSlot {
   History host_history;
   SeqlockCall transfer;  // its latest send or receive on host memory, unless a collective came later
-  std::atomic<std::uint64_t> bytes;  // as in CallProgress; orders nothing
+  // Their sum is as in CallProgress. They order nothing, and each has one writer at a time.
+  std::atomic<std::uint64_t> host_bytes;
+  std::atomic<std::uint64_t> gpu_bytes;
   // The oldest of the collectives that are queued in the executor, or 0. The history's latest number
   // publishes it.
   std::atomic<std::uint32_t> oldest_queued;
