@@ -24,6 +24,8 @@ set_source_files_properties(cuda_calls_test.cpp failures_test.cpp machines_test.
 add_library(machines_tests OBJECT cuda_calls_test.cpp machines_test.cpp paths_test.cpp)
 target_link_libraries(machines_tests PRIVATE gpu_tests cuda_standin)
 tutti_test(gpu_standin LIBRARIES machines_tests gpu_tests test_ranks tutti_standin)
+# The control thread holds a mutex for each communicator, and ThreadSanitizer's deadlock detector allows only 64.
+set_property(TEST gpu_standin APPEND PROPERTY ENVIRONMENT TSAN_OPTIONS=detect_deadlocks=0)
 tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
 tutti_test(gpu_sizes_test SOURCES sizes_test.cpp ${PROJECT_SOURCE_DIR}/cuda/program.cpp
   ${PROJECT_SOURCE_DIR}/cuda/memory/geometry.cpp LIBRARIES tutti_algorithms)
