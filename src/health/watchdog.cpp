@@ -61,6 +61,8 @@ Watchdog::~Watchdog() {
   held.unlock();
   loop_.sync();
   task_.reset();
+  // If that was the last task, the loop has closed its descriptor when this returns.
+  loop_.sync();
 }
 
 void Watchdog::watch(Watched watched) {
