@@ -85,7 +85,8 @@ class Pages(unittest.TestCase):
         self.open()
         flaws = self.page.evaluate("""data.timelines.flatMap((timeline) => {
             const stage = new Stage(timeline);
-            if (timeline.ranks === 5) for (const done of timeline.rounds.keys()) new Side(timeline, 0).showAfter(done);
+            if (timeline.ranks === 5)
+                for (const done of timeline.rounds.keys()) new Side(timeline, 0).showAfter(done);
             const boxes = stage.figures.flatMap(({spots, half}) => spots.map((spot) => ({...spot, half})));
             const inside = (box) => ["x", "y"].every((axis) => box[axis] >= box.half[axis] &&
               box[axis] + box.half[axis] <= STAGE[axis]);
