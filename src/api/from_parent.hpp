@@ -17,6 +17,7 @@ std::unique_ptr<Communicator> create_child(tuttiComm& parent, const std::vector<
 
 // Makes a communicator on all its ranks or on none; see src/health/agreement.hpp. The members first agree,
 // and then each calls `create` with a name for that agreement, its root and a check of the other members.
+// With `needs_healthy_parent`, a failure of the parent ends the vote.
 using Create = std::function<std::unique_ptr<Communicator>(const std::string& name, int root, Settings,
                                                            const std::function<void()>& check_members)>;
 std::unique_ptr<Communicator> create_by_agreement(tuttiComm& parent, const char* action,

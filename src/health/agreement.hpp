@@ -34,7 +34,7 @@ class MemberAgreement {
   [[nodiscard]] std::string name() const {
     return fmt::format("{} {} {}", action_, vote_.members, vote_.round);
   }
-  // The member that starts the bootstrap root. All have the same, once they have agreed.
+  // The member that starts the bootstrap root. All members choose the same one, once they have agreed.
   [[nodiscard]] int root() const { return root_; }
   [[nodiscard]] std::string describe_wait(const OwnStatus& own) const;
 

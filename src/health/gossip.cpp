@@ -170,8 +170,8 @@ bool Gossip::receive_states(int peer, Session& session, const ControlMessage& me
     return item.rank < 0 || item.rank >= table_.ranks() || item.state > RankState::failed ||
            table_.state(item.rank) < RankState::present;
   });
-  // This host knows best whether its own ranks are alive. One that is has been cut off from the sender, which
-  // will not take it back.
+  // This host knows best whether its own ranks are alive. A living rank that the sender calls gone has been
+  // cut off from the sender, which will not take it back.
   const auto denied = std::ranges::find_if(items, [&](const StateItem& item) {
     return item.state >= RankState::left && table_.is_local(item.rank) &&
            (item.rank == rank_ || !table_.has_died_here(item.rank)) &&

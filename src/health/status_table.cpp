@@ -155,7 +155,8 @@ bool StatusTable::has_died_here(int rank) const {
     return state(rank) == RankState::present || state(rank) == RankState::revoked;
   };
   if (!is_member() || !is_local(rank)) return false;
-  // The kernel clears the owner in the futex word. A try to lock would hide that from others meanwhile.
+  // The kernel clears a dead owner from the futex word. A trylock would hide the death while it held the
+  // lock.
   const int word = std::atomic_ref(slot(rank).liveness_mutex.__data.__lock).load();
   return (word & FUTEX_TID_MASK) == 0 && is_member();
 }

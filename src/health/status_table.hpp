@@ -21,7 +21,7 @@ namespace tutti {
 struct alignas(128) RankSlot {
   History host_history;
   SeqlockCall transfer;  // its latest send or receive on host memory, unless a collective came later
-  // Their sum is as in CallProgress. They order nothing, and each has one writer at a time.
+  // These two add up to CallProgress::bytes. They order nothing, and each has one writer at a time.
   std::atomic<std::uint64_t> host_bytes;
   std::atomic<std::uint64_t> gpu_bytes;
   // The oldest of the collectives that are queued in the executor, or 0. The history's latest number
