@@ -8,6 +8,9 @@
 namespace tutti {
 namespace {
 
+// A rank with its host and pid takes much room, so a message names only a few.
+constexpr std::size_t kMostNamedInFull = 5;
+
 // `last` is null if the rank's last call is not known.
 std::string describe_status(const RankStatus& status, const Call* last, bool silent) {
   std::string text;
@@ -17,16 +20,12 @@ std::string describe_status(const RankStatus& status, const Call* last, bool sil
     return text + fmt::format("{} does not answer, so it may be stopped", last ? " and which" : ", which");
   const WaitRecord& wait = status.wait;
   if (wait.id == 0) return text;
-  const bool elsewhere = wait.elsewhere != 0;
-  const bool title_names_peer = !elsewhere && !is_collective(wait.call.kind);
-  return text + fmt::format(" and {} waits{} in {}{}", elsewhere ? "whose process" : "which",
-                            wait.peer < 0 || title_names_peer ? "" : fmt::format(" for rank {}", wait.peer),
-                            title_of(wait.call), elsewhere ? " of another communicator" : "");
+  return text + fmt::format(" and {} waits {}", wait.elsewhere != 0 ? "whose process" : "which",
+                            describe_wait(wait));
 }
 
 // The awaited peer may only be waiting in turn, so it is named only if no rank is known to be the cause.
 std::string stragglers(const StatusTable& table, int rank, const WaitRecord& wait, std::uint32_t due) {
-  constexpr std::size_t kMostNamed = 5;
   const bool collective = is_collective(wait.call.kind);
   std::vector<std::string> late;
   for (int peer = 0; peer < table.ranks(); ++peer) {
@@ -40,11 +39,7 @@ std::string stragglers(const StatusTable& table, int rank, const WaitRecord& wai
       late.push_back(table.who(peer) + describe_status(status, known ? &last : nullptr, silent));
   }
   if (late.empty()) return wait.peer < 0 ? "any rank" : table.who(wait.peer);
-  if (const std::size_t all = late.size(); all > kMostNamed) {
-    late.resize(kMostNamed);
-    late.push_back(fmt::format("and {} more", all - kMostNamed));
-  }
-  return fmt::format("{}", fmt::join(late, "; "));
+  return join_few(late, kMostNamedInFull, "; ");
 }
 
 }  // namespace
@@ -60,8 +55,22 @@ std::string title_of(const Call& call) {
   return fmt::format("{} {} with tag {}", name, peer, tag_of(call));
 }
 
+std::string describe_wait(const WaitRecord& wait) {
+  // The title of a send or receive names its peer, as the call's own communicator numbers it.
+  const bool names_peer = wait.peer >= 0 && (wait.elsewhere != 0 || is_collective(wait.call.kind));
+  return fmt::format("{}in {}{}{}", names_peer ? fmt::format("for rank {} ", wait.peer) : "",
+                     title_of(wait.call), wait.on_gpu != 0 ? " on the GPU" : "",
+                     wait.elsewhere != 0 ? " of another communicator" : "");
+}
+
+std::string join_few(std::span<const std::string> parts, std::size_t most, std::string_view separator) {
+  const std::size_t shown = std::min(parts.size(), most);
+  const std::string text = fmt::format("{}", fmt::join(parts.first(shown), separator));
+  return shown < parts.size() ? fmt::format("{}; and {} more", text, parts.size() - shown) : text;
+}
+
 std::string list_ranks(std::span<const int> ranks, const StatusTable* table) {
-  const std::size_t named = std::min<std::size_t>(ranks.size(), table ? 5 : 16);
+  const std::size_t named = std::min<std::size_t>(ranks.size(), table ? kMostNamedInFull : 16);
   std::string names;
   for (const int rank : ranks.first(named))
     names += (names.empty() ? "" : ", ") + (table ? table->who(rank) : fmt::format("rank {}", rank));

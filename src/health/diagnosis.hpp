@@ -10,6 +10,10 @@ namespace tutti {
 
 // Gives "all_reduce #41" or "send #3 to rank 2".
 std::string title_of(const Call& call);
+// Gives "for rank 3 in all_reduce #41" or "in recv #2 from rank 3".
+std::string describe_wait(const WaitRecord& wait);
+// Joins the first `most` clauses, and counts the rest.
+std::string join_few(std::span<const std::string> parts, std::size_t most, std::string_view separator);
 // Gives "rank 1, rank 3 and 20 more". With a table, each rank has its host and pid.
 std::string list_ranks(std::span<const int> ranks, const StatusTable* table = nullptr);
 

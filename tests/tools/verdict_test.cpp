@@ -55,6 +55,16 @@ TEST(Verdict, FollowsAChainOfWaitsToItsEnd) {
     EXPECT_EQ(verdict({waits_for(3), waits_for(0), waits_for(1), last}), "all wait for rank 3, " + clause);
 }
 
+TEST(Verdict, CountsTheFindingsThatItLeavesOut) {
+  std::vector<RankSnapshot> ranks;
+  for (int pair = 0; pair < 11; ++pair) {
+    ranks.push_back(receives_from(2 * pair + 1));
+    ranks.push_back(rank_that_is(Activity::outside));
+  }
+  const std::string text = verdict(ranks);
+  EXPECT_TRUE(text.ends_with("rank 14 waits for rank 15, which is outside Tutti; and 3 more")) << text;
+}
+
 TEST(Verdict, NamesEveryRankThatHasNotReachedTheCollective) {
   const RankSnapshot outside = rank_that_is(Activity::outside);
   EXPECT_EQ(verdict({waits_for(3), outside, rank_that_is(Activity::stopped), outside, waits_for(0)}),

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "src/settings/wait_timer.hpp"
+
 namespace tutti::tools {
 namespace {
 
@@ -113,12 +115,10 @@ class Survey {
 
 void query_all(std::vector<Survey>& surveys) {
   for (Survey& survey : surveys) survey.ask();
-  const Time deadline = steady_now() + timeouts::kStatusCommand;
-  for (bool complete = false; !complete && steady_now() < deadline;) {
-    std::this_thread::sleep_for(timeouts::kTick / 4);
-    complete = true;
-    for (Survey& survey : surveys) complete = survey.collect() && complete;
-  }
+  poll_until([&](Seconds waited) {
+    return std::ranges::count_if(surveys, &Survey::collect) == std::ssize(surveys) ||
+           waited > timeouts::kStatusCommand;
+  });
 }
 
 }  // namespace

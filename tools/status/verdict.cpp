@@ -1,7 +1,5 @@
 #include "tools/status/verdict.hpp"
 
-#include <fmt/ranges.h>
-
 #include <map>
 
 #include "src/health/diagnosis.hpp"
@@ -45,14 +43,7 @@ std::string clause_on(const RankSnapshot& rank, bool several) {
 }
 
 // A job in which every rank has a trouble of its own still gets a verdict that can be read.
-std::string join_few(std::vector<std::string> parts, std::string_view separator) {
-  constexpr std::size_t kMostParts = 8;
-  if (const std::size_t all = parts.size(); all > kMostParts) {
-    parts.resize(kMostParts);
-    parts.push_back(fmt::format("{} more", all - kMostParts));
-  }
-  return fmt::format("{}", fmt::join(parts, separator));
-}
+constexpr std::size_t kMostParts = 8;
 
 class Verdict {
  public:
@@ -71,7 +62,7 @@ class Verdict {
     if (!unwell.empty()) findings_.push_back("look at " + describe(unwell));
   }
 
-  [[nodiscard]] std::string text() const { return join_few(findings_, "; "); }
+  [[nodiscard]] std::string text() const { return join_few(findings_, kMostParts, "; "); }
 
  private:
   [[nodiscard]] RankList ranks_that(std::initializer_list<Activity> activities) const {
@@ -92,7 +83,7 @@ class Verdict {
     parts.reserve(groups.size());
     for (const RankList& alike : groups)
       parts.push_back(list_ranks(alike) + ", " + clause_on(ranks_[alike.front()], alike.size() > 1));
-    return join_few(parts, ", and ");
+    return join_few(parts, kMostParts, ", and ");
   }
 
   // `others` is the number of ranks that they wait for.
@@ -171,7 +162,7 @@ class Verdict {
       std::vector<std::string> waits;
       for (const int rank : cycle)
         waits.push_back(fmt::format("rank {} {}", rank, describe_wait(ranks_[rank].wait)));
-      findings_.push_back("ranks wait for each other in a cycle: " + join_few(waits, ", "));
+      findings_.push_back("ranks wait for each other in a cycle: " + join_few(waits, kMostParts, ", "));
     }
     for (const auto& [causes, waiters] : waiters_by_causes) {
       findings_.push_back(fmt::format("{} for {}", who_waits(waiters, causes.size()),
@@ -187,13 +178,5 @@ class Verdict {
 }  // namespace
 
 std::string verdict_on(const CommunicatorSnapshot& communicator) { return Verdict(communicator).text(); }
-
-std::string describe_wait(const WaitRecord& wait) {
-  // The title of a send or receive names its peer, as the call's own communicator numbers it.
-  const bool names_peer = wait.peer >= 0 && (wait.elsewhere != 0 || is_collective(wait.call.kind));
-  return fmt::format("{}in {}{}{}", names_peer ? fmt::format("for rank {} ", wait.peer) : "",
-                     title_of(wait.call), wait.on_gpu != 0 ? " on the GPU" : "",
-                     wait.elsewhere != 0 ? " of another communicator" : "");
-}
 
 }  // namespace tutti::tools

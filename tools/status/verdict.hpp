@@ -8,7 +8,4 @@ namespace tutti::tools {
 // holds no text of the user's.
 std::string verdict_on(const CommunicatorSnapshot& communicator);
 
-// Gives "for rank 3 in all_reduce #41" or "in recv #2 from rank 3".
-std::string describe_wait(const WaitRecord& wait);
-
 }  // namespace tutti::tools
