@@ -223,11 +223,14 @@ void ConnectionManager::check_for_stuck_data(int peer, Connection& connection, T
   const bool stuck = connection.link->is_retransmitting() && table_.state(peer) < RankState::left;
   connection.stuck_since = stuck ? std::optional(connection.stuck_since.value_or(now)) : std::nullopt;
   if (!connection.stuck_since || !outlasts_any_outage(peer, *connection.stuck_since, now)) return;
-  fail(tuttiRemoteError,
-       "small packets get from rank {} to {}, but its data has not got through for {:.0f} s. "
-       "The likely cause is an MTU that differs along the network path. "
-       "Give both hosts, and every switch between them, the same MTU.",
-       rank_, table_.who(peer), (now - *connection.stuck_since).count());
+  // This goes to the table itself, as the watchdog passes on no failure of a rank that is leaving.
+  table_.fail(Error(
+      tuttiRemoteError,
+      fmt::format("small packets get from rank {} to {}, but its data has not got through for {:.0f} s. "
+                  "The likely cause is an MTU that differs along the network path. "
+                  "Give both hosts, and every switch between them, the same MTU.",
+                  rank_, table_.who(peer), (now - *connection.stuck_since).count())));
+  loop_.wake();
 }
 
 // After an outage TCP may pause for as long again. So trouble with a link counts only for the time in which

@@ -67,8 +67,9 @@ bool MemberAgreement::step(OwnStatus& own, Time now) {
     ++vote_.conflicts;
     report_conflict(own, fmt::format("rank {} and {}", own.rank(), table.who(vote_.dissenter)));
   }
-  root_ = choose_root(members_, [&](std::size_t index) { return votes[index].reachable != 0; });
-  return agreed_ = std::ranges::all_of(votes, [&](const MemberVote& theirs) { return is_alike(theirs); });
+  agreed_ = std::ranges::all_of(votes, [&](const MemberVote& theirs) { return is_alike(theirs); });
+  if (agreed_) root_ = choose_root(members_, [&](std::size_t index) { return votes[index].reachable != 0; });
+  return agreed_;
 }
 
 // A member with another list may be in an earlier shrink that leaves this rank out. That one can end, unless

@@ -37,7 +37,7 @@ struct ControlChannels::Connection {
   }
   void begin_session(const Challenge& its_challenge) {
     challenge = its_challenge;
-    for (Channel* channel : channels) channel->refused = false;
+    for (Channel* channel : channels) channel->refusal = Refusal::none;
   }
 
   const Nodes nodes;
@@ -105,6 +105,11 @@ class ControlChannels::Connections {
     }
   }
 
+  static Refusal refusal_at(const RedialedConnection& socket) {
+    if (!socket.refused()) return Refusal::none;
+    return socket.refusal_is_certain() ? Refusal::certain : Refusal::doubtful;
+  }
+
   // A dial proves the secret of one channel. If the peer lacks that rank, the next channel gets a turn.
   static void redial(Connection& connection, Waits& waits, Time now) {
     RedialedConnection& socket = connection.socket;
@@ -113,9 +118,8 @@ class ControlChannels::Connections {
       return connection.begin_session(*challenge);
     Channel* channel = connection.dialling;
     if (!channel || !socket.dialer()) return;
-    channel->refused = socket.refused();
-    if (!channel->refused) return;
-    channel->refusal_is_certain = socket.refusal_is_certain();
+    if (channel->refusal != Refusal::disowned) channel->refusal = refusal_at(socket);
+    if (!socket.refused()) return;
     channel->tried = socket.tried();
     if (std::ranges::all_of(connection.channels, &Channel::refused)) return;
     socket.restart_dial();
@@ -125,7 +129,7 @@ class ControlChannels::Connections {
   static std::optional<Dialer> dialer_for(Connection& connection, Time now) {
     Channel*& chosen = connection.dialling = nullptr;
     for (Channel* channel : connection.channels) {
-      if (channel->owner->table_.state(channel->rank) >= RankState::present && (!chosen || chosen->refused))
+      if (channel->owner->table_.state(channel->rank) >= RankState::present && (!chosen || chosen->refused()))
         chosen = channel;
     }
     if (!chosen) return std::nullopt;
@@ -223,7 +227,7 @@ void ControlChannels::deliver(Connection& connection, const Envelope& envelope, 
   if (channel.connection != &connection) return;
   if (is_proof) channel.proved_in = connection.socket.session();
   if (message.type == Type::no_such_rank) {
-    channel.refused = channel.refusal_is_certain = channel.process_lives = true;
+    channel.refusal = Refusal::disowned;
     channel.tried = "its process, which has no such rank";
   } else if (channel.proved_in == connection.socket.session()) {
     channel.inbox.push_back(std::move(message));
@@ -240,10 +244,8 @@ std::vector<int> ControlChannels::peers() const {
 Messenger::State ControlChannels::state(int peer, Time now) const {
   const Channel& channel = channels_.at(peer);
   const RedialedConnection& socket = channel.connection->socket;
-  return {socket.session(),       socket.connection() && socket.connection()->backed_up(),
-          socket.silent_for(now), socket.reachable_for(now),
-          channel.refused,        channel.refusal_is_certain,
-          channel.process_lives};
+  return {socket.session(), socket.connection() && socket.connection()->backed_up(), socket.silent_for(now),
+          socket.reachable_for(now), channel.refusal};
 }
 
 void ControlChannels::send(int peer, const ControlMessage& message) {
@@ -277,7 +279,7 @@ bool ControlChannels::has_accepted() const { return connections_->has_accepted; 
 
 std::string ControlChannels::tried(int peer) const {
   const Channel& channel = channels_.at(peer);
-  return channel.refused ? channel.tried : channel.connection->socket.tried();
+  return channel.refused() ? channel.tried : channel.connection->socket.tried();
 }
 
 }  // namespace tutti

@@ -41,11 +41,11 @@ class ControlChannels final : public Messenger {
     // The sessions in which this end, and the other, have proved the secret.
     std::uint32_t opened_in = 0;
     std::uint32_t proved_in = 0;
-    bool refused = false;
-    bool refusal_is_certain = false;
-    bool process_lives = false;
+    Refusal refusal = Refusal::none;
     std::string tried{};
     std::deque<ControlMessage> inbox{};
+
+    [[nodiscard]] bool refused() const { return refusal != Refusal::none; }
   };
 
   [[nodiscard]] Secret secret_of(int rank, std::uint64_t node) const;

@@ -238,12 +238,13 @@ void Gossip::send_table(int peer, Session& session) {
 
 // Returns false if the peer is gone. A lost connection alone says nothing, since it is dialled again.
 bool Gossip::judge(int peer, Neighbour& neighbour, const Messenger::State& channel, Time now) {
-  neighbour.refused_at = channel.refused ? std::optional(neighbour.refused_at.value_or(now)) : std::nullopt;
-  const bool is_certain = neighbour.greeted && channel.refusal_is_certain;
+  const bool refused = channel.refusal != Refusal::none;
+  neighbour.refused_at = refused ? std::optional(neighbour.refused_at.value_or(now)) : std::nullopt;
+  const bool is_certain = channel.refusal >= Refusal::certain;
   const bool refuses =
-      neighbour.refused_at && (is_certain || now - *neighbour.refused_at > timeouts::kRefusal);
+      refused && ((neighbour.greeted && is_certain) || now - *neighbour.refused_at > timeouts::kRefusal);
   // A peer that has had this rank's goodbye owes it none, and a reset may have lost its answer.
-  if (leaving_ && (refuses || (channel.refused && channel.refusal_is_certain))) return false;
+  if (leaving_ && (refuses || is_certain)) return false;
   if (!refuses && channel.silent_for <= longest_silence_) return true;
   if (table_.state(peer) < RankState::present || table_.state(peer) >= RankState::left) return false;
   if (!refuses) {
@@ -255,7 +256,7 @@ bool Gossip::judge(int peer, Neighbour& neighbour, const Messenger::State& chann
                               "TUTTI_NET_TIMEOUT, which is {:g} s{}",
                               rank_, (longest_silence_ - timeouts::kNetMargin).count(),
                               tried.empty() ? "" : " (tried " + tried + ")")));
-  } else if (neighbour.greeted && !channel.process_lives) {
+  } else if (neighbour.greeted && channel.refusal != Refusal::disowned) {
     report_death(table_, peer);
   } else if (!neighbour.greeted && (neighbour.role != Role::later || table_.failed())) {
     report_death(
@@ -300,17 +301,13 @@ void Gossip::maintain_overlay(Time now) {
 
 // The peer may be able to dial only outward. A first neighbour needs no request, as it dials too.
 void Gossip::ask_to_be_dialled(Time now) {
-  std::vector<int> unreached;
-  for (const auto& [peer, neighbour] : neighbours_) {
-    const Messenger::State channel = messenger_.state(peer, now);
-    if (neighbour.role == Role::later && !neighbour.greeted && channel.session == 0 &&
-        channel.reachable_for == Seconds(0))
-      unreached.push_back(peer);
-  }
-  if (unreached.empty()) return;
   own_.update([&](RankStatus& status) {
-    const auto next = std::ranges::upper_bound(unreached, status.cannot_dial);
-    status.cannot_dial = next == unreached.end() ? unreached.front() : *next;
+    for (const auto& [peer, neighbour] : neighbours_) {
+      const Messenger::State channel = messenger_.state(peer, now);
+      if (neighbour.role == Role::later && !neighbour.greeted && channel.session == 0 &&
+          channel.reachable_for == Seconds(0))
+        status.cannot_dial.set(peer);
+    }
   });
 }
 
@@ -320,7 +317,7 @@ void Gossip::dial_ranks_that_ask() {
     if (table_.status_version(peer) == statuses_seen_[peer]) continue;
     const std::optional<StatusTable::VersionedStatus> status = table_.published(peer);
     if (status) statuses_seen_[peer] = status->version;
-    if (status && status->record.cannot_dial == rank_) watch(peer);
+    if (status && status->record.cannot_dial.test(rank_)) watch(peer);
   }
 }
 

@@ -52,7 +52,9 @@ class Gossip {
   std::vector<LinkRequest> take_link_requests() { return std::exchange(link_requests_, {}); }
 
   // From now on each step says goodbye to those that have yet to hear it.
-  void leave() { leaving_ = true; }
+  void leave() {
+    if (!std::exchange(leaving_, true)) own_.notify();
+  }
   [[nodiscard]] std::vector<int> awaiting_goodbye() const;
 
  private:

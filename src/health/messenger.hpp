@@ -6,6 +6,14 @@
 
 namespace tutti {
 
+// How a peer's host has answered that it has no such rank, from the weakest evidence to the strongest.
+enum class Refusal {
+  none,
+  doubtful,  // a firewall in front of a living peer may have sent it
+  certain,
+  disowned,  // the peer's process lives, and has said so itself
+};
+
 // One rank's channels to others. Messages on a channel arrive in order, and none is lost within a session.
 class Messenger {
  public:
@@ -14,9 +22,7 @@ class Messenger {
     bool backed_up = false;
     Seconds silent_for{};     // the peer's host has sent nothing for this long
     Seconds reachable_for{};  // or has been answering for this long
-    bool refused = false;     // the peer's host answers, but has no such rank
-    bool refusal_is_certain = false;
-    bool process_lives = false;  // the refusal is that process's own answer
+    Refusal refusal = Refusal::none;
   };
 
   virtual ~Messenger() = default;

@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 
 #include "algorithms/layout.hpp"
@@ -90,8 +91,7 @@ struct RankStatus {
   std::uint64_t confirmed = 0;
   MemberVote members{};
   CommitVote commit{};
-  int cannot_dial = -1;  // a rank that it cannot reach, and asks to connect from the other side
-  int padding = 0;
+  std::bitset<TUTTI_MAX_RANKS> cannot_dial{};  // the ranks that it asks to connect from their side
 };
 
 }  // namespace tutti

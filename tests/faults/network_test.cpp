@@ -170,12 +170,16 @@ void give_up_on_one_side() {
   });
 }
 
-void drop_large_packets() {
-  Job job("ab", "1");
-  for (const PretendHost* host : {&job.hosts.a, &job.hosts.b}) {
+void drop_large_packets(const TwoHosts& hosts) {
+  for (const PretendHost* host : {&hosts.a, &hosts.b}) {
     host->run("ip link set eth0 mtu 9000 gso_max_segs 1");
     TwoHosts::filter(*host, "meta length gt 1500 drop");
   }
+}
+
+void lose_large_packets_in_a_call() {
+  Job job("ab", "1");
+  drop_large_packets(job.hosts);
   job.run([&](int rank) {
     tuttiComm_t comm = job.join(rank);
     EXPECT_OK(Trial{}.run(comm));
@@ -184,6 +188,24 @@ void drop_large_packets() {
     EXPECT_THAT(test::failed_ranks(comm), testing::IsEmpty());
     job.meet();
     EXPECT_OK(tuttiCommAbort(comm));
+  });
+}
+
+// The message fits the socket's buffer, so the send returns and the sender has left when its data sticks.
+void lose_large_packets_at_destroy() {
+  Job job("ab", "1");
+  drop_large_packets(job.hosts);
+  job.run([&](int rank) {
+    tuttiComm_t comm = job.join(rank);
+    std::vector<char> message(4000);
+    if (rank == 0) {
+      EXPECT_OK(tuttiSend(message.data(), message.size(), tuttiChar, 1, comm, nullptr));
+      expect_error(tuttiCommDestroy(comm), tuttiRemoteError, "MTU");
+    } else {
+      expect_error(tuttiRecv(message.data(), message.size(), tuttiChar, 0, comm, nullptr), tuttiRemoteError,
+                   "MTU");
+      EXPECT_OK(tuttiCommAbort(comm));
+    }
   });
 }
 
@@ -251,7 +273,8 @@ TEST_F(Network, ALongerSilenceIsBlamedOnTheHostOrTheMtuButNeverOnAStop) {
   const std::vector<std::function<void()>> cases{[] { cut_off(false); },
                                                  [] { cut_off(true); },
                                                  give_up_on_one_side,
-                                                 drop_large_packets,
+                                                 lose_large_packets_in_a_call,
+                                                 lose_large_packets_at_destroy,
                                                  leave_a_stopped_rank_after_a_reset,
                                                  [] { stop_a_rank(Phase::init); },
                                                  [] { stop_a_rank(Phase::first_use); },
@@ -328,6 +351,32 @@ TEST_F(Network, AHostThatCanOnlyDialOutTakesPart) {
       expect_job_to_end_well(copy);
       EXPECT_OK(tuttiCommDestroy(reversed));
       expect_job_to_end_well(comm);
+    });
+  });
+}
+
+// The receivers make no call until all sends have ended, so each must be asked to dial, and all at once.
+TEST_F(Network, ManyRanksThatCanOnlyDialOutAreReachedAtOnce) {
+  side_by_side(1, [](int) {
+    constexpr int kRanksOnAHost = 20;
+    Job job(std::string(kRanksOnAHost, 'a') + std::string(kRanksOnAHost, 'b'), "30");
+    TwoHosts::filter(job.hosts.b, "tcp flags == syn reject with tcp reset");
+    job.run([&](int rank) {
+      tuttiComm_t comm = job.join(rank);
+      int value = rank + 1;
+      if (rank == 0) {
+        EXPECT_OK(tuttiGroupStart());
+        for (int peer = kRanksOnAHost; peer < 2 * kRanksOnAHost; ++peer)
+          EXPECT_OK(tuttiSend(&value, 1, tuttiInt, peer, comm, nullptr));
+        EXPECT_OK(tuttiGroupEnd());
+      }
+      job.meet();
+      if (rank >= kRanksOnAHost) {
+        EXPECT_OK(tuttiRecv(&value, 1, tuttiInt, 0, comm, nullptr));
+        EXPECT_EQ(value, 1);
+      }
+      job.meet();
+      EXPECT_OK(tuttiCommDestroy(comm));
     });
   });
 }

@@ -38,8 +38,7 @@ class FakeMessenger final : public Messenger {
             .backed_up = socket.unsent.size() > kBufferedMessages,
             .silent_for = silence,
             .reachable_for = silence > timeouts::kSilence ? Seconds(0) : now - socket.reachable_since,
-            .refused = channel.refused,
-            .refusal_is_certain = channel.refusal_is_certain};
+            .refusal = channel.refusal};
   }
   void send(int peer, const ControlMessage& message) override {
     before_send();
@@ -128,8 +127,7 @@ class FakeMessenger final : public Messenger {
   struct Channel {
     std::uint32_t opened_in = 0;
     std::uint32_t proved_in = 0;
-    bool refused = false;
-    bool refusal_is_certain = false;
+    Refusal refusal = Refusal::none;
     std::deque<ControlMessage> inbox;
   };
 
@@ -137,8 +135,7 @@ class FakeMessenger final : public Messenger {
     const auto channel = channels_.find(peer.rank_);
     if (channel == channels_.end() || stopped) return;
     if (peer.gone_) {
-      channel->second.refused = true;
-      channel->second.refusal_is_certain = sockets_[peer.rank_].trusts_refusal;
+      channel->second.refusal = sockets_[peer.rank_].trusts_refusal ? Refusal::certain : Refusal::doubtful;
     } else if (!peer.stopped) {
       begin_session(peer.rank_, true);
       peer.begin_session(rank_, false);
@@ -159,7 +156,7 @@ class FakeMessenger final : public Messenger {
     if (found == channels_.end()) return;
     Channel& channel = found->second;
     if (message.type == Type::no_such_rank) {
-      channel.refused = channel.refusal_is_certain = true;
+      channel.refusal = Refusal::disowned;
     } else if (channel.proved_in == socket.session) {
       channel.inbox.push_back(std::move(message));
     }
