@@ -12,6 +12,14 @@
 namespace tutti {
 namespace {
 
+class BootstrapRoot;
+
+struct OwnRoot {
+  std::weak_ptr<BootstrapRoot> root;
+  std::weak_ptr<const std::optional<Error>> failure;
+};
+using OwnRoots = PerProcess<std::map<Secret, OwnRoot>>;
+
 class BootstrapRoot {
  public:
   BootstrapRoot(const std::shared_ptr<SharedPort>& port, const Secret& secret, std::optional<KeyServer> key)
@@ -21,11 +29,11 @@ class BootstrapRoot {
                 std::bind_front(&BootstrapRoot::give_up, this)) {}
 
   void step(Waits& waits, Time now) {
-    if (failure && !failed_at_) failed_at_ = now;
+    if (*failure && !failed_at_) failed_at_ = now;
     if (failed_at_ && now - *failed_at_ > timeouts::kRootLinger) return end();
     for (std::size_t index = 0; index < leaders_.size(); ++index) receive(index, waits);
     // No rank leaves init before every host knows all ranks, since it may take this process with it.
-    if (!failure && !leaders_.empty() && std::ranges::all_of(leaders_, &Leader::done)) {
+    if (!*failure && !leaders_.empty() && std::ranges::all_of(leaders_, &Leader::done)) {
       for (Leader& leader : leaders_) leader.send({ControlMessage::Type::done});
       return end();
     }
@@ -36,8 +44,11 @@ class BootstrapRoot {
   }
 
   void fail(const Error& error) {
-    if (failure) return;
-    failure = error;
+    if (*failure) return;
+    {
+      const OwnRoots locked;
+      *failure = error;
+    }
     for (Leader& leader : leaders_) leader.send(ControlMessage::of(error));
   }
 
@@ -55,7 +66,8 @@ class BootstrapRoot {
   }
 
   EventLoop& loop;
-  std::optional<Error> failure;
+  // The failure is written under the locks of both the loop and OwnRoots, so either is enough to read it.
+  const std::shared_ptr<std::optional<Error>> failure = std::make_shared<std::optional<Error>>();
   std::optional<EventLoop::Task> task;
 
  private:
@@ -76,7 +88,7 @@ class BootstrapRoot {
     if (leader == leaders_.end()) leader = leaders_.insert(leader, {header});
     if (!accepted.answer(true)) return;
     leader->connection.emplace(std::move(accepted.socket));
-    if (failure) leader->send(ControlMessage::of(*failure));
+    if (*failure) leader->send(ControlMessage::of(**failure));
   }
 
   void receive(std::size_t index, const Waits& waits) {
@@ -116,13 +128,11 @@ class BootstrapRoot {
   const SharedPort::Server server_;
 };
 
-using OwnRoots = PerProcess<std::map<Secret, std::weak_ptr<BootstrapRoot>>>;
-
 // Runs the function under the lock of the root's loop. Returns false if there is no such root.
 template <typename Function>
 bool with_root(const Secret& secret, const Function& function) {
   std::shared_ptr<BootstrapRoot> root;
-  if (const OwnRoots roots; roots->contains(secret)) root = roots->at(secret).lock();
+  if (const OwnRoots roots; roots->contains(secret)) root = roots->at(secret).root.lock();
   if (!root) return false;
   const EventLoop::Lock held = root->loop.lock();
   function(*std::exchange(root, nullptr));
@@ -139,9 +149,8 @@ void start_root(const std::shared_ptr<SharedPort>& port, const Secret& secret, s
     const auto root = std::make_shared<BootstrapRoot>(port, secret, std::move(key));
     {
       const OwnRoots roots;
-      std::erase_if(*roots, [](const auto& entry) { return entry.second.expired(); });
-      (*roots)[secret] = root;
-      (*roots)[alias] = root;
+      std::erase_if(*roots, [](const auto& entry) { return entry.second.root.expired(); });
+      for (const Secret& name : {secret, alias}) (*roots)[name] = {root, root->failure};
     }
     // The task owns the root, which therefore lasts until it ends the task.
     root->task.emplace(loop, std::bind_front(&BootstrapRoot::step, root),
@@ -160,9 +169,9 @@ bool fail_root(const Secret& secret, const Error& error) {
 }
 
 std::optional<Error> root_failure(const Secret& secret) {
-  std::optional<Error> failure;
-  with_root(secret, [&](const BootstrapRoot& root) { failure = root.failure; });
-  return failure;
+  const OwnRoots roots;
+  const auto failure = roots->contains(secret) ? roots->at(secret).failure.lock() : nullptr;
+  return failure ? *failure : std::nullopt;
 }
 
 }  // namespace tutti

@@ -36,6 +36,7 @@ void start_root(const std::shared_ptr<SharedPort>& port, const Secret& secret,
 void stop_root(const Secret& secret) noexcept;
 // Returns whether it runs here.
 bool fail_root(const Secret& secret, const Error& error);
+// This takes no loop's lock, so the control thread of another network namespace may call it.
 std::optional<Error> root_failure(const Secret& secret);
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 // Ranks get in only if they agree, and settings are checked.
 #include <fstream>
+#include <future>
 
 #include "src/bootstrap/root.hpp"
 #include "src/bootstrap/unique_id.hpp"
@@ -118,6 +119,18 @@ TEST(PeerInfo, ThatIsCutShortOrNamesNoRankIsRefused) {
     expect_error(try_init({1, 2, id}), tuttiInvalidUsage, "init: rank 1 got malformed peer information",
                  "same build");
   }
+}
+
+// Otherwise the control threads of two network namespaces could each wait for the other's lock.
+TEST(Init, TellsTheRootsFailureWhileItsLoopIsLocked) {
+  const Secret secret = handle_of(new_id()).secret;
+  const EventLoop::Lock held = EventLoop::get().lock();
+  EXPECT_FALSE(std::async(std::launch::async, root_failure, secret).get());
+  ASSERT_TRUE(fail_root(secret, Error(tuttiRemoteError, "no descriptors")));
+  const std::optional<Error> failure = std::async(std::launch::async, root_failure, secret).get();
+  ASSERT_TRUE(failure);
+  EXPECT_STREQ(failure->what(), "no descriptors");
+  stop_root(secret);
 }
 
 TEST(Versions, ThatDifferFromTheIdsAreRefused) {
