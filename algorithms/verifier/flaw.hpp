@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "algorithms/step.hpp"
 #include "tutti/detail/core/error.hpp"
@@ -10,7 +11,7 @@ namespace tutti::verifier {
 // Ends the verification with a violation. Each caller that catches it adds where it occurred.
 template <typename... Args>
 [[noreturn]] void flaw(fmt::format_string<Args...> format, Args... args) {
-  fail(tuttiInternalError, format, args...);
+  fail(tuttiInternalError, format, std::move(args)...);
 }
 
 inline const char* name_of(Where where) {

@@ -144,6 +144,7 @@ std::vector<std::vector<int>> moves_of(const Schedule& schedule, int rank, int r
   const auto own =
       schedule.order.empty() ? rank : std::ranges::find(schedule.order, rank) - schedule.order.begin();
   std::vector<std::vector<int>> moves;
+  moves.reserve(schedule.lanes.size() + schedule.steps.size());
   for (const Lane& lane : schedule.lanes) moves.push_back({lane.step_count, lane.channel, lane.after});
   for (const Step& step : schedule.steps) {
     moves.push_back({step.repeats, step.width});

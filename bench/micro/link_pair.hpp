@@ -41,11 +41,11 @@ class LinkPair {
         .sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
     auto* const any = reinterpret_cast<sockaddr*>(&address);
     socklen_t length = sizeof address;
-    const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
+    const Descriptor listener(checked(::socket(AF_INET, SOCK_STREAM, 0), "open a socket"));
     checked(bind(listener.get(), any, length) | listen(listener.get(), 1) |
                 getsockname(listener.get(), any, &length),
             "listen on loopback");
-    Descriptor near(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
+    Descriptor near(checked(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), "open a socket"));
     checked(::connect(near.get(), any, length) == 0 || errno == EINPROGRESS ? 0 : -1,
             "connect over loopback");
     std::array pair = {std::move(near), Descriptor(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK))};

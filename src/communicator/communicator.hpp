@@ -41,13 +41,12 @@ class Communicator {
   [[nodiscard]] Route last_route() const;
   [[nodiscard]] host::CpuPressure cpu_pressure() const { return cpu_pressure_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): init has made all these
+  // Init has made all of these.
   [[nodiscard]] const StatusTable& table() const { return *table_; }
   Watchdog& watchdog() { return *watchdog_; }
   LinkTable& links() { return *links_; }
   host::Executor& executor() { return *executor_; }
   CallCounts& counts() { return *counts_; }
-  // NOLINTEND(bugprone-unchecked-optional-access)
   ProgressThread& progress_thread() { return progress_thread_; }
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // The result is null unless every rank has a GPU.

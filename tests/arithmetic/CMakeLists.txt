@@ -7,6 +7,9 @@ if(CUDAToolkit_FOUND AND NOT TUTTI_SANITIZE)
   target_compile_options(far_offsets_test PRIVATE -O0)
 endif()
 
+if(TUTTI_SANITIZE)  # no test runs the benchmarks
+  return()
+endif()
 find_package(benchmark REQUIRED)
 add_executable(reduce_benchmark ${PROJECT_SOURCE_DIR}/bench/micro/reduce.cpp)
 target_link_libraries(reduce_benchmark PRIVATE tutti_reduce hwy::hwy benchmark::benchmark)

@@ -10,6 +10,7 @@ target_compile_definitions(bench_test PRIVATE
   COMMAND_PATH="$<TARGET_FILE:tutti_command>" CORRUPTING_SHIM_PATH="$<TARGET_FILE:bench_corrupting_shim>")
 # Its time goes to the programs that it starts, so optimising it would only slow the build.
 target_compile_options(bench_test PRIVATE -O0)
+set_target_properties(bench_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(bench_test tutti_command bench_corrupting_shim)
 
 add_test(NAME gpu_check_runner COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)

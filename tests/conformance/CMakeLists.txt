@@ -11,7 +11,7 @@ target_link_libraries(conformance_support PUBLIC test_ranks PRIVATE tutti_algori
 add_library(conformance OBJECT
   additions_test.cpp arguments_test.cpp bits_test.cpp bounds_test.cpp collectives_test.cpp communicators_test.cpp
   overlap_test.cpp reductions_test.cpp sequences_test.cpp uneven_test.cpp main.cpp)
-set_target_properties(conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(conformance conformance_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(conformance PRIVATE -O0)
 target_link_libraries(conformance PUBLIC conformance_support rapidcheck)
 

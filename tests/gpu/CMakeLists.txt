@@ -26,6 +26,11 @@ target_link_libraries(machines_tests PRIVATE gpu_tests cuda_standin)
 tutti_test(gpu_standin LIBRARIES machines_tests gpu_tests test_ranks tutti_standin)
 # The control thread holds a mutex for each communicator, and ThreadSanitizer's deadlock detector allows only 64.
 set_property(TEST gpu_standin APPEND PROPERTY ENVIRONMENT TSAN_OPTIONS=detect_deadlocks=0)
+# These three take long under ThreadSanitizer, and start no threads that the other tests do not.
+if(TUTTI_SANITIZE STREQUAL thread)
+  set_property(TEST gpu_standin APPEND PROPERTY ENVIRONMENT
+    GTEST_FILTER=-Protocols.WordsThatALong*:Protocols.AReductionTakesMore*:Paths.CallsInPlace*)
+endif()
 tutti_test(proxy_connection_test SOURCES proxy_connection_test.cpp ${PROJECT_SOURCE_DIR}/cuda/proxy/connection.cpp)
 tutti_test(gpu_sizes_test SOURCES sizes_test.cpp ${PROJECT_SOURCE_DIR}/cuda/program.cpp
   ${PROJECT_SOURCE_DIR}/cuda/memory/geometry.cpp LIBRARIES tutti_algorithms)
@@ -53,7 +58,9 @@ target_link_libraries(gpu_limits_main PUBLIC tutti_bench)
 add_executable(gpu_limits_standin ${limits}/kernels.cpp)
 target_link_libraries(gpu_limits_standin PRIVATE gpu_limits_main bench_gpu_standin tutti_bench tutti_standin)
 # The benchmark checks its own results, so a small run of it is a test.
-if(NOT TUTTI_SANITIZE)
+if(TUTTI_SANITIZE)
+  set_target_properties(gpu_limits_main gpu_limits_standin gpu_real_standin PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
   add_test(NAME gpu_limits_standin
     COMMAND bash ${PROJECT_SOURCE_DIR}/tests/bench/gpu_limits_test.sh $<TARGET_FILE:gpu_limits_standin>)
   set_tests_properties(gpu_limits_standin PROPERTIES TIMEOUT 600 ENVIRONMENT TUTTI_SOCKET_IFNAME=lo)

@@ -4,6 +4,8 @@ tutti_test(host_test
     independence_test.cpp init_test.cpp recovery_test.cpp trace_test.cpp waiting_test.cpp
   LIBRARIES test_ranks tutti_core tutti_gpu nlohmann_json::nlohmann_json)
 set_target_properties(host_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Optimising the tests' own statements would take longer than it saves.
+target_compile_options(host_test PRIVATE -O0)
 
 # The same faults, with the ranks on pretended hosts and so over TCP.
 foreach(hosts abab abcd)

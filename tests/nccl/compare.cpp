@@ -282,7 +282,7 @@ int main(int argc, char** argv) {
   int status = 0;
   for (const char* ranks : std::span(argv + 2, argv + argc)) {
     try {
-      const int count = std::atoi(ranks);
+      const int count = static_cast<int>(std::strtol(ranks, nullptr, 10));
       if (count < 1 || count > 64)
         tutti::fail(tuttiInvalidArgument, "\"{}\" is not a rank count from 1 to 64", ranks);
       tutti::bench::launch(count, {}, [&](const auto& process) { tutti::bench::compare(process, argv[1]); });

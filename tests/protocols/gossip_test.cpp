@@ -45,6 +45,7 @@ TEST(Gossip, FillsAllTablesFromATreeOfIntroductions) {
     Cluster& cluster = simulation.scatter(simulation.dice.between(2, 12), 2);
     simulation.resets_percent = simulation.dice.one_of({0, 5});
     std::vector<int> leaders;
+    leaders.reserve(cluster.tables.size());
     for (const auto& [host, table] : cluster.tables) leaders.push_back(table.leader());
     simulation.dice.shuffle(leaders);
     const auto introduce = [&](int to, int whom) {

@@ -139,6 +139,7 @@ void Simulation::run_round() {
     Rank* peer = nullptr;
   };
   std::vector<Turn> turns;
+  turns.reserve(processes.size());
   for (Process& process : processes) turns.push_back({&process});
   for (Cluster& cluster : clusters_) {
     for (Rank& rank : cluster.ranks) {

@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 add_executable(random_programs change.cpp generator.cpp main.cpp program.cpp rank.cpp reference.cpp runner.cpp)
 target_link_libraries(random_programs PRIVATE tutti_vocabulary CLI11::CLI11)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise
+set_target_properties(random_programs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(CUDAToolkit_FOUND)
   target_sources(random_programs PRIVATE gpu.cpp)
   target_link_libraries(random_programs PRIVATE tutti_standin)

@@ -152,7 +152,7 @@ bool try_change(Program& program, Change change, Dice& dice) {
   if (places.empty()) return false;
   std::vector<Call>& calls = places[0].first->calls;
   const auto position = calls.begin() + places[0].second;
-  const Call old = *position;
+  const Call old = *position;  // NOLINT(performance-unnecessary-copy-initialization): `calls` changes below
   if (old.ranks == 1 && !is_transfer(old.kind)) return false;
 
   std::vector<Call> rest;

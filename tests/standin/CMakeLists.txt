@@ -8,6 +8,7 @@ target_link_libraries(cuda_standin PUBLIC tutti_vocabulary PRIVATE ${CMAKE_DL_LI
 target_link_options(cuda_standin PRIVATE LINKER:-z,nodelete)
 # These run on the fibers, whose bookkeeping ThreadSanitizer would take for races.
 set_source_files_properties(accessor.cpp block.cpp fiber.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+set_target_properties(cuda_standin PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 tutti_test(standin_strictness SOURCES strictness_test.cpp LIBRARIES cuda_standin ${CMAKE_DL_LIBS})
 tutti_test(cuda_behaviour_standin SOURCES behaviour_test.cpp LIBRARIES cuda_standin)

@@ -81,12 +81,11 @@ void apply_setting(Machine& machine, std::string_view setting) {
     bad_setting(setting);
 }
 
-const Machine& checked(const Machine& machine) {
+void check_machine(const Machine& machine) {
   if (machine.devices < 0 || machine.devices > most_devices)
     fault(fmt::format("devices is {}, but must be 0 to {}", machine.devices, most_devices));
   if (machine.resident_blocks < 1 || machine.block_threads < 1 || machine.hang_seconds < 1)
     fault("resident_blocks, block_threads and hang_seconds must be at least 1");
-  return machine;
 }
 
 Runtime* start_up() {
@@ -95,7 +94,7 @@ Runtime* start_up() {
   std::istringstream settings(text ? text : "");
   for (std::string setting; std::getline(settings, setting, ',');)
     if (!setting.empty()) apply_setting(state->machine, setting);
-  checked(state->machine);
+  check_machine(state->machine);
   pthread_atfork([] { runtime().mutex.lock(); }, [] { runtime().mutex.unlock(); },
                  [] {
                    immortal<Door>().forked_after_start = immortal<Door>().started;
@@ -194,7 +193,8 @@ Machine machine() {
 void configure(const Machine& wanted) {
   cancel_failures();
   const std::lock_guard lock(runtime().mutex);
-  runtime().machine = checked(wanted);
+  check_machine(wanted);
+  runtime().machine = wanted;
   runtime().peers_enabled.clear();
   ++runtime().configuration;
   if (this_thread().device >= wanted.devices) this_thread() = {};

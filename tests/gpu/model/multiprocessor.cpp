@@ -105,8 +105,8 @@ void Multiprocessor::choose_warp(int scheduler_number) {
   int chosen = 0;
   for (int index = scheduler_number; index < warps_in(block_.threads); index += kSchedulers) {
     const Candidate& candidate = candidates_[index];
-    const Cycle time = std::max(std::max(candidate.ready, scheduler.issue_free),
-                                scheduler.pipe_free[static_cast<int>(candidate.pipe)]);
+    const Cycle time = std::max(
+        {candidate.ready, scheduler.issue_free, scheduler.pipe_free[static_cast<int>(candidate.pipe)]});
     chosen = time < soonest ? index : chosen;
     soonest = std::min(soonest, time);
   }

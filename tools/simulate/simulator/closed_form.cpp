@@ -136,6 +136,7 @@ ClosedForm symmetric_closed_form(const Algorithm& algorithm, Schedule schedule, 
   constexpr std::int64_t kMostLinks = 1 << 23;
   const int ranks = cluster.ranks;
   std::vector<int> times;
+  times.reserve(schedule.steps.size());
   for (Step& step : schedule.steps)
     times.push_back(passes_along(step, ranks) ? std::exchange(step.repeats, 1) : 1);
   const std::map<int, Volume> volumes = volumes_by_distance(schedule, times, ranks);

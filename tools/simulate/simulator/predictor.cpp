@@ -31,7 +31,7 @@ Pipeline Predictor::pipeline(double bytes, std::uint64_t slot) const {
 }
 
 double Predictor::step_by_step(double bytes, std::uint64_t slot, std::int64_t messages) const {
-  const Traffic& traffic = traffic_.value();  // NOLINT(bugprone-unchecked-optional-access): it throws
+  const Traffic& traffic = traffic_.value();
   const Pipeline all = pipeline(bytes, slot);
   const auto tiles = static_cast<double>(std::max<std::int64_t>(messages / traffic.messages, 1));
   const Pipeline followed{std::min(all.block, tiles * all.tile), all.tile};
