@@ -91,7 +91,9 @@ bool Gossip::exchange(int peer, Neighbour& neighbour, Time now) {
   Session& session = neighbour.session;
   if (channel.session != 0 && channel.session != session.number) {
     session = {channel.session, std::vector<Known>(table_.ranks())};
-    messenger_.send(peer, ControlMessage::of(Type::hello, Hello{table_.all_present() ? 1U : 0U}));
+    // A hello promises a goodbye, and a rank that is leaving may exit before a new session has delivered one.
+    if (!leaving_)
+      messenger_.send(peer, ControlMessage::of(Type::hello, Hello{table_.all_present() ? 1U : 0U}));
   }
   session.known.resize(table_.ranks());
   // A rank that has been given up is believed no longer. It is told so, in case it is alive.

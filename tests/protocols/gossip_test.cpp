@@ -174,6 +174,31 @@ TEST(Gossip, RanksThatLeaveFailNobodyAndAreReplacedAsNeighbours) {
   });
 }
 
+// The rank has ended its wait for the goodbyes by then, so its exit may lose the end of what it sends.
+TEST(Gossip, ARankThatIsDialledJustBeforeItExitsHasNotDied) {
+  for_seeds(20, [](Simulation& simulation) {
+    Cluster& cluster = simulation.start(12, 12);
+    Rank& leaver = cluster[0];
+    int stranger = 1;
+    while (std::ranges::count(leaver.messenger.contacts(), stranger) > 0) ++stranger;
+    Rank& caller = cluster.ranks.at(stranger);
+    const auto step_and_carry = [&](Rank& from, Rank& to, std::size_t messages) {
+      from.gossip->step(simulation.now);
+      from.messenger.carry_to(to.messenger, messages);
+    };
+    leaver.leave();
+    leaver.gossip->leave();
+    caller.gossip->watch(0);
+    for (int turn = 0; turn < 2; ++turn) step_and_carry(caller, leaver, SIZE_MAX);
+    step_and_carry(leaver, caller, 2);
+    leaver.messenger.reset(caller.messenger);
+    leaver.die();
+    for (int turn = 0; turn < 3; ++turn) step_and_carry(caller, leaver, SIZE_MAX);
+    EXPECT_TRUE(simulation.run_until([&] { return caller.table.state(0) >= RankState::left; }));
+    expect_no_failure(cluster);
+  });
+}
+
 TEST(Gossip, NoRankHearsOfItsOwnDeathThroughAnotherOfItsHost) {
   for_seeds(100, [](Simulation& simulation) {
     Cluster& cluster = simulation.start(5, 2);
