@@ -72,9 +72,10 @@ TEST(Background, AReceiveFromAnyRankOutlivesTheOthersAndTakesItsOwnRanksSend) {
 // Rank 1 has sent its part of the split when it quits, and rank 0 starts only after that.
 void split_after_a_member_quits(const std::function<void(tuttiComm_t)>& quit) {
   const std::vector<int> ends = ends_of_processes(2, [&](const Seat& seat) {
-    tuttiComm_t comm = joined(seat);
-    tuttiComm_t side = nullptr;
-    ASSERT_OK(tuttiCommSplit(comm, 0, 0, &side, nullptr));
+    // An exit leaves the newest communicator first, so a rank that has left `side` has left `comm` too.
+    tuttiComm_t side = joined(seat);
+    tuttiComm_t comm = nullptr;
+    ASSERT_OK(tuttiCommSplit(side, 0, 0, &comm, nullptr));
     EXPECT_OK(barrier(comm));
     tuttiComm_t part = nullptr;
     int token = 0;
