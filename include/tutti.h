@@ -193,6 +193,8 @@ tuttiResult_t tuttiCommGrow(tuttiComm_t comm, int nRanks, const tuttiUniqueId* u
 /* Ends this rank's calls in progress with an error, and refuses new ones. comm can still be split, shrunk and
  * destroyed. Never waits for a peer. */
 tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags);
+/* Replaces config.timeoutMs, also for the calls in progress. */
+tuttiResult_t tuttiCommSetTimeout(tuttiComm_t comm, int timeoutMs);
 /* Waits for this rank's calls in progress, and refuses new calls. */
 tuttiResult_t tuttiCommFinalize(tuttiComm_t comm);
 /* Finalizes, waits until what this rank has sent is on its peers' hosts, and frees, even if it fails. It
@@ -340,6 +342,12 @@ tuttiResult_t tuttiGroupEndAsync(tuttiRequest_t* request, double seconds);
 /* Waits at most `seconds`: 0 only tests, and a negative number is no limit. Gives the calls' result, or
  * tuttiInProgress. From any thread, any number of times. request may be NULL. */
 tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds);
+/* Has `ended(argument)` called once, when the request's calls have ended: at once if they have, and otherwise
+ * on a thread of Tutti's, where it must neither wait nor call Tutti. It replaces an earlier function. */
+tuttiResult_t tuttiRequestNotify(tuttiRequest_t request, void (*ended)(void*), void* argument);
+/* For a caller that keeps its own deadlines. If the request's calls go on waiting for a peer, they fail their
+ * communicator as at its timeout, with an error that names the late rank. From any thread. */
+tuttiResult_t tuttiRequestTimeOut(tuttiRequest_t request);
 /* Its calls go on if they have not ended. request may be NULL. */
 tuttiResult_t tuttiRequestFree(tuttiRequest_t request);
 
@@ -349,6 +357,8 @@ tuttiResult_t tuttiRequestFree(tuttiRequest_t request);
  * children. After a failure, their kernels hold their streams until abort, revoke, shrink, destroy or exit.
  * And where the GPU can reach ordinary host memory, calls on it are enqueued on their streams. */
 tuttiResult_t tuttiFollowNccl(int on);
+/* Gives 1 if comm has failed and one of its kernels is holding a stream in that way, and otherwise 0. */
+tuttiResult_t tuttiCommHoldsStream(tuttiComm_t comm, int* holds);
 /* What exit does to a communicator, for a layer that cannot destroy it because calls are still in progress.
  * Tells the peers that nothing more will come and, unless `wait` is 0, waits until what was sent is on their
  * hosts. Leave all communicators before waiting for any. Afterwards comm can only be left again, destroyed or

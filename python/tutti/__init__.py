@@ -1,22 +1,47 @@
-"""Tutti as a backend of torch.distributed: `init_process_group(backend="tutti")`."""
+"""Collective communication: a Communicator for arrays, and the backend "tutti" of torch.distributed."""
 
-from typing import Any
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["register"]
+if TYPE_CHECKING:
+    from tutti._native import Communicator, Error
+    from tutti._torch import ProcessGroupTutti, failed_ranks
+
+__all__ = ["Communicator", "Error", "ProcessGroupTutti", "failed_ranks", "register"]
+
+# PyTorch imports this package, and other programs need no PyTorch, so each name is loaded at its first use.
+_MODULES = {
+    "Communicator": "_native",
+    "Error": "_native",
+    "ProcessGroupTutti": "_torch",
+    "failed_ranks": "_torch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tutti' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tutti.{_MODULES[name]}"), name)
 
 
 def register() -> None:
     """Makes the backend known to PyTorch, which calls this when it is imported.
 
-    An error here would break `import torch`, so the library is not loaded until a group is made.
+    An error here would break `import torch`, so nothing is compiled or loaded until a group is made.
     """
     import torch.distributed as dist
 
-    if dist.is_available():
-        dist.Backend.register_backend("tutti", _create, devices=["cpu", "cuda"])
+    if not dist.is_available():
+        return
+    dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
+    if os.environ.get("TUTTI_REPLACE_GLOO", "").strip(" \"'").lower() in ("1", "true", "on", "yes"):
+        from tutti._torch import replace_gloo
+
+        replace_gloo()
 
 
 def _create(*arguments: Any) -> Any:
-    from tutti._group import create
+    from tutti._torch import create
 
     return create(*arguments)

@@ -56,10 +56,8 @@ Settings configured(Settings settings, const tuttiConfig_t* config) {
     settings.blocking = in_range(*blocking, "config.blocking", 0, 1) == 1;
   if (const auto blocks = if_defined(*config, &tuttiConfig_t::maxCTAs))
     settings.max_blocks = in_range(*blocks, "config.maxCTAs", 1);
-  if (const auto milliseconds = if_defined(*config, &tuttiConfig_t::timeoutMs)) {
-    const Seconds timeout(in_range(*milliseconds, "config.timeoutMs", 0) / 1e3);
-    settings.timeout = *milliseconds > 0 ? std::optional(timeout) : std::nullopt;
-  }
+  if (const auto milliseconds = if_defined(*config, &tuttiConfig_t::timeoutMs))
+    settings.set_timeout(in_range(*milliseconds, "config.timeoutMs", 0));
   if (const auto device = if_defined(*config, &tuttiConfig_t::device))
     settings.device = checked_device(*device, "config.device");
   if (const auto name = if_defined(*config, &tuttiConfig_t::commName)) settings.name = *name;

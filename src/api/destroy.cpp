@@ -58,6 +58,13 @@ tuttiResult_t tuttiCommRevoke(tuttiComm_t comm, int revokeFlags) {
   return api::guarded(__func__, [&] { return api::revoke(api::required(comm, "comm"), revokeFlags); });
 }
 
+tuttiResult_t tuttiCommSetTimeout(tuttiComm_t comm, int timeoutMs) {
+  return api::guarded(__func__, [&] {
+    api::in_range(timeoutMs, "timeoutMs", 0);
+    api::required(comm, "comm").inspect([&](tutti::Communicator& each) { each.set_timeout(timeoutMs); });
+  });
+}
+
 tuttiResult_t tuttiCommFinalize(tuttiComm_t comm) {
   return api::guarded(__func__, [&] { return api::finalize(*tuttiComm::Use(comm)); });
 }

@@ -334,6 +334,19 @@ tuttiResult_t tuttiRequestWait(tuttiRequest_t request, double seconds) {
   });
 }
 
+tuttiResult_t tuttiRequestNotify(tuttiRequest_t request, void (*ended)(void*), void* argument) {
+  return api::guarded(__func__, [&] {
+    if (!ended) tutti::fail(tuttiInvalidArgument, "ended is NULL.");
+    request ? api::required(request, "request").request->notify([=] { ended(argument); }) : ended(argument);
+  });
+}
+
+tuttiResult_t tuttiRequestTimeOut(tuttiRequest_t request) {
+  return api::guarded(__func__, [&] {
+    if (request) api::required(request, "request").request->overdue = true;
+  });
+}
+
 tuttiResult_t tuttiRequestFree(tuttiRequest_t request) {
   return api::guarded(__func__, [&] {
     if (request) delete &api::required(request, "request");

@@ -75,6 +75,11 @@ tuttiResult_t tuttiCommGetAsyncError(tuttiComm_t comm, tuttiResult_t* asyncError
   });
 }
 
+tuttiResult_t tuttiCommHoldsStream(tuttiComm_t comm, int* holds) {
+  return answer(__func__, comm, holds, "holds",
+                [](Communicator& each) { return each.watchdog().is_holding_stream() ? 1 : 0; });
+}
+
 tuttiResult_t tuttiCommGetFailedRanks(tuttiComm_t comm, int* ranks, int* count) {
   return answer(__func__, comm, count, "count", [&](const Communicator& each) {
     int failed = 0;

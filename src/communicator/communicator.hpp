@@ -69,6 +69,10 @@ class Communicator {
   // Notes a call that has been enqueued on the GPU, or captured into a graph.
   void note_gpu_call(const Operation& operation, bool captured);
 
+  void set_timeout(int milliseconds) {
+    watchdog().between_judgements([&] { settings_.set_timeout(milliseconds); });
+  }
+
   // Returns the cost model's time for a call.
   [[nodiscard]] Seconds estimate(const Operation& operation, bool on_gpu);
 

@@ -95,6 +95,11 @@ const host::Task::Cursor* waiting_lane(const PendingCall& call) {
   const Time now = steady_now();
   WaitState& state = call.wait ? *call.wait : call.wait.emplace(now);
   Wait wait{.call = call.task.call, .peer = loss ? loss->peer : lane->awaited, .tries = ++call.tries};
+  // A call that is queued behind this one has no wait of its own to report.
+  wait.overdue = std::ranges::any_of(calls, [&](const PendingCall& each) {
+    return each.request && each.request->overdue &&
+           (&each == &call || (!call.task.tag_request && each.task.queue == call.task.queue));
+  });
   if (call.task.tag_request)
     wait.serial = communicator.executor().tag_matcher().serial_of(*call.task.tag_request);
   if (loss) {

@@ -18,9 +18,20 @@ void Request::add_call(const std::shared_ptr<std::atomic<bool>>& reported) {
 }
 
 void Request::end_call(const std::optional<Error>& failure) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!failure_) failure_ = failure;
-  if (--calls_ == 0) ended_.notify_all();
+  if (--calls_ != 0) return;
+  const std::function<void()> on_end = std::exchange(on_end_, nullptr);
+  lock.unlock();
+  ended_.notify_all();
+  if (on_end) on_end();
+}
+
+void Request::notify(std::function<void()> ended) {
+  std::unique_lock lock(mutex_);
+  if (calls_ != 0) return on_end_.swap(ended);
+  lock.unlock();
+  ended();
 }
 
 bool Request::wait(std::optional<Seconds> limit) {

@@ -22,12 +22,17 @@ class Request {
   // Returns false if some call is still going on after `limit`. Otherwise throws the first failure, if any.
   bool wait(std::optional<Seconds> limit = std::nullopt);
 
+  // `ended` runs once, when all the calls have ended.
+  void notify(std::function<void()> ended);
+
+  std::atomic<bool> overdue{false};  // set by tuttiRequestTimeOut; orders nothing
   // The request keeps alive what the library allocated for its calls.
   std::vector<std::shared_ptr<void>> keep_alive;
 
  private:
   std::mutex mutex_;
   std::condition_variable ended_;
+  std::function<void()> on_end_;
   int calls_ = 0;
   std::optional<Error> failure_;
   std::vector<std::shared_ptr<std::atomic<bool>>> reported_;

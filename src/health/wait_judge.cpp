@@ -56,6 +56,8 @@ Seconds WaitJudge::judge(const Wait& wait, WaitState& state, Time now) {
     return describe_stall(table_, rank_, state.record,
                           now - answered_at_ > timeouts::kStatusAnswer ? answered_ : answered_before_);
   };
+  if (wait.overdue && !hopeless)
+    WaitTimer::give_up(settings_, describe(), std::chrono::round<std::chrono::milliseconds>(waited));
   state.timer.check_time(settings_, std::cref(describe), now);
   if (hopeless) return Seconds(0);
   // The first answers, and the steps of the deadlock search, come soon after the first query.

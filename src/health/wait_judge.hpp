@@ -17,6 +17,7 @@ struct Wait {
   bool over_network = false;       // the peer's last messages may come after the notice that it has left
   bool link_reports_exit = false;  // if the peer leaves, the link says so itself, after its data
   bool needs_peer = false;         // only a call of the peer's can end the wait, and no link that catches up
+  bool overdue = false;            // its caller's own deadline has passed
   std::string loss{};              // why the link to the peer can carry nothing more, if that is so
   HoldsUp holds_up{};              // set only if the wait blocks the thread that makes this rank's calls
 };

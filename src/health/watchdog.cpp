@@ -253,6 +253,12 @@ void Watchdog::revoke() {
   loop_.wake();
 }
 
+bool Watchdog::is_holding_stream() {
+  const std::lock_guard lock(mutex_);
+  return failure_ && holds_streams_ && !revoked_ && watched_.engine &&
+         watched_.engine->status().state != cuda::EngineStatus::State::fine;
+}
+
 void Watchdog::release_streams() {
   const std::lock_guard lock(mutex_);
   holds_streams_ = false;

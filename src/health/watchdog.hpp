@@ -38,6 +38,12 @@ class Watchdog {
   // As WaitJudge::judge, for a host call.
   Seconds judge(const Wait& wait, WaitState& state, Time now);
 
+  // Runs a change of the settings that the judge reads.
+  void between_judgements(const std::function<void()>& change) {
+    const std::lock_guard lock(mutex_);
+    change();
+  }
+
   // The one way to fail a communicator. It fails every rank, unless this one has left. Returns the
   // communicator's failure, which may be an earlier one.
   Error fail(const Error& error);
@@ -59,6 +65,8 @@ class Watchdog {
   // A request sets that flag, since it may tell the user later and outlive the communicator.
   [[nodiscard]] const std::shared_ptr<std::atomic<bool>>& report_flag() const { return reported_; }
 
+  // True if a kernel cannot go on after a failure, and has not been stopped.
+  [[nodiscard]] bool is_holding_stream();
   // A failure stops the kernels, unless they follow NCCL. From now on it stops those too.
   void release_streams();
   // Undoes that, unless the communicator has failed.

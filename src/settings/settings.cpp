@@ -236,6 +236,8 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_ROOT", [](Settings& to, Value value) { take_root(to.rendezvous, value); }},
     {"TUTTI_HOSTID", [](Settings& to, Value value) { to.host_id = value.text; }},
     {"TUTTI_TRACE", [](Settings& to, Value value) { to.trace = to_trace_file(value); }},
+    {"TUTTI_REPLACE_GLOO",
+     [](Settings&, Value value) { to_switch(value); }},  // the Python package acts on it
     {"TUTTI_DEBUG", [](Settings& to, Value value) { to.debug = to_debug(value); }},
 });
 

@@ -45,6 +45,11 @@ struct Settings {
   bool debug = false;
   bool graph_mixing = true;
   std::optional<Seconds> timeout;
+  bool program_sets_timeout = false;  // so TUTTI_TIMEOUT has no effect, and no message may advise it
+  void set_timeout(int milliseconds) {
+    timeout = milliseconds > 0 ? std::optional(Seconds(milliseconds / 1e3)) : std::nullopt;
+    program_sets_timeout = true;
+  }
   std::string host_id;
   ListenOptions listening;
   NetworkOptions network;

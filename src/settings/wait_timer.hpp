@@ -33,15 +33,18 @@ class WaitTimer {
     check_time(settings, describe, steady_now());
   }
   void check_time(const Settings& settings, const std::function<std::string()>& describe, Time now) {
-    if (settings.timeout && waited(now) >= *settings.timeout) {
-      fail(tuttiRemoteError,
-           "{}, and gave up after {:g} s. Find what holds that rank up, or raise TUTTI_TIMEOUT.", describe(),
-           settings.timeout->count());
-    }
+    if (settings.timeout && waited(now) >= *settings.timeout)
+      give_up(settings, describe(), *settings.timeout);
     if (!reported_ && waited(now) >= timeouts::kStallReport) {
       reported_ = true;
-      log(settings, describe() + ", a minute so far. Set TUTTI_TIMEOUT to make such a wait an error.");
+      log(settings,
+          describe() + ", a minute so far." +
+              (settings.program_sets_timeout ? "" : " Set TUTTI_TIMEOUT to make such a wait an error."));
     }
+  }
+  [[noreturn]] static void give_up(const Settings& settings, const std::string& description, Seconds after) {
+    fail(tuttiRemoteError, "{}, and gave up after {:.6g} s. Find what holds that rank up, or raise {}.",
+         description, after.count(), settings.program_sets_timeout ? "the timeout" : "TUTTI_TIMEOUT");
   }
 
   [[nodiscard]] Seconds waited(Time now = steady_now()) const { return now - start_; }

@@ -38,7 +38,7 @@ ends_with 0 "$script" pack "$work/build"
 tar -C "$work" -xzf "$work/build/gpu-check.tar.gz"
 expect "bash's own library is carried" test -f "$work/gpu-check/lib/libtinfo.so.6"
 expect "so is the drop-in" test -f "$work/gpu-check/lib/tutti/libnccl.so.2" -a -f "$work/gpu-check/torch_train.py"
-expect "and the Python package" test -f "$work/gpu-check/python/tutti/_group.py"
+expect "and the Python package" test -f "$work/gpu-check/python/tutti/backend/module.cpp"
 expect "glibc is not" test ! -e "$work/gpu-check/lib/libc.so.6"
 
 # ---- The real steps, on fake programs ----

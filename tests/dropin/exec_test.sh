@@ -14,6 +14,8 @@ source "$tests/gives.sh"
 
 gives 0 "$library" "tutti: using $library as NCCL 2.28.99" "$tutti" exec -- printenv LD_PRELOAD
 gives 0 "$library" '' "$tutti" exec printenv LD_PRELOAD
+gives 0 1 '' "$tutti" exec -- printenv TUTTI_REPLACE_GLOO
+gives 0 0 '' "$tutti" exec -- "$tutti" exec --keep-gloo -- printenv TUTTI_REPLACE_GLOO
 gives 0 "$library" '' "$tutti" exec -- "$tutti" exec -- printenv LD_PRELOAD
 ln -s "$tutti" "$work/linked"
 gives 0 "$library" '' "$work/linked" exec -- printenv LD_PRELOAD

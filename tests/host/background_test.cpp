@@ -38,6 +38,50 @@ TEST(Background, CallsGoOnUnattendedAndInOrder) {
   });
 }
 
+TEST(Background, ARequestGivesNoticeOfItsEndAndCanBeTimedOutBehindAnother) {
+  std::latch timed_out(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    if (seat.rank == 0) {
+      const auto meet = [&] { return tuttiBarrier(comm); };
+      const std::array requests{started(meet), started(meet)};
+      std::latch notices(2);
+      const auto notice = [](void* latch) { static_cast<std::latch*>(latch)->count_down(); };
+      EXPECT_OK(tuttiRequestNotify(requests[0], notice, &notices));
+      EXPECT_EQ(tuttiRequestWait(requests[0], 0.01), tuttiInProgress);
+      EXPECT_OK(tuttiRequestTimeOut(requests[1]));
+      expect_error(tuttiRequestWait(requests[1], -1), tuttiRemoteError,
+                   "barrier #1: rank 0 is waiting for rank 1");
+      EXPECT_OK(tuttiRequestNotify(requests[1], notice, &notices));
+      notices.wait();
+      for (tuttiRequest_t request : requests) EXPECT_EQ(ended(request), tuttiRemoteError);
+      timed_out.count_down();
+      EXPECT_OK(tuttiCommAbort(comm));
+    } else {
+      timed_out.wait();
+      EXPECT_OK(tuttiCommAbort(comm));
+    }
+  });
+}
+
+TEST(Background, ANewTimeoutHoldsForACallInProgress) {
+  std::latch timed_out(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    if (seat.rank == 0) {
+      tuttiRequest_t request = started([&] { return tuttiBarrier(comm); });
+      expect_error(tuttiCommSetTimeout(comm, -1), tuttiInvalidArgument, "timeoutMs");
+      EXPECT_OK(tuttiCommSetTimeout(comm, 50));
+      expect_error(tuttiRequestWait(request, -1), tuttiRemoteError, "gave up after 0.05 s",
+                   "raise the timeout");
+      EXPECT_OK(tuttiRequestFree(request));
+      timed_out.count_down();
+    }
+    timed_out.wait();
+    EXPECT_OK(tuttiCommAbort(comm));
+  });
+}
+
 TEST(Background, SendsAndReceivesStartedApartDoNotBlockEachOther) {
   on_threads(2, [](const Seat& seat) {
     tuttiComm_t comm = joined(seat);

@@ -12,8 +12,14 @@ import torch._dynamo  # loaded here once, or else by each rank
 import torch.distributed as dist
 import torch.distributed.tensor
 
+import standin
+
+if standin.IS_LOADED:
+    standin.replace_kernels()
+
 PATIENCE = 120  # seconds, after which a rank shows where it is stuck and ends
-NO_GPU = pytest.mark.skipif(torch.cuda.device_count() == 0, reason="there is no GPU")
+# Without NVIDIA's management library, counting the stand-in's GPUs would make CUDA unusable after a fork.
+NO_GPU = pytest.mark.skipif(not (standin.IS_LOADED or torch.cuda.device_count()), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
 
 

@@ -1,13 +1,16 @@
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import DEVICES, NO_GPU, fork, join, meet, on_each_device, on_ranks, same
+import tutti
+
+from ranks import DEVICES, fork, join, meet, on_each_device, on_ranks, same
 
 NEW_TORCH = torch.__version__ >= (2, 14)
 
@@ -25,7 +28,7 @@ def test_subgroups(device):
     assert sum_of_ranks(pair) == [1, 1, 5, 5][me]
     if me % 2:
         dist.broadcast(tensor := torch.tensor([me]), src=3, group=odd)
-        assert (tensor.item(), dist.get_backend(odd), odd.name()) == (3, "tutti", "tutti")
+        assert (tensor.item(), dist.get_backend(odd)) == (3, "tutti")
         dist.destroy_process_group(odd)
     if me == 2:
         assert sum_of_ranks(lone) == 2
@@ -85,7 +88,7 @@ def test_a_job_on_one_host_admits_no_other_user():
         os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", TORCHELASTIC_RUN_ID="none")
         del os.environ["MASTER_ADDR"]
         if rank == 1:
-            import tutti._group  # noqa: F401  # while its files can still be read
+            import tutti._torch  # noqa: F401  # while its files can still be read
 
             os.setuid(12345)
 
@@ -111,10 +114,6 @@ def test_a_group_bound_to_a_device_gives_a_mesh(device):
 
 def test_a_device_given_to_another_backend_stays_there():
     def body(rank, folder):
-        if not NEW_TORCH:
-            with pytest.raises(ValueError, match=r"needs PyTorch 2\.14"):
-                join(rank, 2, folder, "cpu:tutti,cuda:gloo")
-            return
         join(rank, 2, folder, "cpu:tutti,cuda:gloo")
         assert [dist.group.WORLD._get_backend(torch.device(on)).name() for on in ("cpu", "cuda")] == [
             "tutti",
@@ -191,14 +190,18 @@ def test_a_wait_that_timed_out_can_be_taken_up_again():
 
 
 @on_ranks(2)
-def test_the_timeout_can_be_shortened():
-    with pytest.raises(ValueError, match="not raised above"):
-        dist.group.WORLD.set_timeout(timedelta(days=1))
-    dist.group.WORLD.set_timeout(timedelta(seconds=0.1))
+def test_the_timeout_can_be_lengthened_and_shortened():
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    group.set_timeout(timedelta(seconds=0.2))
+    group.set_timeout(timedelta(days=100))
+    time.sleep(3.5 * dist.get_rank())
+    assert sum_of_ranks(group) == 1
+    group.set_timeout(timedelta(seconds=0.1))
     if dist.get_rank() == 0:
-        with pytest.raises(dist.DistBackendError, match=r"timed out after 0\.1 s"):
-            sum_of_ranks()
+        with pytest.raises(dist.DistBackendError, match=r"waiting for rank 1 .* raise the group's timeout"):
+            sum_of_ranks(group)
     meet("failed")
+    group.abort()
 
 
 @on_ranks(3)
@@ -206,9 +209,11 @@ def test_a_monitored_barrier_names_who_is_missing():
     barrier = dist.monitored_barrier if NEW_TORCH else dist.group.WORLD.monitored_barrier
     barrier(timeout=timedelta(seconds=60))
     if dist.get_rank() == 0:
-        with pytest.raises(dist.DistBackendError, match="no word from rank 1, rank 2"):
-            barrier(timeout=timedelta(seconds=0.1))
+        with pytest.raises(dist.DistBackendError, match="Ranks 1, 2 failed to pass"):
+            barrier(timeout=timedelta(seconds=0.1), wait_all_ranks=True)
     meet("failed")
+    with pytest.raises(dist.DistBackendError):
+        barrier(timeout=timedelta(seconds=60))
 
 
 @pytest.mark.parametrize(
@@ -239,7 +244,7 @@ def test_ctrl_c_ends_ddps_backward_pass():
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             loss.backward()
-        dist.group.WORLD.member.host.check()  # it was not the group's timeout that ended the wait
+        assert tutti.failed_ranks() == []  # it was not the group's timeout that ended the wait
     meet("interrupted")
     dist.group.WORLD.abort()
 
@@ -261,18 +266,3 @@ def test_a_rank_may_end_without_destroying_its_group():
         assert tensor == 1
 
     fork(3, body)
-
-
-@NO_GPU
-@on_ranks(2)
-def test_streams_and_pinned_tensors():
-    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
-    for async_op in (False, True):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            tensor = torch.zeros(1 << 20, device="cuda")
-            torch.cuda._sleep(1 << 28)
-            if work := dist.all_reduce(tensor.add_(1), async_op=async_op):
-                work.wait()
-            assert tensor.eq(2).all()
-    dist.all_reduce(pinned := torch.ones(1 << 20).pin_memory())
-    assert pinned.eq(2).all()

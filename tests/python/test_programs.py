@@ -52,6 +52,36 @@ def test_the_data_parallel_example_shows_the_masters_bottleneck(capfd):
     assert [each / model_bytes_in_all_steps for each in received] == pytest.approx(expected, rel=0.1)
 
 
+def test_training_goes_on_with_a_replacement_for_a_killed_rank():
+    output = run(sys.executable, EXAMPLES / "survive.py")
+    assert output.count("has lost ranks [1]") == 2
+    assert MATCH in output
+
+
+def test_the_numpy_example_under_torchrun():
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
+    output = run(sys.executable, *launcher, ROOT / "examples" / "python" / "k_means.py")
+    assert output == "3 ranks found the centres -5, 0, 5\n"
+
+
+def test_the_communicator_imports_no_torch():
+    program = "import sys, tutti; print(tutti.Communicator.from_env().size, 'torch' in sys.modules)"
+    assert run(sys.executable, "-c", program) == "1 False\n"
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    program = """
+import torch.distributed as dist
+try:
+    dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
+except RuntimeError as error:
+    print(error)
+"""
+    output = run(sys.executable, "-c", program, CXX="no-such-compiler", XDG_CACHE_HOME=str(tmp_path))
+    assert "needs a C++20 compiler" in output
+    assert "no-such-compiler" in output
+
+
 def test_torchrun():
     launcher = [
         "--nproc-per-node=2",

@@ -6,8 +6,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tutti import _group
-
 from ranks import fork, join, meet, on_each_device, on_ranks, same
 
 LARGE = 4_000_000  # more than the links buffer
@@ -40,8 +38,7 @@ def test_a_batch_whose_sends_all_come_first(device):
 @on_ranks(2)
 def test_a_batch_is_coalesced_on_a_device_that_asks_for_it():
     """Takes the way of CUDA tensors through PyTorch, with CPU tensors."""
-    capabilities = dist.group.WORLD._get_backend(torch.device("cuda"))
-    _group.Group._get_backend = lambda *_: capabilities
+    torch.cuda.is_initialized = lambda: True
     assert [pass_round_the_ring(count) for count in (5, LARGE)] == [1, 1]
 
 

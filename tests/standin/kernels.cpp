@@ -72,6 +72,12 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void
   return runtime_call([&] { launch(func, gridDim, blockDim, args, sharedMem, stream); });
 }
 
+// Code from nvcc 13, such as PyTorch's, launches through this. Its kernels cannot run here, and must not seem
+// to. NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::visibility("default")]] cudaError_t __cudaLaunchKernel() {
+  return runtime_call([] { require(false, cudaErrorInvalidDeviceFunction); });
+}
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* func, void** args) {
   return runtime_call([&] {
     const bool remote = asks_for_remote_domain(out(config));

@@ -119,14 +119,14 @@ Pointer pointer_from(std::uintptr_t value) {
   return reinterpret_cast<Pointer>(value);  // NOLINT(performance-no-int-to-ptr): handles and device addresses
 }
 
-// Handles are never reused, so a stale one is always refused.
+// Handles are never reused, so a stale one is always refused. PyTorch needs a stream's to be aligned.
 template <class Handle, class Object, int Live::*count>
 class Table {
  public:
   Handle add(std::shared_ptr<Object> object) {
     Handle handle;
     if constexpr (std::is_pointer_v<Handle>)
-      handle = pointer_from<Handle>(++runtime().last_handle);
+      handle = pointer_from<Handle>(++runtime().last_handle * 64);
     else
       handle = ++runtime().last_handle;
     objects_.emplace(handle, std::move(object));

@@ -123,6 +123,11 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned flags, 
   return runtime_call([&] { create_stream(pStream, flags); });
 }
 
+// Priorities are not modelled, so the range has one value.
+cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
+  return runtime_call([&] { out(leastPriority) = out(greatestPriority) = 0; });
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_call([&] { streams().remove(stream); });
 }

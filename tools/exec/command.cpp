@@ -20,7 +20,7 @@ std::vector<std::string> last_arguments(std::size_t count) {
   return {words.end() - static_cast<std::ptrdiff_t>(count), words.end()};
 }
 
-[[noreturn]] void become(std::vector<std::string> command) {
+[[noreturn]] void become(std::vector<std::string> command, bool keeps_gloo) {
   const DropIn library = find_drop_in();
   const Linking linking = linking_of(command.front());
   if (linking == Linking::static_nccl) {
@@ -38,6 +38,7 @@ std::vector<std::string> last_arguments(std::size_t count) {
   const char* existing = std::getenv("LD_PRELOAD");
   checked(setenv("LD_PRELOAD", preload_with(library.path, existing ? existing : "").c_str(), 1),
           "set LD_PRELOAD");
+  checked(setenv("TUTTI_REPLACE_GLOO", keeps_gloo ? "0" : "1", keeps_gloo ? 1 : 0), "set TUTTI_REPLACE_GLOO");
   const std::string reach =
       linking == Linking::no_loader
           ? fmt::format(" in the programs that {0} starts, but not in {0}, which is linked statically",
@@ -60,11 +61,14 @@ std::vector<std::string> last_arguments(std::size_t count) {
 }  // namespace
 
 void add_exec(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("exec", "Run an unmodified NCCL program on Tutti");
+  CLI::App& command = *app.add_subcommand("exec", "Run an unmodified NCCL or PyTorch program on Tutti");
   command.add_option("PROGRAM", "The program and its arguments, as in: tutti exec -- torchrun train.py")
       ->required();
+  command.add_flag("--keep-gloo")->description("Leave PyTorch's Gloo groups on Gloo");
   command.preparse_callback([](std::size_t count) {
     std::vector<std::string> words = last_arguments(count);
+    const bool keeps_gloo = !words.empty() && words.front() == "--keep-gloo";
+    if (keeps_gloo) words.erase(words.begin());
     if (!words.empty() && words.front() == "--") {
       words.erase(words.begin());
     } else if (!words.empty() && words.front().starts_with('-')) {
@@ -74,7 +78,7 @@ void add_exec(CLI::App& app) {
     }
     if (words.empty())
       fail(tuttiInvalidArgument, "exec needs a program. Write: tutti exec -- PROGRAM [ARGUMENT...]");
-    become(std::move(words));
+    become(std::move(words), keeps_gloo);
   });
 }
 

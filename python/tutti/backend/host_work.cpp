@@ -1,0 +1,329 @@
+#include "host_work.hpp"
+
+#include <c10/util/ScopeExit.h>
+#include <c10/util/thread_name.h>
+#include <torch/csrc/autograd/engine.h>
+
+namespace tutti::pytorch {
+namespace {
+
+// Waking the library's thread, and then the caller, costs about this much. So a small call that nobody waits
+// for yet gets that long to end on the caller's thread.
+constexpr Seconds kSmallCallBudget{60e-6};
+constexpr std::size_t kSmallCallBytes = 256 << 10;
+// The thread looks this often for futures that have timed out, so that taking one need not wake it.
+constexpr Milliseconds kDeadlinePeriod{250};
+
+Clock::time_point after(Milliseconds time) {
+  return Clock::now() + std::min<Milliseconds>(time, std::chrono::years(10));
+}
+
+}  // namespace
+
+void HostWork::submit() {
+  submitted_ = true;
+  queue_->submit(*this);
+}
+
+void HostWork::launch(Seconds budget) {
+  const Communicator::Launched launched = queue_->communicator().launch(batch.calls, nullptr, budget);
+  request_ = launched.request;
+  if (!launched.request) end(launched.failure);
+}
+
+bool HostWork::ends_within(Seconds limit) {
+  if (has_ended_) return true;
+  if (!request_) return false;
+  const tuttiResult_t result = tuttiRequestWait(request_, limit.count());
+  if (result == tuttiInProgress) return false;
+  end(result == tuttiSuccess ? nullptr : queue_->communicator().last_error());
+  return true;
+}
+
+void HostWork::end(const std::exception_ptr& failure) {
+  // PyTorch promises that a collective's end, and so a barrier's, comes after those of the earlier calls.
+  if (batch.has_collectives && !queue_->is_empty()) queue_->end_calls_before(*this);
+  std::unique_lock lock(ending_);
+  if (has_ended_) return;
+  std::exception_ptr outcome = failure;
+  try {
+    if (!outcome) batch.copy_back();
+  } catch (const std::exception&) {
+    outcome = std::current_exception();
+  }
+  finish(outcome);
+  has_ended_ = true;
+  const c10::intrusive_ptr<Future> result_future = result_future_;
+  lock.unlock();
+  batch.clear();
+  if (outcome) {
+    const std::lock_guard queue_lock(queue_->mutex_);
+    if (!queue_->failure_) queue_->failure_ = outcome;
+  }
+  if (result_future)
+    result_future->markCompleted(
+        static_cast<int>(outcome ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+}
+
+// With no limit of its own, a wait that outlasts the call's timeout fails the group.
+void HostWork::await(Milliseconds limit) {
+  auto give_up = c10::make_scope_exit([this] { was_given_up_ = true; });
+  const Clock::time_point deadline = after(given_or(limit, timeout));
+  while (queue_->waits_in_vain(*this)) {
+    if (Clock::now() >= deadline) {
+      if (limit > Milliseconds(0)) throw_timed_out(queue_->communicator(), limit);
+      queue_->time_out(*this);
+    }
+    run_signal_handlers();
+  }
+  give_up.release();
+}
+
+bool HostWork::wait(Milliseconds limit) {
+  if (!submitted_) return true;
+  if (is_queued_ || !has_ended_) await(limit);
+  if (const std::exception_ptr failure = exception()) {
+    note_failure_raised();
+    std::rethrow_exception(failure);
+  }
+  synchronize();
+  return true;
+}
+
+// PyTorch calls this with Python's lock held, which the thread that is ending the work may need.
+bool HostWork::isCompleted() { return has_ended_; }
+
+std::exception_ptr HostWork::exception() const {
+  std::exception_ptr failure = has_ended_ ? exception_ : nullptr;
+  if (failure) queue_->failure_was_seen_ = true;
+  return failure;
+}
+
+void HostWork::abort() {
+  if (!has_ended_) queue_->communicator().abort();
+}
+
+void HostWork::expire() {
+  tuttiRequestTimeOut(request_);
+  await(kNoTimeout);
+  std::ignore = exception();
+}
+
+void HostWork::complete(Future& future) {
+  const std::exception_ptr failure = exception();
+  failure ? future.setError(failure) : future.markCompleted(batch.results);
+}
+
+c10::intrusive_ptr<Future> HostWork::getFuture() {
+  c10::intrusive_ptr<Future> future = new_future();
+  // The thread that would complete the future is busy with the callback that asks for it.
+  if (queue_->on_own_thread() && !has_ended_) await(kNoTimeout);
+  {
+    const std::lock_guard lock(queue_->mutex_);
+    if (future_) return future_;
+    if (!is_queued_ || queue_->on_own_thread()) {
+      complete(*future);
+      return future_ = future;
+    }
+    future_ = future;
+    deadline_ = after(timeout);
+  }
+  // DDP's own wait, at the end of the backward pass, would not hear Ctrl-C. So this one comes first.
+  if (torch::autograd::get_current_graph_task_id() >= 0)
+    torch::autograd::Engine::get_default_engine().queue_callback(
+        [work = self()] { work->await(kNoTimeout); });
+  return future;
+}
+
+c10::intrusive_ptr<Future> HostWork::getFutureResult() {
+  const std::lock_guard lock(ending_);
+  if (result_future_) return result_future_;
+  result_future_ = c10::make_intrusive<Future>(c10::AnyEnumType::get());
+  if (has_ended_)
+    result_future_->markCompleted(
+        static_cast<int>(exception_ ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+  return result_future_;
+}
+
+void HostQueue::submit(HostWork& work) {
+  const bool is_collective = work.batch.has_collectives;
+  if (is_collective && on_own_thread()) {
+    work.launch(kSlice);
+    return work.await(kNoTimeout);
+  }
+  std::unique_lock order(submitting_, std::defer_lock);
+  if (is_collective) order.lock();
+  if (is_collective && !is_empty()) {
+    const std::lock_guard lock(mutex_);
+    work.is_held_ = !is_ending_ && std::ranges::any_of(collectives_, [](const auto& each) {
+      return each->is_held_ || each->future_;
+    });
+    if (work.is_held_) return enqueue(work);
+  }
+  work.launch(work.blocking ? kSlice : work.batch.bytes <= kSmallCallBytes ? kSmallCallBudget : Seconds(0));
+  if (!work.request_) return;
+  {
+    const std::lock_guard lock(mutex_);
+    enqueue(work);
+  }
+  ask_for_notice(work);
+}
+
+void HostQueue::enqueue(HostWork& work) {
+  if (!has_thread_) std::thread(&HostQueue::run, shared_from_this()).detach();
+  has_thread_ = true;
+  (work.batch.has_collectives ? collectives_ : transfers_).push_back(work.self());
+  work.is_queued_ = true;
+  ++queued_;
+}
+
+// The queue keeps the work until it has had this notice.
+void HostQueue::ask_for_notice(HostWork& work) {
+  const auto notice = [](void* argument) {
+    HostWork& ended = *static_cast<HostWork*>(argument);
+    const std::lock_guard lock(ended.queue_->mutex_);
+    ended.was_notified_ = true;
+    ended.queue_->has_work_.notify_one();
+  };
+  tuttiRequestNotify(work.request_, notice, &work);
+}
+
+void HostQueue::end_calls_before(const HostWork& work) {
+  std::vector<c10::intrusive_ptr<HostWork>> earlier;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& each : collectives_) {
+      if (each.get() == &work || each->sequence_number > work.sequence_number) break;
+      if (!each->has_ended_) earlier.push_back(each);
+    }
+  }
+  // The library has ended those that are only collectives, though it may not have said so yet.
+  for (const auto& each : earlier)
+    each->ends_within(each->batch.has_sends || each->batch.has_receives ? Seconds(0) : Seconds(-1));
+}
+
+// Waits for a short while. A work with a future is over only when its callbacks have returned.
+bool HostQueue::waits_in_vain(HostWork& work) {
+  std::unique_lock lock(mutex_);
+  const auto needs_thread = [&] {
+    return work.is_queued_ && (work.is_held_ || (work.future_ && !on_own_thread()));
+  };
+  if (!changed_.wait_for(lock, kSlice, [&] { return !needs_thread(); })) return true;
+  lock.unlock();
+  return !work.ends_within(kSlice);
+}
+
+// A call that is held back has no wait of its own, so the one at the front is given the blame.
+void HostQueue::time_out(HostWork& work) {
+  const std::lock_guard lock(mutex_);
+  if (work.is_held_ && is_in_callback_) {
+    C10_THROW_ERROR(DistBackendError, communicator_->label().translate(
+                                          "the call timed out behind the callback of an earlier call's "
+                                          "future. A callback must not wait for a later call."));
+  }
+  tuttiRequestTimeOut((work.is_held_ ? *collectives_.front() : work).request_);
+}
+
+HostQueue::Works HostQueue::all_works() {
+  const std::lock_guard lock(mutex_);
+  Works all = collectives_;
+  all.insert(all.end(), transfers_.begin(), transfers_.end());
+  return all;
+}
+
+bool HostQueue::has_ended() {
+  return std::ranges::all_of(all_works(), [](const auto& each) { return each->ends_within(Seconds(0)); });
+}
+
+bool HostQueue::deliver(Milliseconds limit) {
+  Works owed = all_works();
+  std::erase_if(owed, [](const auto& each) {
+    return each->was_given_up_ || !(each->batch.has_collectives || each->batch.has_sends);
+  });
+  if (limit > kNoTimeout)
+    return poll([&] { return std::ranges::all_of(owed, &HostWork::isCompleted); }, limit);
+  for (const auto& each : owed) each->await(kNoTimeout);
+  return true;
+}
+
+void HostQueue::report_failure() {
+  const std::lock_guard lock(mutex_);
+  if (failure_ && !failure_was_seen_.exchange(true)) std::rethrow_exception(failure_);
+}
+
+void HostQueue::abort() {
+  communicator_->abort();
+  std::unique_lock lock(mutex_);
+  is_ending_ = true;
+  has_work_.notify_one();
+  if (!on_own_thread()) changed_.wait(lock, [this] { return !has_thread_; });
+}
+
+void HostQueue::run() {
+  c10::setThreadName("tutti futures");
+  running_queue = this;
+  std::unique_lock lock(mutex_);
+  while (!is_ending_ || !is_empty()) {
+    if (c10::intrusive_ptr<HostWork> work = next_to_serve()) {
+      lock.unlock();
+      serve(*work);
+      work.reset();
+      lock.lock();
+    } else {
+      enforce_deadlines();
+      has_work_.wait_for(lock, kDeadlinePeriod);
+    }
+  }
+  has_thread_ = false;
+  changed_.notify_all();
+}
+
+c10::intrusive_ptr<HostWork> HostQueue::next_to_serve() const {
+  if (!collectives_.empty() && (collectives_.front()->is_held_ || collectives_.front()->was_notified_))
+    return collectives_.front();
+  const auto ended = std::ranges::find_if(transfers_, &HostWork::was_notified_);
+  return ended == transfers_.end() ? nullptr : *ended;
+}
+
+void HostQueue::serve(HostWork& work) {
+  if (!work.request_) {
+    try {
+      work.launch(kSlice);
+    } catch (const std::exception&) {
+      work.end(std::current_exception());
+    }
+  }
+  std::unique_lock lock(mutex_);
+  if (std::exchange(work.is_held_, false) && work.request_) {
+    changed_.notify_all();
+    lock.unlock();
+    return ask_for_notice(work);
+  }
+  lock.unlock();
+  work.ends_within(Seconds(0));
+  lock.lock();
+  if (work.future_ && !work.future_->completed()) {
+    is_in_callback_ = true;
+    lock.unlock();
+    work.complete(*work.future_);
+    lock.lock();
+    is_in_callback_ = false;
+  }
+  Works& works = work.batch.has_collectives ? collectives_ : transfers_;
+  works.erase(std::ranges::find(works, &work, &c10::intrusive_ptr<HostWork>::get));
+  work.is_queued_ = false;
+  --queued_;
+  changed_.notify_all();
+}
+
+void HostQueue::enforce_deadlines() {
+  const Clock::time_point now = Clock::now();
+  for (const Works* works : {&collectives_, &transfers_}) {
+    for (const auto& each : *works) {
+      if (now >= each->deadline_)
+        tuttiRequestTimeOut((each->is_held_ ? collectives_.front() : each)->request_);
+    }
+  }
+}
+
+}  // namespace tutti::pytorch
