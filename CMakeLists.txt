@@ -43,6 +43,8 @@ endif()
 
 add_library(tutti_fmt STATIC src/fmt.cpp)
 target_include_directories(tutti_fmt SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+# In newer versions of fmt, fmt/core.h declares fmt::format only on request.
+target_compile_definitions(tutti_fmt PUBLIC FMT_DEPRECATED_HEAVY_CORE)
 
 add_library(tutti_vocabulary INTERFACE)
 target_include_directories(tutti_vocabulary INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -1,5 +1,6 @@
 // Reads the setting that overrides the choice of algorithm.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

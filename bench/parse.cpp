@@ -1,6 +1,7 @@
 #include "bench/parse.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <span>
 

@@ -1,5 +1,6 @@
 // The command line of `tutti`. A subcommand is declared in commands.hpp and added in run().
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "bench/report.hpp"
 #include "tools/commands.hpp"

@@ -1,6 +1,7 @@
 #include "tools/options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <span>
 

@@ -22,7 +22,7 @@ TORCH = Path(torch.__file__).parent
 MODULE = "tutti_backend"
 
 
-def compiler_flags() -> list[str]:
+def _compiler_flags() -> list[str]:
     includes = (TORCH / "include", TORCH / "include/torch/csrc/api/include", sysconfig.get_path("include"))
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     return ["-std=c++20", "-DNDEBUG", abi, *(f"-isystem{folder}" for folder in includes)]
@@ -33,7 +33,7 @@ def _compile(target: Path) -> None:
     partial = target.with_suffix(".partial")
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
-        *compiler_flags(),
+        *_compiler_flags(),
         *("-O2", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{PACKAGE / 'include'}"),
         *(str(SOURCES / "module.cpp"), "-o", str(partial)),
         *(f"-L{TORCH / 'lib'}", "-ltorch_python", "-ltorch_cpu", "-lc10"),

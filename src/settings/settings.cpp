@@ -1,6 +1,7 @@
 #include "src/settings/settings.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <strings.h>
 #include <unistd.h>
 

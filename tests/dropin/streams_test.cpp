@@ -67,6 +67,22 @@ TEST(AFailure, HoldsTheStreamUntilAbortRevokeDestroyOrShrink) {
   }
 }
 
+TEST(AFailure, IsSaidToHoldAStreamOnlyWhileItDoes) {
+  const auto holds = [](ncclComm_t comm) {
+    int answer = -1;
+    EXPECT_EQ(tuttiCommHoldsStream(reinterpret_cast<tuttiComm_t>(comm), &answer), tuttiSuccess);
+    return answer;
+  };
+  Comms comms = make_comms(2);
+  EXPECT_EQ(holds(comms[0]), 0);
+  const Deserted rank(std::move(comms));
+  while (holds(rank.comms[0]) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  Deserted::expect_held();
+  EXPECT_OK(ncclCommRevoke(rank.comms[0], 0));
+  EXPECT_EQ(holds(rank.comms[0]), 0);
+  Deserted::expect_released();
+}
+
 TEST(AFailure, ThatIsFoundOnlyAfterAShrinkHasBegunHoldsNoStream) {
   const Buffer data(0, Floats(4));
   Comms comms = make_comms(2);

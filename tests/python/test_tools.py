@@ -17,6 +17,7 @@ from torch._subclasses import FakeTensorMode
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tutti
 
@@ -92,6 +93,30 @@ def test_debug_mode_compares_shapes():
         dist.all_reduce(torch.ones((2, 3) if dist.get_rank() else (3, 2)), group=group)
 
 
+@HAS_HOOKS
+@on_ranks(2)
+def test_the_nan_check_stops_a_call_before_it_starts():
+    os.environ["TORCH_DIST_NAN_CHECK"] = "1"
+    group = dist.new_group()
+    if dist.get_rank() == 0:
+        with pytest.raises(RuntimeError, match="NaN"):
+            dist.all_reduce(torch.tensor([torch.nan]), group=group)
+    assert total(group) == 2
+
+
+@on_ranks(2)
+def test_subclasses_and_function_transforms():
+    dist.all_reduce(weight := nn.Parameter(torch.ones(1)))
+    dist.all_reduce(pair := TwoTensor(torch.ones(1), torch.full((1,), 2.0)))
+    assert (weight.item(), pair.a.item(), pair.b.item()) == (2, 2, 4)
+
+    def loss(tensor):
+        dist.all_reduce(scale := torch.ones(()))
+        return tensor * scale
+
+    assert torch.func.grad(loss)(torch.ones(())) == 2
+
+
 @on_ranks(2)
 def test_a_barrier_completes_earlier_calls():
     time.sleep(0.1 * dist.get_rank())
@@ -115,6 +140,14 @@ def test_callbacks_and_their_calls_keep_their_order_whichever_rank_is_late():
         futures.append(work.get_future().then(lambda _, index=index: gather_again(index)))
     assert [future.wait() for future in futures] == [[index + 0.5] * 2 for index in range(100)]
     assert ran == list(range(100))
+
+
+@on_ranks(2)
+def test_a_future_is_done_once_its_work_has_been_waited_for():
+    for _ in range(200):
+        time.sleep(0.001 * dist.get_rank())
+        (work := dist.all_reduce(torch.ones(1), async_op=True)).wait()
+        assert work.get_future().done()
 
 
 @on_ranks(2)

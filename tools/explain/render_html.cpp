@@ -1,5 +1,6 @@
 // The data that pages/explain.js plays.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "bench/results/page.hpp"
 #include "explain_html.hpp"

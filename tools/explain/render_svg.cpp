@@ -1,6 +1,7 @@
 // In each frame a row is a rank and a cell is a block. A cell has a stripe for each rank that has
 // contributed.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 

@@ -1,6 +1,7 @@
 #include "transport/socket/secret.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sodium.h>
 
 #include <bit>

@@ -1,5 +1,6 @@
 // Measures the constants of the timing model on GPU 0.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <atomic>
 #include <thread>

@@ -24,9 +24,8 @@ class Backend final : public c10d::Backend {
 
   // These are in lifecycle.cpp.
 
-  const std::string getBackendName() const override {
-    return "tutti";
-  }  // NOLINT(readability-const-return-type)
+  // NOLINTNEXTLINE(readability-const-return-type)
+  const std::string getBackendName() const override { return "tutti"; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
   void setTimeout(Milliseconds timeout) override;
   void setSequenceNumberForGroup() override {}
@@ -76,8 +75,8 @@ class Backend final : public c10d::Backend {
                                          const c10d::AllgatherOptions& options) override;
   Result gather(std::vector<Tensors>& outputs, Tensors& inputs, const c10d::GatherOptions& options) override;
   // Older versions of PyTorch lack this one.
-  Result gather_into_tensor(at::Tensor& output, at::Tensor& input,
-                            const c10d::GatherOptions& options);  // NOLINT(modernize-use-override)
+  // NOLINTNEXTLINE(modernize-use-override, clang-diagnostic-inconsistent-missing-override)
+  Result gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options);
   Result scatter(Tensors& outputs, std::vector<Tensors>& inputs,
                  const c10d::ScatterOptions& options) override;
   Result reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,

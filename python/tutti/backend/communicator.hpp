@@ -78,9 +78,9 @@ class Communicator {
   // Returns the error that the calling thread has just had from the library.
   [[nodiscard]] std::exception_ptr last_error() const;
   // Throws for an error. Returns false if the call is still in progress.
-  bool check(tuttiResult_t result) const;
+  bool check(tuttiResult_t result) const;  // NOLINT(modernize-use-nodiscard)
   // Likewise, for the state of the communicator.
-  bool check() const;
+  bool check() const;  // NOLINT(modernize-use-nodiscard)
   // These are ranks of the group.
   [[nodiscard]] std::vector<int> failed_ranks() const;
 

@@ -121,7 +121,7 @@ c10::intrusive_ptr<Future> HostWork::getFuture() {
   {
     const std::lock_guard lock(queue_->mutex_);
     if (future_) return future_;
-    if (!is_queued_ || queue_->on_own_thread()) {
+    if (has_ended_) {
       complete(*future);
       return future_ = future;
     }

@@ -86,7 +86,7 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
   Works all_works();
   void submit(HostWork& work);
   void enqueue(HostWork& work);
-  void ask_for_notice(HostWork& work);
+  static void ask_for_notice(HostWork& work);
   void end_calls_before(const HostWork& work);
   bool waits_in_vain(HostWork& work);
   void time_out(HostWork& work);
