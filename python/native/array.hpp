@@ -6,6 +6,7 @@
 #include <tutti.h>
 
 #include <optional>
+#include <string>
 
 namespace tutti::python {
 
@@ -44,6 +45,8 @@ class Array {
   std::size_t width_ = 1;
   std::optional<tuttiDataType_t> type_;
   nb::dlpack::dtype_code code_{};
+  std::string format_;  // of the buffer protocol
+  bool holds_objects_ = false;
   bool is_complex_ = false;
   bool is_contiguous_ = true;
   bool is_writable_ = false;

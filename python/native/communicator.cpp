@@ -1,12 +1,34 @@
 #include "communicator.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
+#include <future>
 #include <string>
 #include <thread>
 
 namespace tutti::python {
+namespace {
+
+// The library's advice names things of the C API.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kRewordings{{
+    {"call cudaSetDevice before init, or set config.device", "pass device= when making the communicator"},
+    {"Put each send to itself and the matching receive in one group, on one kind of memory", "Use send_recv"},
+    {"Use tuttiSend and tuttiRecv", "Leave it out"},
+    {"config.device", "device"},
+    {"TUTTI_NO_DEVICE", "None"},
+    {"TUTTI_SPLIT_NOCOLOR", "None"},
+    {"excludeRanksList", "excluded"},
+    {"commId did not come from tuttiGetUniqueId", "id did not come from unique_id()"},
+    {"tuttiCommGetUniqueId", "grow_id()"},
+    {"tuttiCommGetFailedRanks", "failed_ranks"},
+    {"tuttiCommAbort", "abort()"},
+    {"sendbuff", "array"},
+    {"recvbuff", "out"},
+}};
 
 std::vector<int> failed_ranks_of(tuttiComm_t comm) {
   std::vector<int> ranks(TUTTI_MAX_RANKS);
@@ -15,11 +37,27 @@ std::vector<int> failed_ranks_of(tuttiComm_t comm) {
   return ranks;
 }
 
+}  // namespace
+
+// When Python is ending, it ends a daemon thread that asks for the lock by unwinding its stack. That would
+// abort the process here, so the thread sleeps instead.
+Unlocked::~Unlocked() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 bool check(tuttiResult_t result, tuttiComm_t comm) {
   if (result == tuttiSuccess || result == tuttiInProgress) return result == tuttiSuccess;
   std::string text = tuttiGetLastError(nullptr);
   // The name of the C function means nothing to a program in Python.
   if (text.starts_with("tutti")) text.erase(0, text.find(": ") + 2);
+  for (const auto& [words, replacement] : kRewordings) {
+    for (std::size_t at = 0; (at = text.find(words)) != std::string::npos;)
+      text.replace(at, words.size(), replacement);
+  }
   if (result == tuttiInvalidArgument) throw nb::value_error(text.c_str());
   Failure failure(text);
   failure.failed_ranks = failed_ranks_of(comm);
@@ -37,9 +75,10 @@ Communicator::Communicator(const Options& options, const Start& start, Communica
     config.timeoutMs = milliseconds > INT_MAX ? 0 : static_cast<int>(milliseconds);
   }
   try {
+    const Busy busy(parent ? *parent : *this);
     tuttiResult_t result = tuttiSuccess;
     {
-      const nb::gil_scoped_release released;
+      const Unlocked unlocked;
       const std::lock_guard lock((parent ? parent : this)->issuing_);
       result = start(&handle_, &config);
     }
@@ -61,8 +100,11 @@ void Communicator::await_init(Communicator* parent) {
     tuttiResult_t state = tuttiSuccess;
     check(tuttiCommGetAsyncError(handle_ ? handle_ : old, &state));
     if (check(state, old)) return;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    const nb::gil_scoped_release released;
+    if (PyErr_CheckSignals() != 0) {
+      if (old) tuttiCommRevoke(old, TUTTI_REVOKE_DEFAULT);  // its part would otherwise go on
+      throw nb::python_error();
+    }
+    const Unlocked unlocked;
     std::this_thread::sleep_for(pause);
   }
 }
@@ -71,15 +113,18 @@ void Communicator::await_init(Communicator* parent) {
 // that.
 Communicator::~Communicator() {
   if (has_ended_ || !nb::is_alive()) return;
-  const nb::gil_scoped_release released;
-  if (tuttiCommDestroy(handle_) != tuttiSuccess)
-    std::fprintf(stderr, "tutti: %s\n", tuttiGetLastError(nullptr));
+  const nb::error_scope pending_error;
+  try {
+    close();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tutti: %s\n", error.what());
+  }
 }
 
 void Communicator::await(tuttiRequest_t request) {
   const std::unique_ptr<tuttiRequest, decltype(&tuttiRequestFree)> owner(request, tuttiRequestFree);
   const auto wait = [&](double seconds) {
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     return tuttiRequestWait(request, seconds);
   };
   while (PyErr_CheckSignals() == 0) {
@@ -92,20 +137,37 @@ void Communicator::await(tuttiRequest_t request) {
   throw nb::python_error(interruption);
 }
 
+std::vector<int> Communicator::failed_ranks() const {
+  return has_ended_ ? failed_at_end_ : failed_ranks_of(handle_);
+}
+
+bool Communicator::begin_end() {
+  failed_at_end_ = failed_ranks();
+  return !std::exchange(has_ended_, true);
+}
+
+// A destroy would wait for other threads' calls, so with any this only leaves. Another thread makes that
+// wait, so that this one can run the signal handlers.
 void Communicator::close() {
-  if (std::exchange(has_ended_, true)) return;
-  tuttiResult_t result = tuttiSuccess;
-  {
-    const nb::gil_scoped_release released;
+  if (!begin_end() || !handle_) return;
+  std::future<void> closed = std::async(std::launch::async, [this, is_idle = calls_ == 0] {
     const std::lock_guard lock(issuing_);
-    result = tuttiCommDestroy(handle_);
-  }
-  check(result);
+    check(is_idle ? tuttiCommDestroy(handle_) : tuttiCommLeave(handle_, 1));
+  });
+  const auto has_closed = [&] {
+    const Unlocked unlocked;
+    return closed.wait_for(std::chrono::duration<double>(kSlice)) == std::future_status::ready;
+  };
+  bool is_interrupted = false;
+  while (!is_interrupted && !has_closed()) is_interrupted = PyErr_CheckSignals() != 0;
+  abort();
+  if (is_interrupted) throw nb::python_error();
+  closed.get();
 }
 
 void Communicator::abort() {
-  has_ended_ = true;
-  const nb::gil_scoped_release released;
+  begin_end();
+  const Unlocked unlocked;
   tuttiCommAbort(handle_);
 }
 

@@ -1,8 +1,10 @@
 // tutti.Communicator. python/tutti/_native.pyi documents it.
 #include <fmt/core.h>
+#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -17,13 +19,39 @@ namespace tutti::python {
 namespace {
 
 using namespace nb::literals;
-using Counts = std::optional<std::vector<std::size_t>>;
-using Stream = std::uintptr_t;
+using Counts = std::optional<nb::iterable>;
+using Stream = nb::handle;
+using Device = std::optional<int>;
+using Timeout = std::optional<std::variant<double, std::chrono::duration<double>>>;
 using Owned = std::unique_ptr<Communicator>;
 constexpr Array::Access kRead = Array::Access::read;
 constexpr Array::Access kWrite = Array::Access::write;
 
-tuttiStream_t handle_of(Stream stream) { return std::bit_cast<tuttiStream_t>(stream); }
+tuttiStream_t handle_of(Stream stream) {
+  if (stream.is_none()) return nullptr;
+  const nb::object number =
+      nb::hasattr(stream, "__cuda_stream__") ? stream.attr("__cuda_stream__")()[1] : nb::borrow(stream);
+  std::uintptr_t handle = 0;
+  if (!nb::try_cast(number, handle))
+    throw nb::type_error("stream must be a CUDA stream, the number of its cudaStream_t, or None.");
+  return std::bit_cast<tuttiStream_t>(handle);
+}
+
+template <typename Integer>
+std::vector<Integer> integers_in(const nb::iterable& items, const char* what) {
+  std::vector<Integer> integers;
+  for (const nb::handle item : items) {
+    if (!nb::try_cast(item, integers.emplace_back()))
+      throw nb::value_error(fmt::format("{} is not {}.", nb::repr(item).c_str(), what).c_str());
+  }
+  return integers;
+}
+
+Communicator::Options options_of(Device device, const Timeout& timeout) {
+  if (!timeout) return {device, std::nullopt};
+  return {device,
+          std::visit([](auto time) { return std::chrono::duration<double>(time).count(); }, *timeout)};
+}
 
 tuttiRedOp_t operator_for(std::string_view name, const Array& array) {
   using Named = std::pair<std::string_view, tuttiRedOp_t>;
@@ -47,7 +75,8 @@ tuttiRedOp_t operator_for(std::string_view name, const Array& array) {
 
 // Checks the counts against the array that holds those blocks, and returns them in the library's elements.
 std::vector<std::size_t> blocks_of(const Communicator& comm, const Array& whole, const Array& other,
-                                   std::vector<std::size_t> counts) {
+                                   const nb::iterable& given) {
+  std::vector<std::size_t> counts = integers_in<std::size_t>(given, "a count of elements");
   if (std::ssize(counts) != comm.size)
     throw nb::value_error(fmt::format("there are {} counts for {} ranks.", counts.size(), comm.size).c_str());
   // The bound keeps the sum from wrapping round.
@@ -64,14 +93,14 @@ std::vector<std::size_t> blocks_with(const Communicator& comm, const Array& whol
     return {};
   }
   std::vector<std::size_t> blocks = blocks_of(comm, whole, own, *counts);
-  own.expect_like(whole, (*counts)[comm.rank]);
+  own.expect_like(whole, blocks[comm.rank] / std::max<std::size_t>(whole.count_of(1), 1));
   return blocks;
 }
 
 void broadcast(Communicator& comm, nb::handle object, int root, Stream stream) {
   const Array array(object, "array", root == comm.rank ? kRead : kWrite);
-  comm.run([&](tuttiComm_t handle) {
-    tuttiBcast(array.data(), array.count(), array.type(), root, handle, handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    tuttiBcast(array.data(), array.count(), array.type(), root, handle, on);
   });
 }
 
@@ -84,9 +113,9 @@ void reduce(Communicator& comm, nb::handle object, std::optional<int> root, std:
   if (receives && !out.is_none()) output.emplace(out, "out", kWrite).expect_like(array, array.elements());
   void* to = output ? output->data() : array.data();
   const tuttiRedOp_t known = operator_for(op, array);
-  comm.run([&](tuttiComm_t handle) {
-    root ? tuttiReduce(array.data(), to, array.count(), array.type(), known, *root, handle, handle_of(stream))
-         : tuttiAllReduce(array.data(), to, array.count(), array.type(), known, handle, handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    root ? tuttiReduce(array.data(), to, array.count(), array.type(), known, *root, handle, on)
+         : tuttiAllReduce(array.data(), to, array.count(), array.type(), known, handle, on);
   });
 }
 
@@ -94,10 +123,9 @@ void all_gather(Communicator& comm, nb::handle object, nb::handle out, const Cou
   const Array array(object, "array", kRead);
   const Array output(out, "out", kWrite);
   const std::vector<std::size_t> blocks = blocks_with(comm, output, array, counts);
-  comm.run([&](tuttiComm_t handle) {
-    counts
-        ? tuttiAllGatherV(array.data(), output.data(), blocks.data(), array.type(), handle, handle_of(stream))
-        : tuttiAllGather(array.data(), output.data(), array.count(), array.type(), handle, handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    counts ? tuttiAllGatherV(array.data(), output.data(), blocks.data(), array.type(), handle, on)
+           : tuttiAllGather(array.data(), output.data(), array.count(), array.type(), handle, on);
   });
 }
 
@@ -107,11 +135,9 @@ void reduce_scatter(Communicator& comm, nb::handle object, nb::handle out, std::
   const Array output(out, "out", kWrite);
   const std::vector<std::size_t> blocks = blocks_with(comm, array, output, counts);
   const tuttiRedOp_t known = operator_for(op, array);
-  comm.run([&](tuttiComm_t handle) {
-    counts ? tuttiReduceScatterV(array.data(), output.data(), blocks.data(), array.type(), known, handle,
-                                 handle_of(stream))
-           : tuttiReduceScatter(array.data(), output.data(), output.count(), array.type(), known, handle,
-                                handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    counts ? tuttiReduceScatterV(array.data(), output.data(), blocks.data(), array.type(), known, handle, on)
+           : tuttiReduceScatter(array.data(), output.data(), output.count(), array.type(), known, handle, on);
   });
 }
 
@@ -119,9 +145,9 @@ void gather(Communicator& comm, nb::handle object, nb::handle out, int root, Str
   const Array array(object, "array", kRead);
   std::optional<Array> output;
   if (root == comm.rank) blocks_with(comm, output.emplace(out, "out", kWrite), array, {});
-  comm.run([&](tuttiComm_t handle) {
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
     tuttiGather(array.data(), output ? output->data() : nullptr, array.count(), array.type(), root, handle,
-                handle_of(stream));
+                on);
   });
 }
 
@@ -129,9 +155,9 @@ void scatter(Communicator& comm, nb::handle object, nb::handle out, int root, St
   const Array output(out, "out", kWrite);
   std::optional<Array> array;
   if (root == comm.rank) blocks_with(comm, array.emplace(object, "array", kRead), output, {});
-  comm.run([&](tuttiComm_t handle) {
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
     tuttiScatter(array ? array->data() : nullptr, output.data(), output.count(), output.type(), root, handle,
-                 handle_of(stream));
+                 on);
   });
 }
 
@@ -144,9 +170,8 @@ void all_to_all(Communicator& comm, nb::handle object, nb::handle out, const Cou
   if (send_counts && recv_counts) {
     const std::vector<std::size_t> sent = blocks_of(comm, array, output, *send_counts);
     const std::vector<std::size_t> received = blocks_of(comm, output, array, *recv_counts);
-    return comm.run([&](tuttiComm_t handle) {
-      tuttiAlltoAllV(array.data(), sent.data(), output.data(), received.data(), array.type(), handle,
-                     handle_of(stream));
+    return comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+      tuttiAlltoAllV(array.data(), sent.data(), output.data(), received.data(), array.type(), handle, on);
     });
   }
   if (array.elements() % comm.size != 0)
@@ -154,17 +179,16 @@ void all_to_all(Communicator& comm, nb::handle object, nb::handle out, const Cou
         fmt::format("array's {} elements do not divide among {} ranks.", array.elements(), comm.size)
             .c_str());
   output.expect_like(array, array.elements());
-  comm.run([&](tuttiComm_t handle) {
-    tuttiAlltoAll(array.data(), output.data(), array.count() / comm.size, array.type(), handle,
-                  handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    tuttiAlltoAll(array.data(), output.data(), array.count() / comm.size, array.type(), handle, on);
   });
 }
 
 void send(Communicator& comm, nb::handle object, int peer, std::optional<int> tag, Stream stream) {
   const Array array(object, "array", kRead);
-  comm.run([&](tuttiComm_t handle) {
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
     tag ? tuttiSendTagged(array.data(), array.count(), array.type(), peer, *tag, handle)
-        : tuttiSend(array.data(), array.count(), array.type(), peer, handle, handle_of(stream));
+        : tuttiSend(array.data(), array.count(), array.type(), peer, handle, on);
   });
 }
 
@@ -172,9 +196,9 @@ int recv(Communicator& comm, nb::handle out, std::optional<int> peer, std::optio
   const Array output(out, "out", kWrite);
   if (!peer && !tag) throw nb::value_error("a receive from any rank needs a tag, as does its send.");
   int source = peer.value_or(TUTTI_ANY_RANK);
-  comm.run([&](tuttiComm_t handle) {
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
     tag ? tuttiRecvTagged(output.data(), output.count(), output.type(), source, *tag, &source, handle)
-        : tuttiRecv(output.data(), output.count(), output.type(), source, handle, handle_of(stream));
+        : tuttiRecv(output.data(), output.count(), output.type(), source, handle, on);
   });
   return source;
 }
@@ -182,13 +206,15 @@ int recv(Communicator& comm, nb::handle out, std::optional<int> peer, std::optio
 void send_recv(Communicator& comm, nb::handle object, int to, nb::handle out, int source, Stream stream) {
   const Array array(object, "array", kRead);
   const Array output(out, "out", kWrite);
-  comm.run([&](tuttiComm_t handle) {
-    tuttiSend(array.data(), array.count(), array.type(), to, handle, handle_of(stream));
-    tuttiRecv(output.data(), output.count(), output.type(), source, handle, handle_of(stream));
+  comm.run([&, on = handle_of(stream)](tuttiComm_t handle) {
+    tuttiSend(array.data(), array.count(), array.type(), to, handle, on);
+    tuttiRecv(output.data(), output.count(), output.type(), source, handle, on);
   });
 }
 
-tuttiUniqueId id_from(const nb::bytes& bytes) {
+tuttiUniqueId id_from(nb::handle buffer) {
+  if (PyObject_CheckBuffer(buffer.ptr()) == 0) throw nb::type_error("id must be the bytes from unique_id().");
+  const nb::bytes bytes(buffer);
   tuttiUniqueId id;
   if (bytes.size() != sizeof id)
     throw nb::value_error(fmt::format("id has {} bytes, but must have {}.", bytes.size(), sizeof id).c_str());
@@ -209,31 +235,28 @@ Owned child_of(Communicator& parent, const Communicator::Start& start) {
 }
 
 void bind_lifecycle(nb::class_<Communicator>& type) {
-  using Device = std::optional<int>;
-  using Timeout = std::optional<double>;
   const auto device = "device"_a = nb::none();
   const auto timeout = "timeout"_a = nb::none();
   type.def(
           "__init__",
-          [](Communicator* self, const nb::bytes& id, int rank, int size, Device gpu, Timeout seconds) {
-            new (self)
-                Communicator({gpu, seconds}, [=, id = id_from(id)](tuttiComm_t* comm, tuttiConfig_t* config) {
-                  return tuttiCommInitRankConfig(comm, size, id, rank, config);
-                });
+          [](Communicator* self, nb::handle id, int rank, int size, Device gpu, const Timeout& seconds) {
+            new (self) Communicator(options_of(gpu, seconds),
+                                    [=, id = id_from(id)](tuttiComm_t* comm, tuttiConfig_t* config) {
+                                      return tuttiCommInitRankConfig(comm, size, id, rank, config);
+                                    });
           },
           "id"_a, "rank"_a, "size"_a, nb::kw_only(), device, timeout)
       .def_static(
           "from_env",
-          [](Device gpu, Timeout seconds) {
-            return std::make_unique<Communicator>(Communicator::Options{gpu, seconds}, tuttiCommInitFromEnv);
+          [](Device gpu, const Timeout& seconds) {
+            return std::make_unique<Communicator>(options_of(gpu, seconds), tuttiCommInitFromEnv);
           },
           nb::kw_only(), device, timeout)
       .def_static(
           "join",
-          [](const nb::bytes& id, int rank, int size, Device gpu, Timeout seconds) {
+          [](nb::handle id, int rank, int size, Device gpu, const Timeout& seconds) {
             return std::make_unique<Communicator>(
-                Communicator::Options{gpu, seconds},
-                [=, id = id_from(id)](tuttiComm_t* comm, tuttiConfig_t* config) {
+                options_of(gpu, seconds), [=, id = id_from(id)](tuttiComm_t* comm, tuttiConfig_t* config) {
                   return tuttiCommGrow(nullptr, size, &id, rank, comm, config);
                 });
           },
@@ -250,7 +273,8 @@ void bind_lifecycle(nb::class_<Communicator>& type) {
           "color"_a.none(), "key"_a = 0)
       .def(
           "shrink",
-          [](Communicator& self, std::vector<int> excluded) {
+          [](Communicator& self, const nb::iterable& ranks) {
+            std::vector<int> excluded = integers_in<int>(ranks, "a rank");
             return child_of(self, [&](tuttiComm_t* comm, tuttiConfig_t* config) {
               return tuttiCommShrink(self.handle(), excluded.data(), static_cast<int>(excluded.size()), comm,
                                      config, TUTTI_SHRINK_DEFAULT);
@@ -282,7 +306,7 @@ void bind_lifecycle(nb::class_<Communicator>& type) {
                      check(tuttiCommLocalRank(self.handle(), &rank));
                      return rank;
                    })
-      .def_prop_ro("failed_ranks", [](const Communicator& self) { return failed_ranks_of(self.handle()); })
+      .def_prop_ro("failed_ranks", &Communicator::failed_ranks)
       .def("check", [](const Communicator& self) {
         tuttiResult_t state = tuttiSuccess;
         check(tuttiCommGetAsyncError(self.handle(), &state));
@@ -291,7 +315,7 @@ void bind_lifecycle(nb::class_<Communicator>& type) {
 }
 
 void bind_calls(nb::class_<Communicator>& type) {
-  const auto stream = "stream"_a = 0;
+  const auto stream = "stream"_a = nb::none();
   const auto root = "root"_a = 0;
   const auto op = "op"_a = "sum";
   const auto counts = "counts"_a = nb::none();

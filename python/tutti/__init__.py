@@ -1,14 +1,17 @@
 """Collective communication: a Communicator for arrays, and the backend "tutti" of torch.distributed."""
 
+import atexit
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tutti._native import Communicator, Error
-    from tutti._torch import ProcessGroupTutti, failed_ranks
+    from tutti._torch import ProcessGroupTutti as ProcessGroupTutti
+    from tutti._torch import failed_ranks as failed_ranks
 
-__all__ = ["Communicator", "Error", "ProcessGroupTutti", "failed_ranks", "register"]
+__all__ = ["Communicator", "Error", "register"]
 
 # PyTorch imports this package, and other programs need no PyTorch, so each name is loaded at its first use.
 _MODULES = {
@@ -45,3 +48,10 @@ def _create(*arguments: Any) -> Any:
     from tutti._torch import create
 
     return create(*arguments)
+
+
+@atexit.register
+def _leave_groups() -> None:
+    """This is registered early, so that it runs after the program's exit handlers, which may make calls."""
+    if module := sys.modules.get("tutti._torch"):
+        module.leave_groups()

@@ -20,6 +20,7 @@ PACKAGE = Path(__file__).parent
 SOURCES = PACKAGE / "backend"
 TORCH = Path(torch.__file__).parent
 MODULE = "tutti_backend"
+OLDEST = "2.11"
 
 
 def _compiler_flags() -> list[str]:
@@ -44,7 +45,8 @@ def _compile(target: Path) -> None:
     except (OSError, subprocess.CalledProcessError) as error:
         raise RuntimeError(
             "tutti: cannot compile the backend. It needs a C++20 compiler (c++, or the one in CXX) and "
-            f"Python's headers (on Debian, g++ and python3-dev).\n{getattr(error, 'stderr', error)}"
+            "Python's headers (on Debian, g++ and python3-dev). Under tutti exec, --keep-gloo needs neither."
+            f"\n{getattr(error, 'stderr', error)}"
         ) from None
     partial.replace(target)
 
@@ -61,8 +63,8 @@ def _cached_path() -> Path:
 
 @functools.cache
 def load() -> ModuleType:
-    if torch.__version__ < (2, 11):
-        raise RuntimeError(f"tutti: the backend needs PyTorch 2.11 or newer, not {torch.__version__}.")
+    if torch.__version__ < OLDEST:
+        raise RuntimeError(f"tutti: the backend needs PyTorch {OLDEST} or newer, not {torch.__version__}.")
     target = _cached_path()
     if not target.exists():
         try:

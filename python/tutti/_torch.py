@@ -13,30 +13,35 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
+from tutti._build import OLDEST, load
+
 NAME = "tutti"
 MAX_RANKS = 1024
 
 
+def leave_groups() -> None:
+    if load.cache_info().currsize:
+        load().leave_all()
+
+
 @functools.cache
-def _leave_at_exit(pid: int) -> None:
-    from tutti._build import load
+def _leave_at_end_of_fork(pid: int) -> None:
+    """A process that multiprocessing has forked runs no exit handlers, only its finalizers."""
 
     def leave() -> None:
         # multiprocessing would wait for the program's threads only afterwards, and they may make calls.
         threading._shutdown()  # type: ignore[attr-defined]
-        load().leave_all()
+        leave_groups()
 
-    # Unlike atexit, this also runs in a process that multiprocessing has forked.
-    multiprocessing.util.Finalize(None, leave, exitpriority=0)
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) != "spawn":
+        multiprocessing.util.Finalize(None, leave, exitpriority=0)
 
 
 def ProcessGroupTutti(
     store: dist.Store, rank: int, size: int, timeout: timedelta = dist.default_pg_timeout, **options: Any
 ) -> Any:
     """Makes a backend as ProcessGroupGloo does, for a layer that builds its own groups, such as torchft."""
-    from tutti._build import load
-
-    _leave_at_exit(os.getpid())
+    _leave_at_end_of_fork(os.getpid())
     return load().ProcessGroupTutti(store, rank, size, timeout, **options)
 
 
@@ -67,11 +72,11 @@ def create(group: Any, _options: Any) -> Any:
     )
 
 
-def failed_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
+def failed_ranks(group: Any = None) -> list[int]:
     """The group's ranks that have died, been cut off or left while needed, as shrink_group takes them."""
     group = group or dist.group.WORLD
-    for device in group._device_types:
-        backend = group._get_backend(device)
+    is_backend = not isinstance(group, dist.ProcessGroup)
+    for backend in [group] if is_backend else map(group._get_backend, group._device_types):
         backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
         if backend.name() == NAME:
             return list(backend.failed_ranks())
@@ -79,8 +84,8 @@ def failed_ranks(group: dist.ProcessGroup | None = None) -> list[int]:
 
 
 @functools.cache
-def _say_gloo_is_replaced() -> None:
-    print("tutti: running Gloo's groups on Tutti. To keep Gloo: tutti exec --keep-gloo", file=sys.stderr)
+def _say_once(text: str) -> None:
+    print(f"tutti: {text}", file=sys.stderr)
 
 
 @functools.cache
@@ -96,17 +101,28 @@ def replace_gloo() -> None:
         backends = c10d.BackendConfig(given).get_device_backend_map()
         if "gloo" not in backends.values() or call.arguments["group_size"] > MAX_RANKS:
             return make_group(*arguments, **keywords)
+        is_first = (dist.get_rank() if dist.is_initialized() else call.arguments["group_rank"]) == 0
+        if torch.__version__ < OLDEST:
+            if is_first:
+                _say_once(f"Gloo's groups stay on Gloo, since Tutti needs PyTorch {OLDEST} or newer.")
+            return make_group(*arguments, **keywords)
+        if is_first:
+            _say_once("running Gloo's groups on Tutti. To keep Gloo: tutti exec --keep-gloo")
         call.arguments["backend"] = dist.Backend(
             NAME
             if given == "gloo"
             else ",".join(f"{device}:{NAME if name == 'gloo' else name}" for device, name in backends.items())
         )
-        if (dist.get_rank() if dist.is_initialized() else call.arguments["group_rank"]) == 0:
-            _say_gloo_is_replaced()
+        # A GPU job's Gloo groups are meant for CPU tensors, so they should take no GPU memory at their start.
+        device = call.arguments.get("device_id")
+        if device and backends.get(device.type) == "gloo":
+            call.arguments["device_id"] = None
         group, store = make_group(*call.args, **call.kwargs)
-        # The script may compare dist.get_backend() with the name that it gave.
         if group in c10d._world.pg_map:
+            group.bound_device_id = device
+            # The script may compare these with the name that it gave.
             c10d._world.pg_map[group] = (given, store)
+            c10d._world.pg_backend_config[group] = str(c10d.BackendConfig(given))
         return group, store
 
     c10d._new_process_group_helper = make_group_on_tutti

@@ -3,6 +3,7 @@ moves nothing, in turns, in one run on this host.
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import tempfile
@@ -147,7 +148,8 @@ def run_rank(rank: int, ranks: int, rounds: int, folder: str) -> None:
         compare_all_reduce(groups, name, rounds)
     for name in ("4 B", "1 KiB"):
         compare_small_calls(groups, name, rounds)
-    time_communicator(rounds)
+    if importlib.util.find_spec("numpy"):
+        time_communicator(rounds)
     compare_models(groups[:2], rounds)
     compare_training(groups[:2], rounds)
     dist.destroy_process_group()

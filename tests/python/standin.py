@@ -1,7 +1,7 @@
 """Lets PyTorch's CUDA build run on the CUDA stand-in, which scripts/test-python preloads.
 
-PyTorch's streams, events and allocator work there unchanged. Its kernels cannot, so each operator waits for the
-current stream and then runs on copies in host memory. Other streams go on, so a missing wait still shows.
+PyTorch's streams, events and allocator work there unchanged. Its kernels cannot, so each operator waits for
+the current stream and then runs on copies in host memory. Other streams go on, so a missing wait still shows.
 
 Usage: python standin.py PROGRAM [ARGUMENT...]
 """

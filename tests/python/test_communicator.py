@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +115,7 @@ def test_kinds_of_arrays(comm):
     for dtype in ("i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"):
         comm.all_reduce(data := values(comm.rank, dtype=dtype))
         assert_array_equal(data, values(0, dtype=dtype) + values(1, dtype=dtype))
-    for dtype in ("i2", "?", ">f4", "U3", [("O", "i1"), ("b", "f8")]):
+    for dtype in ("i2", "?", ">f4", "U3", "M8[s]", [("O", "i1"), ("b", "f8")]):
         comm.broadcast(data := values(comm.rank, dtype=dtype), 1)
         assert_array_equal(data, values(1, dtype=dtype))
     for dtype in (torch.int64, torch.bfloat16, torch.float8_e4m3fn):
@@ -122,16 +124,28 @@ def test_kinds_of_arrays(comm):
     comm.all_reduce(numbers := array.array("d", [1.5]))
     comm.all_reduce(np.float64(2), out=(scalar := np.empty(())))
     assert (numbers[0], scalar) == (3, 4)
+    comm.all_reduce(flags := np.array([comm.rank == 0, False]), "or")
+    assert flags.tolist() == [True, False]
+
+
+@on_ranks(2)
+def test_arguments_as_programs_have_them(comm):
+    comm.all_gather(np.ones(1), out := np.zeros(2), counts=torch.tensor([1, 1]), stream=None)
+    assert out.tolist() == [1, 1]
+    assert comm.shrink(set()).size == 2
+    for kind in (bytearray, lambda made: np.frombuffer(made, "u1")):
+        alone = tutti.Communicator(kind(tutti.Communicator.unique_id()), 0, 1, timeout=timedelta(minutes=1))
+        assert alone.size == 1
 
 
 @on_ranks(2)
 def test_jax_arrays_are_read_and_never_written(comm):
     import jax.numpy as jnp
 
-    for dtype in (jnp.float32, jnp.bfloat16):
+    for dtype in (jnp.float32, jnp.bfloat16, jnp.float8_e5m2):
         ones = jnp.ones(4, dtype)
-        comm.all_reduce(ones, out=(out := torch.empty(4, dtype=getattr(torch, dtype.__name__))))
-        assert out.eq(2).all()
+        comm.all_reduce(ones, out=(out := np.empty(4, dtype)))
+        assert out.tolist() == [2] * 4
         with pytest.raises(ValueError, match="array is read-only"):
             comm.all_reduce(ones)
 
@@ -147,6 +161,11 @@ def test_bad_arguments_are_refused_and_leave_it_usable(comm):
         "out is not contiguous": lambda: comm.all_gather(torch.ones(2), torch.ones(2, 2).t()),
         "conjugate or negative": lambda: comm.all_reduce(torch.ones(1, dtype=torch.cfloat).conj()),
         "have different": lambda: comm.all_gather(values(0, 1, "i2"), values(0, 2, "u2")),
+        "out and array have": lambda: comm.all_gather(values(0, 1, ">i4"), values(0, 2, ">f4")),
+        "out holds Python": lambda: comm.recv(np.zeros(1, "M8[s], O"), 0),
+        "-1 is not a count": lambda: comm.all_gather(values(0), values(0), counts=[-1, 7]),
+        "stream must be": lambda: comm.all_reduce(values(0), stream="default"),
+        "must be None or at least 0": lambda: comm.split(-2),
         "holds Python objects": lambda: comm.broadcast(np.array([{}])),
         "array is a list": lambda: comm.all_reduce([1.0]),
         "cannot reduce": lambda: comm.all_reduce(values(0, dtype=">f4")),
@@ -192,22 +211,58 @@ def test_survivors_shrink_and_take_in_a_replacement():
                 pass_id(folder, "grow", smaller.grow_id())
             with smaller.grow(3) as grown:
                 assert ranks_of(grown, rank) == [0, 2, 3]
+        comm.abort()
+        assert comm.failed_ranks == [1]
 
     fork(4, body, [0, -signal.SIGKILL, 0, 0])
 
 
-@pytest.mark.parametrize("in_init", [False, True])
-def test_ctrl_c_ends_a_wait_in_which_other_threads_run(in_init):
+def expect_ctrl_c_to_end(call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        call()
+
+
+def test_ctrl_c_ends_init():
+    fork(1, lambda rank, folder: expect_ctrl_c_to_end(lambda: connect(rank, 2, folder)))
+
+
+@pytest.mark.parametrize("call", [lambda comm: comm.all_reduce(values(0)), lambda comm: comm.split(0)])
+def test_ctrl_c_ends_a_wait_in_which_other_threads_run_and_revokes(call):
     def body(rank, folder):
-        comm = None if in_init else connect(rank, 2, folder)
+        comm = connect(rank, 2, folder)
         if rank == 0:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            with pytest.raises(KeyboardInterrupt):
-                threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-                comm.all_reduce(values(0)) if comm else connect(rank, 2, folder)
+            expect_ctrl_c_to_end(lambda: call(comm))
+            with pytest.raises((tutti.Error, ValueError), match="revoked"):
+                comm.barrier()
         pass_id(folder, "interrupted", b"yes" if rank == 0 else None)
-        if comm:
-            assert ranks_of(comm.shrink([]), rank) == [0, 1]
-            comm.abort()
+        assert ranks_of(comm.shrink([]), rank) == [0, 1]
+        comm.abort()
 
     fork(2, body)
+
+
+def test_ctrl_c_ends_a_close_that_waits_for_data_to_arrive(monkeypatch):
+    monkeypatch.setenv("TUTTI_TRANSPORT", "tcp")
+
+    def body(rank, folder):
+        comm = connect(rank, 2, folder)
+        comm.barrier()
+        if rank == 0:
+            comm.send(values(0, 1 << 19), 1)  # more than the receiver's socket holds
+            expect_ctrl_c_to_end(comm.close)
+        pass_id(folder, "interrupted", b"yes" if rank == 0 else None)
+        comm.abort()
+
+    fork(2, body)
+
+
+@on_ranks(2)
+def test_close_ends_another_threads_receive(comm):
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(comm.recv, values(0), tag=1)
+        time.sleep(0.1)
+        comm.close()
+        with pytest.raises((tutti.Error, ValueError)):
+            waiting.result()

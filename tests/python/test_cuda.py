@@ -4,12 +4,14 @@ import os
 import signal
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import tutti
+from tutti import _torch
 
 from ranks import NO_GPU, meet, on_ranks, same
 
@@ -215,8 +217,17 @@ def test_the_communicator_takes_gpu_arrays(device):
         comm.all_reduce(tensor := filled(1 + comm.rank))
         same(tensor, filled(3))
         with torch.cuda.stream(stream := torch.cuda.Stream()):
-            comm.all_gather(
-                own := filled(comm.rank), out := torch.empty(2, len(own)), stream=stream.cuda_stream
-            )
+            comm.all_gather(own := filled(comm.rank), out := torch.empty(2, len(own)), stream=stream)
             same(out, torch.stack([filled(0), filled(1)]))
         comm.check()
+
+
+@on_ranks(2)
+def test_a_group_in_place_of_gloo_connects_no_gpu_at_its_start(device):
+    _torch.replace_gloo()
+    gpu = torch.device("cuda", torch.cuda.current_device())
+    with mock.patch.object(torch._C._distributed_c10d.Backend, "eager_connect_single_device") as connect:
+        assert dist.new_group(backend="gloo", device_id=gpu).bound_device_id == gpu
+        connect.assert_not_called()
+        dist.new_group(backend="tutti", device_id=gpu)
+        connect.assert_called_once()

@@ -235,6 +235,23 @@ def test_ctrl_c_ends_a_wait_and_the_group_can_be_destroyed(call, present):
         dist.distributed_c10d._abort_process_group()
 
 
+def test_ctrl_c_ends_a_destroy_that_waits_for_data_to_arrive(monkeypatch):
+    monkeypatch.setenv("TUTTI_TRANSPORT", "tcp")
+
+    def body(rank, folder):
+        join(rank, 2, folder)
+        if rank == 0:
+            dist.send(torch.arange(1 << 18), 1)  # more than the receiver's socket holds
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+                dist.group.WORLD.shutdown()
+        meet("interrupted")
+        dist.group.WORLD.abort()
+
+    fork(2, body)
+
+
 @on_ranks(2)
 def test_ctrl_c_ends_ddps_backward_pass():
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))

@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
+
+from tutti import _torch
+
+from ranks import fork, join
 
 TUTTI = Path(sys.executable).with_name("tutti")
 TORCHRUN = [
@@ -59,6 +64,21 @@ def test_gloo_is_replaced_and_that_is_said_once(tmp_path, given, name):
 @pytest.mark.parametrize("command", [(), (TUTTI, "exec", "--keep-gloo", "--")])
 def test_gloo_stays_without_exec_or_with_the_flag(tmp_path, command):
     assert run(tmp_path, GROUPS.format('"gloo"', "gloo"), *command) == (["gloo on gloo: 2"] * 2, 0)
+
+
+def test_a_group_over_the_rank_limit_stays_with_gloo():
+    def body(rank, folder):
+        _torch.MAX_RANKS = 1
+        _torch.replace_gloo()
+        join(rank, 2, folder, "gloo")
+        alone, _ = dist.new_subgroups(1)
+        names = [group._get_backend(torch.device("cpu")).name() for group in (dist.group.WORLD, alone)]
+        assert names == ["gloo", "tutti"]
+        assert dist.get_backend_config(alone) == dist.get_backend_config()
+        dist.barrier()
+        dist.destroy_process_group()
+
+    fork(2, body)
 
 
 ACCELERATE = """

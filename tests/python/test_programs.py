@@ -69,6 +69,32 @@ def test_the_communicator_imports_no_torch():
     assert run(sys.executable, "-c", program) == "1 False\n"
 
 
+def test_python_may_end_while_a_daemon_thread_is_in_a_call():
+    program = """
+import threading, time, tutti
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+slow, made = Slow(), tutti.Communicator.unique_id()
+threading.Thread(target=tutti.Communicator, args=(made, 0, 2), daemon=True).start()
+time.sleep(0.1)
+print("ended")
+"""
+    assert run(sys.executable, "-c", program) == "ended\n"
+
+
+def test_exit_handlers_may_make_calls_under_mp_spawn(tmp_path):
+    (program := tmp_path / "program.py").write_text("""
+import atexit, torch, torch.distributed as dist
+def main(rank):
+    atexit.register(lambda: print(dist.barrier(async_op=True).wait()))
+    dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(main)
+""")
+    assert run(sys.executable, program) == "True\n"
+
+
 def test_a_missing_compiler_is_named(tmp_path):
     program = """
 import torch.distributed as dist

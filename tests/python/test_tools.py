@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import queue
 import random
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -148,6 +150,65 @@ def test_a_future_is_done_once_its_work_has_been_waited_for():
         time.sleep(0.001 * dist.get_rank())
         (work := dist.all_reduce(torch.ones(1), async_op=True)).wait()
         assert work.get_future().done()
+
+
+@on_ranks(2)
+def test_a_callback_that_waits_for_a_later_call_gets_a_timeout():
+    if dist.get_rank() == 0:
+        later, options = queue.Queue(), dist.AllreduceOptions()
+        options.timeout = timedelta(seconds=0.1)
+        first = dist.barrier(async_op=True).get_future().then(lambda _: later.get().wait())
+        meet("attached")
+        later.put(dist.group.WORLD.allreduce([torch.ones(1)], options).get_future())
+        with pytest.raises(RuntimeError, match="must not wait for a later call"):
+            first.wait()
+    else:
+        meet("attached")
+        dist.barrier()
+    meet("failed")
+    dist.group.WORLD.abort()
+
+
+@on_ranks(2)
+def test_an_abort_does_not_wait_for_ever_for_a_callback():
+    entered, aborted = threading.Event(), threading.Event()
+    if dist.get_rank() == 0:
+        future = dist.barrier(async_op=True).get_future().then(lambda _: (entered.set(), aborted.wait()))
+        meet("attached")
+        entered.wait()
+        meet("entered")
+        dist.group.WORLD.abort()
+        aborted.set()
+        future.wait()
+    else:
+        meet("attached")
+        dist.barrier()
+        meet("entered")
+        dist.group.WORLD.abort()
+
+
+@on_ranks(2)
+def test_a_hooks_call_may_outlast_the_backward_pass():
+    futures, weight = [], torch.ones(1, requires_grad=True)
+    weight.register_hook(lambda _: futures.append(dist.all_reduce(torch.ones(1), async_op=True).get_future()))
+    for turn in range(2):
+        if turn == dist.get_rank():
+            weight.sum().backward()
+        meet(f"turn {turn}")
+    assert futures[0].wait()[0] == 2
+
+
+def test_ranks_may_be_threads():
+    def join_and_sum(store, rank):
+        backend = tutti.ProcessGroupTutti(store, rank, 3, timedelta(seconds=60))
+        backend.allreduce([tensor := torch.ones(1)]).wait()
+        return tensor.item(), tutti.failed_ranks(backend)
+
+    def body(*_):
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(join_and_sum, [dist.HashStore()] * 3, range(3))) == [(3, [])] * 3
+
+    fork(1, body)
 
 
 @on_ranks(2)

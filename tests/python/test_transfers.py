@@ -125,6 +125,17 @@ def test_destroying_gives_up_receives():
     store.wait(["left"])
 
 
+@on_ranks(2)
+def test_a_peer_may_leave_before_a_receive_is_given_up():
+    if dist.get_rank() == 0:
+        work = dist.irecv(filled(0), 1)
+        dist.barrier()
+        while not work.is_completed():
+            time.sleep(0.01)
+    else:
+        dist.barrier()
+
+
 def test_destroying_beside_a_receive_still_waits_for_a_send_to_arrive(monkeypatch):
     monkeypatch.setenv("TUTTI_TRANSPORT", "tcp")
     data = torch.arange(1 << 18)  # more than the receiver's socket holds

@@ -35,6 +35,7 @@ class Backend final : public c10d::Backend {
   std::vector<int> failed_ranks() const { return group()->host->communicator().failed_ranks(); }
   void eagerConnectSingleDevice(at::Device device) override;
   void waitForPendingWorks() override;
+  void enableCollectivesTiming() override {}  // Gloo ignores this too
   void shutdown() override;
   void abort() override;
 

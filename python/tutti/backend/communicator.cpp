@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <numeric>
 #include <regex>
 #include <set>
@@ -17,7 +18,8 @@ namespace {
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kRewordings{{
     {"tuttiGroupEndAsync: ", ""},
     {"raise the timeout", "raise the group's timeout if it is only slow"},
-    {"shrink the communicator or make a new one", "call dist.shrink_group or make a new group"},
+    {"shrink the communicator or make a new one",
+     "call dist.shrink_group with tutti.failed_ranks(group), or make a new group"},
     {"tuttiCommGetFailedRanks", "tutti.failed_ranks"},
     {" by tuttiCommAbort", ""},
     {"comm has been", "it has been"},
@@ -45,11 +47,14 @@ struct Offer {
 };
 
 // Rank 0 may still be offering an id when a quick rank makes its next group of the same name.
-bool is_first_use(const tuttiUniqueId& id) {
+// Another thread of this process may be another rank of the same group, and so may take the same id.
+bool is_first_use(const tuttiUniqueId& id, int rank) {
   static std::mutex mutex;
-  static std::set<std::string> used;
+  static std::set<std::pair<std::string, int>> by_rank;
+  thread_local std::set<std::string> by_this_thread;
+  const std::string bytes(id.internal, sizeof id.internal);
   const std::lock_guard lock(mutex);
-  return used.emplace(id.internal, sizeof id.internal).second;
+  return by_this_thread.insert(bytes).second && by_rank.emplace(bytes, rank).second;
 }
 
 }  // namespace
@@ -58,6 +63,12 @@ void run_signal_handlers() {
   if (gettid() != getpid()) return;
   const pybind11::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw pybind11::error_already_set();
+}
+
+void without_python_lock(const std::function<void()>& body) {
+  std::optional<pybind11::gil_scoped_release> released;
+  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released.emplace();
+  body();
 }
 
 bool note_failure_raised() {
@@ -116,7 +127,7 @@ Communicator::Communicator(std::shared_ptr<GroupLabel> label, c10d::Store& store
   if (rank == 0) {
     make_and_share_id(store, key, config);
   } else {
-    start_init(await_id(store, key, timeout), rank, config);
+    start_init(await_id(store, key, rank, timeout), rank, config);
     poll([this] { return check(); });
   }
   on_error.release();
@@ -149,7 +160,7 @@ void Communicator::start_init(const tuttiUniqueId& id, int rank, tuttiConfig_t& 
 void Communicator::make_and_share_id(c10d::Store& store, const std::string& key, tuttiConfig_t& config) {
   Offer offer;
   check(tuttiGetUniqueId(&offer.id));
-  is_first_use(offer.id);
+  is_first_use(offer.id, 0);
   start_init(offer.id, 0, config);
   const std::string counter = key + "/tickets";
   poll([&] {
@@ -161,14 +172,15 @@ void Communicator::make_and_share_id(c10d::Store& store, const std::string& key,
   });
 }
 
-tuttiUniqueId Communicator::await_id(c10d::Store& store, const std::string& key, Milliseconds timeout) const {
+tuttiUniqueId Communicator::await_id(c10d::Store& store, const std::string& key, int rank,
+                                     Milliseconds timeout) const {
   const std::int64_t ticket = store.add(key + "/tickets", 1);
   Offer offer;
   const auto is_offered = [&] {
     if (!store.check({key + "/id"})) return false;
     const std::vector<std::uint8_t> bytes = store.get(key + "/id");
     if (bytes.size() == sizeof offer) std::memcpy(&offer, bytes.data(), sizeof offer);
-    return offer.tickets >= ticket && is_first_use(offer.id);
+    return offer.tickets >= ticket && is_first_use(offer.id, rank);
   };
   if (poll(is_offered, timeout)) return offer.id;
   C10_THROW_ERROR(DistBackendError,
@@ -212,6 +224,18 @@ std::vector<int> Communicator::failed_ranks() const {
   int count = 0;
   ranks.resize(tuttiCommGetFailedRanks(handle_, ranks.data(), &count) == tuttiSuccess ? count : 0);
   return ranks;
+}
+
+// The library's wait has no slices, so another thread makes it.
+Communicator::Closed Communicator::close(bool is_idle) const {
+  std::future<Closed> closed = std::async(std::launch::async, [&] {
+    const tuttiResult_t result = is_idle ? tuttiCommDestroy(handle_) : tuttiCommLeave(handle_, 1);
+    return Closed{result, result == tuttiSuccess ? nullptr : last_error()};
+  });
+  auto on_interruption = c10::make_scope_exit([this] { abort(); });
+  while (closed.wait_for(kSlice) == std::future_status::timeout) run_signal_handlers();
+  on_interruption.release();
+  return closed.get();
 }
 
 // A communicator that has ended needs no timeout.

@@ -24,6 +24,8 @@ inline constexpr Milliseconds kSlice{20};
 
 // Runs Python's signal handlers, and throws what they raise. They may make calls, so no lock may be held.
 void run_signal_handlers();
+// PyTorch calls some of a backend's functions with Python's lock held. A callback may be waiting for it.
+void without_python_lock(const std::function<void()>& body);
 // Returns false if the limit comes before `done` holds.
 bool poll(const std::function<bool()>& done, Seconds limit = Seconds::max());
 
@@ -86,13 +88,20 @@ class Communicator {
 
   // A timeout of 0 is none.
   void set_timeout(Milliseconds timeout) const;
+  struct Closed {
+    tuttiResult_t result;
+    std::exception_ptr failure;
+  };
+  // Waits until what was sent has arrived. A destroy would wait for calls in progress, so with any it only
+  // leaves.
+  [[nodiscard]] Closed close(bool is_idle) const;
   void abort() const { tuttiCommAbort(handle_); }
   [[nodiscard]] tuttiComm_t handle() const { return handle_; }
   [[nodiscard]] const GroupLabel& label() const { return *label_; }
 
  private:
   void make_and_share_id(c10d::Store& store, const std::string& key, tuttiConfig_t& config);
-  [[nodiscard]] tuttiUniqueId await_id(c10d::Store& store, const std::string& key,
+  [[nodiscard]] tuttiUniqueId await_id(c10d::Store& store, const std::string& key, int rank,
                                        Milliseconds timeout) const;
   void start_init(const tuttiUniqueId& id, int rank, tuttiConfig_t& config);
 

@@ -140,22 +140,20 @@ void Group::close_gpu() const {
   connected->stop_watchdog();
   const Communicator& communicator = *connected->communicator;
   const bool is_idle = tuttiCommFinalize(communicator.handle()) != tuttiInProgress;
-  communicator.check(is_idle ? tuttiCommDestroy(communicator.handle())
-                             : tuttiCommLeave(communicator.handle(), 1));
+  if (const std::exception_ptr failure = communicator.close(is_idle).failure) std::rethrow_exception(failure);
 }
 
-// A destroy would wait for the calls in progress. They may time out once this rank has left, which fails no
-// peer.
+// The calls in progress may time out once this rank has left, which fails no peer.
 void Group::close_host() const {
   const Communicator& communicator = host->communicator();
   const bool is_idle = host->has_ended();
   if (!is_idle) communicator.check(tuttiCommLeave(communicator.handle(), 0));
   communicator.set_timeout(timeout());
-  const tuttiResult_t result =
-      is_idle ? tuttiCommDestroy(communicator.handle()) : tuttiCommLeave(communicator.handle(), 1);
+  const Communicator::Closed closed = communicator.close(is_idle);
+  if (!closed.failure) return;
   // All this rank's own calls have gone well. A peer that lacks something has an error of its own.
-  result == tuttiRemoteError ? print_error_of([&] { communicator.check(result); })
-                             : void(communicator.check(result));
+  if (closed.result != tuttiRemoteError) std::rethrow_exception(closed.failure);
+  print_error_of([&] { std::rethrow_exception(closed.failure); });
 }
 
 void Group::abort() {

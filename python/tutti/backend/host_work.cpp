@@ -11,8 +11,10 @@ namespace {
 // for yet gets that long to end on the caller's thread.
 constexpr Seconds kSmallCallBudget{60e-6};
 constexpr std::size_t kSmallCallBytes = 256 << 10;
-// The thread looks this often for futures that have timed out, so that taking one need not wake it.
+// The timer looks this often for futures that have timed out, so that taking one need not wake it.
 constexpr Milliseconds kDeadlinePeriod{250};
+// An abort waits no longer for the callbacks, since one may be waiting for anything.
+constexpr Seconds kCallbackPatience{1};
 
 Clock::time_point after(Milliseconds time) {
   return Clock::now() + std::min<Milliseconds>(time, std::chrono::years(10));
@@ -25,10 +27,12 @@ void HostWork::submit() {
   queue_->submit(*this);
 }
 
-void HostWork::launch(Seconds budget) {
+void HostWork::launch(Seconds budget, std::unique_lock<std::mutex>* order) {
   const Communicator::Launched launched = queue_->communicator().launch(batch.calls, nullptr, budget);
   request_ = launched.request;
-  if (!launched.request) end(launched.failure);
+  if (launched.request) return;
+  if (order) *order = {};  // the end may run a callback that makes a call
+  end(launched.failure);
 }
 
 bool HostWork::ends_within(Seconds limit) {
@@ -56,7 +60,8 @@ void HostWork::end(const std::exception_ptr& failure) {
   const c10::intrusive_ptr<Future> result_future = result_future_;
   lock.unlock();
   batch.clear();
-  if (outcome) {
+  // A receive that nobody waits for is owed nothing, so its peer may leave.
+  if (outcome && (is_owed() || queue_->communicator().failed_ranks().empty())) {
     const std::lock_guard queue_lock(queue_->mutex_);
     if (!queue_->failure_) queue_->failure_ = outcome;
   }
@@ -117,7 +122,7 @@ void HostWork::complete(Future& future) {
 c10::intrusive_ptr<Future> HostWork::getFuture() {
   c10::intrusive_ptr<Future> future = new_future();
   // The thread that would complete the future is busy with the callback that asks for it.
-  if (queue_->on_own_thread() && !has_ended_) await(kNoTimeout);
+  if (queue_->on_own_thread() && !has_ended_) without_python_lock([this] { await(kNoTimeout); });
   {
     const std::lock_guard lock(queue_->mutex_);
     if (future_) return future_;
@@ -126,10 +131,12 @@ c10::intrusive_ptr<Future> HostWork::getFuture() {
       return future_ = future;
     }
     future_ = future;
+    is_future_due_ = true;
     deadline_ = after(timeout);
   }
   // DDP's own wait, at the end of the backward pass, would not hear Ctrl-C. So this one comes first.
-  if (torch::autograd::get_current_graph_task_id() >= 0)
+  // A hook that is written in Python may mean its call to outlast the pass.
+  if (torch::autograd::get_current_graph_task_id() >= 0 && PyGILState_Check() == 0)
     torch::autograd::Engine::get_default_engine().queue_callback(
         [work = self()] { work->await(kNoTimeout); });
   return future;
@@ -160,7 +167,10 @@ void HostQueue::submit(HostWork& work) {
     });
     if (work.is_held_) return enqueue(work);
   }
-  work.launch(work.blocking ? kSlice : work.batch.bytes <= kSmallCallBytes ? kSmallCallBudget : Seconds(0));
+  work.launch(work.blocking                         ? kSlice
+              : work.batch.bytes <= kSmallCallBytes ? kSmallCallBudget
+                                                    : Seconds(0),
+              &order);
   if (!work.request_) return;
   {
     const std::lock_guard lock(mutex_);
@@ -192,9 +202,11 @@ void HostQueue::end_calls_before(const HostWork& work) {
   std::vector<c10::intrusive_ptr<HostWork>> earlier;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& each : collectives_) {
-      if (each.get() == &work || each->sequence_number > work.sequence_number) break;
-      if (!each->has_ended_) earlier.push_back(each);
+    for (const Works* works : {&collectives_, &transfers_}) {
+      for (const auto& each : *works) {
+        if (each.get() == &work || each->sequence_number > work.sequence_number) break;
+        if (!each->has_ended_) earlier.push_back(each);
+      }
     }
   }
   // The library has ended those that are only collectives, though it may not have said so yet.
@@ -216,12 +228,19 @@ bool HostQueue::waits_in_vain(HostWork& work) {
 // A call that is held back has no wait of its own, so the one at the front is given the blame.
 void HostQueue::time_out(HostWork& work) {
   const std::lock_guard lock(mutex_);
-  if (work.is_held_ && is_in_callback_) {
-    C10_THROW_ERROR(DistBackendError, communicator_->label().translate(
-                                          "the call timed out behind the callback of an earlier call's "
-                                          "future. A callback must not wait for a later call."));
-  }
+  if (is_behind_callback(work)) std::rethrow_exception(callback_timeout());
   tuttiRequestTimeOut((work.is_held_ ? *collectives_.front() : work).request_);
+}
+
+bool HostQueue::is_behind_callback(const HostWork& work) const {
+  return is_in_callback_ && (work.is_held_ || (work.is_future_due_ && work.was_notified_));
+}
+
+std::exception_ptr HostQueue::callback_timeout() const {
+  return std::make_exception_ptr(c10::DistBackendError(
+      {__func__, __FILE__, __LINE__},
+      communicator_->label().translate("the call timed out behind the callback of another call's future. A "
+                                       "callback must not wait for a later call.")));
 }
 
 HostQueue::Works HostQueue::all_works() {
@@ -237,9 +256,7 @@ bool HostQueue::has_ended() {
 
 bool HostQueue::deliver(Milliseconds limit) {
   Works owed = all_works();
-  std::erase_if(owed, [](const auto& each) {
-    return each->was_given_up_ || !(each->batch.has_collectives || each->batch.has_sends);
-  });
+  std::erase_if(owed, [](const auto& each) { return each->was_given_up_ || !each->is_owed(); });
   if (limit > kNoTimeout)
     return poll([&] { return std::ranges::all_of(owed, &HostWork::isCompleted); }, limit);
   for (const auto& each : owed) each->await(kNoTimeout);
@@ -256,12 +273,13 @@ void HostQueue::abort() {
   std::unique_lock lock(mutex_);
   is_ending_ = true;
   has_work_.notify_one();
-  if (!on_own_thread()) changed_.wait(lock, [this] { return !has_thread_; });
+  if (!on_own_thread()) changed_.wait_for(lock, kCallbackPatience, [this] { return !has_thread_; });
 }
 
 void HostQueue::run() {
   c10::setThreadName("tutti futures");
   running_queue = this;
+  std::jthread timer(std::bind_front(&HostQueue::enforce_deadlines, this));
   std::unique_lock lock(mutex_);
   while (!is_ending_ || !is_empty()) {
     if (c10::intrusive_ptr<HostWork> work = next_to_serve()) {
@@ -270,10 +288,12 @@ void HostQueue::run() {
       work.reset();
       lock.lock();
     } else {
-      enforce_deadlines();
-      has_work_.wait_for(lock, kDeadlinePeriod);
+      has_work_.wait(lock);
     }
   }
+  lock.unlock();
+  timer = {};
+  lock.lock();
   has_thread_ = false;
   changed_.notify_all();
 }
@@ -302,7 +322,7 @@ void HostQueue::serve(HostWork& work) {
   lock.unlock();
   work.ends_within(Seconds(0));
   lock.lock();
-  if (work.future_ && !work.future_->completed()) {
+  if (std::exchange(work.is_future_due_, false)) {
     is_in_callback_ = true;
     lock.unlock();
     work.complete(*work.future_);
@@ -316,13 +336,27 @@ void HostQueue::serve(HostWork& work) {
   changed_.notify_all();
 }
 
-void HostQueue::enforce_deadlines() {
-  const Clock::time_point now = Clock::now();
-  for (const Works* works : {&collectives_, &transfers_}) {
-    for (const auto& each : *works) {
-      if (now >= each->deadline_)
-        tuttiRequestTimeOut((each->is_held_ ? collectives_.front() : each)->request_);
+// This has a thread of its own, since a callback may be waiting for one of these futures.
+void HostQueue::enforce_deadlines(const std::stop_token& stop) {
+  std::condition_variable_any stopped;
+  while (!stop.stop_requested()) {
+    std::vector<c10::intrusive_ptr<Future>> stuck;
+    std::unique_lock lock(mutex_);
+    stopped.wait_for(lock, stop, kDeadlinePeriod, [] { return false; });
+    const Clock::time_point now = Clock::now();
+    for (const Works* works : {&collectives_, &transfers_}) {
+      for (const auto& each : *works) {
+        if (now < each->deadline_ || !each->is_future_due_) continue;
+        if (is_behind_callback(*each)) {
+          each->is_future_due_ = false;
+          stuck.push_back(each->future_);
+        } else {
+          tuttiRequestTimeOut((each->is_held_ ? collectives_.front() : each)->request_);
+        }
+      }
     }
+    lock.unlock();
+    for (const auto& future : stuck) future->setError(callback_timeout());
   }
 }
 

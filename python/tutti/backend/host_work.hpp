@@ -38,12 +38,13 @@ class HostWork final : public Work {
  private:
   friend class HostQueue;
 
-  void launch(Seconds budget);
+  void launch(Seconds budget, std::unique_lock<std::mutex>* order = nullptr);
   // Returns true if the library's calls end within that time. The outputs are then in their tensors.
   bool ends_within(Seconds limit);
   void end(const std::exception_ptr& failure);
   void await(Milliseconds limit);
   void complete(Future& future);
+  [[nodiscard]] bool is_owed() const { return batch.has_collectives || batch.has_sends; }
   [[nodiscard]] c10::intrusive_ptr<HostWork> self() {
     return c10::intrusive_ptr<HostWork>::reclaim_copy(this);
   }
@@ -60,6 +61,7 @@ class HostWork final : public Work {
   bool is_held_ = false;
   bool was_notified_ = false;
   c10::intrusive_ptr<Future> future_;
+  bool is_future_due_ = false;                             // no thread has begun to complete it
   Clock::time_point deadline_ = Clock::time_point::max();  // a future counts as somebody who waits
 };
 
@@ -90,12 +92,14 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
   void end_calls_before(const HostWork& work);
   bool waits_in_vain(HostWork& work);
   void time_out(HostWork& work);
+  [[nodiscard]] bool is_behind_callback(const HostWork& work) const;
+  [[nodiscard]] std::exception_ptr callback_timeout() const;
   [[nodiscard]] bool on_own_thread() const { return running_queue == this; }
 
   void run();
   [[nodiscard]] c10::intrusive_ptr<HostWork> next_to_serve() const;
   void serve(HostWork& work);
-  void enforce_deadlines();
+  void enforce_deadlines(const std::stop_token& stop);
 
   static inline thread_local const HostQueue* running_queue = nullptr;
 

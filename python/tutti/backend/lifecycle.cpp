@@ -18,13 +18,6 @@ std::vector<std::int64_t> global_ranks_of(const Backend::Identity& identity, int
   return ranks;
 }
 
-// PyTorch calls some of a backend's functions with Python's lock held. A callback may be waiting for it.
-void without_python_lock(const std::function<void()>& body) {
-  std::optional<pybind11::gil_scoped_release> released;
-  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) released.emplace();
-  body();
-}
-
 }  // namespace
 
 Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, Milliseconds timeout,
