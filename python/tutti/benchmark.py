@@ -36,9 +36,10 @@ def seconds_per_call(action: Action, calls: int) -> float:
     return seconds.item()
 
 
-def compare(title: str, actions: list[Action], rounds: int, calls: int) -> None:
-    # The first round warms up.
-    times = [[seconds_per_call(action, calls) for action in actions] for _ in range(1 + rounds)][1:]
+def compare(title: str, actions: list[Action], rounds: int, calls: int, batch_seconds: float = 0.1) -> None:
+    """Gloo can leave both ranks on one core for some milliseconds, so a batch must last much longer."""
+    counts = [max(calls, int(batch_seconds / seconds_per_call(action, calls))) for action in actions]
+    times = [list(map(seconds_per_call, actions, counts)) for _ in range(rounds)]
     gloo, own, *fake = (statistics.median(column) * 1e6 for column in zip(*times, strict=True))
     floor = f"{fake[0]:10.1f}{own / fake[0]:10.2f}" if fake else ""
     if dist.get_rank() == 0:
@@ -129,7 +130,7 @@ class Training:
 
 def compare_training(groups: list[dist.ProcessGroup], rounds: int) -> None:
     gloo, own = (Training(group) for group in groups)
-    compare("DDP step, transformer", [gloo, own], rounds, calls=3)
+    compare("DDP step, transformer", [gloo, own], rounds, calls=3, batch_seconds=0)
     difference = max(abs(a - b) for a, b in zip(gloo.losses, own.losses, strict=True))
     if dist.get_rank() == 0:
         print(f"largest difference between the losses of {len(own.losses)} steps: {difference:g}")

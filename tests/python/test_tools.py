@@ -153,6 +153,17 @@ def test_a_future_is_done_once_its_work_has_been_waited_for():
 
 
 @on_ranks(2)
+def test_the_callback_of_a_result_may_make_a_call():
+    works = queue.Queue()
+    for _ in range(200):
+        time.sleep(0.0005 * dist.get_rank())
+        result = dist.barrier(async_op=True).get_future_result()
+        result.then(lambda _: works.put(dist.barrier(async_op=True)))
+    for _ in range(200):
+        works.get().wait()
+
+
+@on_ranks(2)
 def test_a_callback_that_waits_for_a_later_call_gets_a_timeout():
     if dist.get_rank() == 0:
         later, options = queue.Queue(), dist.AllreduceOptions()
