@@ -33,7 +33,8 @@ def _leave_at_end_of_fork(pid: int) -> None:
         threading._shutdown()  # type: ignore[attr-defined]
         leave_groups()
 
-    if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) != "spawn":
+    is_spawned = isinstance(multiprocessing.current_process(), multiprocessing.get_context("spawn").Process)
+    if multiprocessing.parent_process() and not is_spawned:
         multiprocessing.util.Finalize(None, leave, exitpriority=0)
 
 

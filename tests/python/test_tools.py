@@ -168,16 +168,34 @@ def test_a_callback_that_waits_for_a_later_call_gets_a_timeout():
     if dist.get_rank() == 0:
         later, options = queue.Queue(), dist.AllreduceOptions()
         options.timeout = timedelta(seconds=0.1)
-        first = dist.barrier(async_op=True).get_future().then(lambda _: later.get().wait())
+        entered = threading.Event()
+        first = dist.barrier(async_op=True).get_future().then(lambda _: (entered.set(), later.get().wait()))
         meet("attached")
+        entered.wait()
+        meet("entered")
         later.put(dist.group.WORLD.allreduce([torch.ones(1)], options).get_future())
         with pytest.raises(RuntimeError, match="must not wait for a later call"):
             first.wait()
     else:
         meet("attached")
         dist.barrier()
+        meet("entered")
+        with pytest.raises(dist.DistBackendError, match="rank 0"):
+            total()
     meet("failed")
     dist.group.WORLD.abort()
+
+
+def test_the_exit_waits_for_a_slow_callback(tmp_path):
+    def body(rank, folder):
+        join(rank, 2, folder)
+        if rank == 0:
+            future = dist.irecv(torch.ones(1), 1).get_future()
+            future.then(lambda _: (time.sleep(1.5), (tmp_path / "saved").touch()))
+        meet("attached")
+
+    fork(2, body)
+    assert (tmp_path / "saved").exists()
 
 
 @on_ranks(2)

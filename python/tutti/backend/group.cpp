@@ -19,7 +19,10 @@ struct OpenGroups {
 
   static OpenGroups& get() {
     static OpenGroups* open = [] {
-      pthread_atfork(nullptr, nullptr, [] { open = new OpenGroups; });
+      pthread_atfork(nullptr, nullptr, [] {
+        open = new OpenGroups;
+        HostQueue::threads = 0;
+      });
       return new OpenGroups;
     }();
     return *open;
@@ -170,6 +173,7 @@ void Group::abort() {
 
 void Group::leave_all() {
   const std::vector<std::shared_ptr<Group>> groups = OpenGroups::newest_first();
+  const auto abort_all = c10::make_scope_exit([&] { std::ranges::for_each(groups, &Group::abort); });
   // A peer may be waiting for this process in another group, so all are left before any is waited for.
   for (const auto& group : groups) {
     if (!group->is_shutting_down_) tuttiCommLeave(group->host->communicator().handle(), 0);
@@ -182,6 +186,7 @@ void Group::leave_all() {
     print_error_of([&] { group->close_host(); });
     group->abort();
   }
+  poll([] { return HostQueue::threads == 0; });
 }
 
 }  // namespace tutti::pytorch

@@ -27,7 +27,7 @@ class Group : public std::enable_shared_from_this<Group> {
   void shutdown();
   void abort();
   // Ends all groups. The process may be ending because of an error, so this waits only for what it has sent
-  // to arrive.
+  // to arrive, and for the futures' callbacks.
   static void leave_all();
 
   const c10::intrusive_ptr<c10d::Store> store;

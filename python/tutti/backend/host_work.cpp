@@ -180,7 +180,13 @@ void HostQueue::submit(HostWork& work) {
 }
 
 void HostQueue::enqueue(HostWork& work) {
-  if (!has_thread_) std::thread(&HostQueue::run, shared_from_this()).detach();
+  if (!has_thread_) {
+    std::thread([self = shared_from_this()]() mutable {
+      std::exchange(self, nullptr)->run();
+      --threads;
+    }).detach();
+    ++threads;
+  }
   has_thread_ = true;
   (work.batch.has_collectives ? collectives_ : transfers_).push_back(work.self());
   work.is_queued_ = true;
@@ -227,8 +233,11 @@ bool HostQueue::waits_in_vain(HostWork& work) {
 
 // A call that is held back has no wait of its own, so the one at the front is given the blame.
 void HostQueue::time_out(HostWork& work) {
-  const std::lock_guard lock(mutex_);
-  if (is_behind_callback(work)) std::rethrow_exception(callback_timeout());
+  std::unique_lock lock(mutex_);
+  if (is_behind_callback(work)) {
+    lock.unlock();
+    std::rethrow_exception(fail_behind_callback());
+  }
   tuttiRequestTimeOut((work.is_held_ ? *collectives_.front() : work).request_);
 }
 
@@ -236,7 +245,9 @@ bool HostQueue::is_behind_callback(const HostWork& work) const {
   return is_in_callback_ && (work.is_held_ || (work.is_future_due_ && work.was_notified_));
 }
 
-std::exception_ptr HostQueue::callback_timeout() const {
+// The revoke keeps a call that has been held back from starting later.
+std::exception_ptr HostQueue::fail_behind_callback() const {
+  tuttiCommRevoke(communicator_->handle(), TUTTI_REVOKE_DEFAULT);
   return std::make_exception_ptr(c10::DistBackendError(
       {__func__, __FILE__, __LINE__},
       communicator_->label().translate("the call timed out behind the callback of another call's future. A "
@@ -291,9 +302,6 @@ void HostQueue::run() {
       has_work_.wait(lock);
     }
   }
-  lock.unlock();
-  timer = {};
-  lock.lock();
   has_thread_ = false;
   changed_.notify_all();
 }
@@ -319,16 +327,16 @@ void HostQueue::serve(HostWork& work) {
     lock.unlock();
     return ask_for_notice(work);
   }
+  is_in_callback_ = true;
   lock.unlock();
   work.ends_within(Seconds(0));
   lock.lock();
   if (std::exchange(work.is_future_due_, false)) {
-    is_in_callback_ = true;
     lock.unlock();
     work.complete(*work.future_);
     lock.lock();
-    is_in_callback_ = false;
   }
+  is_in_callback_ = false;
   Works& works = work.batch.has_collectives ? collectives_ : transfers_;
   works.erase(std::ranges::find(works, &work, &c10::intrusive_ptr<HostWork>::get));
   work.is_queued_ = false;
@@ -356,7 +364,7 @@ void HostQueue::enforce_deadlines(const std::stop_token& stop) {
       }
     }
     lock.unlock();
-    for (const auto& future : stuck) future->setError(callback_timeout());
+    for (const auto& future : stuck) future->setError(fail_behind_callback());
   }
 }
 

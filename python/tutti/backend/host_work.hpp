@@ -80,6 +80,9 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
   // Fails the calls in progress, and ends the thread.
   void abort();
 
+  // The number of the queues' threads in this process. It orders their callbacks before Python's end.
+  static inline std::atomic<int> threads = 0;
+
  private:
   friend class HostWork;
   using Works = std::deque<c10::intrusive_ptr<HostWork>>;
@@ -93,7 +96,7 @@ class HostQueue : public std::enable_shared_from_this<HostQueue> {
   bool waits_in_vain(HostWork& work);
   void time_out(HostWork& work);
   [[nodiscard]] bool is_behind_callback(const HostWork& work) const;
-  [[nodiscard]] std::exception_ptr callback_timeout() const;
+  [[nodiscard]] std::exception_ptr fail_behind_callback() const;
   [[nodiscard]] bool on_own_thread() const { return running_queue == this; }
 
   void run();
