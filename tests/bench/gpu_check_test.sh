@@ -49,7 +49,7 @@ fake "$work/tools/tool" 'echo "[ RUN      ] A.B"; echo "[       OK ] A.B (0 ms)"
 export PATH=$work/tools:$PATH TUTTI_CHECK_NCCL=$script TUTTI_CHECK_PYTHON=true
 export TUTTI_CHECK_SANITIZER=$work/tools/tool TUTTI_CHECK_NCU=$work/tools/tool
 ends_with 0 "$work/gpu-check/run"
-expect "every step passes" said '^26 passed, 0 failed, 0 not run'
+expect "every step passes" said '^27 passed, 0 failed, 0 not run'
 expect "the table comes last" test "$(sed '1,/^==== Verdicts/d' "$work/said")" = "$(cat "$OUT/summary.txt")"
 expect "the logs have the card" logged verdicts card.log 'Fake H100'
 ends_with 0 "$work/gpu-check/run" sweep
@@ -60,7 +60,7 @@ ends_with 2 env TUTTI_CHECK_STEPS=absent "$work/gpu-check/run"
 
 fake "$work/tools/tool" 'echo "========= Error: Device not supported."; exit 1'
 ends_with 3 env TUTTI_CHECK_NCCL="$work/absent" TUTTI_CHECK_PYTHON=false "$work/gpu-check/run"
-expect "steps that cannot run do not pass" said '^16 passed, 0 failed, 10 not run'
+expect "steps that cannot run do not pass" said '^16 passed, 0 failed, 11 not run'
 
 fake "$work/gpu-check/bin/gpu_real" 'echo "Skipped: no usable GPU: none"; exit 77'
 fake "$work/gpu-check/bin/cuda_behaviour_gpu" 'echo "[ RUN      ] A.B"; echo "[  SKIPPED ] A.B (0 ms)"'
