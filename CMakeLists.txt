@@ -31,6 +31,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-con
 if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
+  if(TUTTI_SANITIZE STREQUAL "address,undefined")  # AddressSanitizer finds these faults, and their checks slow the build
+    add_compile_options(-fno-sanitize=null,object-size)
+  endif()
 endif()
 
 include(scripts/cmake/requirements.cmake)

@@ -26,6 +26,7 @@ target_link_libraries(machines_tests PRIVATE gpu_tests cuda_standin)
 tutti_test(gpu_standin LIBRARIES machines_tests gpu_tests test_ranks tutti_standin)
 # The control thread holds a mutex for each communicator, and ThreadSanitizer's deadlock detector allows only 64.
 set_property(TEST gpu_standin APPEND PROPERTY ENVIRONMENT TSAN_OPTIONS=detect_deadlocks=0)
+set_property(TEST gpu_standin PROPERTY COST 1)  # CTest then starts this long test first
 # These three take long under ThreadSanitizer, and start no threads that the other tests do not.
 if(TUTTI_SANITIZE STREQUAL thread)
   set_property(TEST gpu_standin APPEND PROPERTY ENVIRONMENT
