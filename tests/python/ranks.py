@@ -3,7 +3,10 @@
 import faulthandler
 import functools
 import multiprocessing
+import os
+import signal
 import tempfile
+import threading
 from datetime import timedelta
 
 import pytest
@@ -83,6 +86,13 @@ def meet(name):
     store = dist.distributed_c10d._get_default_store()
     store.set(f"{name}/{dist.get_rank()}", "")
     store.wait([f"{name}/{rank}" for rank in range(dist.get_world_size())])
+
+
+def expect_ctrl_c_to_end(call, after):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
+        call()
 
 
 def same(actual, expected):

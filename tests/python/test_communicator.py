@@ -3,7 +3,6 @@
 import array
 import os
 import signal
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -16,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import tutti
 
-from ranks import fork
+from ranks import expect_ctrl_c_to_end, fork
 
 RANKS = range(3)
 
@@ -217,15 +216,8 @@ def test_survivors_shrink_and_take_in_a_replacement():
     fork(4, body, [0, -signal.SIGKILL, 0, 0])
 
 
-def expect_ctrl_c_to_end(call):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        call()
-
-
 def test_ctrl_c_ends_init():
-    fork(1, lambda rank, folder: expect_ctrl_c_to_end(lambda: connect(rank, 2, folder)))
+    fork(1, lambda rank, folder: expect_ctrl_c_to_end(lambda: connect(rank, 2, folder), after=0.2))
 
 
 @pytest.mark.parametrize("call", [lambda comm: comm.all_reduce(values(0)), lambda comm: comm.split(0)])
@@ -233,7 +225,7 @@ def test_ctrl_c_ends_a_wait_in_which_other_threads_run_and_revokes(call):
     def body(rank, folder):
         comm = connect(rank, 2, folder)
         if rank == 0:
-            expect_ctrl_c_to_end(lambda: call(comm))
+            expect_ctrl_c_to_end(lambda: call(comm), after=0.2)
             with pytest.raises((tutti.Error, ValueError), match="revoked"):
                 comm.barrier()
         pass_id(folder, "interrupted", b"yes" if rank == 0 else None)
@@ -251,7 +243,7 @@ def test_ctrl_c_ends_a_close_that_waits_for_data_to_arrive(monkeypatch):
         comm.barrier()
         if rank == 0:
             comm.send(values(0, 1 << 19), 1)  # more than the receiver's socket holds
-            expect_ctrl_c_to_end(comm.close)
+            expect_ctrl_c_to_end(comm.close, after=0.2)
         pass_id(folder, "interrupted", b"yes" if rank == 0 else None)
         comm.abort()
 

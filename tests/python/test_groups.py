@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 import tutti
 
-from ranks import DEVICES, fork, join, meet, on_each_device, on_ranks, same
+from ranks import DEVICES, expect_ctrl_c_to_end, fork, join, meet, on_each_device, on_ranks, same
 
 NEW_TORCH = torch.__version__ >= (2, 14)
 
@@ -224,10 +224,7 @@ def test_a_monitored_barrier_names_who_is_missing():
 def test_ctrl_c_ends_a_wait_and_the_group_can_be_destroyed(call, present):
     store = dist.distributed_c10d._get_default_store()
     if dist.get_rank() == present:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-            call()
+        expect_ctrl_c_to_end(call, after=0.1)
         dist.destroy_process_group()
         store.set("left", "")
     else:
@@ -242,10 +239,7 @@ def test_ctrl_c_ends_a_destroy_that_waits_for_data_to_arrive(monkeypatch):
         join(rank, 2, folder)
         if rank == 0:
             dist.send(torch.arange(1 << 18), 1)  # more than the receiver's socket holds
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            with pytest.raises(KeyboardInterrupt):
-                threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-                dist.group.WORLD.shutdown()
+            expect_ctrl_c_to_end(dist.group.WORLD.shutdown, after=0.1)
         meet("interrupted")
         dist.group.WORLD.abort()
 
@@ -257,10 +251,7 @@ def test_ctrl_c_ends_ddps_backward_pass():
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
     loss = model(torch.ones(4)).sum()
     if dist.get_rank() == 0:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-            loss.backward()
+        expect_ctrl_c_to_end(loss.backward, after=0.3)
         assert tutti.failed_ranks() == []  # it was not the group's timeout that ended the wait
     meet("interrupted")
     dist.group.WORLD.abort()

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstring>
 #include <future>
-#include <numeric>
 #include <regex>
 #include <set>
 #include <thread>

@@ -20,6 +20,10 @@ Clock::time_point after(Milliseconds time) {
   return Clock::now() + std::min<Milliseconds>(time, std::chrono::years(10));
 }
 
+int result_of(const std::exception_ptr& failure) {
+  return static_cast<int>(failure ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS);
+}
+
 }  // namespace
 
 void HostWork::submit() {
@@ -65,9 +69,7 @@ void HostWork::end(const std::exception_ptr& failure) {
     const std::lock_guard queue_lock(queue_->mutex_);
     if (!queue_->failure_) queue_->failure_ = outcome;
   }
-  if (result_future)
-    result_future->markCompleted(
-        static_cast<int>(outcome ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+  if (result_future) result_future->markCompleted(result_of(outcome));
 }
 
 // With no limit of its own, a wait that outlasts the call's timeout fails the group.
@@ -146,9 +148,7 @@ c10::intrusive_ptr<Future> HostWork::getFutureResult() {
   const std::lock_guard lock(ending_);
   if (result_future_) return result_future_;
   result_future_ = c10::make_intrusive<Future>(c10::AnyEnumType::get());
-  if (has_ended_)
-    result_future_->markCompleted(
-        static_cast<int>(exception_ ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+  if (has_ended_) result_future_->markCompleted(result_of(exception_));
   return result_future_;
 }
 
