@@ -53,6 +53,14 @@ add_library(tutti_vocabulary INTERFACE)
 target_include_directories(tutti_vocabulary INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tutti_vocabulary INTERFACE tutti_fmt Threads::Threads)
 
+find_package(hwy REQUIRED CONFIG)
+# Only Highway's headers are used, as its shared library would load the system's libstdc++. Its assertions need that library.
+add_library(tutti_highway INTERFACE)
+target_include_directories(tutti_highway SYSTEM INTERFACE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(tutti_highway INTERFACE HWY_IS_DEBUG_BUILD=0
+  # Any other processor gets the scalar loops.
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
 add_subdirectory(algorithms)
 add_subdirectory(transport)
 add_subdirectory(cuda)

@@ -1,7 +1,7 @@
 #include "algorithms/planner.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <functional>
 
 #include "algorithms/tiling.hpp"
@@ -10,6 +10,9 @@
 
 namespace tutti {
 namespace {
+
+constexpr int kSizeBits = 4;
+constexpr int kSizeClasses = (64 - kSizeBits + 2) << (kSizeBits - 1);
 
 // Narrow floats lose too much if they are rounded at every hop.
 bool needs_few_roundings(const Call& call) {
@@ -82,6 +85,7 @@ void Planner::fill(Needs needs) {
   std::ranges::transform(rows, candidates.begin(), [&](const Algorithm* row) {
     return Candidate{row, rows.size() > 1 ? cost_of(*row, layout_) : Cost{}};
   });
+  list.choices.resize(kSizeClasses);
   list.candidates = std::move(candidates);
 }
 
@@ -99,19 +103,17 @@ Planner::Shortlist& Planner::shortlist(const Call& call, bool uneven) {
 const Algorithm& Planner::choose(const Call& call, bool uneven) {
   Shortlist& list = shortlist(call, uneven);
   const std::uint64_t bytes = call.count * size_of(call.type);
-  if (list.last_choice && list.last_bytes == bytes) return *list.last_choice;
+  const int dropped_bits = std::max(static_cast<int>(std::bit_width(bytes)) - kSizeBits, 0);
+  const Algorithm*& choice = list.choices[(dropped_bits << (kSizeBits - 1)) + (bytes >> dropped_bits)];
+  if (choice) return *choice;
 
-  list.last_bytes = bytes;
-  list.last_choice = list.candidates.front().algorithm;
-  double least = INFINITY;
-  for (const auto& [algorithm, cost] : list.candidates) {
-    const double time = cost.nanoseconds(call, within_, between_);
-    if (time < least) {
-      list.last_choice = algorithm;
-      least = time;
-    }
-  }
-  return *list.last_choice;
+  Call rounded = call;
+  rounded.type = DataType::uint8;
+  rounded.count = bytes >> dropped_bits << dropped_bits;
+  choice = std::ranges::min_element(list.candidates, {}, [&](const Candidate& candidate) {
+             return candidate.cost.nanoseconds(rounded, within_, between_);
+           })->algorithm;
+  return *choice;
 }
 
 double Planner::nanoseconds(const Call& call, bool uneven, int rank) {

@@ -30,7 +30,7 @@ class Planner {
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
   // Returns a row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in
-  // length. Allocates only at the first call of each collective, at its first uneven call and, above
+  // length. Sizes that share their four leading bits get one answer, which is kept. Allocates only at the first call of each collective, at its first uneven call and, above
   // kMostDirectRanks, at its first call on narrow floats.
   const Algorithm& choose(const Call& call, bool uneven = false);
 
@@ -42,11 +42,10 @@ class Planner {
     const Algorithm* algorithm;
     Cost cost;
   };
-  // The algorithms that compete for one sort of call. Programs repeat sizes, so the last answer is kept.
+  // The algorithms that compete for one sort of call. 
   struct Shortlist {
     std::vector<Candidate> candidates;
-    const Algorithm* last_choice = nullptr;
-    std::uint64_t last_bytes = 0;
+    std::vector<const Algorithm*> choices;  // by size class; null until a call has asked
   };
 
   // What a call asks of its algorithm.

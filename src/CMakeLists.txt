@@ -23,14 +23,14 @@ function(core_group name)
 endfunction()
 core_group(calls
   api/arguments.cpp api/calls.cpp api/group.cpp api/vector_collectives.cpp communicator/communicator.cpp
-  communicator/progress.cpp host/executor.cpp)
+  communicator/progress.cpp communicator/progress_thread.cpp communicator/request.cpp host/executor.cpp host/plans.cpp)
 core_group(api
   api/create.cpp api/destroy.cpp api/errors.cpp api/from_parent.cpp api/grow.cpp api/handle.cpp api/init.cpp
   api/memory.cpp api/operators.cpp api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp)
 core_group(communicator
   communicator/call_counts.cpp communicator/connection_manager.cpp communicator/init.cpp communicator/leave.cpp
-  communicator/link_table.cpp communicator/oob.cpp communicator/progress_thread.cpp communicator/transport_selector.cpp
-  host/cpu_pressure.cpp host/fast_path.cpp host/plans.cpp host/tag_matcher.cpp host/trace.cpp host/trace_file.cpp)
+  communicator/link_table.cpp communicator/oob.cpp communicator/review.cpp communicator/transport_selector.cpp
+  host/cpu_pressure.cpp host/fast_path.cpp host/tag_matcher.cpp host/trace.cpp host/trace_file.cpp)
 core_group(bootstrap
   api/init_from_env.cpp bootstrap/bootstrap.cpp bootstrap/host_leader.cpp bootstrap/root.cpp bootstrap/unique_id.cpp
   bootstrap/launcher/id_file.cpp bootstrap/launcher/id_server.cpp bootstrap/launcher/pmi.cpp

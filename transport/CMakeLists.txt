@@ -16,8 +16,13 @@ add_library(tutti_socket STATIC
 target_link_libraries(tutti_socket PUBLIC tutti_vocabulary PkgConfig::sodium)
 set_target_properties(tutti_socket PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_library(tutti_transport STATIC networks.cpp registration_cache.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/segment.cpp)
-target_link_libraries(tutti_transport PUBLIC tutti_socket)
+add_library(tutti_copy STATIC copy.cpp copy_chooser.cpp)
+target_link_libraries(tutti_copy PUBLIC tutti_vocabulary PRIVATE tutti_highway)
+
+add_library(tutti_transport STATIC
+  doorbell.cpp networks.cpp registration_cache.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/receiving_end.cpp
+  shm/segment.cpp shm/sending_end.cpp)
+target_link_libraries(tutti_transport PUBLIC tutti_copy tutti_socket)
 target_compile_definitions(tutti_transport PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)
 set_target_properties(tutti_transport PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(TUTTI_TCP)

@@ -15,7 +15,7 @@ namespace tutti {
 struct Message {
   const Call* call = nullptr;       // null if no message has arrived
   const std::byte* data = nullptr;  // a whole slot can be read there, however short the message
-  bool zero_copy = false;           // it lies in the sender's own buffer
+  bool zero_copy = false;           // it comes from the sender's own buffer; see Links::confirm_zero_copy
 };
 
 // Where the receiver would copy the next message to. A link may put it there at once, but only if it belongs
@@ -28,6 +28,12 @@ struct RecvTarget {
   [[nodiscard]] bool suits(const Call& theirs, std::size_t their_bytes) const {
     return place && bytes == their_bytes && matches(*call, theirs);
   }
+};
+
+// What the links share that send one payload to several peers.
+struct Multicast {
+  int peers = 1;
+  std::byte* copy = nullptr;  // one link may leave a copy here, which the next ones can send too
 };
 
 // Thrown when a link can carry nothing more, but only after all that had arrived has been taken. It is no
@@ -49,13 +55,11 @@ class Link {
   virtual std::byte* reserve(std::size_t bytes) = 0;
   // Sends the message last reserved, stamped with its call. Returns as flush() does.
   virtual bool commit(const Call& call) = 0;
-  // The same, with the payload at `source` and not in the room. If `steady`, it stays unchanged until the
+  // The same, with the payload at `source` and not in the room. If `stable`, it stays unchanged until the
   // link has been flushed, so it need not be copied.
   virtual bool commit_from(const Call& call, const std::byte* source, bool stable) = 0;
-  // The same, for a payload that goes to several peers in a row. `copy` starts as null: one link may leave a
-  // copy there that the next ones can send too.
-  virtual bool commit_multicast(const Call& call, const std::byte* source, bool stable,
-                                std::byte*& /*copy*/) {
+  // The same, for a payload that goes to several peers in a row.
+  virtual bool commit_multicast(const Call& call, const std::byte* source, bool stable, Multicast& /*multicast*/) {
     return commit_from(call, source, stable);
   }
   // Pushes on. True when all that was committed will arrive with no more help from this rank.
@@ -93,6 +97,9 @@ class Links {
   [[nodiscard]] virtual std::size_t slot_bytes() const = 0;
   // Null while the link is being connected, which needs no call by the peer. Throws LinkLost if that fails.
   virtual Link* link(int peer, int channel) = 0;
+  // Call this after reading a zero-copy message, and before anything uses what was read. It throws if the
+  // sender may have given up, and so have changed its buffer.
+  virtual void confirm_zero_copy() = 0;
 };
 
 }  // namespace tutti

@@ -71,7 +71,7 @@ class Group {
       group.last_calls.clear();
       group.async_jobs.clear();
       group.uses_.clear();
-      group.host_calls_.clear();
+      group.waiting_.clear();
       group.requests_.clear();
       group.copies_.clear();
       group.request_ = nullptr;
@@ -131,7 +131,7 @@ class Group {
     }
     // The progress threads need no hold on the communicators, and an abort must not wait for this thread.
     uses_.clear();
-    if (request_ && request_->wait(host_calls_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
+    if (request_ && request_->wait(waiting_.empty() || !limit ? limit : Seconds(0))) request_ = nullptr;
   }
 
   // A blocking communicator's call must be done when the group ends, as nobody would ask its communicator
@@ -150,16 +150,18 @@ class Group {
   }
 
   void run_on_host(std::optional<Seconds> limit) {
-    host_calls_.clear();
+    waiting_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
       if (!calls[i].call.on_host) continue;
-      const Operation& operation = calls[i].call.operation;
-      if (uses_[i]->progress_thread().busy()) {
-        hand_over(*uses_[i], operation);
-      } else {
-        uses_[i]->start(operation, host_calls_.emplace_back(PendingCall{&*uses_[i]}).task);
-      }
+      // A call may wait for its peers only if it holds up none of the group's others.
+      const bool may_wait = i + 1 == calls.size() && waiting_.empty() && !request_;
+      start_on_host(*uses_[i], calls[i].call.operation,
+                    !may_wait                            ? 0
+                    : limit && *limit < timeouts::kTakeOver ? host::BriefWait::kFewPolls
+                                                            : host::BriefWait::kUsualPolls);
     }
+    if (waiting_.empty()) return;
+    if (request_) request_->hurry();
     // An abort waits until the group lets go of its communicator, even if the calls on that one are done.
     const auto check_for_aborts = [this] {
       for (const tuttiComm::Use& communicator : uses_) {
@@ -167,30 +169,49 @@ class Group {
           throw group_aborted_error(communicator->watchdog().failure().value_or(out_of_memory));
       }
     };
-    if (!limit) return progress(host_calls_, nullptr, check_for_aborts);
-    const ProgressLimit end{steady_now() + *limit};
-    progress(host_calls_, &end, check_for_aborts);
-    for (const PendingCall& call : host_calls_) {
-      if (!call.task.done()) hand_over(*call.communicator, call);
+    const ProgressLimit end{limit ? steady_now() + *limit : Time()};
+    progress(waiting_, limit ? &end : nullptr, check_for_aborts);
+    for (Communicator* communicator : waiting_) {
+      if (!communicator->calls().empty())
+        ProgressThread::Turn(communicator->progress_thread()).leave_to_background(request());
     }
   }
 
-  void hand_over(Communicator& communicator, const ProgressThread::Work& work) {
+  void start_on_host(Communicator& communicator, Operation& operation, int polls) {
+    if (!communicator.progress_thread().busy()) {
+      const bool is_first = communicator.calls().empty();
+      waiting_.reserve(calls.size());  // so that no call begins and is then forgotten
+      if (!communicator.start(operation, polls) && is_first) waiting_.push_back(&communicator);
+      return;
+    }
+    ProgressThread::Turn turn(communicator.progress_thread());
+    turn.share();
+    if (communicator.start(operation, polls)) return;
+    try {
+      turn.leave_to_background(request());
+    } catch (const std::exception&) {
+      throw fail_with_current_exception(communicator);
+    }
+  }
+
+  const std::shared_ptr<Request>& request() {
     if (!request_) {
       request_ = std::make_shared<Request>();
       request_->keep_alive = copies_;
     }
-    communicator.progress_thread().take(work, request_);
+    return request_;
   }
 
   // Once this returns, no call of the group touches its buffers.
   void abandon_host_calls(const Error& cause) {
-    for (const PendingCall& call : host_calls_) {
-      if (!call.task.done()) call.communicator->fail(group_aborted_error(cause));
+    if (request_) {
+      for (const tuttiComm::Use& communicator : uses_) communicator->fail(group_aborted_error(cause));
+      guarded("", [&] { request_->wait(); });
+      return;
     }
-    if (!request_) return;
-    for (const tuttiComm::Use& communicator : uses_) communicator->fail(group_aborted_error(cause));
-    guarded("", [&] { request_->wait(); });
+    for (Communicator* communicator : waiting_) {
+      if (!communicator->calls().empty()) communicator->fail(group_aborted_error(cause));
+    }
   }
 
   void enqueue_on_gpus() {
@@ -239,7 +260,7 @@ class Group {
   std::vector<Surplus> surplus_;
   Overlaps overlaps_;
   std::vector<std::shared_ptr<void>> copies_;  // of the input of sends
-  std::vector<PendingCall> host_calls_;
+  std::vector<Communicator*> waiting_;  // those whose calls this thread advances
   std::vector<cuda::Request> requests_;
   std::shared_ptr<Request> request_;
 };

@@ -44,13 +44,16 @@ bool end_group();
 [[gnu::always_inline]] inline bool issue(tuttiComm* handle, Communicator& communicator, Checked& checked) {
   const Call& call = checked.operation.call;
   const bool to_itself = !is_collective(call.kind) && call.root == communicator.rank();
-  if (group_depth > 0 || checked.on_gpu || to_itself || !communicator.settings().blocking ||
-      communicator.progress_thread().busy()) {
+  if (group_depth > 0) {
+    defer(handle, checked);
+    return true;
+  }
+  if (checked.on_gpu || to_itself || !communicator.settings().blocking || communicator.progress_thread().busy()) {
     defer(handle, checked);
     ++group_depth;
     return end_group();
   }
-  communicator.run(checked.operation);
+  if (!communicator.start(checked.operation, host::BriefWait::kUsualPolls)) communicator.finish_calls();
   return true;
 }
 

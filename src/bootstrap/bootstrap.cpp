@@ -10,6 +10,22 @@
 namespace tutti {
 namespace {
 
+// Passes the time between a starting rank's looks at the status table. The ranks may outnumber the cores.
+class InitWait {
+ public:
+  explicit InitWait(Doorbell& doorbell) : doorbell_(doorbell) {}
+  InitWait(const InitWait&) = delete;
+  ~InitWait() { doorbell_.disarm(); }
+
+  void pause() {
+    if (!backoff_.pause()) doorbell_.armed() ? doorbell_.sleep(backoff_.waited()) : doorbell_.arm();
+  }
+
+ private:
+  Doorbell& doorbell_;
+  host::Backoff backoff_{host::CpuPressure::oversubscribed};
+};
+
 topology::Affinity own_affinity(const Settings& settings) {
   topology::Affinity rank{.gpu = settings.device ? cuda::pci_bus_id(*settings.device) : ""};
   sched_getaffinity(0, sizeof rank.cores, &rank.cores);
@@ -110,7 +126,7 @@ void Bootstrap::await_all_ranks(const shm::Segment& segment, Watchdog& watchdog)
   to_leader_ = Descriptor();  // this wakes the leader
   std::optional<HostLeader> leader;
   if (server_) leader.emplace(handle_, std::move(*server_), segment, watchdog, settings_);
-  for (host::Backoff backoff(table.doorbells()[rank_], host::CpuPressure::oversubscribed);; backoff.pause()) {
+  for (InitWait wait(table.doorbells()[rank_]);; wait.pause()) {
     // Read in this order, a failure in a quick rank's first call is not taken for one of init.
     const bool failed = table.failed();
     // The leader may be another process, so a race detector needs each rank's state acquired here too.
@@ -176,8 +192,7 @@ void Bootstrap::await_neighbours(Watchdog& watchdog) {
   };
   // A failure may be that of a quick rank's first call, and this rank may yet be needed for a shrink.
   Debounce failed;
-  for (host::Backoff backoff(table.doorbells()[rank_], host::CpuPressure::oversubscribed); !is_ready();
-       backoff.pause()) {
+  for (InitWait wait(table.doorbells()[rank_]); !is_ready(); wait.pause()) {
     if (failed.outlasted(table.failed(), timeouts::kNoticeDelay)) return;
     timer_.check(settings_, [&] {
       return fmt::format("init: rank {} is waiting for {} to answer", rank_, list_ranks(awaited, &table));

@@ -20,46 +20,27 @@ Route Communicator::last_route() const {
   return algorithm && links_ ? Route{algorithm->name, links_->names()} : Route{};
 }
 
-void Communicator::start(Operation operation, host::Task& task) {
-  counts().number(operation);
-  resume(operation, task, {});
-}
-
-void Communicator::run(Operation& operation) {
-  watchdog().check();
-  counts().number(operation);
-  host::FastPath::Stop stop;
-  if (const host::Plan* plan = executor().try_fast_path(operation, cpu_pressure(), stop))
-    return note_algorithm(plan->algorithm);
-  run_general(operation, stop);
-}
-
-[[gnu::noinline]] void Communicator::run_general(const Operation& operation, host::FastPath::Stop stop) {
-  PendingCall call{this};
-  resume(operation, call.task, stop);
-  progress({&call, 1});
-}
-
-void Communicator::resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop) {
+[[gnu::noinline]] bool Communicator::start_task(const Operation& operation, host::FastPath::Stop stop) {
   const Call& call = operation.call;
   // An empty send still travels, so that its receive can differ; on a GPU communicator the kernel carries it.
   // So do the blocks of an empty all-to-all with pairwise counts.
   const bool travels_empty = !is_collective(call.kind) || has_pairwise_counts(call);
-  if (call.count == 0 && (!travels_empty || (engine_ && call.tagged == 0))) return;
-  try {
-    note_algorithm(executor().start(operation, task));
-  } catch (const std::exception& error) {
-    throw fail(as_error(error));  // it has its number, so the peers would wait for it
-  }
-  counts().set_oldest_queued(executor().oldest_queued());
-  task.cursors[0].step = stop.step;
-  task.cursors[0].repeat = stop.repeat;
+  if (call.count == 0 && (!travels_empty || (engine_ && call.tagged == 0))) return true;
+  note_algorithm(executor().start(operation, calls_.add(), stop));
+  const bool is_done = !executor().ended().empty();
+  collect_ended();
+  return is_done;
 }
 
-void Communicator::note_algorithm(const Algorithm* algorithm) {
-  if (!algorithm) return;
-  last_host_algorithm_.store(algorithm, std::memory_order_relaxed);
-  last_was_on_gpu_.store(false, std::memory_order_relaxed);
+void Communicator::collect_ended() {
+  for (host::Task* task : executor().ended()) calls_.end(*task);
+  executor().ended().clear();
+  counts().set_oldest_queued(executor().oldest_queued());
+}
+
+void Communicator::finish_calls() {
+  Communicator* const self = this;
+  progress({&self, 1});
 }
 
 void Communicator::note_gpu_call(const Operation& operation, bool captured) {

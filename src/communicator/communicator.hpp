@@ -47,7 +47,9 @@ class Communicator {
   LinkTable& links() { return *links_; }
   host::Executor& executor() { return *executor_; }
   CallCounts& counts() { return *counts_; }
-  ProgressThread& progress_thread() { return progress_thread_; }
+  ProgressThread& progress_thread() { return *progress_thread_; }
+  PendingCalls& calls() { return calls_; }
+  Doorbell& doorbell() { return table().doorbells()[rank_]; }
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // The result is null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }
@@ -56,14 +58,28 @@ class Communicator {
   std::unordered_map<int, Premultiplier>& premultipliers() { return premultipliers_; }
   GrowIds& grow_ids() { return grow_ids_; }
 
-  // Numbers a call on host memory and fills in its task, which is done at once if nothing is to move.
-  void start(Operation operation, host::Task& task);
-  // Numbers a call on host memory, and returns when it is done.
-  void run(Operation& operation);
+  // Numbers a call on host memory, and takes it as far as the fast path goes with that many polls of each
+  // peer. Returns true if it is done; otherwise it is among the pending calls.
+  [[gnu::always_inline]] bool start(Operation& operation, int polls) {
+    watchdog().check();
+    counts().number(operation);
+    try {
+      host::FastPath::Stop stop;
+      const host::Plan* plan =
+          operation.call.count > 0 ? executor().try_fast_path(operation, {cpu_pressure_, polls}, stop) : nullptr;
+      if (!plan) return start_task(operation, stop);
+      note_algorithm(plan->algorithm);
+      return true;
+    } catch (const std::exception&) {
+      throw fail_with_current_exception(*this);  // it has its number, so the peers would wait for it
+    }
+  }
+  // Returns when the pending calls are done.
+  void finish_calls();
   // As Executor::advance.
-  bool advance(host::Task& task) {
-    const bool moved = executor().advance(task);
-    if (moved) counts().set_oldest_queued(executor().oldest_queued());
+  bool advance() {
+    const bool moved = executor().advance();
+    if (moved) collect_ended();
     return moved;
   }
   // Notes a call that has been enqueued on the GPU, or captured into a graph.
@@ -81,7 +97,7 @@ class Communicator {
   Error fail(const Error& error);
 
   // True while calls go on in the background or on the GPU. Any thread may ask.
-  [[nodiscard]] bool at_work() const { return progress_thread_.busy() || (engine_ && !engine_->idle()); }
+  [[nodiscard]] bool at_work() const { return progress_thread_->busy() || (engine_ && !engine_->idle()); }
   // Waits for those calls, and throws if the communicator has failed.
   void settle();
   void finalize() { finalized_ = true; }
@@ -101,9 +117,13 @@ class Communicator {
  private:
   void init(const BootstrapHandle& handle, Bootstrap& bootstrap, const WaitTimer& age);
   void init_gpu();
-  void run_general(const Operation& operation, host::FastPath::Stop stop);
-  void resume(const Operation& operation, host::Task& task, host::FastPath::Stop stop);
-  void note_algorithm(const Algorithm* algorithm);
+  bool start_task(const Operation& operation, host::FastPath::Stop stop);
+  void collect_ended();
+  void note_algorithm(const Algorithm* algorithm) {
+    if (!algorithm) return;
+    last_host_algorithm_.store(algorithm, std::memory_order_relaxed);
+    last_was_on_gpu_.store(false, std::memory_order_relaxed);
+  }
   std::vector<std::pair<int, Link*>> network_links();
   void refuse_unreceived();
   void await_gpu_delivery();
@@ -127,6 +147,7 @@ class Communicator {
   std::optional<host::Trace> trace_;
   std::optional<host::Executor> executor_;
   std::optional<CallCounts> counts_;
+  PendingCalls calls_;
   std::unique_ptr<cuda::Engine> engine_;
   bool enqueues_pageable_memory_ = false;
 
@@ -137,7 +158,7 @@ class Communicator {
   std::atomic<const Algorithm*> last_host_algorithm_ = nullptr;
   std::atomic<bool> last_was_on_gpu_ = false;
   std::atomic<bool> finalized_ = false;
-  ProgressThread progress_thread_{*this};  // last, as its thread uses the rest
+  const std::shared_ptr<ProgressThread> progress_thread_ = std::make_shared<ProgressThread>(*this);
 };
 
 }  // namespace tutti

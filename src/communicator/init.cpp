@@ -85,7 +85,7 @@ void Communicator::init(const BootstrapHandle& handle, Bootstrap& bootstrap, con
   host::Executor& executor = executor_.emplace(
       links, rank_, layout_,
       host::link_cost_within(layout_, cores, links.shares_memory(), shared.profile.within_host),
-      shared.profile.between_hosts.value_or(kBetweenHosts), shared.preferences);
+      shared.profile.between_hosts.value_or(kBetweenHosts), shared.preferences, settings_.forced_copy);
   counts_.emplace(segment, table, layout_, rank_);
 
   // 4. Set up the GPU path, over the host path.
@@ -132,6 +132,9 @@ void Communicator::init_gpu() {
   enqueues_pageable_memory_ = std::ranges::min(oob.all_gather(enqueues)) != 0;
 }
 
-Communicator::~Communicator() { watchdog().watch({}); }
+Communicator::~Communicator() {
+  watchdog().watch({});
+  progress_thread_->stop();
+}
 
 }  // namespace tutti

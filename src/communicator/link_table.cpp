@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "src/host/task.hpp"
+#include "src/host/open_links.hpp"
 
 namespace tutti {
 
@@ -14,11 +14,9 @@ LinkTable::LinkTable(const shm::Segment& segment, std::size_t offset, const Stat
       shares_memory_(settings.shared.allows_shm || settings.shared.networks == 0),
       all_share_memory_(shares_memory_ && layout.hosts() == 1),
       needs_network_(!all_share_memory_ || (settings.gpus_need_network() && table.all_have_gpus())),
-      // A failure reaches other hosts too late to stop the reading of a buffer that its owner has taken back.
-      // So there is zero-copy only within one host.
       region_({&segment, offset, table.doorbells(), layout.host_with(rank).size, host::kHostChannels,
                shm::slot_bytes(layout.most_on_a_host(), !all_share_memory_),
-               all_share_memory_ ? &zero_copy_sends_ : nullptr},
+               {&zero_copy_sends_, settings.forced_copy}},
               rank) {}
 
 Link* LinkTable::link(int peer, int channel) {
@@ -26,6 +24,14 @@ Link* LinkTable::link(int peer, int channel) {
                                       : connections_->link(peer, channel);
   if (link && connections_ && peer != rank_) note(*link);
   return link;
+}
+
+// A sender that gives up first enters its failure in this host's status table.
+void LinkTable::confirm_zero_copy() {
+#ifndef __SANITIZE_THREAD__  // which knows no fences
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+  if (table_.failed()) throw table_.failure().value_or(Error(tuttiRemoteError, "a peer has failed."));
 }
 
 void LinkTable::note(const Link& link) {

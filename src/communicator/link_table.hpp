@@ -26,6 +26,7 @@ class LinkTable final : public Links {
 
   [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes(); }
   Link* link(int peer, int channel) override;
+  void confirm_zero_copy() override;
 
   // True if the ranks of each host share memory. All ranks have the same answer.
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }

@@ -1,6 +1,5 @@
 #include "src/communicator/oob.hpp"
 
-#include "src/communicator/progress.hpp"
 #include "transport/socket/fd_server.hpp"
 
 namespace tutti {
@@ -34,9 +33,8 @@ void CommunicatorOob::all_gather_bytes(std::span<const std::byte> mine, std::spa
       .count = mine.size(), .number = ++number_, .kind = Kind::all_gather, .type = DataType::uint8};
   operation.input = mine.data();
   operation.output = all.data();
-  PendingCall call{&communicator_};
-  communicator_.executor().start(operation, call.task);
-  progress({&call, 1});
+  communicator_.executor().start(operation, communicator_.calls().add(), {});
+  communicator_.finish_calls();
 }
 
 std::vector<Descriptor> CommunicatorOob::share(const Descriptor& mine) {

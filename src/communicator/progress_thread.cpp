@@ -1,121 +1,165 @@
 #include "src/communicator/progress_thread.hpp"
 
-#include <sys/eventfd.h>
-
-#include <bit>
-
-#include "include/tutti/detail/os/out_of_memory.hpp"
 #include "src/communicator/communicator.hpp"
-#include "transport/socket/process.hpp"
+#include "tutti/detail/os/out_of_memory.hpp"
 #include "tutti/detail/os/thread.hpp"
 
 namespace tutti {
+namespace {
 
-void Request::add_call(const std::shared_ptr<std::atomic<bool>>& reported) {
-  const std::lock_guard lock(mutex_);
-  if (std::ranges::count(reported_, reported) == 0) reported_.push_back(reported);
-  ++calls_;
-}
+// A call of this size gains from starting in the background at once, and hardly notices a system call.
+constexpr std::uint64_t kWorthWaking = 256 << 10;
+// While the calls in the background stand still, one in this many of the other calls looks at them.
+constexpr unsigned kTurnsPerShare = 16;
 
-void Request::end_call(const std::optional<Error>& failure) {
-  std::unique_lock lock(mutex_);
-  if (!failure_) failure_ = failure;
-  if (--calls_ != 0) return;
-  const std::function<void()> on_end = std::exchange(on_end_, nullptr);
-  lock.unlock();
-  ended_.notify_all();
-  if (on_end) on_end();
-}
+}  // namespace
 
-void Request::notify(std::function<void()> ended) {
-  std::unique_lock lock(mutex_);
-  if (calls_ != 0) return on_end_.swap(ended);
-  lock.unlock();
-  ended();
-}
-
-bool Request::wait(std::optional<Seconds> limit) {
-  std::unique_lock lock(mutex_);
-  const auto ended = [&] { return calls_ == 0; };
-  if (!limit) ended_.wait(lock, ended);
-  if (!ended() && (*limit <= Seconds(0) || !ended_.wait_for(lock, *limit, ended))) return false;
-  if (!failure_) return true;
-  if (on_programs_thread()) {
-    for (const auto& reported : reported_) *reported = true;
+ProgressThread::Turn::Turn(ProgressThread& thread) : thread_(thread) {
+  if (!thread_.mutex_.try_lock()) {
+    ++thread_.rivals_;
+    thread_.mutex_.lock();
+    --thread_.rivals_;
   }
-  throw Error(*failure_);
+  // If the thread slept on, each message of this thread's calls would cost its sender a system call.
+  if (std::exchange(thread_.waits_for_peers_, false)) thread_.communicator_->doorbell().ring();
 }
 
-ProgressThread::~ProgressThread() {
-  if (thread_.request_stop()) eventfd_write(wakeup_.get(), 1);
+ProgressThread::Turn::~Turn() {
+  if (thread_.busy()) thread_.end_calls(std::nullopt);
+  thread_.last_turn_ = steady_now();
+  thread_.mutex_.unlock();
 }
 
-void ProgressThread::take(const Work& work, std::shared_ptr<Request> request) {
-  if (!thread_.joinable()) {
-    wakeup_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"));
-    thread_ = start_thread([this](const std::stop_token& stop) { run(stop); });
+void ProgressThread::Turn::share() {
+  if (!thread_.busy() || thread_.turns_until_share_-- > 0) return;
+  thread_.turns_until_share_ = thread_.advance({.end = Time()}) ? 0 : kTurnsPerShare;
+}
+
+void ProgressThread::Turn::leave_to_background(const std::shared_ptr<Request>& request) {
+  Communicator& communicator = *thread_.communicator_;
+  PendingCalls::List& calls = communicator.calls().all();
+  auto first = calls.end();
+  while (first != calls.begin() && !std::prev(first)->request) --first;
+  if (first == calls.end()) return;
+  if (!thread_.thread_.joinable()) {
+    thread_.process_ = getpid();
+    thread_.thread_ = start_thread([&thread = thread_] { thread.run(); });
   }
+  request->add_calls(static_cast<int>(std::distance(first, calls.end())), thread_.shared_from_this(),
+                     communicator.watchdog().report_flag());
+  bool is_large = false;
+  for (PendingCall& call : std::ranges::subrange(first, calls.end())) {
+    call.request = request;
+    is_large = is_large || call.call.count * size_of(call.call.type) >= kWorthWaking;
+  }
+  thread_.busy_.store(true, std::memory_order_relaxed);
+  if (thread_.nap_ == Seconds(0) || (is_large && thread_.nap_ > timeouts::kTakeOver)) thread_.wake(false);
+}
+
+void ProgressThread::wake(bool urgently) {
+  urgent_ = urgent_ || urgently;
+  nap_ = timeouts::kTakeOver;
+  woken_.notify_one();
+}
+
+// A forked child shares the FIFOs with its parent, and must leave them alone.
+bool ProgressThread::is_inherited() const { return process_ != getpid(); }
+
+void ProgressThread::work_on(const Request& request, Time end) {
+  if (is_inherited()) return;
+  // A thread that already sleeps for these calls is woken as soon as this one would be.
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && waits_for_peers_) return;
+  const Turn turn(*this);
+  const ProgressLimit limit{.end = end, .rivals = &rivals_, .sleeps = false};
+  for (bool goes_on = true; goes_on && !request.has_ended();)
+    goes_on = advance(limit) && rivals_ == 0 && (end == Time::max() || steady_now() < end);
+  if (!request.has_ended()) wake(true);
+}
+
+// This is no Turn, as a program that only ever tests must not keep the thread from reviewing the waits.
+void ProgressThread::try_once() {
+  if (is_inherited()) return;
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && busy() && !waits_for_peers_)
+    advance({.end = Time()});
+}
+
+// If the mutex is taken, some thread is advancing the calls already.
+void ProgressThread::hurry() {
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && !waits_for_peers_) wake(true);
+}
+
+void ProgressThread::stop() {
   {
-    const std::lock_guard lock(mutex_);
-    Assignment assignment{work, std::move(request)};
-    inbox_.reserve(std::bit_ceil(inbox_.size() + 1));  // so that a call that was added is sure to end
-    assignment.request->add_call(communicator_.watchdog().report_flag());
-    inbox_.push_back(std::move(assignment));
-    busy_.store(true, std::memory_order_relaxed);
-    has_new_calls_ = true;
-    eventfd_write(wakeup_.get(), 1);
+    const Turn turn(*this);
+    stopping_ = true;
+    wake(true);
   }
-  communicator_.table().doorbells()[communicator_.rank()].ring();
+  if (thread_.joinable()) thread_.join();
 }
 
-// An idle thread is woken only for new calls, or to stop.
-void ProgressThread::run(const std::stop_token& stop) {
-  for (pollfd wakeup{wakeup_.get(), POLLIN, 0}; busy() || !stop.stop_requested();) {
-    if (busy()) {
-      make_progress();
-    } else {
-      poll(&wakeup, 1, -1);
-    }
-  }
-}
-
-void ProgressThread::make_progress() {
+void ProgressThread::run() {
   std::unique_lock lock(mutex_);
-  std::vector<Assignment> fresh = std::exchange(inbox_, {});
-  has_new_calls_ = false;
-  eventfd_t rings = 0;
-  eventfd_read(wakeup_.get(), &rings);
-  lock.unlock();
-  try {
-    calls_.reserve(calls_.size() + fresh.size());
-    communicator_.watchdog().check();
-    for (Assignment& each : fresh) {
-      const Operation* operation = std::get_if<Operation>(&each.work);
-      calls_.push_back(operation ? PendingCall{&communicator_} : std::get<PendingCall>(each.work));
-      calls_.back().request = std::move(each.request);
-      if (operation) communicator_.start(*operation, calls_.back().task);
-    }
-    const ProgressLimit limit{.has_new_calls = &has_new_calls_, .wakeup = &wakeup_};
-    progress(calls_, &limit);
-    end_calls(std::nullopt);
-  } catch (const std::exception& error) {
-    const Error failure = error_or_oom([&] { return communicator_.fail(as_error(error)); });
-    end_calls(failure);
-    for (const Assignment& each : fresh) {
-      if (each.request) each.request->end_call(failure);
+  const ProgressLimit limit{.rivals = &rivals_,
+                            .before_sleep =
+                                [&] {
+                                  waits_for_peers_ = true;
+                                  lock.unlock();
+                                },
+                            .after_sleep =
+                                [&] {
+                                  lock.lock();
+                                  return std::exchange(waits_for_peers_, false);
+                                }};
+  while (busy() || !callbacks_.empty() || !stopping_) {
+    const Seconds away = steady_now() - last_turn_;
+    if (!callbacks_.empty()) {
+      PendingCalls::List ended = std::exchange(callbacks_, {});
+      lock.unlock();
+      for (; !ended.empty(); ended.pop_front()) ended.front().request->run_callback();
+      lock.lock();
+    } else if (busy() && rivals_ == 0 && (urgent_ || away >= timeouts::kTakeOver)) {
+      urgent_ = false;
+      nap_ = timeouts::kTakeOver;
+      advance(limit);
+    } else if (!busy() && away > timeouts::kLongestAbsence) {
+      urgent_ = false;
+      nap_ = {};
+      woken_.wait(lock);
+    } else if (woken_.wait_for(lock, nap_) == std::cv_status::timeout) {
+      nap_ = std::min(2 * nap_, timeouts::kLongestAbsence);
     }
   }
 }
 
-// The thread is free before the last request ends, so that the caller's next call need not go through it.
-void ProgressThread::end_calls(const std::optional<Error>& failure) {
-  const auto is_over = [&](const PendingCall& call) { return failure || call.task.done(); };
-  if (const std::lock_guard lock(mutex_); inbox_.empty() && std::ranges::all_of(calls_, is_over))
-    busy_.store(false, std::memory_order_release);
-  for (const PendingCall& call : calls_) {
-    if (is_over(call)) call.request->end_call(failure);
+// Returns as progress() does.
+bool ProgressThread::advance(const ProgressLimit& limit) {
+  std::optional<Error> failure;
+  bool moved = false;
+  try {
+    moved = progress({&communicator_, 1}, &limit);
+  } catch (const std::exception& error) {
+    failure = error_or_oom([&] { return communicator_->fail(as_error(error)); });
   }
-  std::erase_if(calls_, is_over);
+  // Another thread may have ended the calls while this one slept.
+  if (busy()) end_calls(failure);
+  return moved;
+}
+
+// The executor is handed back before the last request ends, so that the caller's next call needs no Turn.
+void ProgressThread::end_calls(const std::optional<Error>& failure) {
+  PendingCalls& calls = communicator_->calls();
+  if (failure) calls.end_all();
+  if (!calls.has_ended()) return;
+  PendingCalls::List ended = calls.take_ended();
+  if (calls.empty()) busy_.store(false, std::memory_order_release);
+  while (!ended.empty()) {
+    if (ended.front().request && ended.front().request->end_call(failure)) {
+      callbacks_.splice(callbacks_.end(), ended, ended.begin());
+      woken_.notify_one();
+    } else {
+      ended.pop_front();
+    }
+  }
 }
 
 }  // namespace tutti

@@ -1,75 +1,75 @@
-// Carries on host calls that their caller does not wait for. Its thread starts with the first of them.
+// Carries on the host calls that their caller does not wait for. Waking a thread costs more than most calls,
+// so the program's own threads do that work whenever they are in the library: a new call starts at once
+// beside the others, and a thread that waits for a request advances it. The progress thread takes over once
+// they have been away for a moment, or would have to sleep.
 #pragma once
+
+#include <sys/types.h>
 
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <variant>
-#include <vector>
 
+#include "src/communicator/pending_calls.hpp"
 #include "src/communicator/progress.hpp"
-#include "tutti/detail/core/operation.hpp"
+#include "src/communicator/request.hpp"
 
 namespace tutti {
 
-// The calls of one group, on any communicators. Safe from any thread.
-class Request {
+// Requests share this object, and so it may outlive its communicator.
+class ProgressThread : public std::enable_shared_from_this<ProgressThread> {
  public:
-  // The flag is set if wait() throws to one of the program's threads.
-  void add_call(const std::shared_ptr<std::atomic<bool>>& reported);
-  void end_call(const std::optional<Error>& failure);
-  // Returns false if some call is still going on after `limit`. Otherwise throws the first failure, if any.
-  bool wait(std::optional<Seconds> limit = std::nullopt);
+  explicit ProgressThread(Communicator& communicator) : communicator_(&communicator) {}
+  // The communicator calls this at its end, when its calls have ended or are failing.
+  void stop();
 
-  // `ended` runs once, when all the calls have ended.
-  void notify(std::function<void()> ended);
-
-  std::atomic<bool> overdue{false};  // set by tuttiRequestTimeOut; orders nothing
-  // The request keeps alive what the library allocated for its calls.
-  std::vector<std::shared_ptr<void>> keep_alive;
-
- private:
-  std::mutex mutex_;
-  std::condition_variable ended_;
-  std::function<void()> on_end_;
-  int calls_ = 0;
-  std::optional<Error> failure_;
-  std::vector<std::shared_ptr<std::atomic<bool>>> reported_;
-};
-
-class ProgressThread {
- public:
-  using Work = std::variant<PendingCall, Operation>;  // a call that has been started, or one that has not
-
-  explicit ProgressThread(Communicator& communicator) : communicator_(communicator) {}
-  // Its calls must have ended, or be failing.
-  ~ProgressThread();
-
-  // While it is busy, the communicator's executor is this thread's, and every host call must go through
-  // take().
+  // True while there are calls in the background. The executor and the pending calls then need a Turn.
   [[nodiscard]] bool busy() const { return busy_.load(std::memory_order_acquire); }
-  void take(const Work& work, std::shared_ptr<Request> request);
 
- private:
-  struct Assignment {
-    Work work;
-    std::shared_ptr<Request> request;
+  // Gives one of the program's threads the executor.
+  class Turn {
+   public:
+    explicit Turn(ProgressThread& thread);
+    Turn(const Turn&) = delete;
+    ~Turn();
+
+    // Gives the calls in the background their share of a thread that is making other calls.
+    void share();
+    // Moves the pending calls that have no request to the background.
+    void leave_to_background(const std::shared_ptr<Request>& request);
+
+   private:
+    ProgressThread& thread_;
   };
 
-  void run(const std::stop_token& stop);
-  void make_progress();
+  // Any thread may call these three. The first advances the calls until the request has ended, the time has
+  // come, or the thread would sleep. The second advances them once, unless another thread is at it.
+  void work_on(const Request& request, Time end);
+  void try_once();
+  void hurry();
+
+ private:
+  void run();
+  bool advance(const ProgressLimit& limit);
   void end_calls(const std::optional<Error>& failure);
+  void wake(bool urgently);
+  [[nodiscard]] bool is_inherited() const;
 
-  Communicator& communicator_;
-  std::atomic<bool> busy_{false};           // release/acquire: hands the executor back
-  std::atomic<bool> has_new_calls_{false};  // set before the doorbell is rung
-  Descriptor wakeup_;
+  Communicator* const communicator_;  // alive while this is busy
+  std::atomic<bool> busy_{false};     // changes under the mutex; release/acquire: hands the executor back
+  std::atomic<int> rivals_{0};        // threads that wait for the mutex; orders nothing
 
-  std::mutex mutex_;
-  std::vector<Assignment> inbox_;
-
-  std::vector<PendingCall> calls_;  // the thread's own
+  std::mutex mutex_;  // guards the executor while this is busy, and all that follows
+  std::condition_variable woken_;
+  Time last_turn_;
+  Seconds nap_{};  // how long the thread now stays away; 0 while it waits to be woken
+  unsigned turns_until_share_ = 0;
+  bool urgent_ = false;
+  bool waits_for_peers_ = false;  // the thread sleeps in the wait loop
+  bool stopping_ = false;
+  PendingCalls::List callbacks_;  // calls whose requests have a callback to run
+  pid_t process_ = 0;
   std::jthread thread_;
 };
 

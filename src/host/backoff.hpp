@@ -1,12 +1,9 @@
+// How a thread passes the time between polls.
 #pragma once
 
-#include <sched.h>
-
-#include <algorithm>
 #include <chrono>
 
 #include "src/host/cpu_pressure.hpp"
-#include "transport/doorbell.hpp"
 
 namespace tutti::host {
 
@@ -18,78 +15,76 @@ inline void relax() {
 #endif
 }
 
-// Passes the time between polls: spins, then yields the core, then sleeps at the doorbell.
+// A wait that is too short to be worth reading the clock.
+class BriefWait {
+ public:
+  static constexpr int kUsualPolls = 512;
+  // This is for a caller that asked not to wait. It takes about as long as leaving a call to the background.
+  static constexpr int kFewPolls = 48;
+
+  // With no polls it looks once.
+  BriefWait(CpuPressure cpu_pressure, int polls) : cpu_pressure_(cpu_pressure), polls_(polls) {}
+
+  // Returns whether `ready` became true.
+  template <typename Ready>
+  [[nodiscard, gnu::always_inline]] bool until(const Ready& ready) const {
+    constexpr int kPollsInAYield = 32;
+    bool yields = false;
+    for (int left = polls_; !ready(); left -= yields ? kPollsInAYield : 1) {
+      if (left <= 0) return false;
+      if (left == polls_) yields = polls_ >= kUsualPolls && is_crowded(cpu_pressure_);
+      yields ? yield_core() : relax();
+    }
+    return true;
+  }
+
+ private:
+  CpuPressure cpu_pressure_;
+  int polls_;
+};
+
+// Spins, and then yields the core, until it is time to sleep.
 class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Backoff(Doorbell& doorbell, CpuPressure cpu_pressure) : doorbell_(doorbell), cpu_pressure_(cpu_pressure) {}
-  Backoff(const Backoff&) = delete;
-  ~Backoff() { reset(); }
+  explicit Backoff(CpuPressure cpu_pressure) : cpu_pressure_(cpu_pressure) {}
 
-  // Call after progress.
+  // Call this after progress.
   void reset() {
-    if (about_to_sleep_) doorbell_.disarm();
-    about_to_sleep_ = false;
     polls_ = 0;
+    since_ = {};
   }
 
-  // True once the wait is long enough that the caller should check why it lasts.
-  [[nodiscard]] bool about_to_sleep() const { return about_to_sleep_; }
-
-  // Call after each poll that found nothing.
-  void pause() {
-    pause([this](Clock::duration waited) { sleep_at_doorbell(waited); });
-  }
-
-  void sleep_at_doorbell(Clock::duration waited) {
-    doorbell_.sleep(std::clamp<Clock::duration>(waited, kShortNap, kLongNap));
-  }
-
-  // Like pause(), for a thread that more than the doorbell may wake. `sleep` gets the time waited so far.
-  template <typename Sleep>
-  void pause(const Sleep& sleep) {
-    const unsigned blind_polls = cpu_pressure_ == CpuPressure::oversubscribed ? 0 : kBlindPolls;
-    if (polls_ < blind_polls) {
+  // Call this after each poll that found nothing. It returns false, at once, if the thread should sleep.
+  bool pause() {
+    const bool crowded = is_crowded(cpu_pressure_);
+    if (!crowded && polls_ < kBlindPolls) {
       ++polls_;
-      return relax();
-    }
-    const Clock::time_point now = Clock::now();
-    if (polls_ == blind_polls) since_ = now;
-    polls_ = blind_polls + 1;
-    const Clock::duration waited = now - since_;
-    const bool yields = cpu_pressure_ == CpuPressure::oversubscribed ||
-                        (cpu_pressure_ == CpuPressure::dedicated && now >= yield_again_at);
-    if (cpu_pressure_ != CpuPressure::oversubscribed && waited < (yields ? kSpinning : kSpinningInstead)) {
       relax();
-    } else if (yields && waited < kYielding) {
-      sched_yield();
-      // A peer on this core soon yields it back, but another program keeps it for a whole time slice. So
-      // after a long yield this thread sleeps instead, since a sleeper gets the core as soon as it wakes.
-      if (Clock::now() - now > kYielding) yield_again_at = now + std::chrono::milliseconds(500);
-    } else if (!doorbell_.armed()) {
-      doorbell_.arm();
-      about_to_sleep_ = true;
-    } else {
-      sleep(waited);
+      return true;
     }
+    polls_ = kBlindPolls;
+    const Clock::time_point now = Clock::now();
+    if (since_ == Clock::time_point()) since_ = now;
+    const Clock::duration waited = now - since_;
+    const bool yields = crowded || (cpu_pressure_ == CpuPressure::dedicated && yielding_pays(now));
+    if (waited >= (yields ? kYielding : kSpinningInstead)) return false;
+    crowded || (yields && waited >= kSpinning) ? yield_core() : relax();
+    return true;
   }
+
+  // Call this only after pause() has returned false.
+  [[nodiscard]] Clock::duration waited() const { return Clock::now() - since_; }
 
  private:
   static constexpr unsigned kBlindPolls = 128;  // polls before the clock is first read
   static constexpr std::chrono::microseconds kSpinning{30};
   static constexpr std::chrono::microseconds kSpinningInstead{80};  // how long to spin if it will not yield
   static constexpr std::chrono::microseconds kYielding{500};
-  static constexpr std::chrono::milliseconds kShortNap{1};
-  static constexpr std::chrono::milliseconds kLongNap{100};
 
-  static inline thread_local constinit Clock::time_point yield_again_at;
-
-  Doorbell& doorbell_;
   CpuPressure cpu_pressure_;
-  bool about_to_sleep_ = false;
   unsigned polls_ = 0;
-
   Clock::time_point since_;
 };
 

@@ -1,9 +1,13 @@
 #include "src/host/cpu_pressure.hpp"
 
+#include <sched.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <utility>
 
 namespace tutti::host {
 namespace {
@@ -30,7 +34,37 @@ double cpu_quota() {
   return least;
 }
 
+// What a thread has learnt from its yields.
+struct Yields {
+  bool shares_core = false;
+  int uncounted = 0;  // the yields since `switches` was read
+  long switches = 0;
+  std::chrono::steady_clock::time_point pays_again_at;
+};
+thread_local constinit Yields yields;
+
 }  // namespace
+
+bool shares_core() { return yields.shares_core; }
+
+bool yielding_pays(std::chrono::steady_clock::time_point now) { return now >= yields.pays_again_at; }
+
+void yield_core() {
+  constexpr std::chrono::microseconds kLongYield{500};
+  const auto before = std::chrono::steady_clock::now();
+  sched_yield();
+  Yields& own = yields;
+  if (std::chrono::steady_clock::now() - before > kLongYield) {
+    own.pays_again_at = before + std::chrono::milliseconds(500);
+    own.shares_core = false;
+  }
+  // Asking the kernel takes a system call, so a thread that yields all the time asks seldom.
+  if (++own.uncounted < (own.shares_core ? 64 : 4)) return;
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  const long switches = usage.ru_nivcsw - std::exchange(own.switches, usage.ru_nivcsw);
+  own.shares_core = 2 * switches > std::exchange(own.uncounted, 0) && yielding_pays(before);
+}
 
 CpuPressure cpu_pressure_for(int ranks, int cores) {
   // A short quota counts first, since yielding spends it just as spinning does.

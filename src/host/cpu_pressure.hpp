@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace tutti::host {
@@ -13,5 +14,16 @@ enum class CpuPressure : std::uint8_t {
 
 // The pressure when this machine has `ranks` ranks, which may run on `cores` cores.
 CpuPressure cpu_pressure_for(int ranks, int cores);
+
+// A communicator knows only its own ranks, but any others on the host may need the core too. So each thread
+// also learns from its yields whether some other thread was waiting.
+bool shares_core();
+inline bool is_crowded(CpuPressure pressure) {
+  return pressure == CpuPressure::oversubscribed || (pressure == CpuPressure::dedicated && shares_core());
+}
+void yield_core();
+// A peer on this core soon yields it back, but another program keeps it for a whole time slice. After that,
+// sleeping is better for a while, since a sleeper gets the core as soon as it wakes.
+bool yielding_pays(std::chrono::steady_clock::time_point now);
 
 }  // namespace tutti::host

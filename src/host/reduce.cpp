@@ -1,17 +1,12 @@
 // The loops of the host's kernels. Highway compiles this file once for each target.
 #include "src/host/reduce.hpp"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include <algorithm>
 #include <array>
 
 #include "src/host/reduce_scalar.hpp"
+#include "tutti/detail/os/simd.hpp"
 
-// Any other processor gets the scalar loops.
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "src/host/reduce.cpp"
 #include <hwy/foreach_target.h>
@@ -216,17 +211,7 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::host {
 namespace {
 
-// Picks the kernels by hand, because Highway's own dispatch needs its shared library.
-const Kernels* best_kernels(std::int64_t targets) {
-  using Getter = const Kernels* (*)();
-  const std::array<std::pair<std::int64_t, Getter>, 3> best_first{
-      {{HWY_AVX3, HWY_CHOOSE_AVX3(target_kernels)},
-       {HWY_AVX2, HWY_CHOOSE_AVX2(target_kernels)},
-       {HWY_NEON, HWY_CHOOSE_NEON(target_kernels)}}};
-  for (const auto& [target, kernels] : best_first)
-    if ((targets & target) != 0 && kernels) return kernels();
-  return (HWY_CHOOSE_FALLBACK(target_kernels))();
-}
+const Kernels* best_kernels(std::int64_t targets) { return TUTTI_BEST_VERSION(target_kernels, targets)(); }
 
 const Kernels*& chosen_kernels() {
   static const Kernels* chosen = best_kernels(supported_targets());
@@ -258,30 +243,6 @@ Factor factor_of(DataType type, const void* scalar) {
     constexpr DataType kType = decltype(known)::value;
     return ignoring_modes<kType, read_factor<kType>>(scalar);
   });
-}
-
-// The features checked here are those that Highway lets the compiler use for each target.
-std::int64_t supported_targets() {
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  // Clang 14's __builtin_cpu_supports does not know F16C.
-  unsigned unused = 0;
-  unsigned features = 0;
-  __get_cpuid(1, &unused, &unused, &features, &unused);
-  const bool avx2 = (features & bit_F16C) != 0 && __builtin_cpu_supports("avx2") &&
-                    __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
-                    __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("aes") &&
-                    __builtin_cpu_supports("pclmul");
-  if (!avx2) return 0;
-  const bool avx3 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512cd");
-  return avx3 ? HWY_AVX3 | HWY_AVX2 : HWY_AVX2;
-#elif defined(__aarch64__)
-  return HWY_NEON;
-#else
-  return 0;
-#endif
 }
 
 void choose_kernels(std::int64_t targets) { chosen_kernels() = best_kernels(targets); }

@@ -21,10 +21,8 @@ void scale(DataType type, Factor factor, const std::byte* source, std::byte* des
 // The factor whose value is the element at `scalar`.
 Factor factor_of(DataType type, const void* scalar);
 
-// The SIMD targets that this processor can run, as a mask of Highway's bits such as HWY_AVX2.
-std::int64_t supported_targets();
-
-// For tests: uses the best of those targets, or with none the scalar loops. No other thread may be reducing.
+// For tests: uses the best of these SIMD targets, or with none the scalar loops. No other thread may be
+// reducing.
 void choose_kernels(std::int64_t targets);
 
 }  // namespace tutti::host

@@ -32,7 +32,7 @@ class Executor::StepRun {
     if (!find_sources() || !find_destinations()) return false;
     if (sources_ == 1 && step_.width == 1 && !(task_.reduction.scales_input && input_ != kNone)) {
       pass_on();
-    } else if (step_.width == 1 && length_of(0) >= kLeastToCopyOut && (sending_ > 0 || streams_result())) {
+    } else if (step_.width == 1 && (sending_ > 0 || streams_result())) {
       combine_and_pass_on();
     } else {
       for (int member = 0;;) {
@@ -41,7 +41,8 @@ class Executor::StepRun {
         move_to(member, from_, executor_.sources_.data());
         move_to(member, to_, executor_.destinations_.data());
       }
-      commit_slots();
+      confirm_sources();
+      for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(*header_));
     }
     for (Link* receiver : std::span(executor_.receivers_.data(), receiving_)) receiver->release();
     return true;
@@ -67,7 +68,7 @@ class Executor::StepRun {
       }
       for (int k = 0; k < place.count; ++k) {
         const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
-        Link* link = executor_.link_to(peer, channel_);
+        Link* link = executor_.links_.to(peer, channel_);
         const Message message = link ? link->peek(target()) : Message{};
         if (!message.call) return held_up_by(peer, link, true);
         if (!matches(*header_, *message.call)) [[unlikely]]
@@ -90,10 +91,10 @@ class Executor::StepRun {
       }
       for (int k = 0; k < place.count; ++k) {
         const int peer = task_.schedule->rank_at(place.at(cursor_.repeat, k, ranks_));
-        Link* link = executor_.link_to(peer, channel_);
+        Link* link = executor_.links_.to(peer, channel_);
         std::byte* slot = link ? link->reserve(message_bytes) : nullptr;
         if (!slot) return held_up_by(peer, link, false);
-        executor_.destinations_[destinations_++] = last_slot_ = slot;
+        executor_.destinations_[destinations_++] = slot;
         executor_.senders_[sending_++] = {link, peer};
       }
     }
@@ -112,12 +113,24 @@ class Executor::StepRun {
   void pass_on() {
     constexpr std::size_t kPage = 4096;  // a processor's own prefetching stops at the end of a page
     const std::byte* source = executor_.sources_[0];
+    if (zero_copy_source_) return keep_and_pass_on(source, source + kPage);
     send(source, input_ != kNone ? task_.stable_input : source == user_address());
     const bool copied_to_peers = task_.queue->unflushed.empty();
     // A local copy prefetches for itself, so its input joins the lookahead only if nothing else is there.
     if (input_ != kNone && (sending_ > 0 ? copied_to_peers : executor_.lookahead_.empty()))
       executor_.lookahead_.add(source + length_of(0));
-    keep(source, input_ != kNone || zero_copy_source_ ? source + kPage : nullptr);
+    keep(source, input_ != kNone ? source + kPage : nullptr);
+  }
+
+  // What lies in a peer's own buffer is good only once it has been read and confirmed, so peers get a copy.
+  void keep_and_pass_on(const std::byte* source, const std::byte* ahead) const {
+    if (sending_ > 0 && source != user_address()) {
+      copy_bytes(CopyMethod::vector, scratch_slot(0), source, length_of(0));
+      source = scratch_slot(0);
+    }
+    keep(source, ahead);
+    confirm_sources();
+    send(source, source == user_address());
   }
 
   // Reduces into memory that this core has in its cache, and copies from there.
@@ -126,31 +139,27 @@ class Executor::StepRun {
     if (zero_copy_source_) executor_.lookahead_.add(zero_copy_source_ + length_of(0));
     const auto output = std::ranges::find(to_, Where::output, &Place::where);
     const bool into_output = output != to_.end() && !streams_result();
-    // When main memory is the bottleneck, reducing straight into the peer's slot saves a copy, which gains
-    // more than fetching a distant core's cache lines costs.
-    const bool into_slot = streams_result() && sending_ == 1;
-    std::byte* result = executor_.scratch() + (kScratchSlots + 1) * executor_.slot_bytes_;
-    if (into_output) result = address_of(*output, 0);
-    if (into_slot) result = last_slot_;
+    std::byte* result = into_output ? address_of(*output, 0) : scratch_slot(0);
     combine({&result, 1}, length_of(0));
-    into_slot ? commit_slots() : send(result, into_output && step_.finishes);
+    confirm_sources();
+    send(result, into_output && step_.finishes);
     keep(result);
   }
 
   // True if the result should bypass the cache. Reducing straight into the output would first fetch it from
   // memory.
   [[nodiscard]] bool streams_result() const {
-    return task_.outgrows_cache && step_.finishes && !task_.in_place;
+    return task_.output_copy.choice.method == CopyMethod::stream && step_.finishes && !task_.in_place;
   }
 
-  void commit_slots() const {
-    for (const Queue::Unflushed& to : senders()) note_commit(to, to.link->commit(*header_));
+  void confirm_sources() const {
+    if (zero_copy_source_) executor_.links_.confirm_zero_copy();
   }
 
   void send(const std::byte* source, bool stable) const {
-    std::byte* shared_copy = nullptr;
+    Multicast multicast{static_cast<int>(sending_)};
     for (const Queue::Unflushed& to : senders())
-      note_commit(to, to.link->commit_multicast(*header_, source, stable, shared_copy));
+      note_commit(to, to.link->commit_multicast(*header_, source, stable, multicast));
   }
 
   // Copies to the destinations that are not peers.
@@ -159,12 +168,13 @@ class Executor::StepRun {
     for (const Place& place : to_) {
       std::byte* destination = *std::exchange(next, next + place.count);
       if (place.where == Where::peer || destination == source) continue;
-      if (place.where == Where::output && task_.outgrows_cache) {
-        stream_out(destination, source, length_of(0), ahead ? ahead : executor_.lookahead_.take());
-      } else {
-        copy_out(destination, source, length_of(0));
-      }
+      const CopyMethod method = place.where == Where::output ? task_.output_copy.choice.method : CopyMethod::vector;
+      copy_bytes(method, destination, source, length_of(0), ahead ? ahead : executor_.lookahead_.take());
     }
+  }
+
+  [[nodiscard]] std::byte* scratch_slot(int slot) const {
+    return executor_.scratch_.get() + slot * executor_.links_.slot_bytes();
   }
 
   [[nodiscard]] const std::byte* user_address() const {
@@ -212,7 +222,7 @@ class Executor::StepRun {
   // Casting away const is safe, since the verifier proves that input is only read.
   [[nodiscard]] std::byte* address_of(const Place& place, int member) const {
     const int block = block_of(place, member);
-    if (place.where == Where::scratch) return executor_.scratch() + block * task_.tiling.tile;
+    if (place.where == Where::scratch) return scratch_slot(2) + block * task_.tiling.tile;
     std::byte* buffer = place.where == Where::input ? const_cast<std::byte*>(task_.input) : task_.output;
     if (task_.uneven) [[unlikely]]
       return buffer + uneven_block(place, member).offset + cursor_.tile * task_.tiling.tile;
@@ -233,14 +243,14 @@ class Executor::StepRun {
     if (bytes == 0) return;
     const std::span sources(executor_.sources_.data(), sources_);
     if (task_.reduction.scales_input && input_ != kNone) {
-      std::byte* scaled = executor_.scratch() + kScratchSlots * executor_.slot_bytes_;
+      std::byte* scaled = scratch_slot(1);
       scale(task_.call.type, task_.reduction.factor, sources[input_], scaled, bytes);
       sources[input_] = scaled;
     }
     if (sources.size() > 1)
       return task_.reduce_kernel(sources, destinations, bytes, task_.reduction.divisor(step_.finishes));
     for (std::byte* destination : destinations) {
-      if (destination != sources[0]) std::memcpy(destination, sources[0], bytes);
+      if (destination != sources[0]) copy_bytes(CopyMethod::vector, destination, sources[0], bytes);
     }
   }
 
@@ -258,7 +268,6 @@ class Executor::StepRun {
   const Call* header_ = &task_.call;
   const Place* user_block_ = nullptr;
   const std::byte* zero_copy_source_ = nullptr;  // a source that lies in a peer's own buffer
-  std::byte* last_slot_ = nullptr;
   std::size_t input_ = kNone;
   std::size_t sources_ = 0;
   std::size_t destinations_ = 0;

@@ -1,180 +1,210 @@
 #include "src/host/tag_matcher.hpp"
 
 #include <algorithm>
-#include <cstring>
+
+#include "transport/copy.hpp"
 
 namespace tutti::host {
 namespace {
 
-std::size_t bytes_of(const TagRequest& tag_request) {
-  return tag_request.call.count * size_of(tag_request.call.type);
-}
-
-bool is_meant_for(const Call& receive, int sender, const Call& message) {
-  return receive.number == message.number && (receive.root == sender || receive.root == TUTTI_ANY_RANK);
-}
+std::size_t bytes_of(const Call& call) { return call.count * size_of(call.type); }
 
 }  // namespace
 
-TagRequest& TagMatcher::add(TagRequest tag_request) {
-  const auto self = requests_.insert(requests_.end(), std::move(tag_request));
-  self->self = self;
-  return *self;
-}
-
-void TagMatcher::start(const Operation& operation, Task& task) {
-  peers_.resize(ranks_);
-  const Call& call = operation.call;
-  if (call.kind == Kind::send) {
-    task.tag_request = &add({call, const_cast<std::byte*>(operation.input)});
-    task.tag_request->serial = ++peers_[call.root].sends_begun;
-    return peers_[call.root].outgoing.push_back(task.tag_request);
-  }
-  const auto unexpected = std::ranges::find_if(
-      unexpected_, [&](const TagRequest* each) { return is_meant_for(call, each->call.root, each->call); });
-  if (unexpected == unexpected_.end())
-    return posted_.push_back(task.tag_request = &add({call, operation.output, operation.source}));
-
-  TagRequest& tag_request = *(task.tag_request = *unexpected);
-  unexpected_.erase(unexpected);
-  if (!matches(call, tag_request.call)) {
-    tag_request.mismatch.emplace(call, tag_request.call.root, tag_request.call);
+void TagMatcher::await(int peer, int change) {
+  if (peer == TUTTI_ANY_RANK) {
+    any_receives_ += change;
     return;
   }
-  std::ranges::copy(std::exchange(tag_request.unexpected_data, {}), operation.output);
-  tag_request.unexpected = false;
-  tag_request.buffer = operation.output;
-  tag_request.source = operation.source;
+  peers_[peer].awaiting += change;
+  if (!std::exchange(peers_[peer].is_listed, true)) awaited_.push_back(peer);
 }
 
-bool TagMatcher::advance(Task& task) {
-  TagRequest& tag_request = *task.tag_request;
-  const bool sending = task.call.kind == Kind::send;
-  bool moved = sending && push(tag_request);
-  // A rank that sends to itself may have no receive yet, and nobody else can drain the link.
-  if (sending && tag_request.call.root == rank_) moved |= pull(rank_);
-  for (int peer = 0; peer < ranks_ && tag_request.call.root == TUTTI_ANY_RANK; ++peer) moved |= pull(peer);
-  const int peer = tag_request.call.root;
-  if (!sending && !tag_request.complete && peer != TUTTI_ANY_RANK) moved |= pull(peer);
-
-  if (tag_request.mismatch) throw Mismatch(*tag_request.mismatch);
-  if (!tag_request.complete) {
-    if (!sending && peer != TUTTI_ANY_RANK && peers_[peer].loss) throw LinkLost(*peers_[peer].loss);
-    task.cursors[0] = {
-        .awaited = peer, .receiving = !sending, .link = peer == TUTTI_ANY_RANK ? nullptr : peers_[peer].link};
-    return moved;
+TagMatcher::ByTag::iterator TagMatcher::oldest_unexpected(const Call& receive) {
+  auto oldest = unexpected_.end();
+  // This visits the oldest message of each sender that the receive takes.
+  for (auto next = unexpected_.lower_bound({receive.number, receive.root});
+       next != unexpected_.end() && next->first.first == receive.number;
+       next = unexpected_.upper_bound(next->first)) {
+    if (receive.root != TUTTI_ANY_RANK) return next->first.second == receive.root ? next : oldest;
+    if (oldest == unexpected_.end() || next->second.age < oldest->second.age) oldest = next;
   }
-  if (tag_request.source) *tag_request.source = peer;
-  requests_.erase(tag_request.self);
-  task.running = false;
-  return true;
+  return oldest;
 }
 
-void TagMatcher::add_waits(const Task& task, Waits& waits) const {
-  const int awaited = task.tag_request->call.root;
-  for (int peer = 0; peer < ranks_; ++peer) {
-    const PeerQueues& queues = peers_[peer];
-    if ((awaited == peer || awaited == TUTTI_ANY_RANK) && queues.link && !queues.loss)
-      queues.link->add_waits(waits, task.call.kind == Kind::receive);
+void TagMatcher::start(Task& task, std::vector<Task*>& ended) {
+  peers_.resize(ranks_);
+  const Call& call = task.call;
+  if (call.kind == Kind::send) {
+    task.tagged.peer = call.root;
+    task.tagged.serial = ++peers_[call.root].sends_begun;
+    // A rank that sends to itself may have no receive yet, and nobody else can drain the link.
+    if (call.root == rank_) await(rank_, 1);
+    return;
   }
+  await(task.tagged.peer = call.root, 1);
+  const auto found = oldest_unexpected(call);
+  if (found == unexpected_.end()) {
+    posted_.emplace(std::pair(call.number, call.root), Unmatched{++age_, &task});
+    return;
+  }
+  const Unmatched& message = found->second;
+  match(task, message.call.root, message.call);
+  std::ranges::copy(message.data, task.output);
+  task.tagged.moved = message.data.size();
+  if (Peer& peer = peers_[task.tagged.peer]; peer.unexpected == &message) {
+    peer.unexpected = nullptr;
+    peer.receive = &task;
+  } else {
+    end(task, ended);
+  }
+  unexpected_.erase(found);
 }
 
-std::uint64_t TagMatcher::serial_of(const TagRequest& tag_request) const {
-  if (tag_request.serial != 0) return tag_request.serial;
-  return tag_request.call.root == TUTTI_ANY_RANK ? 0 : peers_[tag_request.call.root].arrivals_ended + 1;
+void TagMatcher::match(Task& receive, int sender, const Call& theirs) {
+  if (!matches(receive.call, theirs)) {
+    Call mine = receive.call;
+    mine.root = sender;
+    throw Mismatch(mine, sender, theirs);
+  }
+  await(std::exchange(receive.tagged.peer, sender), -1);
+  await(sender, 1);
 }
 
-bool TagMatcher::has_matched(int peer, Kind theirs, std::uint64_t serial) const {
-  if (peers_.empty()) return false;
-  const PeerQueues& queues = peers_[peer];
-  if (theirs == Kind::receive) return queues.sends_begun >= serial;
-  // Any receive from the peer takes all its messages off the link.
-  const auto pulls = [&](const TagRequest* each) {
-    return each->call.root == peer || each->call.root == TUTTI_ANY_RANK;
-  };
-  return queues.arrivals_ended >= serial || (queues.arriving && !queues.arriving->unexpected) ||
-         std::ranges::any_of(posted_, pulls);
+void TagMatcher::end(Task& receive, std::vector<Task*>& ended) {
+  await(receive.tagged.peer, -1);
+  if (receive.tagged.source) *receive.tagged.source = receive.tagged.peer;
+  ended.push_back(&receive);
 }
 
-std::optional<Unreceived> TagMatcher::unreceived() const {
-  if (unexpected_.empty()) return std::nullopt;
-  return Unreceived{unexpected_.front()->call.root, unexpected_.front()->call};
-}
-
-Link* TagMatcher::link_to(int peer) {
-  Link*& link = peers_[peer].link;
-  return link ? link : link = links_.link(peer, kTagChannel);
-}
-
-bool TagMatcher::push(TagRequest& tag_request) {
-  std::list<TagRequest*>& outgoing = peers_[tag_request.call.root].outgoing;
-  Link* link = outgoing.front() == &tag_request ? link_to(tag_request.call.root) : nullptr;
+bool TagMatcher::push(Task& send) {
+  Link* link = links_.to(send.call.root, kTagChannel);
+  send.cursors[0] = {.awaited = send.call.root, .link = link};
   if (!link) return false;
+  const std::size_t total = bytes_of(send.call);
+  std::size_t& moved = send.tagged.moved;
   // An empty send is one message too, so it counts as a byte.
-  const bool all_committed = tag_request.moved >= std::max<std::size_t>(bytes_of(tag_request), 1);
-  if (all_committed) {
-    tag_request.complete = link->flush();
-    if (tag_request.complete) outgoing.pop_front();
-    return tag_request.complete;
+  const auto all_committed = [&] { return moved >= std::max<std::size_t>(total, 1); };
+  const bool commits = !all_committed();
+  if (commits) {
+    const std::size_t bytes = std::min(total - moved, links_.slot_bytes());
+    if (!link->reserve(bytes)) return false;
+    bytes > 0 ? link->commit_from(send.call, send.input + moved, true) : link->commit(send.call);
+    moved += std::max<std::size_t>(bytes, 1);
   }
-  const std::size_t bytes = std::min(bytes_of(tag_request) - tag_request.moved, links_.slot_bytes());
-  if (!link->reserve(bytes)) return false;
-  bytes > 0 ? link->commit_from(tag_request.call, tag_request.buffer + tag_request.moved, true)
-            : link->commit(tag_request.call);
-  tag_request.moved += std::max<std::size_t>(bytes, 1);
+  if (!all_committed() || !link->flush()) return commits;
+  if (send.call.root == rank_) await(rank_, -1);
+  send.running = false;
   return true;
 }
 
-bool TagMatcher::pull(int peer) {
-  PeerQueues& queues = peers_[peer];
-  const auto next_bytes = [&] {
-    return std::min(bytes_of(*queues.arriving) - queues.arriving->moved, links_.slot_bytes());
+bool TagMatcher::pull_all(std::vector<Task*>& ended) {
+  bool moved = false;
+  for (int peer = 0; peer < ranks_ && any_receives_ > 0; ++peer) moved |= pull_piece(peer, ended);
+  for (std::size_t i = 0; i < awaited_.size();) {
+    Peer& peer = peers_[awaited_[i]];
+    if (peer.awaiting > 0) moved |= pull_piece(awaited_[i], ended);
+    if (peer.awaiting > 0) {
+      ++i;
+      continue;
+    }
+    peer.is_listed = false;
+    awaited_[i] = awaited_.back();
+    awaited_.pop_back();
+  }
+  return moved;
+}
+
+bool TagMatcher::pull_piece(int sender, std::vector<Task*>& ended) {
+  Peer& peer = peers_[sender];
+  const auto bytes_left = [&] {
+    return peer.receive ? bytes_of(peer.receive->call) - peer.receive->tagged.moved
+                        : bytes_of(peer.unexpected->call) - peer.unexpected->data.size();
   };
+  const auto next_place = [&] { return peer.receive->output + peer.receive->tagged.moved; };
   try {
-    Link* link = queues.loss ? nullptr : link_to(peer);
+    Link* link = peer.loss ? nullptr : links_.to(sender, kTagChannel);
     if (!link) return false;
     RecvTarget target;
-    if (queues.arriving && !queues.arriving->unexpected)
-      target = {&queues.arriving->call, queues.arriving->buffer + queues.arriving->moved, next_bytes()};
+    if (peer.receive) target = {&peer.receive->call, next_place(), std::min(bytes_left(), links_.slot_bytes())};
     const Message message = link->peek(target);
     if (!message.call) return false;
-    if (!queues.arriving) queues.arriving = &match_request(peer, *message.call);
-    TagRequest& tag_request = *queues.arriving;
-    const std::size_t bytes = next_bytes();
-    if (!link->length_is(bytes)) throw LinkLost{peer, "it sent a message of another length than it stated"};
-    if (tag_request.unexpected) {
-      tag_request.unexpected_data.insert(tag_request.unexpected_data.end(), message.data,
-                                         message.data + bytes);
-    } else if (bytes > 0 && message.data != target.place) {
-      std::memcpy(tag_request.buffer + tag_request.moved, message.data, bytes);
+    if (!peer.arriving) begin_message(sender, *message.call);
+    const std::size_t bytes = std::min(bytes_left(), links_.slot_bytes());
+    if (!link->length_is(bytes)) throw LinkLost{sender, "it sent a message of another length than it stated"};
+    if (peer.receive) {
+      if (message.data != target.place) copy_bytes(CopyMethod::vector, next_place(), message.data, bytes);
+      peer.receive->tagged.moved += bytes;
+    } else {
+      peer.unexpected->data.insert(peer.unexpected->data.end(), message.data, message.data + bytes);
     }
-    tag_request.moved += bytes;
-    tag_request.complete = tag_request.moved == bytes_of(tag_request);
-    if (tag_request.complete) {
-      queues.arriving = nullptr;
-      ++queues.arrivals_ended;
+    if (message.zero_copy) links_.confirm_zero_copy();
+    ++peer.pieces;
+    if (bytes_left() == 0) {
+      peer.arriving = false;
+      peer.unexpected = nullptr;
+      ++peer.arrivals_ended;
+      if (peer.receive) end(*std::exchange(peer.receive, nullptr), ended);
     }
     link->release();
     return true;
   } catch (const LinkLost& loss) {
-    queues.loss = loss;  // an error only for a receive that needs this peer
-    return false;
+    peer.loss = loss;  // an error only for a receive that needs this peer
+    return true;
   }
 }
 
-TagRequest& TagMatcher::match_request(int peer, const Call& theirs) {
-  const auto posted = std::ranges::find_if(
-      posted_, [&](const TagRequest* each) { return is_meant_for(each->call, peer, theirs); });
-  if (posted != posted_.end()) {
-    TagRequest& tag_request = **posted;
-    posted_.erase(posted);
-    tag_request.call.root = peer;
-    if (matches(tag_request.call, theirs)) return tag_request;
-    tag_request.mismatch.emplace(tag_request.call, peer, theirs);
+void TagMatcher::begin_message(int sender, const Call& theirs) {
+  Peer& peer = peers_[sender];
+  auto oldest = posted_.end();
+  for (const int taken : {sender, TUTTI_ANY_RANK}) {
+    const auto found = posted_.lower_bound({theirs.number, taken});
+    if (found == posted_.end() || found->first != std::pair(theirs.number, taken)) continue;
+    if (oldest == posted_.end() || found->second.age < oldest->second.age) oldest = found;
   }
-  TagRequest& tag_request = add({.call = theirs, .unexpected = true});
-  tag_request.call.root = peer;
-  return *unexpected_.emplace_back(&tag_request);
+  if (oldest != posted_.end()) {
+    match(*oldest->second.receive, sender, theirs);
+    peer.receive = posted_.extract(oldest).mapped().receive;
+  } else {
+    peer.unexpected = &unexpected_.emplace(std::pair(theirs.number, sender), Unmatched{++age_, nullptr, theirs})->second;
+    peer.unexpected->call.root = sender;
+  }
+  peer.arriving = true;
+}
+
+void TagMatcher::describe_wait(Task& receive) const {
+  const int sender = receive.tagged.peer;
+  receive.cursors[0] = {.awaited = sender, .receiving = true};
+  if (sender == TUTTI_ANY_RANK) return;
+  receive.cursors[0].link = links_.if_open(sender, kTagChannel);
+  receive.loss = peers_[sender].loss;
+  receive.moves = peers_[sender].pieces;
+}
+
+void TagMatcher::add_waits(Waits& waits) const {
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    Link* link = links_.if_open(rank, kTagChannel);
+    if (link && !peers_[rank].loss && (any_receives_ > 0 || peers_[rank].awaiting > 0)) link->add_waits(waits, true);
+  }
+}
+
+std::uint64_t TagMatcher::serial_of(const Task& task) const {
+  if (task.call.kind == Kind::send) return task.tagged.serial;
+  return task.tagged.peer == TUTTI_ANY_RANK ? 0 : peers_[task.tagged.peer].arrivals_ended + 1;
+}
+
+bool TagMatcher::has_matched(int peer, Kind theirs, std::uint64_t serial) const {
+  if (peers_.empty()) return false;
+  if (theirs == Kind::receive) return peers_[peer].sends_begun >= serial;
+  // Any receive from the peer takes all its messages off the link.
+  return peers_[peer].arrivals_ended >= serial || peers_[peer].awaiting > 0 || any_receives_ > 0;
+}
+
+std::optional<Unreceived> TagMatcher::unreceived() const {
+  if (unexpected_.empty()) return std::nullopt;
+  const Call& oldest =
+      std::ranges::min_element(unexpected_, {}, [](const auto& each) { return each.second.age; })->second.call;
+  return Unreceived{oldest.root, oldest};
 }
 
 }  // namespace tutti::host

@@ -2,41 +2,43 @@
 // to a receive's own is taken off its link, and kept in the unexpected queue until its receive is posted.
 #pragma once
 
-#include <list>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "src/host/task.hpp"
-#include "tutti/detail/core/operation.hpp"
 
 namespace tutti::host {
 
-// A send or receive in progress, or a message that has come before its receive.
-struct TagRequest {
-  Call call;  // a receive's peer is set to the sender once it has matched
-  std::byte* buffer = nullptr;
-  int* source = nullptr;
-  std::uint64_t serial = 0;  // for a send, its number among those to that peer
-  std::size_t moved = 0;
-  bool complete = false;
-  bool unexpected = false;
-  std::vector<std::byte> unexpected_data{};  // holds the data while the message is unexpected
-  std::optional<Mismatch> mismatch{};
-  std::list<TagRequest>::iterator self{};
-};
-
 class TagMatcher {
  public:
-  TagMatcher(Links& links, int rank, int ranks) : links_(links), rank_(rank), ranks_(ranks) {}
+  TagMatcher(OpenLinks& links, int rank, int ranks) : links_(links), rank_(rank), ranks_(ranks) {}
 
-  void start(const Operation& operation, Task& task);
-  // Makes what progress it can without waiting, like Executor::advance(). Returns whether anything moved.
-  bool advance(Task& task);
-  void add_waits(const Task& task, Waits& waits) const;
+  // Takes a task whose call and buffer are set. Sends to one peer must then be pushed in order. A receive
+  // needs no more than pull(), and is added to `ended` when it is done.
+  void start(Task& task, std::vector<Task*>& ended);
+  // These two make what progress they can without waiting, and return whether anything moved.
+  bool push(Task& send);
+  bool pull(std::vector<Task*>& ended) { return (!awaited_.empty() || any_receives_ > 0) && pull_all(ended); }
 
-  // The number of the message that must be delivered before the request can end. Messages from one rank to
+  // True if a call's message may bypass the matcher. If it does, count() must follow.
+  [[nodiscard]] bool may_bypass(const Call& call) const {
+    if (peers_.empty()) return false;
+    return call.kind == Kind::send ||
+           (!peers_[call.root].arriving && !has_tag(unexpected_, call) && !has_tag(posted_, call));
+  }
+  void count(const Call& call) {
+    Peer& peer = peers_[call.root];
+    ++(call.kind == Kind::send ? peer.sends_begun : peer.arrivals_ended);
+  }
+
+  // Fills in what a receive waits for, which pull() does not keep up to date.
+  void describe_wait(Task& receive) const;
+  void add_waits(Waits& waits) const;
+
+  // The number of the message that must be delivered before the task can end. Messages from one rank to
   // another count from 1.
-  [[nodiscard]] std::uint64_t serial_of(const TagRequest& tag_request) const;
+  [[nodiscard]] std::uint64_t serial_of(const Task& task) const;
   // True if this rank has started its side of message `serial`. `theirs` is the peer's side: send or receive.
   [[nodiscard]] bool has_matched(int peer, Kind theirs, std::uint64_t serial) const;
   // The oldest message in the unexpected queue, if there is one.
@@ -49,28 +51,51 @@ class TagMatcher {
   }
 
  private:
-  struct PeerQueues {
-    Link* link = nullptr;
-    std::list<TagRequest*> outgoing;
-    TagRequest* arriving = nullptr;
+  // A receive that has no message yet, or a message that has no receive.
+  struct Unmatched {
+    std::uint64_t age;  // the older of two has the lower number
+    Task* receive = nullptr;
+    Call call{};  // the message's, with its sender for a root
+    std::vector<std::byte> data{};
+  };
+  // The keys are a tag's number and the sender, which may be TUTTI_ANY_RANK. Equal keys stay in order of age.
+  using ByTag = std::multimap<std::pair<std::uint32_t, int>, Unmatched>;
+
+  struct Peer {
+    // The message that is being taken off the link goes to one of these two.
+    bool arriving = false;
+    Task* receive = nullptr;
+    Unmatched* unexpected = nullptr;
     std::optional<LinkLost> loss;
+    int awaiting = 0;  // the receives, and sends to itself, that need this link pulled
+    bool is_listed = false;
+    std::uint64_t pieces = 0;
     std::uint64_t sends_begun = 0;
     std::uint64_t arrivals_ended = 0;
   };
 
-  TagRequest& add(TagRequest tag_request);
-  Link* link_to(int peer);
-  bool push(TagRequest& tag_request);
-  bool pull(int peer);
-  TagRequest& match_request(int peer, const Call& theirs);
+  static bool has_tag(const ByTag& queue, const Call& call) {
+    if (queue.empty()) return false;
+    const auto found = queue.lower_bound({call.number, TUTTI_ANY_RANK});
+    return found != queue.end() && found->first.first == call.number;
+  }
+  void await(int peer, int change);
+  ByTag::iterator oldest_unexpected(const Call& receive);
+  void match(Task& receive, int sender, const Call& theirs);
+  void end(Task& receive, std::vector<Task*>& ended);
+  bool pull_all(std::vector<Task*>& ended);
+  bool pull_piece(int sender, std::vector<Task*>& ended);
+  void begin_message(int sender, const Call& theirs);
 
-  Links& links_;
+  OpenLinks& links_;
   int rank_;
   int ranks_;
-  std::vector<PeerQueues> peers_;  // by rank; empty until the first tagged call
-  std::list<TagRequest> requests_;
-  std::list<TagRequest*> posted_;      // receives that have no message yet, oldest first
-  std::list<TagRequest*> unexpected_;  // messages that have no receive yet, oldest first
+  std::vector<Peer> peers_;   // by rank; empty until the first tagged call
+  std::vector<int> awaited_;  // has every peer that is awaited
+  int any_receives_ = 0;      // how many posted receives take any sender
+  std::uint64_t age_ = 0;
+  ByTag posted_;
+  ByTag unexpected_;
 };
 
 }  // namespace tutti::host

@@ -3,20 +3,19 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "algorithms/catalogue.hpp"
 #include "algorithms/tiling.hpp"
+#include "src/host/open_links.hpp"
 #include "src/host/reduce.hpp"
-#include "transport/link.hpp"
+#include "transport/copy_chooser.hpp"
 #include "tutti/detail/core/uneven.hpp"
 
 namespace tutti::host {
 
-struct TagRequest;
-
-inline constexpr int kTagChannel = kChannels;  // for tagged transfers
-inline constexpr int kHostChannels = kChannels + 1;
+struct Task;
 
 // Tasks that use the same FIFOs run one after another.
 struct Queue {
@@ -26,8 +25,8 @@ struct Queue {
     bool operator==(const Unflushed&) const = default;
   };
   std::vector<Unflushed> unflushed;  // the running task ends only when these are flushed
-  std::uint32_t started = 0;
-  std::uint32_t finished = 0;
+  Task* first = nullptr;  // the running task
+  Task* last = nullptr;
 };
 
 // One call in progress.
@@ -41,6 +40,20 @@ struct Task {
     bool receiving = false;
     Link* link = nullptr;  // the link to that peer, if it is connected
   };
+  // How the current tile is written to the output. Only a large call has a chooser.
+  struct OutputCopy {
+    CopyChooser* chooser = nullptr;
+    CopyChoice choice;
+    bool has_begun = false;
+    std::chrono::nanoseconds time{};  // what the tile's steps have taken, if it is timed
+  };
+  // A tagged transfer has this in place of a schedule.
+  struct Tagged {
+    int peer = 0;  // a receive from any rank has its sender here once it has matched
+    int* source = nullptr;
+    std::size_t moved = 0;
+    std::uint64_t serial = 0;  // for a send, its number among those to that peer
+  };
 
   Call call;
   const std::byte* input = nullptr;
@@ -51,17 +64,17 @@ struct Task {
   std::shared_ptr<const UnevenBlocks> uneven;  // if set, the tiling is that of the longest block
   Reduction reduction;
   ReduceKernel reduce_kernel = nullptr;
-  Queue* queue = nullptr;
-  std::uint32_t turn = 0;
+  Queue* queue = nullptr;  // null for a tagged receive
+  Task* next = nullptr;  // in the queue
   bool in_place = false;
   bool stable_input = false;    // no step changes the input, so it may be sent zero-copy
-  bool outgrows_cache = false;  // the output is too large to be worth keeping in the cache
   bool running = false;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;
-  TagRequest* tag_request = nullptr;  // set for a tagged transfer, which has no schedule or queue
-
-  [[nodiscard]] bool done() const { return !running; }
+  OutputCopy output_copy;
+  Tagged tagged;
+  std::uint64_t moves = 0;  // changes whenever the task makes progress
+  std::optional<LinkLost> loss;  // once this is set, the task waits only for the watchdog's verdict
 };
 
 // Thrown when a message arrives that belongs to another call than the task's.

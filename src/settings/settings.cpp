@@ -36,6 +36,15 @@ bool to_debug(Value value) {
   return is_one_of(level, {"info", "trace"}) || (!is_one_of(level, {"warn", "version"}) && to_switch(value));
 }
 
+std::optional<CopyMethod> to_copy_method(Value value) {
+  const std::string name = plain(value.text);
+  if (name == "auto") return std::nullopt;
+  const auto* const found = std::ranges::find(kCopyMethodNames, name);
+  if (found == kCopyMethodNames.end())
+    value.refuse(fmt::format("one of auto, {}", fmt::join(kCopyMethodNames, ", ")));
+  return static_cast<CopyMethod>(found - kCopyMethodNames.begin());
+}
+
 std::optional<Seconds> to_timeout(Value value) {
   if (is_one_of(plain(value.text), {"none", "off", "never", "inf"})) return std::nullopt;
   const std::optional<double> seconds = seconds_in(value.text);
@@ -216,6 +225,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"TUTTI_TRANSPORT", [](Settings& to, Value value) { allow_transports(to.shared, value); }, true},
     {"TUTTI_PROFILE", [](Settings& to, Value value) { to.shared.profile = to_profile(value); }, true},
     {"TUTTI_GPU_TUNING", [](Settings& to, Value value) { tune_gpu(to.shared.gpu_tuning, value); }, true},
+    {"TUTTI_COPY", [](Settings& to, Value value) { to.forced_copy = to_copy_method(value); }},
     {"TUTTI_TIMEOUT", [](Settings& to, Value value) { to.timeout = to_timeout(value); }},
     {"TUTTI_NET_TIMEOUT", [](Settings& to, Value value) { to.network.timeout = to_net_timeout(value); }},
     {"TUTTI_GRAPH_MIXING", [](Settings& to, Value value) { to.graph_mixing = to_switch(value); }},

@@ -9,6 +9,7 @@
 #include "algorithms/planner.hpp"
 #include "cuda/tuning.hpp"
 #include "src/settings/profile.hpp"
+#include "transport/copy.hpp"
 #include "transport/network.hpp"
 #include "transport/socket/endpoint.hpp"
 #include "tutti/detail/os/timeouts.hpp"
@@ -55,6 +56,7 @@ struct Settings {
   NetworkOptions network;
   RendezvousOptions rendezvous;
   std::string trace;
+  std::optional<CopyMethod> forced_copy;
 
   std::string name;
   bool blocking = true;

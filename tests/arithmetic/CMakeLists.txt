@@ -1,4 +1,3 @@
-find_package(hwy REQUIRED CONFIG)
 tutti_test(arithmetic_test SOURCES arithmetic_test.cpp LIBRARIES tutti_reduce hwy::hwy)
 
 if(CUDAToolkit_FOUND AND NOT TUTTI_SANITIZE)

@@ -6,6 +6,7 @@
 #include <cfenv>
 
 #include "tests/arithmetic/checks.hpp"
+#include "tutti/detail/os/simd.hpp"
 
 namespace tutti::reference {
 namespace {
@@ -55,7 +56,7 @@ TEST(Dispatch, HasKernelsForEachInstructionSetOfThisProcessor) {
 }
 
 TEST(Dispatch, FindsTheInstructionSetsThatHighwayFinds) {
-  EXPECT_EQ(host::supported_targets(), hwy::SupportedTargets() & (HWY_AVX2 | HWY_AVX3));
+  EXPECT_EQ(supported_targets(), hwy::SupportedTargets() & (HWY_AVX2 | HWY_AVX3));
 }
 #endif
 

@@ -27,7 +27,7 @@ inline std::size_t on_every_target(DataType type, const std::function<void()>& c
                                     << " or below");
     check();
   }
-  host::choose_kernels(host::supported_targets());
+  host::choose_kernels(supported);
   return seen.size();
 }
 

@@ -151,7 +151,7 @@ void stop_and_resume(pid_t pid, std::atomic<Act>& act) {
 }
 
 void make_room_after_a_stop(int rank, tuttiComm_t world, std::atomic<Act>& act) {
-  constexpr int kExpected = 2 * shm::kCreditBatch;
+  constexpr int kExpected = 2 * shm::kMostHeaders / shm::kCreditsPerFifo;
   const std::vector<int> pids = test::all_of_them(world, getpid());
   const auto receive = [&] { return tuttiRecv(&word, 1, tuttiInt, 0, world, nullptr); };
   int calls = 0;
@@ -172,7 +172,7 @@ void make_room_after_a_stop(int rank, tuttiComm_t world, std::atomic<Act>& act) 
 }
 
 void make_room_by_forwarding(int rank, tuttiComm_t world, std::atomic<Act>& act) {
-  constexpr int kBegun = shm::kHeaders * 3 / 2;
+  constexpr int kBegun = shm::kMostHeaders * 3 / 2;
   const auto broadcast = [&] { return tuttiBcast(&word, 1, tuttiInt, 0, world, nullptr); };
   int calls = 0;
   if (rank == 0) {

@@ -202,7 +202,7 @@ class SharedPool : public testing::Test {
 
   void send(std::initializer_list<int> peers, std::size_t bytes, std::uint32_t seed) {
     const std::vector<std::byte> source = pattern(bytes, seed);
-    std::byte* copy = nullptr;
+    Multicast copy;
     for (const int peer : peers) {
       ASSERT_NE(to[peer]->reserve(bytes), nullptr);
       EXPECT_TRUE(to[peer]->commit_multicast({.count = bytes, .number = seed}, source.data(), false, copy));

@@ -21,6 +21,7 @@ struct SocketPair final : Links {
   }
   [[nodiscard]] std::size_t slot_bytes() const override { return 1 << 20; }
   Link* link(int peer, int /*channel*/) override { return ends.at(1 - peer).get(); }
+  void confirm_zero_copy() override {}
 
   std::array<std::unique_ptr<Link>, 2> ends;
 };
@@ -30,14 +31,15 @@ TEST(TagMatching, RefuseAShortFrameThatClaimsToFillASlot) {
   ASSERT_TRUE(links.ends[1]->reserve(0));
   ASSERT_TRUE(links.ends[1]->commit(
       {.count = 1ULL << 40, .number = number_for_tag(1), .kind = Kind::send, .tagged = 1}));
-  host::TagMatcher tag_matcher(links, 0, 2);
-  Operation receive;
+  host::OpenLinks open_links(links, 2);
+  host::TagMatcher tag_matcher(open_links, 0, 2);
+  host::Task receive;
   receive.call = {.number = number_for_tag(2), .root = 1, .kind = Kind::receive, .tagged = 1};
-  host::Task task;
-  task.call = receive.call;
-  tag_matcher.start(receive, task);
-  EXPECT_THAT([&] { tag_matcher.advance(task); },
-              testing::ThrowsMessage<LinkLost>(testing::HasSubstr("another length")));
+  std::vector<host::Task*> ended;
+  tag_matcher.start(receive, ended);
+  tag_matcher.pull(ended);
+  tag_matcher.describe_wait(receive);
+  EXPECT_THAT(receive.loss.value_or(LinkLost(1, "none")).what(), testing::HasSubstr("another length"));
 }
 
 }  // namespace

@@ -9,7 +9,13 @@
 namespace tutti::shm {
 namespace {
 
-constexpr std::size_t kSlotsPerRing = 8;
+// Headers shrink as a host's ranks grow, until they fit one page with the rest of their FIFO's control block.
+FifoSize fifo_size_for(const Region::Plan& plan) {
+  constexpr std::size_t kSlotsPerRing = 8;
+  constexpr std::uint32_t kHeadersOfRank = 16 * kMostHeaders;
+  return {std::clamp<std::uint32_t>(std::bit_floor(kHeadersOfRank / plan.local_ranks), 32, kMostHeaders),
+          static_cast<std::uint32_t>(kSlotsPerRing * std::min(std::bit_ceil(plan.slot_bytes), kLargestSlot))};
+}
 
 }  // namespace
 
@@ -31,12 +37,12 @@ struct Region::Part {
 Region::Region(const Plan& plan, int rank)
     : plan_(plan),
       rank_(rank),
-      ring_bytes_(kSlotsPerRing * std::min(std::bit_ceil(plan.slot_bytes), kLargestSlot)) {}
+      fifo_size_(fifo_size_for(plan)) {}
 
 std::size_t Region::bytes_of(Part part) const {
   // A pool has a spare slot, since a reader may read a whole slot's length from its last payload.
   return aligned_for_view(part.channel == Part::kPool ? (Pool::kSlots + 1) * plan_.slot_bytes
-                                                      : kViewAlignment + ring_bytes_);
+                                                      : kViewAlignment + fifo_size_.ring_bytes);
 }
 
 // A rank appends a part only after it has read all earlier entries, so no part is listed twice. Appending is
@@ -70,13 +76,12 @@ std::unique_ptr<Link> Region::open(int peer, int channel) {
   const auto memory_of = [&](Part part) { return view(offset_of(part), bytes_of(part)); };
   const auto pool_of = [&](int rank) { return memory_of(Part::of(rank, rank, Part::kPool)); };
   const auto end = [&](int from, int to) {
-    return End(memory_of(Part::of(from, to, channel)), ring_bytes_, plan_.doorbells[peer]);
+    return End(memory_of(Part::of(from, to, channel)), fifo_size_, plan_.doorbells[peer]);
   };
   if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
   // The pool keeps a pointer into the sending end, so that end is mapped last.
-  ReceivingEnd receiving(end(peer, rank_), pool_of(peer));
-  return std::make_unique<SharedLink>(SendingEnd(end(rank_, peer), pool_), std::move(receiving),
-                                      plan_.zero_copy_links);
+  ReceivingEnd receiving(end(peer, rank_), pool_of(peer), plan_.slot_bytes);
+  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.sending, std::move(receiving));
 }
 
 }  // namespace tutti::shm

@@ -14,6 +14,7 @@
 #include "transport/shm/heap.hpp"
 #include "transport/shm/pool.hpp"
 #include "transport/shm/segment.hpp"
+#include "transport/shm/sending_end.hpp"
 
 namespace tutti::shm {
 
@@ -38,7 +39,7 @@ class Region {
     int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
-    std::atomic<int>* zero_copy_links = nullptr;  // see SharedLink's constructor; orders nothing
+    SendingEnd::Options sending{};
   };
   Region(const Plan& plan, int rank);
 
@@ -55,7 +56,7 @@ class Region {
 
   Plan plan_;
   int rank_;
-  std::uint32_t ring_bytes_;
+  FifoSize fifo_size_;
   std::shared_ptr<Pool> pool_;
 
   // The region starts with a list of the parts that follow it, to which any rank may append.

@@ -1,4 +1,4 @@
-// Owners of file descriptors and of shared mappings.
+// Owners of file descriptors and of mappings.
 #pragma once
 
 #include <fcntl.h>
@@ -83,6 +83,13 @@ struct Unmap {
   void operator()(std::byte* start) const { munmap(start, bytes); }
 };
 using Mapping = std::unique_ptr<std::byte, Unmap>;
+
+// Zeroed memory, of which only the touched pages cost anything.
+inline Mapping map_private(std::size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  checked(start == MAP_FAILED ? -1 : 0, "map memory");
+  return Mapping(static_cast<std::byte*>(start), Unmap{bytes});
+}
 
 inline Mapping map_shared(const Descriptor& memory, std::size_t offset, std::size_t bytes,
                           int protection = PROT_READ | PROT_WRITE) {

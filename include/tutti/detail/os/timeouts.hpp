@@ -51,6 +51,10 @@ inline constexpr Seconds kOverlay{0.19};
 
 // Waits
 
+// The progress thread takes over the calls in the background once the program has left them for this long.
+inline constexpr Seconds kTakeOver{50e-6};
+// While the program keeps making calls, that thread looks ever more seldom, but at least this often.
+inline constexpr Seconds kLongestAbsence{800e-6};
 // A rank that has waited this long asks all ranks for their status. Large jobs ask less often.
 inline constexpr Seconds kStatusQuery{0.3};
 inline constexpr Seconds kLongestStatusQuery{30};

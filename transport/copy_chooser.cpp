@@ -1,0 +1,78 @@
+#include "transport/copy_chooser.hpp"
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+constexpr std::uint64_t kNever = UINT64_MAX;
+// Trials are at least this far apart, so that reading the clock costs small copies little.
+constexpr std::uint64_t kBytesBetweenTrials = 128 << 10;
+// No cache keeps a call of this size until the next.
+constexpr std::uint64_t kLargerThanAnyCache = 32 << 20;
+// A rival must be this much faster, or noise would change the method all the time.
+constexpr double kWinningRatio = 0.96;
+
+}  // namespace
+
+CopyChooser::CopyChooser(CopyMethods methods, CopyMethods caching, CopyMethod first)
+    : best_((methods & bit_of(first)) != 0 ? first : static_cast<CopyMethod>(std::countr_zero(methods))),
+      caching_(caching) {
+  for (std::size_t method = 0; method < due_.size(); ++method)
+    due_.at(method) = (methods >> method & 1) != 0 ? kBytesBetweenTrials : kNever;
+  due(best_) = kNever;
+  next_trial_ = std::ranges::min(due_);
+}
+
+CopyChoice CopyChooser::next_in_trial(std::size_t bytes, std::uint64_t call_bytes) {
+  if (!trial_) {
+    const auto rival = static_cast<CopyMethod>(std::ranges::min_element(due_) - due_.begin());
+    const bool warms_up = (caching_ & bit_of(rival)) != 0 && (caching_ & bit_of(best_)) == 0 && call_bytes < kLargerThanAnyCache;
+    trial_ = Trial{rival, warms_up ? call_bytes : 0};
+  }
+  Trial& trial = *trial_;
+  if (trial.chosen == 2 * kTimedCopies) return {best_};
+  if (trial.chosen < kTimedCopies) {
+    ++trial.chosen;
+    return {best_, true};
+  }
+  trial.rival_bytes += bytes;
+  const bool timed = trial.untimed_bytes == 0;
+  trial.untimed_bytes -= std::min<std::uint64_t>(trial.untimed_bytes, bytes);
+  trial.chosen += timed ? 1 : 0;
+  return {trial.rival, timed};
+}
+
+void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::size_t bytes) {
+  if (!trial_) return;
+  Trial& trial = *trial_;
+  const std::size_t side = method == best_ ? 0 : 1;
+  trial.nanoseconds.at(side) += static_cast<double>(cost.count() + 1);
+  trial.bytes.at(side) += static_cast<double>(bytes);
+  if (++trial.recorded < 2 * kTimedCopies) return;
+
+  const double ratio = trial.nanoseconds[1] / trial.bytes[1] / (trial.nanoseconds[0] / trial.bytes[0]);
+  const std::uint64_t length = std::max(trial.rival_bytes, kBytesBetweenTrials / 4);
+  if (ratio < kWinningRatio) {
+    // An interrupt may have decided the trial, so the loser soon gets another.
+    due(best_) = copied_ + 2 * length;
+    best_ = trial.rival;
+    due(best_) = kNever;
+  } else {
+    // The wait has a limit for the same reason.
+    due(trial.rival) = copied_ + length * static_cast<std::uint64_t>(std::clamp(100 * (ratio - 1), 20.0, 150.0));
+  }
+  // The best method first refills the caches that the rival has emptied.
+  next_trial_ = std::max(std::ranges::min(due_), copied_ + std::max(trial.rival_bytes, kBytesBetweenTrials));
+  trial_.reset();
+}
+
+void CopyChoosers::look_up(std::uint32_t key, CopyMethods methods) {
+  if (forced_ && (methods & bit_of(*forced_)) != 0) methods = bit_of(*forced_);
+  // Until its first trial, a new sort of call does as the one before it.
+  latest_ = &choosers_.try_emplace(key, methods, caching_, latest_ ? latest_->best() : CopyMethod::vector)
+                 .first->second;
+  latest_key_ = key;
+}
+
+}  // namespace tutti
