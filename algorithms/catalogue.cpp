@@ -10,7 +10,10 @@
 #include "algorithms/direct/scatter_gather.hpp"
 #include "algorithms/hierarchical/all_gather_reduce_scatter.hpp"
 #include "algorithms/hierarchical/all_reduce.hpp"
+#include "algorithms/hierarchical/all_to_all.hpp"
 #include "algorithms/hierarchical/broadcast_reduce.hpp"
+#include "algorithms/hierarchical/one_shot.hpp"
+#include "algorithms/recursive/all_reduce.hpp"
 #include "algorithms/ring/all_gather_reduce_scatter.hpp"
 #include "algorithms/ring/all_reduce.hpp"
 #include "algorithms/ring/all_to_all.hpp"
@@ -52,26 +55,33 @@ constexpr auto kAlgorithms = std::to_array<Algorithm>({
     {Kind::reduce, "two_level", "two_level", two_level_reduce},
 
     {Kind::all_gather, "direct", "direct", direct_all_gather, kSymmetric | kUneven},
-    {Kind::all_gather, "ring", "ring", ring_all_gather, kSymmetric | kUneven},
-    {Kind::all_gather, "tree", "tree", tree_all_gather, kSymmetric | kUneven},
+    {Kind::all_gather, "ring", "ring", ring_all_gather, kSymmetric | kUneven | kStriped},
+    {Kind::all_gather, "tree", "tree", tree_all_gather, kSymmetric | kUneven | kStriped},
     {Kind::all_gather, "hierarchical", "hierarchical", hierarchical_all_gather, kUneven},
 
     {Kind::all_reduce, "direct", "one_shot", one_shot_all_reduce, kSymmetric | kOverwritesSentInput},
     {Kind::all_reduce, "direct", "two_shot", two_shot_all_reduce, kSymmetric},
-    {Kind::all_reduce, "ring", "ring", ring_all_reduce, kSymmetric},
+    {Kind::all_reduce, "ring", "ring", ring_all_reduce, kSymmetric | kStriped},
     {Kind::all_reduce, "tree", "tree", tree_all_reduce},
     {Kind::all_reduce, "hierarchical", "hierarchical", hierarchical_all_reduce},
-    {Kind::all_reduce, "two_level", "two_level", two_level_all_reduce},
+    {Kind::all_reduce, "two_level", "two_level", two_level_all_reduce, kStriped},
+    {Kind::all_reduce, "hierarchical_one_shot", "hierarchical_one_shot", hierarchical_one_shot_all_reduce,
+     kOverwritesSentInput},
+    {Kind::all_reduce, "recursive", "recursive_doubling", recursive_doubling_all_reduce,
+     kOverwritesSentInput},
+    {Kind::all_reduce, "recursive", "halving_doubling", halving_doubling_all_reduce, kSymmetric | kStriped},
 
     {Kind::reduce_scatter, "direct", "direct", direct_reduce_scatter, kSymmetric | kUneven},
-    {Kind::reduce_scatter, "ring", "ring", ring_reduce_scatter, kSymmetric | kUneven},
-    {Kind::reduce_scatter, "tree", "tree", tree_reduce_scatter, kSymmetric},
+    {Kind::reduce_scatter, "ring", "ring", ring_reduce_scatter, kSymmetric | kUneven | kStriped},
+    {Kind::reduce_scatter, "tree", "tree", tree_reduce_scatter, kSymmetric | kStriped},
     {Kind::reduce_scatter, "hierarchical", "hierarchical", hierarchical_reduce_scatter},
-    {Kind::reduce_scatter, "two_level", "two_level", two_level_reduce_scatter, kUneven},
+    {Kind::reduce_scatter, "two_level", "two_level", two_level_reduce_scatter, kUneven | kStriped},
 
     {Kind::all_to_all, "direct", "direct", direct_all_to_all, kSymmetric | kUneven | kOverwritesSentInput},
-    {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric | kOverwritesSentInput},
-    {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric | kOverwritesSentInput},
+    {Kind::all_to_all, "ring", "ring", ring_all_to_all, kSymmetric | kOverwritesSentInput | kStriped},
+    {Kind::all_to_all, "tree", "tree", tree_all_to_all, kSymmetric | kOverwritesSentInput | kStriped},
+    {Kind::all_to_all, "hierarchical", "hierarchical", hierarchical_all_to_all,
+     kOverwritesSentInput | kStriped},
 });
 static_assert(kAlgorithms.size() <= kMostAlgorithms);
 
@@ -98,6 +108,7 @@ Schedule schedule_for(const Algorithm& algorithm, const Layout& layout, int rank
     if (!layout.in_rank_order()) schedule.order = layout.order();
   }
   if (algorithm.single_pass || ranks == 1) schedule.group = ranks;
+  if (layout.hosts() > 1 && algorithm.has(kStriped)) schedule.stripes = kMostStripes;
   return schedule;
 }
 

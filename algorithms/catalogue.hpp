@@ -28,12 +28,15 @@ enum Property : std::uint8_t {
   kUneven = 2,
   // In place, the algorithm may overwrite input before a peer has read it, so its input is never sent
   // zero-copy.
-  kOverwritesSentInput = 4
+  kOverwritesSentInput = 4,
+  // Every rank has one lane, on channel 0, which waits for each tile to come round. So between hosts the
+  // other channel runs it too, for every other tile; see Schedule::stripes.
+  kStriped = 8
 };
 
 struct Algorithm {
   Kind collective;
-  const char* family;           // "ring", "tree", "direct", "hierarchical" or "two_level"
+  const char* family;           // such as "ring", "tree" or "direct"
   const char* name;             // the family's, unless the family has several for this collective
   Schedule (*build)(Position);  // for two ranks or more
   int properties = 0;
@@ -41,6 +44,10 @@ struct Algorithm {
 
   [[nodiscard]] constexpr bool has(Property property) const { return (properties & property) != 0; }
   [[nodiscard]] constexpr bool is(std::string_view family_name) const { return family == family_name; }
+  // True if it is made for several hosts of several ranks.
+  [[nodiscard]] constexpr bool is_hierarchical() const {
+    return std::string_view(family).starts_with("hierarchical");
+  }
 };
 
 // A two-level algorithm has at most this many groups, and a rank has a peer in each.

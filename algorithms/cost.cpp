@@ -130,12 +130,26 @@ Cost cost_of(const Algorithm& algorithm, const Layout& layout) {
       });
 
   first.raise(later);  // a rank's lanes share its time
-  // Where every rank waits for the tile to come round, tiles cannot overlap.
-  if (algorithm.has(kSymmetric)) later = first;
+  // If each rank's only lane needs every rank's part of a tile, tiles overlap only on stripes of their own.
+  const auto has_one_tile_under_way = [](const Schedule& each) {
+    return std::ssize(each.lanes) * each.stripes == 1;
+  };
+  if (!has_root(algorithm.collective) && std::ranges::all_of(schedules, has_one_tile_under_way))
+    later = first;
   CostTerms total;
   for (const CostSum& rank : work) add_to(total, rank.all, algorithm.has(kSymmetric) ? layout.ranks() : 1);
   return {first.all,          later.all,           first.across,        later.across,
           nic_load.busiest(), schedules[0].blocks, schedules[0].widest, total};
+}
+
+LinkCost at_speed(LinkCost network, int megabits) {
+  // A switch has all of a packet before it passes it on, and a rank takes time to copy even on the fastest
+  // line.
+  constexpr double kPacketBytes = 1500;
+  constexpr double kLeastByteNs = 0.02;
+  network.byte_ns = std::max(8000.0 / megabits, kLeastByteNs);
+  network.hop_ns += kPacketBytes * network.byte_ns;
+  return network;
 }
 
 double Cost::nanoseconds(const Call& call, const LinkCost& within, const LinkCost& between) const {

@@ -22,6 +22,11 @@ inline constexpr LinkCost kSharedMemory{.hop_ns = 120, .message_ns = 15, .byte_n
 inline constexpr LinkCost kNvLink{.hop_ns = 1600, .message_ns = 20, .byte_ns = 0.002};
 // The default cost of the network. Its byte_ns is the time in the NIC, which a host's ranks share.
 inline constexpr LinkCost kBetweenHosts{.hop_ns = 15000, .message_ns = 2000, .byte_ns = 0.4};
+// These times are typical of RDMA, and are not measurements.
+inline constexpr LinkCost kRdma{.hop_ns = 3000, .message_ns = 400, .byte_ns = 0.08};
+
+// The cost of that network through NICs of that speed.
+LinkCost at_speed(LinkCost network, int megabits);
 
 // The counts that LinkCost's constants multiply, for one tile. Sending and receiving each count, and so does
 // reading a member back from a buffer, or reducing a member of the input.

@@ -28,10 +28,15 @@ bool suits(const Algorithm& row, const Layout& layout, bool few_roundings) {
   // With one rank on each host, a two-level algorithm saves links over a direct one, but no traffic.
   const bool rivals_groups = few_roundings && layout.most_on_a_host() == 1;
   if (row.is("direct")) return layout.ranks() <= (rivals_groups ? kMostGroups : kMostDirectRanks);
-  if (!row.is("hierarchical")) return true;
-  const bool calls_every_host = has_block_per_rank(row.collective);
-  return layout.hosts() > 1 && layout.most_on_a_host() > 1 &&
-         (!calls_every_host || layout.hosts() + layout.most_on_a_host() <= kMostDirectRanks);
+  // Among a few ranks of one host, a hop saved is worth more than messages saved.
+  if (row.is("recursive")) return layout.hosts() > 1 || layout.ranks() > kMostDirectRanks;
+  // On such hosts, the two-level all-reduce is a hierarchical reduce-scatter and then all-gather.
+  if (row.is("two_level") && (few_roundings || row.collective != Kind::all_reduce)) return few_roundings;
+  if (!row.is_hierarchical() && !row.is("two_level")) return true;
+  if (layout.hosts() == 1 || layout.most_on_a_host() == 1) return false;
+  if (row.is("hierarchical_one_shot")) return layout.hosts() <= kMostDirectRanks;
+  const bool calls_every_host = has_block_per_rank(row.collective) || row.is("two_level");
+  return !calls_every_host || layout.hosts() + layout.most_on_a_host() <= kMostDirectRanks;
 }
 
 // Keeps the rows that are preferred, unless there are none.
@@ -74,11 +79,9 @@ void Planner::fill(Needs needs) {
   if (!list.candidates.empty()) return;
   std::vector<const Algorithm*> rows = allowed(needs);
   if (needs.few_roundings) {
-    prefer(rows, [](const Algorithm* row) { return row->single_pass || row->is("two_level"); });
+    prefer(rows, [&](const Algorithm* row) { return schedule_for(*row, layout_).group != 0; });
     // Within a host links are cheap, so there even a large job rounds once.
     if (layout_.hosts() == 1) prefer(rows, [](const Algorithm* row) { return row->single_pass; });
-  } else {
-    prefer(rows, [](const Algorithm* row) { return !row->is("two_level"); });
   }
   prefer(rows, [&](const Algorithm* row) { return suits(*row, layout_, needs.few_roundings); });
   std::vector<Candidate> candidates(rows.size());

@@ -30,8 +30,9 @@ class Planner {
       : layout_(std::move(layout)), within_(within), between_(between), preferences_(preferences) {}
 
   // Returns a row of all_algorithms(), the same on every rank. `uneven` says that the call's blocks differ in
-  // length. Sizes that share their four leading bits get one answer, which is kept. Allocates only at the first call of each collective, at its first uneven call and, above
-  // kMostDirectRanks, at its first call on narrow floats.
+  // length. Sizes that share their four leading bits get one answer, which is kept. Allocates only at the
+  // first call of each collective, at its first uneven call and, above kMostDirectRanks, at its first call on
+  // narrow floats.
   const Algorithm& choose(const Call& call, bool uneven = false);
 
   // The cost model's time for a call of that rank, by the algorithm that would run.
@@ -42,7 +43,7 @@ class Planner {
     const Algorithm* algorithm;
     Cost cost;
   };
-  // The algorithms that compete for one sort of call. 
+  // The algorithms that compete for one sort of call.
   struct Shortlist {
     std::vector<Candidate> candidates;
     std::vector<const Algorithm*> choices;  // by size class; null until a call has asked

@@ -45,6 +45,8 @@ inline bool has_independent_repeats(const Step& step) {
          peers_in(sources_of(step)) + peers_in(destinations_of(step)) <= 1 && keeps_blocks_apart(step);
 }
 
+inline constexpr int kMostStripes = kPairChannel;  // each takes one of the collectives' channels
+
 // One rank's part in one collective, whatever the count and type.
 struct Schedule {
   std::vector<Step> steps;
@@ -58,6 +60,10 @@ struct Schedule {
   // If not 0, inputs are first reduced in groups of at most this many, and one reduction of the groups' sums
   // gives the result. So a result is rounded at most twice, and only once if this is the number of ranks.
   int group = 0;
+  // How many tiles the host executor has under way at once, so that one is sent while another is awaited.
+  // Stripe s runs the only lane on channel s, for every `stripes`-th tile, with scratch of its own. So each
+  // is a run of the schedule as it was verified. It is the same on all ranks. A GPU has its own stripes.
+  int stripes = 1;
 
   [[nodiscard]] int rank_at(int position) const { return order.empty() ? position : order[position]; }
   // The index in `buffer` of the block that a step calls `index`.

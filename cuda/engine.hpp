@@ -92,9 +92,9 @@ struct EngineOptions {
   Preferences preferences;
   Layout layout;  // of all ranks of the communicator
   Tuning tuning{};
-  // The cost model's constants, where a profile gives them.
+  // The cost model's constants. The first is set only if a profile gives it.
   std::optional<LinkCost> between_gpus{};
-  std::optional<LinkCost> between_hosts{};
+  LinkCost between_hosts = kBetweenHosts;
   // If both are false, even the ranks of one host communicate through their proxies.
   bool allows_gpu_links = true;
   bool allows_pinned_links = true;

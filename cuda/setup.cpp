@@ -102,7 +102,7 @@ GpuEngine::GpuEngine(Oob& oob, const EngineOptions& options)
   geometry_ = geometry_for(ranks_, std::ranges::max(oob.all_gather(near.count())), stripes, tuning);
 
   const LinkCost between_gpus = options.between_gpus.value_or(kNvLink);
-  const LinkCost between_hosts = at_least(options.between_hosts.value_or(kBetweenHosts), between_gpus);
+  const LinkCost between_hosts = at_least(options.between_hosts, between_gpus);
   LinkCost within_host = allows_links ? between_gpus : between_hosts;
   within_host.slot_bytes = std::uint64_t{geometry_.shapes[0].slot_bytes} * geometry_.stripes;
   planner_.emplace(options.layout, within_host, options.preferences, between_hosts);

@@ -24,6 +24,10 @@ endfunction()
 core_group(calls
   api/arguments.cpp api/calls.cpp api/group.cpp api/vector_collectives.cpp communicator/communicator.cpp
   communicator/progress.cpp communicator/progress_thread.cpp communicator/request.cpp host/executor.cpp host/plans.cpp)
+# With its generic tuning, GCC clears a small record with `rep stos`, which takes a fifth of a small call.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(tutti_core PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-mtune=skylake>)
+endif()
 core_group(api
   api/create.cpp api/destroy.cpp api/errors.cpp api/from_parent.cpp api/grow.cpp api/handle.cpp api/init.cpp
   api/memory.cpp api/operators.cpp api/overlap.cpp api/queries.cpp api/registration.cpp api/shrink.cpp api/split.cpp)

@@ -29,8 +29,10 @@ std::vector<const Algorithm*> algorithms_named(Kind collective, std::string_view
     for (const Algorithm& row : all_algorithms()) {
       if (row.collective != collective) continue;
       names.emplace_back(row.name);
-      // Two-level algorithms save roundings, not time, so "all" leaves them out.
-      const bool is_a_rival = !row.is("two_level") && (has_levels || !row.is("hierarchical"));
+      // But for an all-reduce on such hosts, two-level algorithms save only roundings, so "all" leaves them
+      // out.
+      const bool is_a_rival = row.is("two_level") ? has_levels && collective == Kind::all_reduce
+                                                  : has_levels || !row.is_hierarchical();
       const bool named = bench::answers_to(row, item) || (wanted == "all" && is_a_rival);
       if (named && std::ranges::count(chosen, &row) == 0) chosen.push_back(&row);
       known |= named;

@@ -20,7 +20,7 @@ add_library(tutti_copy STATIC copy.cpp copy_chooser.cpp)
 target_link_libraries(tutti_copy PUBLIC tutti_vocabulary PRIVATE tutti_highway)
 
 add_library(tutti_transport STATIC
-  doorbell.cpp networks.cpp registration_cache.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/receiving_end.cpp
+  doorbell.cpp networks.cpp nic_speed.cpp registration_cache.cpp setup_socket.cpp shm/heap.cpp shm/links.cpp shm/receiving_end.cpp
   shm/segment.cpp shm/sending_end.cpp)
 target_link_libraries(tutti_transport PUBLIC tutti_copy tutti_socket)
 target_compile_definitions(tutti_transport PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}> TUTTI_RDMA=$<BOOL:${TUTTI_RDMA}>)

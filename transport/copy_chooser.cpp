@@ -27,7 +27,8 @@ CopyChooser::CopyChooser(CopyMethods methods, CopyMethods caching, CopyMethod fi
 CopyChoice CopyChooser::next_in_trial(std::size_t bytes, std::uint64_t call_bytes) {
   if (!trial_) {
     const auto rival = static_cast<CopyMethod>(std::ranges::min_element(due_) - due_.begin());
-    const bool warms_up = (caching_ & bit_of(rival)) != 0 && (caching_ & bit_of(best_)) == 0 && call_bytes < kLargerThanAnyCache;
+    const bool warms_up = (caching_ & bit_of(rival)) != 0 && (caching_ & bit_of(best_)) == 0 &&
+                          call_bytes < kLargerThanAnyCache;
     trial_ = Trial{rival, warms_up ? call_bytes : 0};
   }
   Trial& trial = *trial_;
@@ -60,7 +61,8 @@ void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::
     due(best_) = kNever;
   } else {
     // The wait has a limit for the same reason.
-    due(trial.rival) = copied_ + length * static_cast<std::uint64_t>(std::clamp(100 * (ratio - 1), 20.0, 150.0));
+    due(trial.rival) =
+        copied_ + length * static_cast<std::uint64_t>(std::clamp(100 * (ratio - 1), 20.0, 150.0));
   }
   // The best method first refills the caches that the rival has emptied.
   next_trial_ = std::max(std::ranges::min(due_), copied_ + std::max(trial.rival_bytes, kBytesBetweenTrials));

@@ -35,8 +35,8 @@ class CopyChooser {
  public:
   static constexpr int kTimedCopies = 4;  // of each method in a trial
 
-  // A method in `caching` gains from what it left in the caches during the call before. So as the rival of any
-  // other it first runs untimed, for a whole call.
+  // A method in `caching` gains from what it left in the caches during the call before. So as the rival of
+  // any other it first runs untimed, for a whole call.
   CopyChooser(CopyMethods methods, CopyMethods caching, CopyMethod first);
 
   [[nodiscard]] CopyMethod best() const { return best_; }
@@ -79,8 +79,8 @@ class CopyChoosers {
 
   // The result lives as long as this object.
   CopyChooser& chooser_for(Kind kind, std::uint64_t call_bytes, CopyMethods methods) {
-    const std::uint32_t key =
-        static_cast<std::uint32_t>(std::bit_width(call_bytes)) << 16 | static_cast<std::uint32_t>(kind) << 8 | methods;
+    const std::uint32_t key = static_cast<std::uint32_t>(std::bit_width(call_bytes)) << 16 |
+                              static_cast<std::uint32_t>(kind) << 8 | methods;
     if (key != latest_key_) look_up(key, methods);
     return *latest_;
   }

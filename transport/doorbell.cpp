@@ -17,7 +17,9 @@ namespace {
 // A socket that is bound with no name gets a null byte and five hexadecimal digits; see unix(7).
 constexpr socklen_t kWakeAddressBytes = sizeof(sa_family_t) + 6;
 
-Descriptor datagram_socket() { return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)); }
+Descriptor datagram_socket() {
+  return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
 
 }  // namespace
 
@@ -25,7 +27,8 @@ WakeSocket::WakeSocket() : socket_(datagram_socket()) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t bytes = sizeof address;
-  if (bind(socket_.get(), generic, sizeof(sa_family_t)) == 0 && getsockname(socket_.get(), generic, &bytes) == 0)
+  if (bind(socket_.get(), generic, sizeof(sa_family_t)) == 0 &&
+      getsockname(socket_.get(), generic, &bytes) == 0)
     name_ = std::strtoul(address.sun_path + 1, nullptr, 16);
 }
 
@@ -47,7 +50,8 @@ void Doorbell::wake() {
   if (armed <= kSocket) return;
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   std::snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "%05x", armed & ~kSocket);
-  sendto(datagram_socket().get(), nullptr, 0, 0, reinterpret_cast<const sockaddr*>(&address), kWakeAddressBytes);
+  sendto(datagram_socket().get(), nullptr, 0, 0, reinterpret_cast<const sockaddr*>(&address),
+         kWakeAddressBytes);
 }
 
 }  // namespace tutti

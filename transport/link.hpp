@@ -59,7 +59,8 @@ class Link {
   // link has been flushed, so it need not be copied.
   virtual bool commit_from(const Call& call, const std::byte* source, bool stable) = 0;
   // The same, for a payload that goes to several peers in a row.
-  virtual bool commit_multicast(const Call& call, const std::byte* source, bool stable, Multicast& /*multicast*/) {
+  virtual bool commit_multicast(const Call& call, const std::byte* source, bool stable,
+                                Multicast& /*multicast*/) {
     return commit_from(call, source, stable);
   }
   // Pushes on. True when all that was committed will arrive with no more help from this rank.

@@ -1,6 +1,7 @@
 // Transports between hosts. Each is one folder and one row of the table in networks.cpp.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "transport/link.hpp"
+#include "tutti/detail/text/parse.hpp"
 
 namespace tutti {
 
@@ -59,6 +61,12 @@ struct NetworkOptions {
   int rdma_traffic_class = 0;
   int rdma_service_level = 0;
   int rdma_partition = 0;  // an index into the port's table of keys
+
+  [[nodiscard]] bool allows_rdma_port(std::string_view device, int number) const {
+    return rdma_devices.empty() || std::ranges::any_of(rdma_devices, [&](const Port& port) {
+             return plain(port.device) == plain(device) && port.number.value_or(number) == number;
+           });
+  }
 };
 
 // Memory from which a link may send, and in which it may land a message, without a copy.

@@ -13,13 +13,14 @@ inline std::vector<int> doublings(int n) {
   return sizes;
 }
 
+constexpr Shape bruck_shape(Position at) { return {.blocks = at.ranks, .widest = at.ranks / 2}; }
+
 // Bruck's all-gather. A rank that holds the blocks from its own onwards doubles them by asking the rank
 // whose blocks start where its own end.
-inline Schedule tree_all_gather(Position at) {
+inline void gather_by_doubling(Builder& plan, Position at, Place own) {
   const auto [n, me, root, layout] = at;
   const std::vector<int> sizes = doublings(n);
-  Builder plan(at, {.blocks = n, .widest = n / 2});
-  plan.step(from(input()), to(output(me), peer(me - 1)));
+  plan.step(from(own), to(output(me), peer(me - 1)));
   plan.step(from(peer(me + 1)), to(output(me + 1)));
   for (std::size_t round = 2; round < sizes.size(); ++round) {
     const int held = sizes[round - 1];
@@ -27,15 +28,13 @@ inline Schedule tree_all_gather(Position at) {
     plan.step(from(output(me)), to(peer(me - held)), gained);
     plan.step(from(peer(me + held)), to(output(me + held)), gained);
   }
-  return plan.done();
 }
 
 // Bruck's all-gather in reverse. A rank holds partial sums of the blocks from its own onwards. In each round
 // it gives away the far half, and adds what it is given to the near half.
-inline Schedule tree_reduce_scatter(Position at) {
+inline void reduce_by_halving(Builder& plan, Position at, Place result) {
   const auto [n, me, root, layout] = at;
   const std::vector<int> sizes = doublings(n);
-  Builder plan(at, {.blocks = n, .widest = n / 2});
   for (std::size_t round = sizes.size() - 1; round > 0; --round) {
     const bool first = sizes[round] == n;
     const int kept = sizes[round - 1];
@@ -47,11 +46,22 @@ inline Schedule tree_reduce_scatter(Position at) {
     // scratch.
     if (first && kept > given) plan.step(from(input(me + given)), to(scratch(given)));
     if (kept == 1) {
-      plan.finish(from(peer(me - kept), near), to(output()));
+      plan.finish(from(peer(me - kept), near), to(result));
     } else {
       plan.step(from(peer(me - kept), near), to(scratch(0)), width(given));
     }
   }
+}
+
+inline Schedule tree_all_gather(Position at) {
+  Builder plan(at, bruck_shape(at));
+  gather_by_doubling(plan, at, input());
+  return plan.done();
+}
+
+inline Schedule tree_reduce_scatter(Position at) {
+  Builder plan(at, bruck_shape(at));
+  reduce_by_halving(plan, at, output());
   return plan.done();
 }
 

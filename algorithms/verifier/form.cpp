@@ -18,6 +18,8 @@ class Form {
     if (schedule_.lanes.empty() || schedule_.lanes.size() > kMaxLanes) {
       flaw("has {} lanes, not 1 to {}", schedule_.lanes.size(), kMaxLanes);
     }
+    if (claim_.has(kStriped) && (schedule_.lanes.size() > 1 || schedule_.lanes[0].channel != 0))
+      flaw("claims that it can be striped, but does not have just one lane, on channel 0");
     for (lane_ = 0; lane_ < std::ssize(schedule_.lanes); ++lane_) check_lane(schedule_.lanes[lane_]);
   }
 

@@ -23,7 +23,8 @@ double time_batch(tuttiComm_t comm, const Case& each, std::byte* input, std::byt
   const std::size_t count = each.bytes / sizeof(float);
   const auto call = [&] {
     if (each.kind == Kind::broadcast) return tuttiBcast(input, count, tuttiFloat, 0, comm, nullptr);
-    if (each.kind == Kind::all_to_all) return tuttiAlltoAll(input, output, count / 2, tuttiFloat, comm, nullptr);
+    if (each.kind == Kind::all_to_all)
+      return tuttiAlltoAll(input, output, count / 2, tuttiFloat, comm, nullptr);
     return tuttiAllReduce(input, output, count, tuttiFloat, tuttiSum, comm, nullptr);
   };
   check(call());
@@ -44,14 +45,17 @@ void compare(const std::vector<tuttiComm_t>& comms, int rank, const Case& each) 
   };
   std::vector<std::function<double()>> batches(comms.size());
   std::ranges::transform(comms, batches.begin(), [&](tuttiComm_t comm) {
-    return [&, comm] { return time_batch(comm, each, placed(memory.data()), placed(&memory[memory.size() / 2])); };
+    return [&, comm] {
+      return time_batch(comm, each, placed(memory.data()), placed(&memory[memory.size() / 2]));
+    };
   });
   const std::vector<double> figures = compare_batches(batches);
   const double exchange = exchange_nanoseconds(comms[0]);
   if (rank != 0) return;
   fmt::print("{:10} {:>8} B +{:<2} {}, 8 B in {:3.0f} ns: chosen {:8.1f} us", name_of(each.kind), each.bytes,
              each.offset, each.rewrites ? "rewritten" : "unchanged", exchange, figures[0]);
-  for (std::size_t k = 1; k < figures.size(); ++k) fmt::print(", {} {:.2f}", kCopyMethodNames.at(k - 1), figures[k]);
+  for (std::size_t k = 1; k < figures.size(); ++k)
+    fmt::print(", {} {:.2f}", kCopyMethodNames.at(k - 1), figures[k]);
   fmt::print("; chosen / best {:.2f}\n", 1 / *std::min_element(figures.begin() + 1, figures.end()));
 }
 

@@ -1,5 +1,5 @@
-// Between hosts: an all-reduce over a shaped link, which needs root; many ranks starting up over TCP; and the
-// cost of idle communicators.
+// Between hosts: an all-reduce over shaped or delayed links, which needs root; many ranks starting up over
+// TCP; and the cost of idle communicators.
 #include <benchmark/benchmark.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "bench/micro/pretend_host.hpp"
+#include "bench/micro/delayed_network.hpp"
 
 namespace tutti {
 namespace {
@@ -111,6 +111,55 @@ BENCHMARK_CAPTURE(all_reduce_at_one_gigabit, ring, "ring")
     ->UseManualTime()
     ->Iterations(5)
     ->Unit(benchmark::kMillisecond);
+
+// The arguments are the hosts, the ranks on each, the bytes, and each link's rate in Mbit/s or 0. A packet
+// takes 2 ms from one host to another. A figure is the slowest rank's median of calls that follow one
+// another.
+void all_reduce_with_delay(benchmark::State& state, const char* algorithm) {
+  constexpr std::chrono::duration<double> kDelay{0.002};
+  if (geteuid() != 0) return state.SkipWithError("needs root");
+  unsetenv("TUTTI_SOCKET_IFNAME");
+  setenv("TUTTI_ALGO", algorithm, 1);
+  const auto per_host = static_cast<int>(state.range(1));
+  const int ranks = static_cast<int>(state.range(0)) * per_host;
+  const std::size_t count = state.range(2) / sizeof(float);
+  const std::vector<PretendHost> hosts(state.range(0));
+  const DelayedNetwork network(hosts, kDelay);
+  for (const PretendHost& host : state.range(3) > 0 ? std::span(hosts) : std::span<const PretendHost>())
+    host.run(
+        fmt::format("tc qdisc add dev eth0 root tbf rate {}mbit burst 64kb latency 50ms", state.range(3)));
+  for ([[maybe_unused]] auto iteration : state) {
+    tuttiUniqueId id;
+    hosts[0].inside([&] { must(tuttiGetUniqueId(&id)); });
+    const Figures figures = worst_of_ranks(ranks, [&](int rank) {
+      hosts.at(rank / per_host).enter();
+      tuttiComm_t comm = nullptr;
+      must(tuttiCommInitRank(&comm, ranks, id, rank));
+      std::vector<double> times(count < 100'000 ? 101 : 5);
+      for (double& time : times) time = sum_ones(comm, count);
+      must(tuttiCommDestroy(comm));
+      std::ranges::sort(times);
+      return Figures{times[times.size() / 2]};
+    });
+    state.SetIterationTime(figures.seconds);
+    state.counters["delays"] = figures.seconds / kDelay.count();
+  }
+  unsetenv("TUTTI_ALGO");
+}
+void once_in_milliseconds(benchmark::internal::Benchmark* each) {
+  each->UseManualTime()->Iterations(1)->Unit(benchmark::kMillisecond);
+}
+BENCHMARK_CAPTURE(all_reduce_with_delay, automatic, "auto")
+    ->Args({4, 2, 1024, 0})
+    ->Apply(once_in_milliseconds);
+BENCHMARK_CAPTURE(all_reduce_with_delay, ring, "ring")
+    ->Args({4, 2, 1024, 0})
+    ->Args({4, 1, 16 << 20, 500})
+    ->Apply(once_in_milliseconds);
+BENCHMARK_CAPTURE(all_reduce_with_delay, tree, "tree")
+    ->Args({4, 2, 1024, 0})
+    ->Args({4, 1, 16 << 20, 500})
+    ->Apply(once_in_milliseconds);
 
 // Private pages, and this process's share of the shared ones.
 double proportional_bytes() {

@@ -49,12 +49,13 @@ inline double exchange_nanoseconds(tuttiComm_t comm) {
   return microseconds_of([&] {
            for (int call = 0; call < kCalls; ++call)
              check(tuttiAllReduce(&value, &value, 1, tuttiDouble, tuttiSum, comm, nullptr));
-         }) * 1e3 / kCalls;
+         }) *
+         1e3 / kCalls;
 }
 
-// Runs each batch in turn, again and again, so that a change in the machine's state touches all alike. A batch
-// returns its time for one call. This returns the first one's median time, and then each other one's median
-// ratio to the first.
+// Runs each batch in turn, again and again, so that a change in the machine's state touches all alike. A
+// batch returns its time for one call. This returns the first one's median time, and then each other one's
+// median ratio to the first.
 inline std::vector<double> compare_batches(const std::vector<std::function<double()>>& batches) {
   constexpr int kRounds = 11;
   std::vector<std::vector<double>> figures(batches.size());

@@ -25,7 +25,8 @@ class Ways {
     const std::vector<double> figures = compare_batches(batches);
     const double exchange = exchange_nanoseconds(comm_);
     if (rank_ != 0) return;
-    fmt::print("{:>8} B, 8 B in {:3.0f} ns: repeated {:7.2f} us", count_ * sizeof(float), exchange, figures[0]);
+    fmt::print("{:>8} B, 8 B in {:3.0f} ns: repeated {:7.2f} us", count_ * sizeof(float), exchange,
+               figures[0]);
     for (std::size_t k = 1; k < ways.size(); ++k) fmt::print(", {} {:.2f}", ways[k].first, figures[k]);
     fmt::print("\n");
   }
@@ -40,7 +41,8 @@ class Ways {
       check(tuttiBarrier(comm_));
       return microseconds_of([&] {
                for (int k = 0; k < calls; ++k) call(k);
-             }) / calls;
+             }) /
+             calls;
     };
   }
 
@@ -84,7 +86,8 @@ class Ways {
   }
   double beside_a_receive() {
     int received = 0;
-    tuttiRequest_t request = begun([&] { check(tuttiRecv(&received, 1, tuttiInt, 1 - rank_, comm_, nullptr)); });
+    tuttiRequest_t request =
+        begun([&] { check(tuttiRecv(&received, 1, tuttiInt, 1 - rank_, comm_, nullptr)); });
     const double time = batch_of([&](int) { all_reduce(count_); })();
     check(tuttiSend(&rank_, 1, tuttiInt, 1 - rank_, comm_, nullptr));
     finish(request);

@@ -156,7 +156,7 @@ class Group {
       // A call may wait for its peers only if it holds up none of the group's others.
       const bool may_wait = i + 1 == calls.size() && waiting_.empty() && !request_;
       start_on_host(*uses_[i], calls[i].call.operation,
-                    !may_wait                            ? 0
+                    !may_wait                               ? 0
                     : limit && *limit < timeouts::kTakeOver ? host::BriefWait::kFewPolls
                                                             : host::BriefWait::kUsualPolls);
     }
@@ -260,7 +260,7 @@ class Group {
   std::vector<Surplus> surplus_;
   Overlaps overlaps_;
   std::vector<std::shared_ptr<void>> copies_;  // of the input of sends
-  std::vector<Communicator*> waiting_;  // those whose calls this thread advances
+  std::vector<Communicator*> waiting_;         // those whose calls this thread advances
   std::vector<cuda::Request> requests_;
   std::shared_ptr<Request> request_;
 };

@@ -48,7 +48,8 @@ bool end_group();
     defer(handle, checked);
     return true;
   }
-  if (checked.on_gpu || to_itself || !communicator.settings().blocking || communicator.progress_thread().busy()) {
+  if (checked.on_gpu || to_itself || !communicator.settings().blocking ||
+      communicator.progress_thread().busy()) {
     defer(handle, checked);
     ++group_depth;
     return end_group();

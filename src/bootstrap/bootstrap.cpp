@@ -3,6 +3,7 @@
 #include "src/bootstrap/host_leader.hpp"
 #include "src/health/diagnosis.hpp"
 #include "src/host/backoff.hpp"
+#include "transport/nic_speed.hpp"
 #include "transport/socket/process.hpp"
 #include "tutti/detail/core/digest.hpp"
 #include "tutti/detail/os/out_of_memory.hpp"
@@ -112,6 +113,9 @@ PeerInfo Bootstrap::own_info(const StatusTable& table, const EventLoop& loop, co
                 .cores = affinity_.cores,
                 .locality = locality_,
                 .endpoint = port ? port->endpoint() : Endpoint{}};
+  if (port && settings_.shared.allows_network("tcp"))
+    info.ethernet_megabits = ethernet_megabits(info.endpoint.offered(), interfaces());
+  if (port && settings_.shared.allows_network("rdma")) info.rdma_megabits = rdma_megabits(settings_.network);
   if (settings_.host_id.copy(info.host.data(), info.host.size() - 1) == 0)
     gethostname(info.host.data(), info.host.size() - 1);
   std::string text;

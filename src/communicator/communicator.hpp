@@ -65,8 +65,9 @@ class Communicator {
     counts().number(operation);
     try {
       host::FastPath::Stop stop;
-      const host::Plan* plan =
-          operation.call.count > 0 ? executor().try_fast_path(operation, {cpu_pressure_, polls}, stop) : nullptr;
+      const host::Plan* plan = operation.call.count > 0
+                                   ? executor().try_fast_path(operation, {cpu_pressure_, polls}, stop)
+                                   : nullptr;
       if (!plan) return start_task(operation, stop);
       note_algorithm(plan->algorithm);
       return true;

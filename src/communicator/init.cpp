@@ -30,6 +30,16 @@ std::pair<int, int> ranks_and_cores(const StatusTable& table, const Picks& picks
   return {ranks, CPU_COUNT(&cores)};
 }
 
+LinkCost network_cost(const StatusTable& table, const Profile& profile) {
+  const auto slowest = [&](int PeerInfo::*speed) {
+    int least = table.info(0).*speed;
+    for (int rank = 1; rank < table.ranks(); ++rank) least = std::min(least, table.info(rank).*speed);
+    return least;
+  };
+  return profile.between_hosts.value_or(
+      host::link_cost_between(slowest(&PeerInfo::ethernet_megabits), slowest(&PeerInfo::rdma_megabits)));
+}
+
 }  // namespace
 
 Communicator::Communicator(const BootstrapHandle& handle, int rank, int ranks, Settings settings)
@@ -85,7 +95,7 @@ void Communicator::init(const BootstrapHandle& handle, Bootstrap& bootstrap, con
   host::Executor& executor = executor_.emplace(
       links, rank_, layout_,
       host::link_cost_within(layout_, cores, links.shares_memory(), shared.profile.within_host),
-      shared.profile.between_hosts.value_or(kBetweenHosts), shared.preferences, settings_.forced_copy);
+      network_cost(table, shared.profile), shared.preferences, settings_.forced_copy);
   counts_.emplace(segment, table, layout_, rank_);
 
   // 4. Set up the GPU path, over the host path.
@@ -122,7 +132,7 @@ void Communicator::init_gpu() {
                                     .layout = layout_,
                                     .tuning = shared.gpu_tuning,
                                     .between_gpus = shared.profile.between_gpus,
-                                    .between_hosts = shared.profile.between_hosts,
+                                    .between_hosts = network_cost(table(), shared.profile),
                                     .allows_gpu_links = shared.allows_cuda_ipc,
                                     .allows_pinned_links = shared.allows_cuda_pinned,
                                     .graph_mixing = settings_.graph_mixing});

@@ -14,7 +14,11 @@ LinkTable::LinkTable(const shm::Segment& segment, std::size_t offset, const Stat
       shares_memory_(settings.shared.allows_shm || settings.shared.networks == 0),
       all_share_memory_(shares_memory_ && layout.hosts() == 1),
       needs_network_(!all_share_memory_ || (settings.gpus_need_network() && table.all_have_gpus())),
-      region_({&segment, offset, table.doorbells(), layout.host_with(rank).size, host::kHostChannels,
+      region_({&segment,
+               offset,
+               table.doorbells(),
+               layout.host_with(rank).size,
+               host::kHostChannels,
                shm::slot_bytes(layout.most_on_a_host(), !all_share_memory_),
                {&zero_copy_sends_, settings.forced_copy}},
               rank) {}

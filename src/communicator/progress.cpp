@@ -38,7 +38,8 @@ class Sleeper {
 
   // False after a ring, as well as before arm().
   [[nodiscard]] bool is_armed() const {
-    return has_armed_ && std::ranges::all_of(communicators_, [](Communicator* each) { return each->doorbell().armed(); });
+    return has_armed_ &&
+           std::ranges::all_of(communicators_, [](Communicator* each) { return each->doorbell().armed(); });
   }
   void arm() {
     has_armed_ = true;

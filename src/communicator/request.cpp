@@ -7,8 +7,10 @@
 
 namespace tutti {
 
-void Request::add_calls(int calls, std::shared_ptr<ProgressThread> thread, std::shared_ptr<std::atomic<bool>> reported) {
-  if (std::ranges::count(parts_, thread, &Part::thread) == 0) parts_.push_back({std::move(thread), std::move(reported)});
+void Request::add_calls(int calls, std::shared_ptr<ProgressThread> thread,
+                        std::shared_ptr<std::atomic<bool>> reported) {
+  if (std::ranges::count(parts_, thread, &Part::thread) == 0)
+    parts_.push_back({std::move(thread), std::move(reported)});
   const std::lock_guard lock(mutex_);
   calls_ += calls;
 }

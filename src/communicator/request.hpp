@@ -20,7 +20,8 @@ class Request {
  public:
   // The group adds these before it shares the request. The flag is set if wait() throws to one of the
   // program's threads.
-  void add_calls(int calls, std::shared_ptr<ProgressThread> thread, std::shared_ptr<std::atomic<bool>> reported);
+  void add_calls(int calls, std::shared_ptr<ProgressThread> thread,
+                 std::shared_ptr<std::atomic<bool>> reported);
   // Returns true if run_callback() must follow.
   bool end_call(const std::optional<Error>& failure);
   void run_callback() { std::exchange(due_, nullptr)(); }
@@ -48,7 +49,8 @@ class Request {
   std::condition_variable ended_;
   std::function<void()> on_end_;
   std::function<void()> due_;
-  std::atomic<int> calls_{0};  // changes under the mutex; release/acquire: publishes the results and the failure
+  std::atomic<int> calls_{
+      0};  // changes under the mutex; release/acquire: publishes the results and the failure
   std::optional<Error> failure_;
 };
 

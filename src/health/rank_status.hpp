@@ -21,6 +21,9 @@ struct PeerInfo {
   std::uint32_t process = 0;  // its own_process()
   int leader = 0;             // the rank that made its host's segment
   std::uint32_t has_gpu = 0;
+  // What its NICs report, or 0 if they report nothing or the settings do not allow that network.
+  int ethernet_megabits = 0;
+  int rdma_megabits = 0;
   std::uint64_t node = 0;  // ranks with the same node share their control connections
   std::uint64_t boot_id = 0;
   std::uint64_t settings_digest = 0;

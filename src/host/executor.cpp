@@ -13,11 +13,12 @@ constexpr std::size_t kLeastToStreamOut = 8 << 20;
 // Ends the timing of a task's last tile, and chooses how its next one is written to the output.
 void choose_output_copy(Task& task) {
   Task::OutputCopy& copy = task.output_copy;
-  const std::uint64_t tile = task.cursors[0].tile;
-  if (copy.choice.timed)
-    copy.chooser->record(copy.choice.method, std::exchange(copy.time, {}), task.tiling.longest(tile - 1));
+  if (copy.choice.timed) copy.chooser->record(copy.choice.method, std::exchange(copy.time, {}), copy.bytes);
   copy.choice.timed = false;
-  if (tile < task.tiling.tiles) copy.choice = copy.chooser->next(task.tiling.longest(tile), task.tiling.block);
+  const std::uint64_t tile = task.cursors[0].tile;
+  if (tile >= task.tiling.tiles) return;
+  copy.bytes = task.tiling.longest(tile) * task.stripes;
+  copy.choice = copy.chooser->next(copy.bytes, task.tiling.block);
 }
 
 }  // namespace
@@ -29,7 +30,7 @@ Executor::Executor(Links& links, int rank, const Layout& layout, LinkCost within
       plans_(rank, layout, within, between, preferences),
       tag_matcher_(links_, rank, ranks_),
       peers_(ranks_),
-      scratch_(map_private((2 + kScratchSlots) * links.slot_bytes())),
+      scratch_(links.slot_bytes()),
       output_choosers_(forced_copy, kCachedCopies),
       sources_(ranks_ + kMaxPlaces),
       destinations_(ranks_ + kMaxPlaces),
@@ -79,7 +80,9 @@ void Executor::start_schedule(const Operation& operation, Task& task) {
   task.stable_input = !operation.in_place || !plan.algorithm->has(kOverwritesSentInput);
   task.in_place = operation.in_place;
   task.uneven = operation.uneven;
-  task.lanes_left = plan.schedule->lanes.size();
+  task.stripes = static_cast<int>(std::min<std::uint64_t>(plan.schedule->stripes, task.tiling.tiles));
+  for (int stripe = 1; stripe < task.stripes; ++stripe) task.cursors[stripe].tile = stripe;
+  task.lanes_left = plan.schedule->lanes.size() * task.stripes;
   task.reduction = plan.reduction;
   if (call.op == Operator::premul_sum) task.reduction.factor = operation.premultiplier;
   task.reduce_kernel = plan.reduce_kernel;
@@ -136,10 +139,12 @@ bool Executor::advance(Task& task) try {
 }
 
 inline bool Executor::advance_schedule(Task& task) {
-  if (task.output_copy.chooser && !std::exchange(task.output_copy.has_begun, true)) choose_output_copy(task);
+  if (task.output_copy.chooser && task.output_copy.bytes == 0) choose_output_copy(task);
   bool moved = false;
   Task::Cursor* cursor = task.cursors.data();
-  for (const Lane& lane : task.schedule->lanes) moved |= advance_lane(task, lane, *cursor++);
+  for (int stripe = 0; stripe < task.stripes; ++stripe) {
+    for (const Lane& lane : task.schedule->lanes) moved |= advance_lane(task, lane, stripe, *cursor++);
+  }
   std::vector<Queue::Unflushed>& unflushed = task.queue->unflushed;
   if (!unflushed.empty())
     moved |= std::erase_if(unflushed, [](const Queue::Unflushed& to) { return to.link->flush(); }) > 0;
@@ -154,21 +159,22 @@ inline bool Executor::advance_schedule(Task& task) {
   return moved;
 }
 
-inline bool Executor::advance_lane(Task& task, const Lane& lane, Task::Cursor& cursor) {
+inline bool Executor::advance_lane(Task& task, const Lane& lane, int stripe, Task::Cursor& cursor) {
   cursor.awaited = Task::kNobody;
-  if (cursor.tile == task.tiling.tiles) return false;
+  if (cursor.tile >= task.tiling.tiles) return false;
   if (lane.after >= 0 && task.cursors[lane.after].tile <= cursor.tile) return false;
   for (bool moved = false;; moved = true) {
     const Step& step = task.schedule->steps[lane.first_step + cursor.step];
     std::optional<CopyTimer> timer;
     if (task.output_copy.choice.timed) timer.emplace();
-    const bool ran = StepRun(*this, task, step, lane.channel, cursor).run();
+    const bool ran = StepRun(*this, task, step, lane.channel, stripe, cursor).run();
     if (ran && timer) task.output_copy.time += timer->elapsed();
     if (trace_) [[unlikely]]
       trace_->tried(task, cursor, step, ran);
     if (!ran) return moved;
     if (!pass_repeat(cursor, step, lane)) continue;
-    if (++cursor.tile == task.tiling.tiles) --task.lanes_left;
+    cursor.tile += task.stripes;
+    if (cursor.tile >= task.tiling.tiles) --task.lanes_left;
     if (task.output_copy.chooser && &cursor == task.cursors.data()) choose_output_copy(task);
     return true;
   }

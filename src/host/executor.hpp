@@ -24,8 +24,10 @@ class Executor {
     const Call& call = operation.call;
     if (call.tagged != 0 && (call.root == TUTTI_ANY_RANK || !tag_matcher_.may_bypass(call))) return nullptr;
     const Plan& plan = plans_.plan_for(call, operation.uneven != nullptr);
-    if (!plan.fast_path || queue_of(call).first || (!plan.fast_path->is_compiled() && !compile(plan))) return nullptr;
-    if (!plan.fast_path->run({operation, plan.tiling, plan.reduction, plan.reduce_kernel, scratch_.get(), wait}, stop))
+    if (!plan.fast_path || queue_of(call).first || (!plan.fast_path->is_compiled() && !compile(plan)))
+      return nullptr;
+    if (!plan.fast_path->run({operation, plan.tiling, plan.reduction, plan.reduce_kernel, scratch_, wait},
+                             stop))
       return nullptr;
     if (call.tagged != 0) {
       tag_matcher_.count(call);
@@ -59,7 +61,8 @@ class Executor {
   void trace_to(Trace* trace) { trace_ = trace; }
 
  private:
-  // A peer's queues, by whether they are tagged and whether they receive. That of tagged receives stays empty.
+  // A peer's queues, by whether they are tagged and whether they receive. That of tagged receives stays
+  // empty.
   using Queues = std::array<std::array<Queue, 2>, 2>;
   // The tiles of users' buffers that will be read next, to be fetched while results are streamed out.
   struct Lookahead {
@@ -71,13 +74,14 @@ class Executor {
   class StepRun;
 
   Queue& queue_of(const Call& call) {
-    return is_collective(call.kind) ? collectives_ : peers_[call.root][call.tagged][call.kind == Kind::send ? 0 : 1];
+    return is_collective(call.kind) ? collectives_
+                                    : peers_[call.root][call.tagged][call.kind == Kind::send ? 0 : 1];
   }
   bool compile(const Plan& plan);
   void start_schedule(const Operation& operation, Task& task);
   bool advance(Task& task);
   bool advance_schedule(Task& task);
-  bool advance_lane(Task& task, const Lane& lane, Task::Cursor& cursor);
+  bool advance_lane(Task& task, const Lane& lane, int stripe, Task::Cursor& cursor);
   void trace_ended(std::size_t first);
 
   OpenLinks links_;
@@ -89,8 +93,7 @@ class Executor {
   std::vector<Queues> peers_;
   std::vector<Queue*> busy_queues_;
   std::vector<Task*> ended_;
-  // This has one slot for a reduction, one for a scaled tile of input, and then the schedule's slots.
-  Mapping scratch_;
+  Scratch scratch_;
 
   CopyChoosers output_choosers_;
   Lookahead lookahead_;

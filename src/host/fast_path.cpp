@@ -18,12 +18,12 @@ void FastPath::compile(const Schedule& schedule, Kind kind, int ranks,
   const auto add_operands = [&](std::span<const Place> places, Move& move, std::uint8_t& count) {
     for (const Place& place : places) {
       for (int k = 0; k < place.count; ++k) {
-        if (place.where == Where::scratch || count++ == kMostOnASide || operands.size() == kMostOperands)
-          return false;
+        if (count++ == kMostOnASide || operands.size() == kMostOperands) return false;
         const int index = place.at(move.place.repeat, k, ranks);
         if (place.where != Where::peer) {
-          operands.push_back({nullptr, place.where == Where::input, schedule.block_at(kind, place.where, index)});
-          if (move.measured_block == kNoBlock) move.measured_block = operands.back().block;
+          operands.push_back({nullptr, place.where, schedule.block_at(kind, place.where, index)});
+          if (move.measured_block == kNoBlock && place.where != Where::scratch)
+            move.measured_block = operands.back().block;
           continue;
         }
         Link* link = link_to(schedule.rank_at(index), schedule.lanes.front().channel);
@@ -43,7 +43,8 @@ void FastPath::compile(const Schedule& schedule, Kind kind, int ranks,
           !add_operands(destinations_of(step), move, move.destinations))
         return;
       const auto destinations = operands.end() - move.destinations;
-      move.peers = std::stable_partition(destinations, operands.end(), std::mem_fn(&Operand::link)) - destinations;
+      move.peers =
+          std::stable_partition(destinations, operands.end(), std::mem_fn(&Operand::link)) - destinations;
       moves.push_back(move);
     }
   }

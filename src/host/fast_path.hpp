@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "src/host/backoff.hpp"
+#include "src/host/scratch.hpp"
 #include "src/host/task.hpp"
 #include "transport/shm/link.hpp"
 #include "tutti/detail/core/operation.hpp"
@@ -26,7 +27,7 @@ class FastPath {
     const Tiling& tiling;
     const Reduction& reduction;
     ReduceKernel reduce_kernel;
-    std::byte* scratch;  // for one tile
+    const Scratch& scratch;
     BriefWait wait;
   };
 
@@ -52,8 +53,8 @@ class FastPath {
   static constexpr std::size_t kMostOnASide = 33;
   static constexpr int kNoBlock = -1;
   struct Operand {
-    shm::SharedLink* link = nullptr;  // null for a block of the input or the output
-    bool is_input = false;
+    shm::SharedLink* link = nullptr;  // null for a block
+    Where where = Where::peer;
     int block = 0;
   };
   // Among its destinations the peers come first, since they may be waiting.
@@ -68,17 +69,22 @@ class FastPath {
   };
 
   static std::byte* address_of(const Operand& operand, const Run& run) {
-    return (operand.is_input ? const_cast<std::byte*>(run.operation.input) : run.operation.output) +
+    if (operand.where == Where::scratch) return run.scratch.of_schedule(0) + operand.block * run.tiling.tile;
+    return (operand.where == Where::input ? const_cast<std::byte*>(run.operation.input)
+                                          : run.operation.output) +
            run.tiling.offset(operand.block, 0);
   }
 
   [[gnu::always_inline]] static const std::byte* wait_for_message(shm::SharedLink& link, const Run& run) {
     Message message;
-    if (!run.wait.until([&]() __attribute__((always_inline)) { return (message = link.peek({})).call != nullptr; }))
+    if (!run.wait.until([&]() __attribute__((always_inline)) {
+          return (message = link.peek({})).call != nullptr;
+        }))
       return nullptr;
     // Ranks that agree on a collective have identical headers, and comparing those bytes is quickest.
     const Call& call = run.operation.call;
-    return std::memcmp(&call, message.call, sizeof call) == 0 || matches(call, *message.call) ? message.data : nullptr;
+    return std::memcmp(&call, message.call, sizeof call) == 0 || matches(call, *message.call) ? message.data
+                                                                                              : nullptr;
   }
 
   // `kEach` is the number of sources and of destinations, or 0 to read both numbers from the move.
@@ -95,17 +101,22 @@ class FastPath {
       if (!sources[i]) return false;
     }
     for (const Operand& peer : peers) {
-      if (!run.wait.until([&]() __attribute__((always_inline)) { return peer.link->reserve(bytes) != nullptr; }))
+      if (!run.wait.until([&]() __attribute__((always_inline)) {
+            return peer.link->reserve(bytes) != nullptr;
+          }))
         return false;
     }
     const std::byte* result = sources[0];
     if (from.size() > 1 && bytes > 0) {
-      std::byte* const reduced = to.size() > peers.size() ? address_of(to.back(), run) : run.scratch;
-      run.reduce_kernel({sources.data(), from.size()}, {&reduced, 1}, bytes, run.reduction.divisor(move.finishes));
+      std::byte* const reduced =
+          to.size() > peers.size() ? address_of(to.back(), run) : run.scratch.for_result();
+      run.reduce_kernel({sources.data(), from.size()}, {&reduced, 1}, bytes,
+                        run.reduction.divisor(move.finishes));
       result = reduced;
     }
     Multicast multicast{move.peers};
-    for (const Operand& peer : peers) peer.link->commit_multicast(run.operation.call, result, false, multicast);
+    for (const Operand& peer : peers)
+      peer.link->commit_multicast(run.operation.call, result, false, multicast);
     for (const Operand& block : to.subspan(peers.size())) {
       if (std::byte* const place = address_of(block, run); place != result)
         copy_bytes(CopyMethod::vector, place, result, bytes);

@@ -24,4 +24,10 @@ inline LinkCost link_cost_within(const Layout& layout, int cores, bool shares_me
   return link_cost;
 }
 
+// The cost of the network, from the slowest NIC of each kind among all ranks. A speed of 0 is unknown.
+inline LinkCost link_cost_between(int ethernet_megabits, int rdma_megabits) {
+  if (rdma_megabits > 0) return at_speed(kRdma, rdma_megabits);
+  return ethernet_megabits > 0 ? at_speed(kBetweenHosts, ethernet_megabits) : kBetweenHosts;
+}
+
 }  // namespace tutti::host

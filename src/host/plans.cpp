@@ -37,7 +37,8 @@ void Plans::replan(Plan& plan, const Call& call, bool uneven) {
   plan.algorithm = algorithm;
   plan.schedule = &schedule;
   plan.tiling = tiling_for(call, schedule.blocks, schedule.widest, slot_bytes_);
-  const bool is_small = call.count > 0 && plan.tiling.tiles == 1 && plan.tiling.block <= shm::kZeroCopyThreshold;
+  const bool is_small =
+      call.count > 0 && plan.tiling.tiles == 1 && plan.tiling.block <= shm::kZeroCopyThreshold;
   plan.fast_path = is_small && !uneven && !plan.reduction.scales_input ? &built->fast_path : nullptr;
 }
 

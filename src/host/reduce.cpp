@@ -15,6 +15,7 @@
 #undef TUTTI_SIMD
 #define TUTTI_SIMD (HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR)
 #if TUTTI_SIMD
+#include "src/host/divide_lanes.hpp"
 #include "src/host/reduce_lanes.hpp"
 #endif
 
@@ -52,18 +53,28 @@ class Block {
     for (auto& vector : vectors_) vector = times(vector, Set(D(), static_cast<hn::TFromD<D>>(multiplier)));
   }
 
-  // Divides the sums of a floating-point mean. Returns false if some sum is not finite.
-  HWY_INLINE bool divide(WideOf<type> divisor) {
+  HWY_INLINE void divide(const Divider<ElementOf<type>>& divider) {
+#pragma GCC unroll 8
+    for (auto& vector : vectors_) vector = divider(vector);
+  }
+
+  // Divides the sums of a floating-point mean of the sources' bytes at `at`, as Accumulator does.
+  HWY_INLINE void divide(WideOf<type> divisor, Sources sources, std::size_t at) {
     auto finite = IsFinite(vectors_[0]);
 #pragma GCC unroll 8
     for (std::size_t i = 1; i < kVectors; ++i) finite = And(finite, IsFinite(vectors_[i]));
     const auto largest = Set(D(), Format<type>::kLargest);
+    if (HWY_LIKELY(AllTrue(D(), finite))) {
 #pragma GCC unroll 8
-    for (auto& vector : vectors_) {
-      if (divisor != 1) vector = Div(vector, Set(D(), divisor));
-      vector = Min(Max(vector, Neg(largest)), largest);
+      for (auto& vector : vectors_) {
+        if (divisor != 1) vector = Div(vector, Set(D(), divisor));
+        vector = Min(Max(vector, Neg(largest)), largest);
+      }
+      return;
     }
-    return AllTrue(D(), finite);
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kVectors; ++i)
+      vectors_[i] = mean_of_any(vectors_[i], divisor, sources, at, i);
   }
 
   HWY_INLINE void round() {
@@ -81,6 +92,22 @@ class Block {
   static HWY_INLINE hn::Vec<D> read(const std::byte* source, std::size_t i) {
     const auto* elements = reinterpret_cast<const ElementOf<type>*>(source + i / P::kParts * kPackBytes);
     return P::widen(LoadU(Stored(), elements), i % P::kParts);
+  }
+
+  // A sum that is not finite may have overflowed, so it is made again from sources that have been shrunk.
+  static HWY_NOINLINE hn::Vec<D> mean_of_any(hn::Vec<D> sum, WideOf<type> divisor, Sources sources,
+                                             std::size_t at, std::size_t i) {
+    const auto shrink = Set(D(), 0x1p-16);
+    auto shrunk = Mul(read(sources[0] + at, i), shrink);
+    for (const std::byte* source : sources.subspan(1))
+      shrunk = Add(shrunk, Mul(read(source + at, i), shrink));
+    const auto fits = IsFinite(sum);
+    sum = IfThenElse(fits, sum, shrunk);
+    const auto mean = Div(sum, Set(D(), divisor));
+    const auto largest = Set(D(), Format<type>::kLargest);
+    return IfThenElse(IsFinite(sum),
+                      Min(Max(IfThenElse(fits, mean, Mul(mean, Set(D(), 0x1p16))), Neg(largest)), largest),
+                      sum);
   }
 
   // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's constructor is not compiled for the target
@@ -105,15 +132,17 @@ HWY_INLINE std::size_t reduce_blocks(Sources sources, Destinations destinations,
   const std::byte* const second = sources[1];
   std::byte* const front = destinations.front();
   std::byte* const back = destinations.back();
+  constexpr bool kDividesIntegers = reduce_op == ReduceOp::mean && !is_float(type);
+  [[maybe_unused]] const Divider<ElementOf<type>> divider(
+      kDividesIntegers ? static_cast<std::uint32_t>(divisor) : 2);
   for (; bytes - at >= B::kBytes; at += B::kBytes) {
     B block(first + at);
     block.template add<reduce_op>(second + at);
     for (std::size_t i = 2; i < sources.size(); ++i) block.template add<reduce_op>(sources[i] + at);
-    if constexpr (reduce_op == ReduceOp::mean) {
-      if (HWY_UNLIKELY(!block.divide(static_cast<WideOf<type>>(divisor)))) {
-        reduce_elements<type, reduce_op>(sources, destinations, at, at + B::kBytes, divisor);
-        continue;
-      }
+    if constexpr (kDividesIntegers) {
+      block.divide(divider);
+    } else if constexpr (reduce_op == ReduceOp::mean) {
+      block.divide(static_cast<WideOf<type>>(divisor), sources, at);
     }
     block.round();
     block.write(front + at);
@@ -160,16 +189,15 @@ constexpr DataType without_sign(DataType type) {
 
 template <DataType type, ReduceOp reduce_op>
 void reduce_bytes(Sources sources, Destinations destinations, std::size_t bytes, double divisor) {
-  if constexpr (reduce_op == ReduceOp::mean && !is_float(type)) {  // SIMD has no integer division
+  if constexpr (reduce_op == ReduceOp::mean && !is_float(type)) {
     if (divisor == 1) return reduce_bytes<without_sign(type), ReduceOp::sum>(sources, destinations, bytes, 1);
-  } else {
-#if TUTTI_SIMD
-    if (bytes >= LongBlock<type>::kBytes)
-      return reduce_long<type, reduce_op>(sources, destinations, bytes, divisor);
-    if (bytes >= ShortBlock<type>::kBytes)
-      return reduce_short<type, reduce_op>(sources, destinations, 0, bytes, divisor);
-#endif
   }
+#if TUTTI_SIMD
+  if (bytes >= LongBlock<type>::kBytes)
+    return reduce_long<type, reduce_op>(sources, destinations, bytes, divisor);
+  if (bytes >= ShortBlock<type>::kBytes)
+    return reduce_short<type, reduce_op>(sources, destinations, 0, bytes, divisor);
+#endif
   reduce_elements<type, reduce_op>(sources, destinations, 0, bytes, divisor);
 }
 

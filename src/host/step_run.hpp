@@ -13,14 +13,16 @@ namespace tutti::host {
 // One attempt to run one repeat of a step, on one tile.
 class Executor::StepRun {
  public:
-  StepRun(Executor& executor, const Task& task, const Step& step, int channel, Task::Cursor& cursor)
+  StepRun(Executor& executor, const Task& task, const Step& step, int channel, int stripe,
+          Task::Cursor& cursor)
       : executor_(executor),
         task_(task),
         step_(step),
         from_(step.sources, step.source_count),
         to_(step.destinations, step.destination_count),
         cursor_(cursor),
-        channel_(channel),
+        channel_(channel + stripe),
+        stripe_(stripe),
         ranks_(executor.ranks_) {}
 
   // Returns false, and changes nothing, if a peer is not ready.
@@ -125,8 +127,8 @@ class Executor::StepRun {
   // What lies in a peer's own buffer is good only once it has been read and confirmed, so peers get a copy.
   void keep_and_pass_on(const std::byte* source, const std::byte* ahead) const {
     if (sending_ > 0 && source != user_address()) {
-      copy_bytes(CopyMethod::vector, scratch_slot(0), source, length_of(0));
-      source = scratch_slot(0);
+      copy_bytes(CopyMethod::vector, executor_.scratch_.for_result(), source, length_of(0));
+      source = executor_.scratch_.for_result();
     }
     keep(source, ahead);
     confirm_sources();
@@ -139,7 +141,7 @@ class Executor::StepRun {
     if (zero_copy_source_) executor_.lookahead_.add(zero_copy_source_ + length_of(0));
     const auto output = std::ranges::find(to_, Where::output, &Place::where);
     const bool into_output = output != to_.end() && !streams_result();
-    std::byte* result = into_output ? address_of(*output, 0) : scratch_slot(0);
+    std::byte* result = into_output ? address_of(*output, 0) : executor_.scratch_.for_result();
     combine({&result, 1}, length_of(0));
     confirm_sources();
     send(result, into_output && step_.finishes);
@@ -168,13 +170,10 @@ class Executor::StepRun {
     for (const Place& place : to_) {
       std::byte* destination = *std::exchange(next, next + place.count);
       if (place.where == Where::peer || destination == source) continue;
-      const CopyMethod method = place.where == Where::output ? task_.output_copy.choice.method : CopyMethod::vector;
+      const CopyMethod method =
+          place.where == Where::output ? task_.output_copy.choice.method : CopyMethod::vector;
       copy_bytes(method, destination, source, length_of(0), ahead ? ahead : executor_.lookahead_.take());
     }
-  }
-
-  [[nodiscard]] std::byte* scratch_slot(int slot) const {
-    return executor_.scratch_.get() + slot * executor_.links_.slot_bytes();
   }
 
   [[nodiscard]] const std::byte* user_address() const {
@@ -222,7 +221,8 @@ class Executor::StepRun {
   // Casting away const is safe, since the verifier proves that input is only read.
   [[nodiscard]] std::byte* address_of(const Place& place, int member) const {
     const int block = block_of(place, member);
-    if (place.where == Where::scratch) return scratch_slot(2) + block * task_.tiling.tile;
+    if (place.where == Where::scratch)
+      return executor_.scratch_.of_schedule(stripe_) + block * task_.tiling.tile;
     std::byte* buffer = place.where == Where::input ? const_cast<std::byte*>(task_.input) : task_.output;
     if (task_.uneven) [[unlikely]]
       return buffer + uneven_block(place, member).offset + cursor_.tile * task_.tiling.tile;
@@ -243,7 +243,7 @@ class Executor::StepRun {
     if (bytes == 0) return;
     const std::span sources(executor_.sources_.data(), sources_);
     if (task_.reduction.scales_input && input_ != kNone) {
-      std::byte* scaled = scratch_slot(1);
+      std::byte* scaled = executor_.scratch_.for_scaled_input();
       scale(task_.call.type, task_.reduction.factor, sources[input_], scaled, bytes);
       sources[input_] = scaled;
     }
@@ -264,6 +264,7 @@ class Executor::StepRun {
   const std::span<const Place> to_;
   Task::Cursor& cursor_;
   const int channel_;
+  const int stripe_;
   const int ranks_;
   const Call* header_ = &task_.call;
   const Place* user_block_ = nullptr;

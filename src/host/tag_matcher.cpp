@@ -126,7 +126,8 @@ bool TagMatcher::pull_piece(int sender, std::vector<Task*>& ended) {
     Link* link = peer.loss ? nullptr : links_.to(sender, kTagChannel);
     if (!link) return false;
     RecvTarget target;
-    if (peer.receive) target = {&peer.receive->call, next_place(), std::min(bytes_left(), links_.slot_bytes())};
+    if (peer.receive)
+      target = {&peer.receive->call, next_place(), std::min(bytes_left(), links_.slot_bytes())};
     const Message message = link->peek(target);
     if (!message.call) return false;
     if (!peer.arriving) begin_message(sender, *message.call);
@@ -166,7 +167,8 @@ void TagMatcher::begin_message(int sender, const Call& theirs) {
     match(*oldest->second.receive, sender, theirs);
     peer.receive = posted_.extract(oldest).mapped().receive;
   } else {
-    peer.unexpected = &unexpected_.emplace(std::pair(theirs.number, sender), Unmatched{++age_, nullptr, theirs})->second;
+    peer.unexpected =
+        &unexpected_.emplace(std::pair(theirs.number, sender), Unmatched{++age_, nullptr, theirs})->second;
     peer.unexpected->call.root = sender;
   }
   peer.arriving = true;
@@ -184,7 +186,8 @@ void TagMatcher::describe_wait(Task& receive) const {
 void TagMatcher::add_waits(Waits& waits) const {
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
     Link* link = links_.if_open(rank, kTagChannel);
-    if (link && !peers_[rank].loss && (any_receives_ > 0 || peers_[rank].awaiting > 0)) link->add_waits(waits, true);
+    if (link && !peers_[rank].loss && (any_receives_ > 0 || peers_[rank].awaiting > 0))
+      link->add_waits(waits, true);
   }
 }
 
@@ -202,8 +205,9 @@ bool TagMatcher::has_matched(int peer, Kind theirs, std::uint64_t serial) const 
 
 std::optional<Unreceived> TagMatcher::unreceived() const {
   if (unexpected_.empty()) return std::nullopt;
-  const Call& oldest =
-      std::ranges::min_element(unexpected_, {}, [](const auto& each) { return each.second.age; })->second.call;
+  const Call& oldest = std::ranges::min_element(unexpected_, {}, [](const auto& each) {
+                         return each.second.age;
+                       })->second.call;
   return Unreceived{oldest.root, oldest};
 }
 

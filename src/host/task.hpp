@@ -25,7 +25,7 @@ struct Queue {
     bool operator==(const Unflushed&) const = default;
   };
   std::vector<Unflushed> unflushed;  // the running task ends only when these are flushed
-  Task* first = nullptr;  // the running task
+  Task* first = nullptr;             // the running task
   Task* last = nullptr;
 };
 
@@ -44,7 +44,7 @@ struct Task {
   struct OutputCopy {
     CopyChooser* chooser = nullptr;
     CopyChoice choice;
-    bool has_begun = false;
+    std::uint64_t bytes = 0;          // what the choice is for; 0 before the first
     std::chrono::nanoseconds time{};  // what the tile's steps have taken, if it is timed
   };
   // A tagged transfer has this in place of a schedule.
@@ -65,15 +65,16 @@ struct Task {
   Reduction reduction;
   ReduceKernel reduce_kernel = nullptr;
   Queue* queue = nullptr;  // null for a tagged receive
-  Task* next = nullptr;  // in the queue
+  Task* next = nullptr;    // in the queue
   bool in_place = false;
-  bool stable_input = false;    // no step changes the input, so it may be sent zero-copy
+  bool stable_input = false;  // no step changes the input, so it may be sent zero-copy
   bool running = false;
+  int stripes = 1;
   std::size_t lanes_left = 0;
-  std::array<Cursor, kMaxLanes> cursors;
+  std::array<Cursor, kMaxLanes> cursors;  // one for each lane, or for each stripe
   OutputCopy output_copy;
   Tagged tagged;
-  std::uint64_t moves = 0;  // changes whenever the task makes progress
+  std::uint64_t moves = 0;       // changes whenever the task makes progress
   std::optional<LinkLost> loss;  // once this is set, the task waits only for the watchdog's verdict
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <map>
@@ -26,6 +27,10 @@ struct SharedSettings {
   Profile profile{};
   cuda::Tuning gpu_tuning{};
 
+  [[nodiscard]] bool allows_network(std::string_view name) const {
+    const auto row = std::ranges::find(all_networks(), name, &NetworkRow::name);
+    return row != all_networks().end() && row->open && (networks >> (row - all_networks().begin()) & 1) != 0;
+  }
   // Whether the GPUs of one host may reach each other without a network.
   [[nodiscard]] bool allows_cuda_links() const { return allows_cuda_ipc || allows_cuda_pinned; }
 };

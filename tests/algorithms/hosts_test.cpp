@@ -240,8 +240,64 @@ TEST(Planner, NeverTakesHierarchicalUnaskedOnOneHost) {
 }
 
 TEST(Planner, TakesFewHopsAndFewLinksOnManyHosts) {
-  EXPECT_EQ(chosen(round_robin(128, 8), Kind::all_reduce, 8), "tree");
+  EXPECT_EQ(chosen(round_robin(128, 8), Kind::all_reduce, 8), "recursive_doubling");
   EXPECT_EQ(chosen(round_robin(128, 8), Kind::all_gather, 1 << 30), "ring");
+}
+
+TEST(Planner, WaitsForTheNetworkOnceInASmallCallAndTwiceInAMiddlingOne) {
+  for (const Layout& layout : {round_robin(4, 2), round_robin(8, 8), layout_of("aaabbcddddeefff")}) {
+    const auto hops = [&](Kind kind, std::uint64_t bytes, DataType type = DataType::float32) {
+      return cost_of(row(kind, chosen(layout, kind, bytes, type)), layout).first_across.hops;
+    };
+    EXPECT_EQ(hops(Kind::all_reduce, 1024), 1) << layout.ranks();
+    EXPECT_EQ(chosen(layout, Kind::all_to_all, 1024), "hierarchical") << layout.ranks();
+    if (layout.fewest_on_a_host() != layout.most_on_a_host()) continue;
+    EXPECT_EQ(hops(Kind::all_reduce, 1024, DataType::bfloat16), 1) << layout.ranks();
+    EXPECT_EQ(hops(Kind::all_reduce, 256 << 10), 2) << layout.ranks();
+  }
+}
+
+TEST(Hierarchical, AllToAllSendsOneMessageToEachOtherHost) {
+  const Cost cost = cost_of(row(Kind::all_to_all, "hierarchical"), round_robin(8, 8));
+  EXPECT_EQ(cost.first_across.messages, 2 * 7);
+  EXPECT_EQ(cost.through_nic, 8 * 56);
+}
+
+TEST(Recursive, TakesTheTextbooksRoundsOnAnyNumberOfRanks) {
+  for (const int ranks : {2, 3, 7, 8, 12, 64, 100}) {
+    const int doublings = std::bit_width(static_cast<unsigned>(ranks)) - 1;
+    const bool is_power = std::has_single_bit(static_cast<unsigned>(ranks));
+    EXPECT_LE(cost_of(row(Kind::all_reduce, "recursive_doubling"), ranks).first_tile.hops,
+              doublings + (is_power ? 0 : 2));
+    const Cost halving = cost_of(row(Kind::all_reduce, "halving_doubling"), round_robin(ranks, 1));
+    EXPECT_EQ(halving.first_tile.hops, 2 * (doublings + (is_power ? 0 : 1)));
+    EXPECT_EQ(halving.through_nic, 2 * (ranks - 1));
+  }
+}
+
+TEST(Planner, PrefersTheRingToTheTreeInALargeAllReduceBetweenHosts) {
+  for (const int hosts : {4, 8, 32}) {
+    const Layout layout = round_robin(hosts, 1);
+    Planner planner(layout, host::link_cost_within(layout, hosts, true),
+                    parse_preferences("", "ring,tree", false));
+    EXPECT_STREQ(planner.choose({.count = 1 << 28, .kind = Kind::all_reduce}).name, "ring") << hosts;
+    EXPECT_STREQ(planner.choose({.count = 64, .kind = Kind::all_reduce}).name, "tree") << hosts;
+  }
+}
+
+TEST(Planner, SavesBytesOnASlowNetworkAndHopsOnAFastOne) {
+  const auto choice = [](int ethernet_megabits, int rdma_megabits) -> std::string {
+    const Layout layout = round_robin(4, 2);
+    return Planner(layout, host::link_cost_within(layout, 8, true), {},
+                   host::link_cost_between(ethernet_megabits, rdma_megabits))
+        .choose({.count = 16 << 10, .kind = Kind::all_reduce})
+        .name;
+  };
+  EXPECT_EQ(choice(1000, 0), "two_level");
+  EXPECT_EQ(choice(100'000, 0), "hierarchical_one_shot");
+  EXPECT_EQ(choice(1000, 400'000), "hierarchical_one_shot");
+  EXPECT_DOUBLE_EQ(host::link_cost_between(25'000, 0).byte_ns, 0.32);
+  EXPECT_EQ(host::link_cost_between(0, 0), kBetweenHosts);
 }
 
 // The last ones have more hosts than there may be groups, and more ranks on a host than a group may have.
@@ -256,7 +312,9 @@ TEST(Planner, RoundsNarrowFloatsAtMostTwiceBetweenHosts) {
       for (const int bytes : {4096, 64 << 20}) {
         const std::string name = chosen(layout, kind, bytes, DataType::float8e4m3);
         EXPECT_NE(schedule_for(row(kind, name), layout).group, 0) << name << " on " << layout.ranks();
-        EXPECT_NE(chosen(layout, kind, bytes), "two_level");
+        if (kind != Kind::all_reduce) {
+          EXPECT_NE(chosen(layout, kind, bytes), "two_level");
+        }
       }
     }
   }

@@ -115,7 +115,7 @@ TEST(Planner, TakesATreeForLatencyAndARingForBandwidth) {
     EXPECT_EQ(choice(64, call_of(kind, 2)), "tree");
     EXPECT_EQ(choice(64, call_of(kind, 16 * kLarge)), "ring");
   }
-  EXPECT_EQ(choice(64, call_of(Kind::all_reduce, 2)), "tree");
+  EXPECT_EQ(choice(64, call_of(Kind::all_reduce, 2), "ring,tree"), "tree");
 }
 
 TEST(Planner, AvoidsDirectAbove32RanksUnlessToldOtherwise) {

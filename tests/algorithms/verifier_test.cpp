@@ -167,6 +167,7 @@ TEST(Verifier, RejectsPropertiesThatARowLacks) {
     return claim;
   };
   EXPECT_TRUE(complains(with(Kind::all_reduce, "tree", kSymmetric), "claims to be symmetric"));
+  EXPECT_TRUE(complains(with(Kind::all_reduce, "tree", kStriped), "just one lane"));
   EXPECT_TRUE(complains(with(Kind::reduce_scatter, "tree", kUneven), "names no block"));
   EXPECT_TRUE(complains(with(Kind::all_to_all, "ring", kUneven), "several blocks in a message"));
   for (const auto& [collective, name] :

@@ -121,6 +121,28 @@ TEST(Mean, OfIntegersWrapsAndThenTruncatesTowardZero) {
   expect_result(int8, ReduceOp::mean, std::vector<double>(257, 1), 0);
 }
 
+TEST(Mean, OfIntegersIsExactForEveryNumberOfRanks) {
+  for (const DataType type : {int8, uint8, int32, uint32, int64, uint64}) {
+    auto sources = random_sources(type, 2, kEveryLoop, true);
+    // Every byte value in the top place gives the extremes of the type, with and without a sign.
+    const int rest = 8 * (static_cast<int>(size_of(type)) - 1);
+    for (Bits top = 0; top < 256; ++top) {
+      sources[0][top] = top << rest | (top % 2 == 0 ? 0 : (Bits{1} << rest) - 1);
+      sources[1][top] = 0;
+    }
+    const std::array buffers{pack(type, sources[0]), pack(type, sources[1])};
+    for (int ranks = 2; ranks <= 1024; ++ranks) {
+      const Elements expected = reduced(type, ReduceOp::mean, sources, ranks);
+      on_every_target(type, [&] {
+        Bytes result(buffers[0].size());
+        host::find_reduce_kernel(type, ReduceOp::mean)(std::array{buffers[0].data(), buffers[1].data()},
+                                                       std::array{result.data()}, result.size(), ranks);
+        ASSERT_TRUE(holds(type, result.data(), expected)) << ranks << " ranks";
+      });
+    }
+  }
+}
+
 TEST(Mean, OfTheLargestValuesIsFinite) {
   for (const DataType type : kFloats) {
     const double top = decode(type, largest(type));

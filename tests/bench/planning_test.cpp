@@ -72,7 +72,8 @@ TEST(Lists, TakeOtherSpellingsAndDropRepeats) {
   EXPECT_THAT(parse_collectives("AllReduce,all-to-all"), ElementsAre(Kind::all_reduce, Kind::all_to_all));
   EXPECT_THAT(parse_algorithms("--algo", "all"),
               testing::UnorderedElementsAre("auto", "ring", "tree", "direct", "one_shot", "two_shot",
-                                            "hierarchical", "two_level"));
+                                            "hierarchical", "two_level", "hierarchical_one_shot", "recursive",
+                                            "recursive_doubling", "halving_doubling"));
   EXPECT_THAT(parse_numbers("-r", "2, all", "rank", 3), ElementsAre(2, 0, 1));
   EXPECT_EQ(parse_types("-d", "all").size(), 12);
 }

@@ -167,7 +167,7 @@ TEST(TypedSettings, NameTransportsAsNcclAndRoutesDo) {
 
 TEST(TypedSettings, NameAlgorithmsByWhatIsLeftOut) {
   const auto read = [](const char* text) { return parse_preferences("TUTTI_ALGO", text, false); };
-  EXPECT_EQ(read("^Tree,hierarchical,two-level"), read("ring,direct"));
+  EXPECT_EQ(read("^Tree,hierarchical,two-level,Hierarchical-One-Shot,recursive"), read("ring,direct"));
   EXPECT_EQ(read("^gather:tree"), read("gather:ring,gather:direct"));
   EXPECT_EQ(read("bcast:'ring',ncclAllReduce:tree"), read("broadcast:ring,all_reduce:tree"));
   EXPECT_EQ(read("all"), Preferences{});

@@ -21,6 +21,9 @@ int most_roundings(std::string_view algorithm, std::string_view hosts) {
   if (algorithm == "ring") return static_cast<int>(hosts.size()) - 1;
   if (algorithm == "two_level") return 2;
   if (algorithm == "tree") return std::bit_width(names.size() - 1) + std::bit_width(most_on_a_host - 1);
+  if (algorithm == "recursive_doubling" || algorithm == "halving_doubling")
+    return std::bit_width(hosts.size() - 1);
+  if (algorithm == "hierarchical_one_shot") return 1 + static_cast<int>(names.size() + 1) / 3;
   return algorithm == "hierarchical" ? static_cast<int>(names.size()) : 1;
 }
 
@@ -103,15 +106,14 @@ std::vector<Trial> trials_of_error(int ranks) {
 }
 
 class ReducedError : public testing::TestWithParam<Placement> {};
-INSTANTIATE_TEST_SUITE_P(, ReducedError,
-                         testing::Values(Placement{"direct", "aaaaaaa"}, Placement{"ring", "aaaaaaa"},
-                                         Placement{"tree", "aaaaaaa"}, Placement{"tree", "abbbbcd"},
-                                         Placement{"hierarchical", "aabaaba"},
-                                         Placement{"hierarchical", "abcdeab"},
-                                         Placement{"two_level", "abcdeab"}),
-                         [](const auto& test) {
-                           return std::string(test.param.algorithm) + "_on_" + test.param.hosts;
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    , ReducedError,
+    testing::Values(Placement{"direct", "aaaaaaa"}, Placement{"ring", "aaaaaaa"},
+                    Placement{"tree", "aaaaaaa"}, Placement{"tree", "abbbbcd"},
+                    Placement{"hierarchical", "aabaaba"}, Placement{"hierarchical", "abcdeab"},
+                    Placement{"hierarchical_one_shot", "abcdeab"}, Placement{"recursive_doubling", "aaaaaaa"},
+                    Placement{"halving_doubling", "aabbccd"}, Placement{"two_level", "abcdeab"}),
+    [](const auto& test) { return std::string(test.param.algorithm) + "_on_" + test.param.hosts; });
 
 TEST_P(ReducedError, StaysWithinItsBoundAndCanComeNearIt) {
   const std::string_view algorithm = GetParam().algorithm;

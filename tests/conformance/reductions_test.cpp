@@ -68,7 +68,8 @@ TEST(Reference, KnowsPublishedBitPatterns) {
 class Reductions : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(, Reductions,
                          testing::Values("auto", "ring", "tree", "one_shot", "two_shot", "hierarchical",
-                                         "two_level"),
+                                         "two_level", "hierarchical_one_shot", "recursive_doubling",
+                                         "halving_doubling"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(Reductions, AreExactForEveryTypeAndOperator) {

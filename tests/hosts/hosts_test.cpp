@@ -56,7 +56,8 @@ class TwoHosts : public OnTwoHosts<> {
 TEST_F(TwoHosts, AllCollectivesAreExactHoweverTheRanksLie) {
   plug_ipv4();
   for (const char* hosts : {"aabb", "abab", "aaabb"}) {
-    for (const char* algorithm : {"auto", "ring", "tree", "direct", "hierarchical", "two_level"})
+    for (const char* algorithm : {"auto", "ring", "tree", "direct", "hierarchical", "two_level",
+                                  "hierarchical_one_shot", "recursive"})
       expect_all_collectives_exact(hosts, algorithm);
   }
 }

@@ -79,8 +79,8 @@ class Generator {
 
   void add_comm(Comm comm) {
     if (dice_.percent(50))
-      comm.algorithm =
-          dice_.one_of<const char*>({"ring", "tree", "one_shot", "two_shot", "hierarchical", "two_level"});
+      comm.algorithm = dice_.one_of<const char*>({"ring", "tree", "one_shot", "two_shot", "hierarchical",
+                                                  "two_level", "hierarchical_one_shot", "recursive"});
     program_.comms.push_back(std::move(comm));
   }
 

@@ -52,7 +52,8 @@ class Learning : public testing::Test {
 };
 
 TEST_F(Learning, SimulateWritesJsonThatSaysItIsSimulated) {
-  const json answer = simulated("all_reduce --algo ring -n 48 --bytes 96M --latency 5us --bandwidth 10GB/s");
+  const json answer =
+      simulated("all_reduce --algo ring -n 48 --bytes 96M --latency 5us --bandwidth 10GB/s --slot none");
   EXPECT_EQ(answer["simulated"], true);
   EXPECT_EQ(answer["results"][0]["algorithm"], "ring");
   EXPECT_NEAR(answer["results"][0]["seconds"], 2 * 47 * (5e-6 + (2 << 20) / 1e10), 1e-12);

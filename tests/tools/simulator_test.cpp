@@ -55,6 +55,11 @@ TEST(Simulator, GivesTheTextbooksFormulasOnAFlatNetwork) {
   expect_seconds(Kind::all_reduce, "tree", cluster_of(16), 8 * kAlpha + 2 * kSize / kRate, kSlot, 0.02);
 }
 
+TEST(Simulator, ARingHidesItsLatenciesBehindItsOtherStripe) {
+  constexpr std::uint64_t kTile = 256 << 10;
+  expect_seconds(Kind::all_reduce, "ring", cluster_of(8), 2 * 7 * kSize / 8 / kRate, kTile, 0.01);
+}
+
 TEST(Simulator, ReachesAHundredThousandRanks) {
   constexpr int n = 131072;
   expect_seconds(Kind::all_reduce, "ring", cluster_of(n), 2 * (n - 1) * (kAlpha + kSize / n / kRate));

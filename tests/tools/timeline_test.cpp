@@ -36,7 +36,7 @@ void for_each_timeline(std::initializer_list<int> rank_counts, Check check) {
   for (const Algorithm& algorithm : all_algorithms()) {
     for (const int ranks : rank_counts) {
       SCOPED_TRACE(fmt::format("{} {} on {}", name_of(algorithm.collective), algorithm.name, ranks));
-      const Cluster cluster{ranks, algorithm.is("hierarchical") ? 3 : ranks, {}, {}};
+      const Cluster cluster{ranks, algorithm.is_hierarchical() ? 3 : ranks, {}, {}};
       check(timeline_of(algorithm, cluster.layout(), ranks / 2, usual_input(algorithm.collective, ranks)));
     }
   }

@@ -90,7 +90,7 @@ class Examples {
 
   [[nodiscard]] Timeline timeline(const Algorithm& algorithm, int ranks) const {
     const bool typed = !input_.empty() && algorithm.collective == collective_ && ranks == ranks_;
-    return timeline_of(algorithm, layout(ranks, algorithm.is("hierarchical")),
+    return timeline_of(algorithm, layout(ranks, algorithm.is_hierarchical()),
                        request_.root < ranks ? request_.root : 0,
                        typed ? input_ : usual_input(algorithm.collective, ranks));
   }

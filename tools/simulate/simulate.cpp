@@ -1,4 +1,5 @@
 // `tutti simulate`.
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "bench/output_file.hpp"
@@ -139,12 +140,16 @@ std::string forecast_text(const Forecast& forecast) {
       fmt::format("Simulated {}: {} of {} on {} ranks\n{}\n",
                   forecast.stepwise ? "step by step" : "in closed form", name_of(forecast.collective),
                   bytes_text(forecast.bytes), forecast.cluster.ranks, description_of(forecast.cluster));
-  text += fmt::format("  {:<13}{:>15}  {:<20}{:>18}\n", "algorithm", "simulated time", "messages",
+  std::size_t width = 13;
+  for (const Prediction& row : forecast.predictions)
+    width = std::max(width, std::strlen(row.algorithm->name));
+  text += fmt::format("  {:<{}}{:>15}  {:<20}{:>18}\n", "algorithm", width, "simulated time", "messages",
                       "as Tutti cuts it");
   for (const Prediction& row : forecast.predictions) {
-    text += fmt::format("  {:<13}{:>15}  {:<20}{:>18}\n", row.algorithm->name, seconds_text(row.seconds),
-                        row.slot == kWholeBlocks ? "whole blocks" : "up to " + bytes_text(row.slot),
-                        seconds_text(row.library_seconds));
+    text +=
+        fmt::format("  {:<{}}{:>15}  {:<20}{:>18}\n", row.algorithm->name, width, seconds_text(row.seconds),
+                    row.slot == kWholeBlocks ? "whole blocks" : "up to " + bytes_text(row.slot),
+                    seconds_text(row.library_seconds));
   }
   if (forecast.predictions.size() > 1) {
     text += forecast.crossovers.empty() ? "\nNo crossover up to 1 PiB.\n"

@@ -61,14 +61,10 @@ std::string list_text(std::span<const Gid> gids) {
 }
 
 std::vector<Gid> shortlist(std::span<const Gid> table, const NetworkOptions& options) {
-  const auto& named = options.rdma_devices;
   const auto& nearest = options.nearest_devices;
   std::vector<Gid> kept;
   for (Gid gid : table) {
-    const bool allowed =
-        named.empty() || std::ranges::any_of(named, [&](const NetworkOptions::Port& port) {
-          return plain(port.device) == plain(gid.device_name()) && port.number.value_or(gid.port) == gid.port;
-        });
+    const bool allowed = options.allows_rdma_port(gid.device_name(), gid.port);
     const bool other_gid =
         gid.fabric != Fabric::infiniband && options.rdma_gid.value_or(gid.index) != gid.index;
     if (!allowed || other_gid) continue;

@@ -31,14 +31,15 @@ static_assert(sizeof(Header) == 64);
 inline constexpr std::uint32_t kElsewhere = UINT32_MAX;
 struct Location {
   enum class In : std::uint8_t { ring, pool, heap, process };  // all but the first are the sender's
-  std::uint64_t offset;  // or the address in the process
+  std::uint64_t offset;                                        // or the address in the process
   std::uint32_t bytes;
   In in;
   bool timed;  // the receiver reports how long it took to get the payload
 };
 
 inline constexpr std::uint32_t kMostHeaders = 256;
-// Receivers give credit back once for this share of the FIFO, so that its cache line seldom moves between cores.
+// Receivers give credit back once for this share of the FIFO, so that its cache line seldom moves between
+// cores.
 inline constexpr std::uint32_t kCreditsPerFifo = 8;
 inline constexpr std::uint32_t kMostTimed = 16;  // messages that may await their report
 

@@ -34,10 +34,7 @@ struct Region::Part {
   static_assert(TUTTI_MAX_RANKS <= 1 << 11);
 };
 
-Region::Region(const Plan& plan, int rank)
-    : plan_(plan),
-      rank_(rank),
-      fifo_size_(fifo_size_for(plan)) {}
+Region::Region(const Plan& plan, int rank) : plan_(plan), rank_(rank), fifo_size_(fifo_size_for(plan)) {}
 
 std::size_t Region::bytes_of(Part part) const {
   // A pool has a spare slot, since a reader may read a whole slot's length from its last payload.
@@ -81,7 +78,8 @@ std::unique_ptr<Link> Region::open(int peer, int channel) {
   if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
   // The pool keeps a pointer into the sending end, so that end is mapped last.
   ReceivingEnd receiving(end(peer, rank_), pool_of(peer), plan_.slot_bytes);
-  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.sending, std::move(receiving));
+  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.sending, plan_.local_ranks,
+                                      std::move(receiving));
 }
 
 }  // namespace tutti::shm

@@ -18,9 +18,11 @@ Message ReceivingEnd::locate(const Header& line, const RecvTarget& target) {
   if (!located_) return {};
   if (timer) {
     // A single copy delivers the payload as it finds it, so the other methods must do as much.
-    if (!is_senders && place) copy_bytes(CopyMethod::vector, place, std::exchange(located_, place), location.bytes);
+    if (!is_senders && place)
+      copy_bytes(CopyMethod::vector, place, std::exchange(located_, place), location.bytes);
     if (!is_senders && !place) load_into_cache(located_, location.bytes);
-    control_->nanoseconds.at(timed_++ % kMostTimed) = std::min<std::int64_t>(timer->elapsed().count(), UINT32_MAX);
+    control_->nanoseconds.at(timed_++ % kMostTimed) =
+        std::min<std::int64_t>(timer->elapsed().count(), UINT32_MAX);
   }
   return {&line.call, located_, is_senders};
 }
@@ -39,7 +41,8 @@ const std::byte* ReceivingEnd::read_from_process(const Location& location, std::
                                                  const std::byte* room) {
   SingleCopyOffer& offer = control_->single_copy;
   const SingleCopyOffer::State state = offer.state.load(std::memory_order_acquire);
-  if (state != SingleCopyOffer::State::open) return state == SingleCopyOffer::State::withdrawn ? room : nullptr;
+  if (state != SingleCopyOffer::State::open)
+    return state == SingleCopyOffer::State::withdrawn ? room : nullptr;
   if (!target) {
     buffer_.resize(slot_bytes_);
     target = buffer_.data();

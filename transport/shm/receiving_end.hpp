@@ -28,7 +28,8 @@ class ReceivingEnd final : End {
     // Only a receiver that lags may fetch ahead: any other would take lines that the sender has yet to write.
     if (done_.messages - kept_up_at_ > kLagging) __builtin_prefetch(&header(1));
     // The sender needs its own memory back at once.
-    if (!std::exchange(located_, nullptr) && done_.messages - credited_.messages < headers_ / kCreditsPerFifo &&
+    if (!std::exchange(located_, nullptr) &&
+        done_.messages - credited_.messages < headers_ / kCreditsPerFifo &&
         done_.bytes - credited_.bytes < ring_bytes_ / kCreditsPerFifo)
       return;
     credited_ = done_;

@@ -10,10 +10,13 @@ bool is_exchange(const Call& call) { return is_collective(call.kind) && !has_roo
 
 }  // namespace
 
-SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, Options options)
+SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, Options options, int local_ranks)
     : End(std::move(end)),
       pool_(std::move(pool)),
       reader_(pool_->add_reader(control_->released)),
+      // A small payload is quicker through the ring. But in time it touches all of each peer's ring, which
+      // only a few ranks can afford.
+      least_pooled_(local_ranks <= 4 ? kLeastToChooseCopy : sizeof(Header::payload) + 1),
       zero_copy_links_(options.zero_copy_links),
       choosers_(options.forced_copy, bit_of(CopyMethod::single)) {}
 
@@ -51,7 +54,8 @@ void SendingEnd::copy_what_was_refused() {
 void SendingEnd::commit_large(const Call& call, const std::byte* source, bool stable, Multicast& multicast) {
   const std::size_t bytes = reserved_.size();
   stable = stable && zero_copy_links_ && bytes > kZeroCopyThreshold;
-  const std::optional<std::uint64_t> in_heap = stable ? zero_copy_offset(source, bytes, control_->heap) : std::nullopt;
+  const std::optional<std::uint64_t> in_heap =
+      stable ? zero_copy_offset(source, bytes, control_->heap) : std::nullopt;
   const Location location = in_heap ? await_reading(Location::In::heap, *in_heap)
                             : multicast.copy || bytes < kLeastToChooseCopy
                                 ? copy_in(CopyMethod::vector, source, multicast)
@@ -67,15 +71,18 @@ Location SendingEnd::send_by_choice(const Call& call, const std::byte* source, b
   const CopyMethods methods = kCachedCopies | bit_of(CopyMethod::stream) |
                               (stable && allows_single_copy(call) ? bit_of(CopyMethod::single) : 0);
   CopyChooser& chooser = choosers_.chooser_for(call.kind, call_bytes, methods);
-  const CopyChoice choice = timed_sent_ - timed_reported_ < kMostTimed ? chooser.next(reserved_.size(), call_bytes)
-                                                                       : CopyChoice{chooser.best()};
+  const CopyChoice choice = timed_sent_ - timed_reported_ < kMostTimed
+                                ? chooser.next(reserved_.size(), call_bytes)
+                                : CopyChoice{chooser.best()};
   std::optional<CopyTimer> timer;
   if (choice.timed) timer.emplace();
-  Location location = choice.method == CopyMethod::single ? offer_single_copy(source) : copy_in(choice.method, source, multicast);
+  Location location = choice.method == CopyMethod::single ? offer_single_copy(source)
+                                                          : copy_in(choice.method, source, multicast);
   if (!timer) return location;
   // The root of a scatter also has its own block to copy.
   const bool one_way = !is_exchange(call) && call.kind != Kind::scatter;
-  timed_.at(timed_sent_++ % kMostTimed) = {next_.messages, location.bytes, &chooser, timer->elapsed(), multicast.peers, choice.method, one_way};
+  timed_.at(timed_sent_++ % kMostTimed) = {next_.messages,  location.bytes, &chooser, timer->elapsed(),
+                                           multicast.peers, choice.method,  one_way};
   location.timed = true;
   return location;
 }
@@ -111,7 +118,8 @@ Location SendingEnd::copy_in(CopyMethod method, const std::byte* source, Multica
 }
 
 Location SendingEnd::await_reading(Location::In in, std::uint64_t offset) {
-  if (!std::exchange(last_zero_copy_, next_.messages)) zero_copy_links_->fetch_add(1, std::memory_order_relaxed);
+  if (!std::exchange(last_zero_copy_, next_.messages))
+    zero_copy_links_->fetch_add(1, std::memory_order_relaxed);
   return {offset, static_cast<std::uint32_t>(reserved_.size()), in, false};
 }
 
@@ -123,8 +131,10 @@ void SendingEnd::collect_reports() {
     const Timed& timed = timed_.at(timed_reported_ % kMostTimed);
     if (precedes(released, timed.message)) return;
     const std::chrono::nanoseconds receiving(control_->nanoseconds.at(timed_reported_ % kMostTimed));
-    timed.chooser->record(timed.method,
-        timed.one_way ? std::max(timed.sending, receiving) : timed.sending / timed.peers + receiving, timed.bytes);
+    timed.chooser->record(
+        timed.method,
+        timed.one_way ? std::max(timed.sending, receiving) : timed.sending / timed.peers + receiving,
+        timed.bytes);
   }
 }
 

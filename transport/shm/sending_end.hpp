@@ -21,7 +21,7 @@ class SendingEnd final : End {
     std::atomic<int>* zero_copy_links = nullptr;
     std::optional<CopyMethod> forced_copy{};
   };
-  SendingEnd(End end, std::shared_ptr<Pool> pool, Options options);
+  SendingEnd(End end, std::shared_ptr<Pool> pool, Options options, int local_ranks);
   SendingEnd(const SendingEnd&) = delete;  // the receiver knows the token's address
 
   // These four are as in Link.
@@ -32,7 +32,7 @@ class SendingEnd final : End {
   void commit(const Call& call) { commit(call, static_cast<std::uint32_t>(reserved_.size())); }
   [[gnu::always_inline]] void commit_from(const Call& call, const std::byte* source, bool stable,
                                           Multicast& multicast) {
-    if (reserved_.size() > sizeof(Header::payload)) return commit_large(call, source, stable, multicast);
+    if (reserved_.size() >= least_pooled_) return commit_large(call, source, stable, multicast);
     copy_bytes(CopyMethod::vector, reserved_.data(), source, reserved_.size());
     commit(call);
   }
@@ -84,6 +84,7 @@ class SendingEnd final : End {
 
   std::shared_ptr<Pool> pool_;
   std::size_t reader_;
+  std::size_t least_pooled_;
   Progress released_;
   std::span<std::byte> reserved_;
 

@@ -30,9 +30,11 @@ struct SingleCopyOffer {
   [[nodiscard]] bool read(std::span<std::byte> to, std::uintptr_t from) const {
     std::uint64_t found = ~token;
     const std::array<iovec, 2> here{{{&found, sizeof found}, {to.data(), to.size()}}};
-    const std::array<iovec, 2> there{{{token_address, sizeof token},
-                                      {reinterpret_cast<void*>(from), to.size()}}};  // NOLINT(performance-no-int-to-ptr)
-    return process_vm_readv(pid, here.data(), 2, there.data(), 2, 0) == static_cast<ssize_t>(sizeof token + to.size()) &&
+    const std::array<iovec, 2> there{
+        {{token_address, sizeof token},
+         {reinterpret_cast<void*>(from), to.size()}}};  // NOLINT(performance-no-int-to-ptr)
+    return process_vm_readv(pid, here.data(), 2, there.data(), 2, 0) ==
+               static_cast<ssize_t>(sizeof token + to.size()) &&
            found == token;
   }
 };

@@ -115,21 +115,24 @@ Span longest_chain(const Schedule& schedule, std::span<const int> times, const s
 
 double ClosedForm::seconds(Pipeline pipeline) const {
   const double first = pipeline.length(0);
-  const double chain =
-      first_tile.at(first) + later_tile.times(pipeline.tiles() - 1, 1).at(pipeline.block - first);
+  // The first stripe has the most tiles.
+  const double later = std::ceil(pipeline.tiles() / stripes) - 1;
+  const double chain = first_tile.at(first) +
+                       later_tile.times(later, 1).at(std::min(later * pipeline.tile, pipeline.block - first));
   return std::max(chain, busiest.times(pipeline.tiles(), 1).at(pipeline.block));
 }
 
 ClosedForm closed_form_of(const Traffic& traffic, const Cluster& cluster) {
   Loads loads(cluster);
+  const double share = 1.0 / traffic.stripes;  // each stripe has its own copy of the moves
   for (const Traffic::Move& move : traffic.moves) {
     for (const int fifo : traffic.written_by(move))
-      loads.add(traffic.fifos[fifo].from, traffic.fifos[fifo].to, 1, move.width);
+      loads.add(traffic.fifos[fifo].from, traffic.fifos[fifo].to, share, share * move.width);
   }
   Cluster only_bytes = cluster;
   for (Link* link : {&only_bytes.within, &only_bytes.between}) link->latency = link->work.fixed = 0;
   const Span chain{stepwise_seconds(traffic, cluster, {0, 1}), stepwise_seconds(traffic, only_bytes, {1, 1})};
-  return {chain, loads.busiest(), loads.busiest()};
+  return {chain, traffic.waits_for_each_tile ? chain : loads.busiest(), loads.busiest(), traffic.stripes};
 }
 
 ClosedForm symmetric_closed_form(const Algorithm& algorithm, Schedule schedule, const Cluster& cluster) {
@@ -152,7 +155,7 @@ ClosedForm symmetric_closed_form(const Algorithm& algorithm, Schedule schedule, 
       loads.add(from, (from + distance) % ranks, volume.messages, volume.members);
   }
   const Span chain = longest_chain(schedule, times, links, ranks);
-  return {chain, chain, loads.busiest()};
+  return {chain, chain, loads.busiest(), schedule.stripes};
 }
 
 }  // namespace tutti::tools

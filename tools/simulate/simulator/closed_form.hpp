@@ -9,6 +9,7 @@ struct ClosedForm {
   Span first_tile;  // the longest chain of steps
   Span later_tile;  // first_tile again if tiles cannot overlap, and otherwise `busiest`
   Span busiest;     // what one tile asks of the busiest rank or port
+  int stripes = 1;
 
   [[nodiscard]] double seconds(Pipeline pipeline) const;
 };

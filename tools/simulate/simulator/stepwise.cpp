@@ -23,6 +23,7 @@ class Simulation {
         in_free_(cluster.ports()) {}
 
   double run() {
+    for (int lane = 0; lane < std::ssize(lanes_); ++lane) lanes_[lane].tile = traffic_.lanes[lane].stripe;
     for (int lane = 0; lane < std::ssize(lanes_); ++lane) begin_move(lane);
     while (!events_.empty()) {
       const Event event = events_.top();
@@ -91,7 +92,7 @@ class Simulation {
   void begin_move(int lane) {
     Progress& progress = lanes_[lane];
     const Traffic::Lane& plan = traffic_.lanes[lane];
-    if (progress.tile == tiles_) return;
+    if (progress.tile >= tiles_) return;
     progress.behind = plan.after != kNone && lanes_[plan.after].tile <= progress.tile;
     if (progress.behind) return;
     const Traffic::Move& move = move_of(lane);
@@ -143,7 +144,7 @@ class Simulation {
     progress.received = 0;
     if (++progress.move == traffic_.lanes[lane].moves) {
       progress.move = 0;
-      ++progress.tile;
+      progress.tile += traffic_.stripes;
       const int past = std::min(lane + kMaxLanes, static_cast<int>(lanes_.size()));
       for (int other = std::max(lane - kMaxLanes, 0); other < past; ++other) {
         if (traffic_.lanes[other].after == lane && lanes_[other].behind) begin_move(other);

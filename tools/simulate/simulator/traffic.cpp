@@ -11,9 +11,11 @@ class TrafficWriter {
  public:
   explicit TrafficWriter(int ranks) : ranks_(ranks) {}
 
-  void add(int rank, const Schedule& schedule) {
+  void add(int rank, const Schedule& schedule, int stripe) {
     const int first_lane = static_cast<int>(traffic.lanes.size());
-    for (const Lane& lane : schedule.lanes) {
+    traffic.stripes = schedule.stripes;
+    for (Lane lane : schedule.lanes) {
+      lane.channel += stripe;
       const int first_move = static_cast<int>(traffic.moves.size());
       for (const Step& step : std::span(schedule.steps).subspan(lane.first_step, lane.step_count)) {
         for (int repeat = 0; repeat < step.repeats; ++repeat) {
@@ -21,11 +23,11 @@ class TrafficWriter {
           const int receives = add_ends(rank, schedule, lane, sources_of(step), repeat, false);
           const int sends = add_ends(rank, schedule, lane, destinations_of(step), repeat, true);
           traffic.moves.push_back({first_end, receives, sends, step.width});
-          traffic.messages += sends;
+          if (stripe == 0) traffic.messages += sends;
         }
       }
       traffic.lanes.push_back({rank, first_move, static_cast<int>(traffic.moves.size()) - first_move,
-                               lane.after < 0 ? -1 : first_lane + lane.after});
+                               lane.after < 0 ? -1 : first_lane + lane.after, stripe});
     }
   }
 
@@ -56,12 +58,16 @@ class TrafficWriter {
 Traffic traffic_of(const Algorithm& algorithm, const Layout& layout, int root) {
   TrafficWriter writer(layout.ranks());
   for (int rank = 0; rank < layout.ranks(); ++rank) {
-    writer.add(rank, schedule_for(algorithm, layout, rank, root));
-    if (std::ssize(writer.traffic.ends) > 2 * kMostMessages) {
+    const Schedule schedule = schedule_for(algorithm, layout, rank, root);
+    for (int stripe = 0; stripe < schedule.stripes; ++stripe) writer.add(rank, schedule, stripe);
+    if (writer.traffic.messages > kMostMessages) {
       fail(tuttiInvalidArgument, "{} on {} ranks sends more than the {} messages that can be simulated",
            algorithm.name, layout.ranks(), kMostMessages);
     }
   }
+  writer.traffic.waits_for_each_tile =
+      !has_root(algorithm.collective) &&
+      std::ssize(writer.traffic.lanes) == layout.ranks() * writer.traffic.stripes;
   return std::move(writer.traffic);
 }
 

@@ -28,13 +28,16 @@ struct Traffic {
     int first_move;
     int moves;
     int after;  // an index among all ranks' lanes
+    int stripe;
   };
 
   std::vector<Fifo> fifos;
   std::vector<int> ends;  // the FIFOs that each move reads, then those that it writes
   std::vector<Move> moves;
   std::vector<Lane> lanes;
-  std::int64_t messages = 0;
+  std::int64_t messages = 0;         // of one tile
+  int stripes = 1;                   // see Schedule::stripes
+  bool waits_for_each_tile = false;  // no rank starts a tile before all have had their part in the one before
 
   [[nodiscard]] std::span<const int> read_by(const Move& move) const {
     return std::span(ends).subspan(move.first_end, move.receives);

@@ -11,8 +11,8 @@
 #include <cstdint>
 
 // The version of `function` for the best of `targets`, which is a mask of Highway's bits such as HWY_AVX2.
-#define TUTTI_BEST_VERSION(function, targets)                                                      \
-  tutti::best_version<decltype(HWY_CHOOSE_FALLBACK(function))>(                                    \
+#define TUTTI_BEST_VERSION(function, targets)                                                   \
+  tutti::best_version<decltype(HWY_CHOOSE_FALLBACK(function))>(                                 \
       targets, HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_NEON(function), \
       HWY_CHOOSE_FALLBACK(function))
 
