@@ -12,6 +12,10 @@ constexpr std::uint64_t kBytesBetweenTrials = 128 << 10;
 constexpr std::uint64_t kLargerThanAnyCache = 32 << 20;
 // A rival must be this much faster, or noise would change the method all the time.
 constexpr double kWinningRatio = 0.96;
+// A rival that has lost waits between this many times the length of its trial.
+constexpr std::uint64_t kLeastWait = 100;
+constexpr std::uint64_t kLongestWait = 300;
+constexpr std::uint64_t kCallsBeforeWarmUp = 25;
 
 }  // namespace
 
@@ -29,6 +33,12 @@ CopyChoice CopyChooser::next_in_trial(std::size_t bytes, std::uint64_t call_byte
     const auto rival = static_cast<CopyMethod>(std::ranges::min_element(due_) - due_.begin());
     const bool warms_up = (caching_ & bit_of(rival)) != 0 && (caching_ & bit_of(best_)) == 0 &&
                           call_bytes < kLargerThanAnyCache;
+    // Such a trial is long, so it waits until the calls have shown that they repeat.
+    if (warms_up && copied_ < kCallsBeforeWarmUp * call_bytes) {
+      due(rival) = kCallsBeforeWarmUp * call_bytes;
+      next_trial_ = std::ranges::min(due_);
+      return {best_};
+    }
     trial_ = Trial{rival, warms_up ? call_bytes : 0};
   }
   Trial& trial = *trial_;
@@ -62,7 +72,7 @@ void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::
   } else {
     // The wait has a limit for the same reason.
     due(trial.rival) =
-        copied_ + length * static_cast<std::uint64_t>(std::clamp(100 * (ratio - 1), 20.0, 150.0));
+        copied_ + length * static_cast<std::uint64_t>(std::clamp<double>(200 * (ratio - 1), kLeastWait, kLongestWait));
   }
   // The best method first refills the caches that the rival has emptied.
   next_trial_ = std::max(std::ranges::min(due_), copied_ + std::max(trial.rival_bytes, kBytesBetweenTrials));

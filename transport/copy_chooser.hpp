@@ -1,6 +1,6 @@
 // Finds the fastest copy method by timing the copies that a program makes anyway. Now and then it holds a
 // trial: a few copies by the best method so far, and then a few by a rival. The worse a rival did, the longer
-// it waits for its next trial, so each costs about 1% of the time.
+// it waits for its next trial, so each costs under 1% of the time.
 #pragma once
 
 #include <array>

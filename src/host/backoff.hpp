@@ -33,7 +33,7 @@ class BriefWait {
     for (int left = polls_; !ready(); left -= yields ? kPollsInAYield : 1) {
       if (left <= 0) return false;
       if (left == polls_) yields = polls_ >= kUsualPolls && is_crowded(cpu_pressure_);
-      yields ? yield_core() : relax();
+      yields ? yield_core(cpu_pressure_) : relax();
     }
     return true;
   }
@@ -70,7 +70,7 @@ class Backoff {
     const Clock::duration waited = now - since_;
     const bool yields = crowded || (cpu_pressure_ == CpuPressure::dedicated && yielding_pays(now));
     if (waited >= (yields ? kYielding : kSpinningInstead)) return false;
-    crowded || (yields && waited >= kSpinning) ? yield_core() : relax();
+    crowded || (yields && waited >= kSpinning) ? yield_core(cpu_pressure_) : relax();
     return true;
   }
 

@@ -49,7 +49,7 @@ bool shares_core() { return yields.shares_core; }
 
 bool yielding_pays(std::chrono::steady_clock::time_point now) { return now >= yields.pays_again_at; }
 
-void yield_core() {
+void yield_and_learn() {
   constexpr std::chrono::microseconds kLongYield{500};
   const auto before = std::chrono::steady_clock::now();
   sched_yield();

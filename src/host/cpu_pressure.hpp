@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <chrono>
 #include <cstdint>
 
@@ -21,7 +23,10 @@ bool shares_core();
 inline bool is_crowded(CpuPressure pressure) {
   return pressure == CpuPressure::oversubscribed || (pressure == CpuPressure::dedicated && shares_core());
 }
-void yield_core();
+void yield_and_learn();
+inline void yield_core(CpuPressure pressure) {
+  pressure == CpuPressure::oversubscribed ? static_cast<void>(sched_yield()) : yield_and_learn();
+}
 // A peer on this core soon yields it back, but another program keeps it for a whole time slice. After that,
 // sleeping is better for a while, since a sleeper gets the core as soon as it wakes.
 bool yielding_pays(std::chrono::steady_clock::time_point now);
