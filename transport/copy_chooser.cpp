@@ -71,8 +71,8 @@ void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::
     due(best_) = kNever;
   } else {
     // The wait has a limit for the same reason.
-    due(trial.rival) =
-        copied_ + length * static_cast<std::uint64_t>(std::clamp<double>(200 * (ratio - 1), kLeastWait, kLongestWait));
+    due(trial.rival) = copied_ + length * static_cast<std::uint64_t>(std::clamp<double>(
+                                              200 * (ratio - 1), kLeastWait, kLongestWait));
   }
   // The best method first refills the caches that the rival has emptied.
   next_trial_ = std::max(std::ranges::min(due_), copied_ + std::max(trial.rival_bytes, kBytesBetweenTrials));

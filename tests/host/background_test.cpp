@@ -1,5 +1,6 @@
 // Host calls that do not block, and tagged transfers.
 #include <array>
+#include <future>
 #include <latch>
 #include <numeric>
 
@@ -64,6 +65,44 @@ TEST(Background, ARequestGivesNoticeOfItsEndAndCanBeTimedOutBehindAnother) {
   });
 }
 
+TEST(Background, ACallbackRunsOnTheLibrarysThreadWhicheverThreadEndsTheCall) {
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    for (int round = 0; round < 200; ++round) {
+      int value = round;
+      if (seat.rank == 1) {
+        EXPECT_OK(barrier(comm));
+        EXPECT_OK(tuttiSend(&value, 1, tuttiInt, 0, comm, nullptr));
+        EXPECT_OK(barrier(comm));
+        continue;
+      }
+      std::promise<std::thread::id> caller;
+      std::future<std::thread::id> called = caller.get_future();
+      tuttiRequest_t request = started([&] { return tuttiRecv(&value, 1, tuttiInt, 1, comm, nullptr); });
+      const auto note = [](void* promise) {
+        std::promise(std::move(*static_cast<std::promise<std::thread::id>*>(promise)))
+            .set_value(std::this_thread::get_id());
+      };
+      EXPECT_OK(tuttiRequestNotify(request, note, &caller));
+      for (int call = 0; call < 2; ++call) EXPECT_OK(barrier(comm));
+      EXPECT_OK(ended(request));
+      EXPECT_NE(called.get(), std::this_thread::get_id());
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Background, ARequestThatIsOnlyEverTestedStillTimesOut) {
+  const Setting timeout("TUTTI_TIMEOUT", "200ms");
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  int value = 0;
+  tuttiRequest_t request = started([&] { return tuttiRecv(&value, 1, tuttiInt, 1, comms[0], nullptr); });
+  while (tuttiRequestWait(request, 0) == tuttiInProgress) continue;
+  expect_error(ended(request), tuttiRemoteError, "rank 1");
+  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommAbort(comm));
+}
+
 TEST(Background, ANewTimeoutHoldsForACallInProgress) {
   std::latch timed_out(1);
   on_threads(2, [&](const Seat& seat) {
@@ -125,6 +164,25 @@ TEST(Tags, MatchInAnyOrderAndOldestFirst) {
       EXPECT_OK(tuttiRecvTagged(data.data(), 1, tuttiInt, 0, 7, nullptr, comm));
       EXPECT_EQ(data[0], 5);
     }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(Tags, OfALargeGroupMatchInReverse) {
+  constexpr int kCalls = 3000;
+  on_threads(2, [](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::vector<int> sent(kCalls);
+    std::vector<int> received(kCalls);
+    std::iota(sent.begin(), sent.end(), 0);
+    tuttiGroupStart();
+    for (int tag = 0, last = kCalls - 1; tag < kCalls; ++tag, --last) {
+      tuttiSendTagged(&sent[tag], 1, tuttiInt, 1 - seat.rank, tag, comm);
+      tuttiRecvTagged(&received[last], 1, tuttiInt, tag % 2 == 0 ? 1 - seat.rank : TUTTI_ANY_RANK, last,
+                      nullptr, comm);
+    }
+    EXPECT_OK(tuttiGroupEnd());
+    EXPECT_EQ(received, sent);
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }

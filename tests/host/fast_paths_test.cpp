@@ -1,11 +1,16 @@
-// The fast path for repeated calls, buffers that peers read in place, and results that outgrow the cache.
+// The fast path for small calls, the copy methods, buffers that peers read in place, and results that outgrow
+// the cache.
 #include <array>
 #include <cstring>
+#include <latch>
 #include <numeric>
 #include <random>
 #include <span>
 
+#include "src/api/arguments.hpp"
+#include "src/api/handle.hpp"
 #include "tests/host/support.hpp"
+#include "tests/refused_system_call.hpp"
 
 namespace tutti::test {
 namespace {
@@ -45,17 +50,30 @@ const std::vector<Collective>& all_collectives() {
   return kAll;
 }
 
-// `both` has an input and then an output. The first call, in a group and on ordinary memory, takes no fast
-// path.
-void expect_same_bits(const Seat& seat, tuttiComm_t comm, std::size_t count, std::span<float> both) {
+// Returns a communicator of the same ranks that takes no fast path, since it is traced, and copies plainly.
+tuttiComm_t plain_twin(const Seat& seat, tuttiComm_t comm) {
+  Seat twin = seat;
+  if (seat.rank == 0) twin.id = new_id();
+  EXPECT_OK(tuttiBcast(&twin.id, sizeof twin.id, tuttiChar, 0, comm, nullptr));
+  const std::string path = fmt::format("{}tutti-twin-{}.json", testing::TempDir(), getpid());
+  const Setting trace("TUTTI_TRACE", path.c_str());
+  const Setting copy("TUTTI_COPY", "vector");
+  return joined(twin);
+}
+void destroy_twin(tuttiComm_t twin) {
+  EXPECT_OK(tuttiCommDestroy(twin));
+  EXPECT_EQ(std::remove(fmt::format("{}tutti-twin-{}.json", testing::TempDir(), getpid()).c_str()), 0);
+}
+
+// `both` has an input and then an output.
+void expect_same_bits(const Seat& seat, tuttiComm_t comm, tuttiComm_t twin, std::size_t count,
+                      std::span<float> both) {
   std::vector<float> before(both.size());
   std::mt19937 random(seat.rank);
   for (float& value : before) value = static_cast<float>(random()) / 3;
   for (const Collective& collective : all_collectives()) {
     std::vector<float> expected = before;
-    tuttiGroupStart();
-    collective(expected.data(), &expected[both.size() / 2], count, comm);
-    ASSERT_OK(tuttiGroupEnd());
+    ASSERT_OK(collective(expected.data(), &expected[both.size() / 2], count, twin));
     for (int repeat = 0; repeat < 3; ++repeat) {
       std::ranges::copy(before, both.begin());
       // A wait that outlasts the fast path hands the call over in its midst.
@@ -69,24 +87,28 @@ void expect_same_bits(const Seat& seat, tuttiComm_t comm, std::size_t count, std
 }
 
 class FastPaths : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, FastPaths, testing::Values("one_shot", "two_shot", "ring", "tree"));
+INSTANTIATE_TEST_SUITE_P(, FastPaths,
+                         testing::Values("one_shot", "two_shot", "ring", "tree", "recursive_doubling"));
 
 TEST_P(FastPaths, GiveTheSchedulesOwnBits) {
   const Setting algorithm("TUTTI_ALGO", GetParam());
   on_processes(3, [](const Seat& seat) {
     tuttiComm_t comm = joined(seat);
+    tuttiComm_t twin = plain_twin(seat, comm);
     for (const std::size_t count : {1, 37, 2051, 100'003}) {
       void* memory = nullptr;
       ASSERT_OK(tuttiMemAlloc(&memory, (6 * count + 1) * sizeof(float)));
-      expect_same_bits(seat, comm, count, {static_cast<float*>(memory) + 1, 6 * count});
+      expect_same_bits(seat, comm, twin, count, {static_cast<float*>(memory) + 1, 6 * count});
       EXPECT_OK(tuttiMemFree(memory));
     }
+    destroy_twin(twin);
     EXPECT_OK(tuttiCommDestroy(comm));
   });
 }
 
 TEST_P(FastPaths, StreamLargeSumsToAnyAddressAndNoFurther) {
   const Setting algorithm("TUTTI_ALGO", GetParam());
+  const Setting copy("TUTTI_COPY", "stream");
   for (const int ranks : {2, 3}) {
     on_processes(ranks, [ranks](const Seat& seat) {
       constexpr std::size_t kCount = (2 << 20) + 1001;
@@ -109,6 +131,63 @@ TEST_P(FastPaths, StreamLargeSumsToAnyAddressAndNoFurther) {
       EXPECT_OK(tuttiCommDestroy(comm));
     });
   }
+}
+
+class CopyMethodsInCalls : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, CopyMethodsInCalls, testing::Values("auto", "string", "stream", "single"));
+
+// One rank may not read the others' memory, and so gets by copy what they offer it.
+TEST_P(CopyMethodsInCalls, ChangeNoResult) {
+  const Setting copy("TUTTI_COPY", GetParam());
+  on_processes(3, [](const Seat& seat) {
+    if (seat.rank == 2) refuse_system_call(SYS_process_vm_readv);
+    tuttiComm_t comm = joined(seat);
+    tuttiComm_t twin = plain_twin(seat, comm);
+    for (const std::size_t count : {2051, 270'001}) {
+      std::vector<float> both(6 * count);
+      expect_same_bits(seat, comm, twin, count, both);
+    }
+    destroy_twin(twin);
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+TEST(CopySetting, ThatNamesNoMethodIsRefused) {
+  const Setting copy("TUTTI_COPY", "quick");
+  tuttiComm_t comm = nullptr;
+  expect_error(tuttiCommInitAll(&comm, 1, nullptr), tuttiInvalidArgument, "TUTTI_COPY",
+               "vector, string, stream, single");
+}
+
+// Only the fast path can end a call without the wait loop.
+TEST(FastPath, ServesEverySmallSizeTypeAndTagOnceItsLinksAreOpen) {
+  std::array<tuttiComm_t, 2> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+  std::array<int, 1000> sent{};
+  std::array<int, 1000> received{};
+  std::iota(sent.begin(), sent.end(), 1);
+  const auto ends_at_once = [&](int rank, Kind kind, std::size_t count, std::optional<int> tag) {
+    const tuttiComm::Use communicator(comms.at(rank));
+    api::Checked call =
+        api::check(*communicator, {kind, sent.data(), rank == 0 ? sent.data() : received.data(), count,
+                                   count % 2 == 0 ? tuttiInt : tuttiFloat, tuttiSum,
+                                   kind == Kind::send ? 1 : 0, nullptr, false, tag});
+    const bool ended = communicator->start(call.operation, 0);
+    communicator->finish_calls();
+    return ended;
+  };
+  for (const std::size_t count : {1, 2, 9, 1000, 131}) {
+    for (const auto& [sends, receives, tag] :
+         {std::tuple{Kind::broadcast, Kind::broadcast, std::optional<int>()},
+          {Kind::send, Kind::receive, std::nullopt},
+          {Kind::send, Kind::receive, count}}) {
+      received = {};
+      EXPECT_EQ(ends_at_once(0, sends, count, tag), count != 1);
+      EXPECT_EQ(ends_at_once(1, receives, count, tag), count != 1);
+      EXPECT_EQ(std::ranges::mismatch(sent, received).in1 - sent.begin(), count);
+    }
+  }
+  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
 }
 
 TEST(FastPath, StillComparesEachCall) {
@@ -146,6 +225,74 @@ TEST(ZeroCopy, ASendLastsUntilThePeerHasReadAndASenderThatGivesUpFailsIt) {
   expect_error(receive(), tuttiRemoteError, "rank 0", "gave up in the midst of a call");
   expect_error(tuttiMemFree(zero_copy), tuttiInvalidArgument, "ptr");
   EXPECT_OK(tuttiCommDestroy(comms[1]));
+}
+
+TEST(Stripes, LetARingBetweenHostsSendItsSecondTileBeforeAnyReply) {
+  const Setting algorithm("TUTTI_ALGO", "ring");
+  std::latch has_sent(1);
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = nullptr;
+    ASSERT_OK(init_on_host(std::to_string(seat.rank), &comm, seat));
+    std::vector<int> data(700'001, seat.rank + 1);
+    if (seat.rank == 1) has_sent.wait();
+    {
+      const tuttiComm::Use communicator(comm);
+      api::Checked call = api::check(*communicator, {Kind::all_reduce, data.data(), data.data(), data.size(),
+                                                     tuttiInt, tuttiSum, 0, nullptr});
+      communicator->start(call.operation, 0);
+      const host::Task& task = communicator->calls().all().front();
+      EXPECT_EQ(task.stripes, 2);
+      while (seat.rank == 0 && task.cursors[0].step + task.cursors[1].step < task.stripes)
+        communicator->advance();
+      if (seat.rank == 0) has_sent.count_down();
+      communicator->finish_calls();
+    }
+    EXPECT_EQ(std::ranges::count(data, 3), std::ssize(data));
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
+}
+
+// The ring passes the message from rank 0 through rank 1 to rank 2, whose host hears of no failure in time.
+TEST(ZeroCopy, WorksWithinOneOfSeveralHostsAndPassesOnNothingFromASenderThatGaveUp) {
+  constexpr std::size_t kBytes = 64 << 10;
+  const Setting algorithm("TUTTI_ALGO", "ring");
+  std::array<tuttiComm_t, 3> comms{};
+  const tuttiUniqueId id = new_id();
+  tuttiGroupStart();
+  for (int rank = 0; rank < 3; ++rank) init_on_host(rank < 2 ? "a" : "b", &comms.at(rank), {rank, 3, id});
+  ASSERT_OK(tuttiGroupEnd());
+  void* zero_copy = nullptr;
+  ASSERT_OK(tuttiMemAlloc(&zero_copy, kBytes));
+  std::array received{std::vector<char>(kBytes), std::vector<char>(kBytes)};
+  const auto broadcast = [&](int rank) {
+    return tuttiBcast(rank == 0 ? zero_copy : received.at(rank - 1).data(), kBytes, tuttiChar, 0,
+                      comms.at(rank), nullptr);
+  };
+  for (const char value : {1, 2}) {
+    std::memset(zero_copy, value, kBytes);
+    tuttiGroupStart();
+    for (const int rank : {0, 1, 2}) broadcast(rank);
+    ASSERT_OK(tuttiGroupEnd());
+  }
+
+  tuttiRequest_t request = started([&] { return broadcast(0); });
+  EXPECT_EQ(tuttiRequestWait(request, 0.01), tuttiInProgress);
+  tuttiRequest_t last = started([&] { return broadcast(2); });
+  {
+    // Rank 1 is past its first look for a failure when rank 0 takes its buffer back.
+    const tuttiComm::Use relay(comms[1]);
+    api::Checked call = api::check(
+        *relay, {Kind::broadcast, nullptr, received[0].data(), kBytes, tuttiChar, tuttiSum, 0, nullptr});
+    ASSERT_FALSE(relay->start(call.operation, 0));
+    EXPECT_OK(tuttiCommAbort(comms[0]));
+    std::memset(zero_copy, 3, kBytes);
+    EXPECT_THAT([&] { relay->advance(); }, testing::ThrowsMessage<Error>(testing::HasSubstr("gave up")));
+  }
+  EXPECT_EQ(ended(last), tuttiRemoteError);
+  EXPECT_THAT(received[1], testing::Each(2));
+  tuttiRequestFree(request);
+  EXPECT_OK(tuttiMemFree(zero_copy));
+  for (const int rank : {1, 2}) EXPECT_OK(tuttiCommAbort(comms.at(rank)));
 }
 
 }  // namespace

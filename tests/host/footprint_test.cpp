@@ -117,6 +117,28 @@ TEST(Memory, StaysUnderEightMiBForAPeerWhateverTheMessageSize) {
   }
 }
 
+TEST(Memory, ForSmallMessagesGrowsWithTheRanksAndNotWithThePairs) {
+  const auto bytes_of_a_rank = [](int ranks) {
+    constexpr std::size_t kBytes = 256;
+    std::vector<tuttiComm_t> comms(ranks);
+    std::vector<char> data(kBytes * ranks * ranks);
+    EXPECT_OK(tuttiCommInitAll(comms.data(), ranks, nullptr));
+    for (int call = 0; call < 300; ++call) {
+      tuttiGroupStart();
+      for (int rank = 0; rank < ranks; ++rank) {
+        char* own = &data[kBytes * ranks * rank];
+        tuttiAlltoAll(own, own, kBytes, tuttiChar, comms[rank], nullptr);
+      }
+      EXPECT_OK(tuttiGroupEnd());
+    }
+    const std::size_t bytes = shared_bytes() / ranks;
+    for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommDestroy(comm));
+    return bytes;
+  };
+  const Setting algorithm("TUTTI_ALGO", "direct");
+  EXPECT_LT(bytes_of_a_rank(32), bytes_of_a_rank(16) * 5 / 4);
+}
+
 TEST(Communicators, LeaveNoDescriptorOrMappingBehind) {
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});

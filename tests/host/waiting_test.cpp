@@ -6,6 +6,7 @@
 #include <latch>
 #include <thread>
 
+#include "src/host/cpu_pressure.hpp"
 #include "src/settings/wait_timer.hpp"
 #include "tests/host/support.hpp"
 
@@ -127,6 +128,27 @@ TEST(Departure, FailsASenderThatFillsItsFifo) {
     }
     EXPECT_OK(tuttiCommAbort(comm));
   });
+}
+
+TEST(Crowding, IsNoticedByAThreadWhoseCoreAnotherNeedsWhateverItsCommunicatorSays) {
+  cpu_set_t core{};
+  CPU_SET(sched_getcpu(), &core);
+  // Another program on that core can spoil an attempt, so each has threads that know nothing yet.
+  std::atomic<bool> noticed = false;
+  for (int attempt = 0; attempt < 1000 && !noticed; ++attempt) {
+    std::latch pinned(2);
+    const auto wait = [&] {
+      EXPECT_EQ(sched_setaffinity(0, sizeof core, &core), 0);
+      EXPECT_FALSE(host::is_crowded(host::CpuPressure::dedicated));
+      pinned.arrive_and_wait();
+      for (int yields = 0; yields < 16; ++yields) {
+        host::yield_core(host::CpuPressure::dedicated);
+        if (host::is_crowded(host::CpuPressure::dedicated)) noticed = true;
+      }
+    };
+    const std::array threads{std::jthread(wait), std::jthread(wait)};
+  }
+  EXPECT_TRUE(noticed);
 }
 
 TEST(Lateness, IsWaitedFor) {

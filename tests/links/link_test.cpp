@@ -173,6 +173,24 @@ TEST_P(EveryLink, WakesAReceiverThatSleeps) {
   EXPECT_NE(arrival().call, nullptr);
 }
 
+TEST(Doorbell, EndsASleepOnDescriptorsOnceForEachArming) {
+  const WakeSocket socket;
+  const auto is_readable = [&] {
+    pollfd wanted{socket.descriptor().get(), POLLIN, 0};
+    return poll(&wanted, 1, 0) == 1;
+  };
+  Doorbell doorbell;
+  for (int round = 0; round < 2; ++round) {
+    doorbell.arm(socket);
+    EXPECT_FALSE(is_readable());
+    doorbell.ring();
+    EXPECT_TRUE(is_readable());
+    socket.drain();
+    doorbell.ring();
+    EXPECT_FALSE(is_readable());
+  }
+}
+
 TEST_P(EveryLink, DeliversWhatWasFlushedAfterItsSenderHasGone) {
   *here().reserve(1) = std::byte{9};
   here().commit({});
