@@ -22,6 +22,9 @@ namespace {
 // A longer limit is as good as none, and could overflow a clock.
 constexpr Seconds kLongestLimit = std::chrono::years(10);
 
+// A large group advances as it starts its calls, so that the later ones reuse the memory of the earlier.
+constexpr std::size_t kCallsPerRound = 128;
+
 class Group {
  public:
   // What has been deferred.
@@ -152,6 +155,7 @@ class Group {
   void run_on_host(std::optional<Seconds> limit) {
     waiting_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
+      if (i % kCallsPerRound == kCallsPerRound - 1) advance_once();
       if (!calls[i].call.on_host) continue;
       // A call may wait for its peers only if it holds up none of the group's others.
       const bool may_wait = i + 1 == calls.size() && waiting_.empty() && !request_;
@@ -175,6 +179,12 @@ class Group {
       if (!communicator->calls().empty())
         ProgressThread::Turn(communicator->progress_thread()).leave_to_background(request());
     }
+  }
+
+  void advance_once() {
+    const ProgressLimit once{.end = Time()};
+    progress(waiting_, &once);
+    std::erase_if(waiting_, [](Communicator* each) { return each->calls().empty(); });
   }
 
   void start_on_host(Communicator& communicator, Operation& operation, int polls) {

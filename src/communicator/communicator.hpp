@@ -39,7 +39,7 @@ class Communicator {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Secret& secret() const { return secret_; }
   [[nodiscard]] Route last_route() const;
-  [[nodiscard]] host::CpuPressure cpu_pressure() const { return cpu_pressure_; }
+  [[nodiscard]] host::CpuPressure cpu_pressure() const { return crowding_->pressure(); }
   [[nodiscard]] const Layout& layout() const { return layout_; }
   // Init has made all of these.
   [[nodiscard]] const StatusTable& table() const { return *table_; }
@@ -66,7 +66,7 @@ class Communicator {
     try {
       host::FastPath::Stop stop;
       const host::Plan* plan = operation.call.count > 0
-                                   ? executor().try_fast_path(operation, {cpu_pressure_, polls}, stop)
+                                   ? executor().try_fast_path(operation, {cpu_pressure(), polls}, stop)
                                    : nullptr;
       if (!plan) return start_task(operation, stop);
       note_algorithm(plan->algorithm);
@@ -144,7 +144,7 @@ class Communicator {
   std::optional<Watchdog> watchdog_;
   Layout layout_;
   std::optional<LinkTable> links_;
-  host::CpuPressure cpu_pressure_ = host::CpuPressure::dedicated;
+  std::optional<host::Crowding> crowding_;
   std::optional<host::Trace> trace_;
   std::optional<host::Executor> executor_;
   std::optional<CallCounts> counts_;

@@ -90,7 +90,7 @@ void Communicator::init(const BootstrapHandle& handle, Bootstrap& bootstrap, con
   // alike.
   const auto [machine_ranks, machine_cores] =
       ranks_and_cores(table, [&](const PeerInfo& info) { return info.boot_id == table.info(rank_).boot_id; });
-  cpu_pressure_ = host::cpu_pressure_for(machine_ranks, machine_cores);
+  crowding_.emplace(machine_ranks, machine_cores);
   const int cores = ranks_and_cores(table, [](const PeerInfo&) { return true; }).second;
   host::Executor& executor = executor_.emplace(
       links, rank_, layout_,
@@ -108,14 +108,15 @@ void Communicator::init(const BootstrapHandle& handle, Bootstrap& bootstrap, con
   }
   settings_.interrupt = nullptr;
   if (settings_.debug) {
-    log(settings_, fmt::format("{} of {} is ready: host memory by {}, {}{}. Init took {:.3f} s for the "
-                               "topology, {:.3f} s to meet "
-                               "the other ranks, and {:.3f} s for links and the GPU.",
-                               table.who(rank_), ranks_, links.needs_network() ? "the network" : "shm",
-                               engine_ ? fmt::format("GPU memory by {}", engine_->transport()) : "no GPU",
-                               cpu_pressure_ != host::CpuPressure::dedicated ? "; ranks outnumber cores" : "",
-                               topology_time.count(), bootstrap_time.count(),
-                               (age.waited() - topology_time - bootstrap_time).count()));
+    log(settings_,
+        fmt::format("{} of {} is ready: host memory by {}, {}{}. Init took {:.3f} s for the "
+                    "topology, {:.3f} s to meet "
+                    "the other ranks, and {:.3f} s for links and the GPU.",
+                    table.who(rank_), ranks_, links.needs_network() ? "the network" : "shm",
+                    engine_ ? fmt::format("GPU memory by {}", engine_->transport()) : "no GPU",
+                    cpu_pressure() != host::CpuPressure::dedicated ? "; ranks outnumber cores" : "",
+                    topology_time.count(), bootstrap_time.count(),
+                    (age.waited() - topology_time - bootstrap_time).count()));
   }
   watchdog.watch({.engine = engine_.get(), .all_delivered = [&links] {
                     return !links.connections() || links.connections()->collectives_delivered();

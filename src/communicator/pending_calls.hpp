@@ -2,7 +2,6 @@
 
 #include <list>
 #include <memory>
-#include <optional>
 
 #include "src/health/wait_judge.hpp"
 #include "src/host/task.hpp"
@@ -13,7 +12,7 @@ class Request;
 
 // A call on host memory that has begun and not ended.
 struct PendingCall : host::Task {
-  std::optional<WaitState> wait;
+  std::unique_ptr<WaitState> wait;  // made at the first review, which most calls never have
   std::uint64_t moves_before_wait = 0;
   std::uint64_t tries = 0;
   std::shared_ptr<Request> request;  // set if the call goes on in the background

@@ -46,7 +46,8 @@ Seconds review(Communicator& communicator, PendingCall& call, bool blocks) {
   if (!lane && !loss) return timeouts::kTick;
   if (std::exchange(call.moves_before_wait, call.moves) != call.moves) call.wait.reset();
   const Time now = steady_now();
-  WaitState& state = call.wait ? *call.wait : call.wait.emplace(now);
+  if (!call.wait) call.wait = std::make_unique<WaitState>(now);
+  WaitState& state = *call.wait;
   Wait wait{.call = call.call, .peer = loss ? loss->peer : lane->awaited, .tries = ++call.tries};
   // A call that is queued behind this one has no wait of its own to report.
   for (const host::Task* each = &call; each && !wait.overdue; each = each->next) {

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -33,6 +34,8 @@ double cpu_quota() {
   }
   return least;
 }
+
+std::atomic<int> crowded_communicators{0};  // orders nothing
 
 // What a thread has learnt from its yields.
 struct Yields {
@@ -66,10 +69,16 @@ void yield_and_learn() {
   own.shares_core = 2 * switches > std::exchange(own.uncounted, 0) && yielding_pays(before);
 }
 
-CpuPressure cpu_pressure_for(int ranks, int cores) {
+Crowding::Crowding(int ranks, int cores) : outnumbers_cores_(ranks > cores) {
   // A short quota counts first, since yielding spends it just as spinning does.
-  if (std::min(ranks, cores) > cpu_quota()) return CpuPressure::throttled;
-  return ranks > cores ? CpuPressure::oversubscribed : CpuPressure::dedicated;
+  pressure_ = std::min(ranks, cores) > cpu_quota()             ? CpuPressure::throttled
+              : outnumbers_cores_ || crowded_communicators > 0 ? CpuPressure::oversubscribed
+                                                               : CpuPressure::dedicated;
+  if (outnumbers_cores_) ++crowded_communicators;
+}
+
+Crowding::~Crowding() {
+  if (outnumbers_cores_) --crowded_communicators;
 }
 
 }  // namespace tutti::host

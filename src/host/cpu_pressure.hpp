@@ -14,10 +14,23 @@ enum class CpuPressure : std::uint8_t {
   throttled        // the CPU quota is short, and all ranks are frozen once it is spent
 };
 
-// The pressure when this machine has `ranks` ranks, which may run on `cores` cores.
-CpuPressure cpu_pressure_for(int ranks, int cores);
+// One communicator's view of its machine, which has `ranks` of its ranks that may run on `cores` cores. A
+// small communicator is as crowded as any other that the process has when it is made, such as the one it is
+// split from.
+class Crowding {
+ public:
+  Crowding(int ranks, int cores);
+  Crowding(const Crowding&) = delete;
+  ~Crowding();
 
-// A communicator knows only its own ranks, but any others on the host may need the core too. So each thread
+  [[nodiscard]] CpuPressure pressure() const { return pressure_; }
+
+ private:
+  bool outnumbers_cores_;
+  CpuPressure pressure_;
+};
+
+// Another job's ranks may need the core too. So each thread
 // also learns from its yields whether some other thread was waiting.
 bool shares_core();
 inline bool is_crowded(CpuPressure pressure) {
