@@ -86,13 +86,15 @@ class Comparison {
 
   // Returns the seconds for one call, on the slowest rank.
   double time(bool mpi, int calls) {
-    MPI_Barrier(MPI_COMM_WORLD);
-    const double start = MPI_Wtime();
-    for (int i = 0; i < calls; ++i) {
+    double seconds = 0;
+    const int in_a_row = options_.fresh ? 1 : calls;
+    for (int done = 0; done < calls; done += in_a_row) {
       if (options_.fresh) std::memset(input_.data(), 0, input_.size_bytes());
-      call(mpi);
+      MPI_Barrier(MPI_COMM_WORLD);
+      const double start = MPI_Wtime();
+      for (int i = 0; i < in_a_row; ++i) call(mpi);
+      seconds += (MPI_Wtime() - start) / calls;
     }
-    double seconds = (MPI_Wtime() - start) / calls;
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     return seconds;
   }
@@ -220,10 +222,12 @@ double print_row(Comparison& comparison, Line& line, std::string_view title, boo
   return percentile(ratios, 50);
 }
 
-std::shared_ptr<float> buffer_of(std::size_t count, bool from_tutti) {
+std::shared_ptr<float> buffer_of(std::size_t count, const Options& options) {
+  const bool from_tutti = options.allocate;
+  const std::size_t alignment = options.fresh ? alignof(std::max_align_t) : 4096;  // the first is malloc's
   void* start = nullptr;
   if (from_tutti) require(tuttiMemAlloc(&start, count * sizeof(float)));
-  if (!from_tutti) require(posix_memalign(&start, 4096, count * sizeof(float)) == 0, "out of memory");
+  if (!from_tutti) require(posix_memalign(&start, alignment, count * sizeof(float)) == 0, "out of memory");
   return {static_cast<float*>(start),
           [=](float* each) { from_tutti ? static_cast<void>(tuttiMemFree(each)) : std::free(each); }};
 }
@@ -246,8 +250,8 @@ void compare(const Options& options) {
     const std::size_t count =
         std::max<std::size_t>(parse_size("--sizes", size) / sizeof(float) / world.ranks, 1) * world.ranks;
     require(count <= INT_MAX, "--sizes must be under 8G, since MPI counts in an int");
-    const std::shared_ptr<float> input = buffer_of(count, options.allocate);
-    const std::shared_ptr<float> output = buffer_of(count, options.allocate);
+    const std::shared_ptr<float> input = buffer_of(count, options);
+    const std::shared_ptr<float> output = buffer_of(count, options);
     for (const Kind kind : parse_collectives(options.collectives)) {
       Comparison comparison(world, options, kind, {input.get(), count}, {output.get(), count});
       speedups.push_back(
@@ -268,7 +272,8 @@ int main(int argc, char** argv) try {
   app.add_option("collectives", options.collectives, "A list, or all");
   app.add_option("--sizes", options.sizes, "Of the larger buffer [8,1K,32K,1M,16M,128M]")->delimiter(',');
   app.add_flag("--alloc", options.allocate, "Take the buffers from tuttiMemAlloc");
-  app.add_flag("--fresh", options.fresh, "Write the input before each call, within the time");
+  app.add_flag("--fresh", options.fresh,
+               "Take the buffers from malloc, and write the input before each call");
   app.add_flag("--in-place", options.in_place, "All-reduce in place");
   CLI11_PARSE(app, argc, argv);
   MPI_Init(&argc, &argv);
