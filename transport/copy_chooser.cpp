@@ -12,9 +12,10 @@ constexpr std::uint64_t kBytesBetweenTrials = 128 << 10;
 constexpr std::uint64_t kLargerThanAnyCache = 32 << 20;
 // A rival must be this much faster, or noise would change the method all the time.
 constexpr double kWinningRatio = 0.96;
-// A rival that has lost waits between this many times the length of its trial.
+// A rival that has lost waits for a multiple of its trial's length, which these two bound.
 constexpr std::uint64_t kLeastWait = 100;
 constexpr std::uint64_t kLongestWait = 300;
+// A trial that runs a whole call untimed comes only after this many.
 constexpr std::uint64_t kCallsBeforeWarmUp = 25;
 
 }  // namespace

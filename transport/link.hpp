@@ -100,7 +100,7 @@ class Links {
   virtual Link* link(int peer, int channel) = 0;
   // Call this after reading a zero-copy message, and before anything uses what was read. It throws if the
   // sender may have given up, and so have changed its buffer.
-  virtual void confirm_zero_copy() = 0;
+  virtual void confirm_zero_copy(int sender) = 0;
 };
 
 }  // namespace tutti

@@ -4,10 +4,7 @@ namespace tutti {
 
 Error Communicator::fail(const Error& error) {
   Error failure = watchdog().fail(error);
-  // The caller is about to get back a buffer that a peer may be reading, so even an abort must fail them all.
-  if (links_ && links_->has_zero_copy_sends())
-    table().fail(Error(tuttiRemoteError, fmt::format("{} gave up in the midst of a call: {}",
-                                                     table().who(rank_), failure.what())));
+  table().slot(rank_).has_given_up = true;
   if (ConnectionManager* connections = links_ ? links_->connections() : nullptr)
     connections->revoke_user_buffers();
   watchdog().flush();

@@ -14,13 +14,8 @@ LinkTable::LinkTable(const shm::Segment& segment, std::size_t offset, const Stat
       shares_memory_(settings.shared.allows_shm || settings.shared.networks == 0),
       all_share_memory_(shares_memory_ && layout.hosts() == 1),
       needs_network_(!all_share_memory_ || (settings.gpus_need_network() && table.all_have_gpus())),
-      region_({&segment,
-               offset,
-               table.doorbells(),
-               layout.host_with(rank).size,
-               host::kHostChannels,
-               shm::slot_bytes(layout.most_on_a_host(), !all_share_memory_),
-               {&zero_copy_sends_, settings.forced_copy}},
+      region_({&segment, offset, table.doorbells(), layout.host_with(rank).size, host::kHostChannels,
+               shm::slot_bytes(layout.most_on_a_host(), !all_share_memory_), settings.forced_copy},
               rank) {}
 
 Link* LinkTable::link(int peer, int channel) {
@@ -30,12 +25,12 @@ Link* LinkTable::link(int peer, int channel) {
   return link;
 }
 
-// A sender that gives up first enters its failure in this host's status table.
-void LinkTable::confirm_zero_copy() {
+void LinkTable::confirm_zero_copy(int sender) {
 #ifndef __SANITIZE_THREAD__  // which knows no fences
   std::atomic_thread_fence(std::memory_order_acquire);
 #endif
-  if (table_.failed()) throw table_.failure().value_or(Error(tuttiRemoteError, "a peer has failed."));
+  if (table_.slot(sender).has_given_up.load(std::memory_order_acquire))
+    fail(tuttiRemoteError, "{} gave up in the midst of a call. See its own error.", table_.who(sender));
 }
 
 void LinkTable::note(const Link& link) {

@@ -26,15 +26,13 @@ class LinkTable final : public Links {
 
   [[nodiscard]] std::size_t slot_bytes() const override { return region_.slot_bytes(); }
   Link* link(int peer, int channel) override;
-  void confirm_zero_copy() override;
+  void confirm_zero_copy(int sender) override;
 
   // True if the ranks of each host share memory. All ranks have the same answer.
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }
   [[nodiscard]] bool by_shared_memory(int peer) const {
     return peer == rank_ || (shares_memory_ && table_.is_local(peer));
   }
-  // True if a peer may be reading one of this rank's buffers in place.
-  [[nodiscard]] bool has_zero_copy_sends() const { return zero_copy_sends_ > 0; }
   // The result is null if no peer needs a network.
   ConnectionManager* connections() { return connections_ ? &*connections_ : nullptr; }
   // Returns the transports of the links so far, such as "shm+tcp". The text is never freed.
@@ -48,7 +46,6 @@ class LinkTable final : public Links {
   const bool shares_memory_;
   const bool all_share_memory_;
   const bool needs_network_;
-  std::atomic<int> zero_copy_sends_{0};
   shm::Region region_;
   std::vector<std::unique_ptr<Link>> shared_;
   std::optional<ConnectionManager> connections_;

@@ -1,6 +1,7 @@
 #include "src/communicator/progress_thread.hpp"
 
 #include "src/communicator/communicator.hpp"
+#include "src/communicator/review.hpp"
 #include "tutti/detail/os/out_of_memory.hpp"
 #include "tutti/detail/os/thread.hpp"
 
@@ -71,19 +72,20 @@ void ProgressThread::work_on(const Request& request, Time end) {
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && waits_for_peers_) return;
   const Turn turn(*this);
   const ProgressLimit limit{.end = end, .rivals = &rivals_, .sleeps = false};
-  for (bool goes_on = true; goes_on && !request.has_ended();)
+  // The progress thread needs the mutex to run a callback.
+  for (bool goes_on = true; goes_on && !request.has_ended() && callbacks_.empty();)
     goes_on = advance(limit) && rivals_ == 0 && (end == Time::max() || steady_now() < end);
   if (!request.has_ended()) wake(true);
 }
 
-// This is no Turn, as a program that only ever tests must not keep the thread from reviewing the waits.
+// This is no Turn, so that the progress thread can go on between a program's tests.
 void ProgressThread::try_once() {
   if (is_inherited()) return;
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && busy() && !waits_for_peers_)
     advance({.end = Time()});
 }
 
-// If the mutex is taken, some thread is advancing the calls already.
+// If the mutex is taken, some thread is advancing the calls, or the progress thread follows within a nap.
 void ProgressThread::hurry() {
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && !waits_for_peers_) wake(true);
 }
@@ -137,6 +139,11 @@ bool ProgressThread::advance(const ProgressLimit& limit) {
   bool moved = false;
   try {
     moved = progress({&communicator_, 1}, &limit);
+    // The wait loop reviews only before it sleeps, which a program that keeps coming back would prevent.
+    if (const Time now = steady_now(); !limit.before_sleep && now - last_review_ > timeouts::kReview) {
+      last_review_ = now;
+      review_waits(*communicator_, /*blocks=*/false);
+    }
   } catch (const std::exception& error) {
     failure = error_or_oom([&] { return communicator_->fail(as_error(error)); });
   }

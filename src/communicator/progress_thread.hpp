@@ -63,6 +63,7 @@ class ProgressThread : public std::enable_shared_from_this<ProgressThread> {
   std::mutex mutex_;  // guards the executor while this is busy, and all that follows
   std::condition_variable woken_;
   Time last_turn_;
+  Time last_review_;
   Seconds nap_{};  // how long the thread now stays away; 0 while it waits to be woken
   unsigned turns_until_share_ = 0;
   bool urgent_ = false;

@@ -49,8 +49,8 @@ class Request {
   std::condition_variable ended_;
   std::function<void()> on_end_;
   std::function<void()> due_;
-  std::atomic<int> calls_{
-      0};  // changes under the mutex; release/acquire: publishes the results and the failure
+  // This changes under the mutex. Release/acquire: 0 publishes the results and the failure.
+  std::atomic<int> calls_{0};
   std::optional<Error> failure_;
 };
 

@@ -30,6 +30,8 @@ struct alignas(128) RankSlot {
   alignas(128) SeqlockCall waiting;  // the host collective that it waits in
   SeqlockCall kernel;                // the collective that its kernel runs
   History gpu_history;               // what it has enqueued, until it captures a graph
+  // Release/acquire: the rank sets this before a failed call returns its buffers, which peers may be reading.
+  std::atomic<bool> has_given_up;
   // The rank's control thread holds this. The kernel marks it when that process dies, and fork does not copy
   // it.
   pthread_mutex_t liveness_mutex;

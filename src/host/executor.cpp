@@ -35,6 +35,7 @@ Executor::Executor(Links& links, int rank, const Layout& layout, LinkCost within
       sources_(ranks_ + kMaxPlaces),
       destinations_(ranks_ + kMaxPlaces),
       receivers_(ranks_),
+      zero_copy_senders_(ranks_),
       senders_(ranks_) {}
 
 bool Executor::compile(const Plan& plan) {

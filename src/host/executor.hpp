@@ -103,6 +103,7 @@ class Executor {
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;
   std::vector<Link*> receivers_;
+  std::vector<int> zero_copy_senders_;
   std::vector<Queue::Unflushed> senders_;
 };
 

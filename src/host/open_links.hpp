@@ -27,7 +27,7 @@ class OpenLinks {
 
   // These two are as in Links.
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
-  void confirm_zero_copy() { links_.confirm_zero_copy(); }
+  void confirm_zero_copy(int sender) { links_.confirm_zero_copy(sender); }
 
  private:
   Links& links_;

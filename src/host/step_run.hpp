@@ -76,7 +76,10 @@ class Executor::StepRun {
         if (!matches(*header_, *message.call)) [[unlikely]]
           throw Mismatch(*header_, peer, *message.call);
         executor_.sources_[sources_++] = message.data;
-        if (message.zero_copy) zero_copy_source_ = message.data;
+        if (message.zero_copy) {
+          zero_copy_source_ = message.data;
+          executor_.zero_copy_senders_[zero_copy_senders_++] = peer;
+        }
         executor_.receivers_[receiving_++] = link;
       }
     }
@@ -155,7 +158,8 @@ class Executor::StepRun {
   }
 
   void confirm_sources() const {
-    if (zero_copy_source_) executor_.links_.confirm_zero_copy();
+    for (const int sender : std::span(executor_.zero_copy_senders_.data(), zero_copy_senders_))
+      executor_.links_.confirm_zero_copy(sender);
   }
 
   void send(const std::byte* source, bool stable) const {
@@ -273,6 +277,7 @@ class Executor::StepRun {
   std::size_t sources_ = 0;
   std::size_t destinations_ = 0;
   std::size_t receiving_ = 0;
+  std::size_t zero_copy_senders_ = 0;
   std::size_t sending_ = 0;
 };
 

@@ -139,7 +139,7 @@ bool TagMatcher::pull_piece(int sender, std::vector<Task*>& ended) {
     } else {
       peer.unexpected->data.insert(peer.unexpected->data.end(), message.data, message.data + bytes);
     }
-    if (message.zero_copy) links_.confirm_zero_copy();
+    if (message.zero_copy) links_.confirm_zero_copy(sender);
     ++peer.pieces;
     if (bytes_left() == 0) {
       peer.arriving = false;

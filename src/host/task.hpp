@@ -68,7 +68,7 @@ struct Task {
   Task* next = nullptr;    // in the queue
   bool in_place = false;
   bool stable_input = false;  // no step changes the input, so it may be sent zero-copy
-  bool running = false;
+  bool running = false;       // it has not yet left its queue
   int stripes = 1;
   std::size_t lanes_left = 0;
   std::array<Cursor, kMaxLanes> cursors;  // one for each lane, or for each stripe

@@ -92,15 +92,48 @@ TEST(Background, ACallbackRunsOnTheLibrarysThreadWhicheverThreadEndsTheCall) {
   });
 }
 
-TEST(Background, ARequestThatIsOnlyEverTestedStillTimesOut) {
+TEST(Background, ARequestThatIsOnlyEverTestedOrWaitedForBrieflyStillTimesOut) {
   const Setting timeout("TUTTI_TIMEOUT", "200ms");
-  std::array<tuttiComm_t, 2> comms{};
-  ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
-  int value = 0;
-  tuttiRequest_t request = started([&] { return tuttiRecv(&value, 1, tuttiInt, 1, comms[0], nullptr); });
-  while (tuttiRequestWait(request, 0) == tuttiInProgress) continue;
-  expect_error(ended(request), tuttiRemoteError, "rank 1");
-  for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommAbort(comm));
+  for (const double seconds : {0.0, 1e-4, 4e-4}) {
+    std::array<tuttiComm_t, 2> comms{};
+    ASSERT_OK(tuttiCommInitAll(comms.data(), 2, nullptr));
+    int value = 0;
+    tuttiRequest_t request = started([&] { return tuttiRecv(&value, 1, tuttiInt, 1, comms[0], nullptr); });
+    while (tuttiRequestWait(request, seconds) == tuttiInProgress) continue;
+    expect_error(ended(request), tuttiRemoteError, "rank 1");
+    for (tuttiComm_t comm : comms) EXPECT_OK(tuttiCommAbort(comm));
+  }
+}
+
+// The second receive can end only after the first one's callback has run.
+TEST(Background, ACallbackIsNotHeldBackByAWaitForALaterRequest) {
+  std::atomic<bool> called = false;
+  on_threads(2, [&](const Seat& seat) {
+    tuttiComm_t comm = joined(seat);
+    std::array<int, 2> values{};
+    if (seat.rank == 1) {
+      EXPECT_OK(barrier(comm));
+      EXPECT_OK(tuttiSendTagged(values.data(), 1, tuttiInt, 0, 0, comm));
+      // These keep the waiting thread at work, so that it has no other reason to let go.
+      int sent = 0;
+      for (; !called && sent < 10'000'000; ++sent)
+        EXPECT_OK(tuttiSendTagged(nullptr, 0, tuttiInt, 0, 2, comm));
+      EXPECT_TRUE(called);
+      EXPECT_OK(tuttiSendTagged(&sent, 1, tuttiInt, 0, 1, comm));
+    } else {
+      const auto receive = [&](int tag) {
+        return started([&] { return tuttiRecvTagged(&values.at(tag), 1, tuttiInt, 1, tag, nullptr, comm); });
+      };
+      const std::array requests{receive(0), receive(1)};
+      EXPECT_OK(tuttiRequestNotify(
+          requests[0], [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; }, &called));
+      EXPECT_OK(barrier(comm));
+      for (const int tag : {1, 0}) EXPECT_OK(ended(requests.at(tag)));
+      for (int left = values[1]; left > 0; --left)
+        EXPECT_OK(tuttiRecvTagged(nullptr, 0, tuttiInt, 1, 2, nullptr, comm));
+    }
+    EXPECT_OK(tuttiCommDestroy(comm));
+  });
 }
 
 TEST(Background, ANewTimeoutHoldsForACallInProgress) {

@@ -227,6 +227,22 @@ TEST(ZeroCopy, ASendLastsUntilThePeerHasReadAndASenderThatGivesUpFailsIt) {
   EXPECT_OK(tuttiCommDestroy(comms[1]));
 }
 
+TEST(ZeroCopy, ASenderThatAbortsFailsNoRankThatDoesNotReadFromIt) {
+  const Setting copy("TUTTI_COPY", "single");
+  std::array<tuttiComm_t, 3> comms{};
+  ASSERT_OK(tuttiCommInitAll(comms.data(), 3, nullptr));
+  std::vector<char> data(16 << 20);
+  tuttiRequest_t request =
+      started([&] { return tuttiSend(data.data(), data.size(), tuttiChar, 1, comms[0], nullptr); });
+  EXPECT_OK(tuttiCommAbort(comms[0]));
+  tuttiRequestFree(request);
+  EXPECT_OK(tuttiSend(data.data(), 4, tuttiChar, 2, comms[1], nullptr));
+  EXPECT_OK(tuttiRecv(data.data(), 4, tuttiChar, 1, comms[2], nullptr));
+  expect_error(tuttiRecv(data.data(), data.size(), tuttiChar, 0, comms[1], nullptr), tuttiRemoteError,
+               "rank 0");
+  for (const int rank : {1, 2}) EXPECT_OK(tuttiCommAbort(comms.at(rank)));
+}
+
 TEST(Stripes, LetARingBetweenHostsSendItsSecondTileBeforeAnyReply) {
   const Setting algorithm("TUTTI_ALGO", "ring");
   std::latch has_sent(1);
@@ -288,11 +304,12 @@ TEST(ZeroCopy, WorksWithinOneOfSeveralHostsAndPassesOnNothingFromASenderThatGave
     std::memset(zero_copy, 3, kBytes);
     EXPECT_THAT([&] { relay->advance(); }, testing::ThrowsMessage<Error>(testing::HasSubstr("gave up")));
   }
+  EXPECT_OK(tuttiCommAbort(comms[1]));
   EXPECT_EQ(ended(last), tuttiRemoteError);
   EXPECT_THAT(received[1], testing::Each(2));
   tuttiRequestFree(request);
   EXPECT_OK(tuttiMemFree(zero_copy));
-  for (const int rank : {1, 2}) EXPECT_OK(tuttiCommAbort(comms.at(rank)));
+  EXPECT_OK(tuttiCommAbort(comms[2]));
 }
 
 }  // namespace

@@ -30,9 +30,7 @@ class SingleCopy : public testing::Test {
 
   shm::Segment segment{anonymous_memory(0)};
   std::array<Doorbell, 2> doorbells;
-  std::atomic<int> zero_copy_links{0};
-  shm::Region::Plan plan{
-      &segment, 0, doorbells, 2, 1, shm::kLargestSlot, {&zero_copy_links, CopyMethod::single}};
+  shm::Region::Plan plan{&segment, 0, doorbells, 2, 1, shm::kLargestSlot, CopyMethod::single};
   std::unique_ptr<Link> sender = shm::Region(plan, 0).open(1, 0);
   std::unique_ptr<Link> receiver = shm::Region(plan, 1).open(0, 0);
   std::vector<std::vector<std::byte>> sources;
@@ -40,14 +38,12 @@ class SingleCopy : public testing::Test {
 
 TEST_F(SingleCopy, GoesStraightToItsTargetAndHoldsTheSenderUntilThen) {
   EXPECT_FALSE(send(kExchange, 1));
-  EXPECT_EQ(zero_copy_links, 1);
   std::vector<std::byte> target(kBytes);
   const Message message = receiver->peek({&kExchange, target.data(), kBytes});
   EXPECT_TRUE(message.zero_copy && message.data == target.data() && target == sources[0]);
   EXPECT_FALSE(sender->flush());
   receiver->release();
   EXPECT_TRUE(sender->flush());
-  EXPECT_EQ(zero_copy_links, 0);
 }
 
 TEST_F(SingleCopy, IsNotTakenByACallThatCouldEndWithoutItsReceiverOrWhoseBufferChanges) {

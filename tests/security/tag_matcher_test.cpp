@@ -21,7 +21,7 @@ struct SocketPair final : Links {
   }
   [[nodiscard]] std::size_t slot_bytes() const override { return 1 << 20; }
   Link* link(int peer, int /*channel*/) override { return ends.at(1 - peer).get(); }
-  void confirm_zero_copy() override {}
+  void confirm_zero_copy(int /*sender*/) override {}
 
   std::array<std::unique_ptr<Link>, 2> ends;
 };

@@ -8,9 +8,9 @@ namespace tutti::shm {
 // A link over shared memory. It is defined in a header, so that the fast path can inline its calls.
 class SharedLink final : public Link {
  public:
-  SharedLink(End sending, std::shared_ptr<Pool> pool, SendingEnd::Options options, int local_ranks,
+  SharedLink(End sending, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy, int local_ranks,
              ReceivingEnd receiving)
-      : sending_(std::move(sending), std::move(pool), options, local_ranks),
+      : sending_(std::move(sending), std::move(pool), forced_copy, local_ranks),
         receiving_(std::move(receiving)) {}
 
   [[nodiscard]] const char* name() const override { return "shm"; }

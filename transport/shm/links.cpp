@@ -78,7 +78,7 @@ std::unique_ptr<Link> Region::open(int peer, int channel) {
   if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
   // The pool keeps a pointer into the sending end, so that end is mapped last.
   ReceivingEnd receiving(end(peer, rank_), pool_of(peer), plan_.slot_bytes);
-  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.sending, plan_.local_ranks,
+  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.forced_copy, plan_.local_ranks,
                                       std::move(receiving));
 }
 

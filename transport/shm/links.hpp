@@ -6,15 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 
+#include "transport/copy.hpp"
 #include "transport/doorbell.hpp"
 #include "transport/link.hpp"
+#include "transport/shm/fifo.hpp"
 #include "transport/shm/heap.hpp"
 #include "transport/shm/pool.hpp"
 #include "transport/shm/segment.hpp"
-#include "transport/shm/sending_end.hpp"
 
 namespace tutti::shm {
 
@@ -39,7 +41,7 @@ class Region {
     int local_ranks;                // how many of them share the segment
     int channels;
     std::size_t slot_bytes;
-    SendingEnd::Options sending{};
+    std::optional<CopyMethod> forced_copy{};
   };
   Region(const Plan& plan, int rank);
 

@@ -9,8 +9,8 @@ namespace tutti::shm {
 Message ReceivingEnd::locate(const Header& line, const RecvTarget& target) {
   Location location{};
   std::memcpy(&location, line.payload.data(), sizeof location);
-  const bool is_senders = location.in >= Location::In::heap;
-  if (located_) return {&line.call, located_, is_senders};
+  const bool zero_copy = location.in >= Location::In::heap;
+  if (located_) return {&line.call, located_, zero_copy};
   std::byte* const place = target.suits(line.call, location.bytes) ? target.place : nullptr;
   std::optional<CopyTimer> timer;
   if (location.timed) timer.emplace();
@@ -18,13 +18,13 @@ Message ReceivingEnd::locate(const Header& line, const RecvTarget& target) {
   if (!located_) return {};
   if (timer) {
     // A single copy delivers the payload as it finds it, so the other methods must do as much.
-    if (!is_senders && place)
+    if (!zero_copy && place)
       copy_bytes(CopyMethod::vector, place, std::exchange(located_, place), location.bytes);
-    if (!is_senders && !place) load_into_cache(located_, location.bytes);
+    if (!zero_copy && !place) load_into_cache(located_, location.bytes);
     control_->nanoseconds.at(timed_++ % kMostTimed) =
         std::min<std::int64_t>(timer->elapsed().count(), UINT32_MAX);
   }
-  return {&line.call, located_, is_senders};
+  return {&line.call, located_, zero_copy};
 }
 
 const std::byte* ReceivingEnd::find(const Location& location, std::byte* target) {

@@ -10,15 +10,15 @@ bool is_exchange(const Call& call) { return is_collective(call.kind) && !has_roo
 
 }  // namespace
 
-SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, Options options, int local_ranks)
+SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy,
+                       int local_ranks)
     : End(std::move(end)),
       pool_(std::move(pool)),
       reader_(pool_->add_reader(control_->released)),
       // A small payload is quicker through the ring. But in time it touches all of each peer's ring, which
       // only a few ranks can afford.
       least_pooled_(local_ranks <= 4 ? kLeastToChooseCopy : sizeof(Header::payload) + 1),
-      zero_copy_links_(options.zero_copy_links),
-      choosers_(options.forced_copy, bit_of(CopyMethod::single)) {}
+      choosers_(forced_copy, bit_of(CopyMethod::single)) {}
 
 // Credits are read only when the known ones run out, so their cache line mostly stays with the receiver.
 bool SendingEnd::fits_now() {
@@ -33,7 +33,6 @@ bool SendingEnd::has_been_read() {
     return false;
   }
   unread_.clear();
-  zero_copy_links_->fetch_sub(1, std::memory_order_relaxed);
   return true;
 }
 
@@ -53,7 +52,7 @@ void SendingEnd::copy_what_was_refused() {
 
 void SendingEnd::commit_large(const Call& call, const std::byte* source, bool stable, Multicast& multicast) {
   const std::size_t bytes = reserved_.size();
-  stable = stable && zero_copy_links_ && bytes > kZeroCopyThreshold;
+  stable = stable && bytes > kZeroCopyThreshold;
   const std::optional<std::uint64_t> in_heap =
       stable ? zero_copy_offset(source, bytes, control_->heap) : std::nullopt;
   const Location location = in_heap ? await_reading(Location::In::heap, *in_heap)
@@ -118,8 +117,7 @@ Location SendingEnd::copy_in(CopyMethod method, const std::byte* source, Multica
 }
 
 Location SendingEnd::await_reading(Location::In in, std::uint64_t offset) {
-  if (!std::exchange(last_zero_copy_, next_.messages))
-    zero_copy_links_->fetch_add(1, std::memory_order_relaxed);
+  last_zero_copy_ = next_.messages;
   return {offset, static_cast<std::uint32_t>(reserved_.size()), in, false};
 }
 

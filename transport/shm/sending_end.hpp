@@ -15,13 +15,7 @@ namespace tutti::shm {
 
 class SendingEnd final : End {
  public:
-  struct Options {
-    // Unless this is null, the receiver may read the sender's own buffers. It then counts the links whose
-    // receivers may still be doing so. It orders nothing.
-    std::atomic<int>* zero_copy_links = nullptr;
-    std::optional<CopyMethod> forced_copy{};
-  };
-  SendingEnd(End end, std::shared_ptr<Pool> pool, Options options, int local_ranks);
+  SendingEnd(End end, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy, int local_ranks);
   SendingEnd(const SendingEnd&) = delete;  // the receiver knows the token's address
 
   // These four are as in Link.
@@ -88,7 +82,6 @@ class SendingEnd final : End {
   Progress released_;
   std::span<std::byte> reserved_;
 
-  std::atomic<int>* zero_copy_links_;
   std::optional<std::uint32_t> last_zero_copy_;
   std::vector<Unread> unread_;
   std::uint64_t token_ = 0;

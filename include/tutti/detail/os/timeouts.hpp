@@ -55,6 +55,8 @@ inline constexpr Seconds kOverlay{0.19};
 inline constexpr Seconds kTakeOver{50e-6};
 // While the program keeps making calls, that thread looks ever more seldom, but at least this often.
 inline constexpr Seconds kLongestAbsence{800e-6};
+// Meanwhile the program's threads tell the watchdog about the calls in the background this often.
+inline constexpr Seconds kReview{0.01};
 // A rank that has waited this long asks all ranks for their status. Large jobs ask less often.
 inline constexpr Seconds kStatusQuery{0.3};
 inline constexpr Seconds kLongestStatusQuery{30};
