@@ -107,13 +107,16 @@ class Group {
 
   void run_calls(std::optional<Seconds> limit) {
     if (first_error) std::rethrow_exception(first_error);
+    bool has_self_transfers = false;
     for (Deferred& each : calls) {
       const Communicator& communicator = *uses_.emplace_back(each.handle);
       each.rank = communicator.rank();
       each.ranks = communicator.ranks();
+      const Call& call = each.call.operation.call;
+      has_self_transfers = has_self_transfers || (!is_collective(call.kind) && call.root == each.rank);
     }
-    refuse_unmatched_self_transfers();
-    overlaps_.resolve(calls);
+    if (has_self_transfers) refuse_unmatched_self_transfers();
+    if (calls.size() > 1) overlaps_.resolve(calls);
     requests_.clear();
     for (std::size_t i = 0; i < calls.size(); ++i) {
       Communicator& communicator = *uses_[i];
@@ -128,6 +131,7 @@ class Group {
     enqueue_on_gpus();
     try {
       run_on_host(limit);
+      if (request_) request_->keep_alive = copies_;
     } catch (const std::exception& error) {
       abandon_host_calls(as_error(error));
       throw;
@@ -154,6 +158,7 @@ class Group {
 
   void run_on_host(std::optional<Seconds> limit) {
     waiting_.clear();
+    waiting_.reserve(calls.size());  // so that no call begins and is then forgotten
     for (std::size_t i = 0; i < calls.size(); ++i) {
       if (i % kCallsPerRound == kCallsPerRound - 1) advance_once();
       if (!calls[i].call.on_host) continue;
@@ -176,8 +181,7 @@ class Group {
     const ProgressLimit end{limit ? steady_now() + *limit : Time()};
     progress(waiting_, limit ? &end : nullptr, check_for_aborts);
     for (Communicator* communicator : waiting_) {
-      if (!communicator->calls().empty())
-        ProgressThread::Turn(communicator->progress_thread()).leave_to_background(request());
+      if (!communicator->calls().empty()) communicator->progress_thread().take_over(request_);
     }
   }
 
@@ -188,28 +192,10 @@ class Group {
   }
 
   void start_on_host(Communicator& communicator, Operation& operation, int polls) {
-    if (!communicator.progress_thread().busy()) {
-      const bool is_first = communicator.calls().empty();
-      waiting_.reserve(calls.size());  // so that no call begins and is then forgotten
-      if (!communicator.start(operation, polls) && is_first) waiting_.push_back(&communicator);
-      return;
-    }
-    ProgressThread::Turn turn(communicator.progress_thread());
-    turn.share();
-    if (communicator.start(operation, polls)) return;
-    try {
-      turn.leave_to_background(request());
-    } catch (const std::exception&) {
-      throw fail_with_current_exception(communicator);
-    }
-  }
-
-  const std::shared_ptr<Request>& request() {
-    if (!request_) {
-      request_ = std::make_shared<Request>();
-      request_->keep_alive = copies_;
-    }
-    return request_;
+    if (communicator.progress_thread().busy())
+      return communicator.progress_thread().start_beside(operation, polls, request_);
+    const bool is_first = communicator.calls().empty();
+    if (!communicator.start(operation, polls) && is_first) waiting_.push_back(&communicator);
   }
 
   // Once this returns, no call of the group touches its buffers.
@@ -275,7 +261,11 @@ class Group {
   std::shared_ptr<Request> request_;
 };
 
-Group& group() { return per_thread<Group>(); }
+// Each access to a library's thread-local variable is a call, and per_thread() makes several.
+Group& group() {
+  thread_local constinit Group* own = nullptr;
+  return own ? *own : *(own = &per_thread<Group>());
+}
 
 // Returns true if that level was the outermost.
 bool leave_level(const char* function) {
@@ -299,9 +289,10 @@ void leave_outermost(const char* function, const Check& check) {
 }  // namespace
 
 void defer(tuttiComm* handle, const Checked& call) {
-  if (group().calls.size() == TUTTI_MAX_GROUP_CALLS)
+  std::vector<Deferred>& calls = group().calls;
+  if (calls.size() == TUTTI_MAX_GROUP_CALLS)
     fail(tuttiInvalidUsage, "a group can hold {} calls. Split it.", TUTTI_MAX_GROUP_CALLS);
-  group().calls.push_back({handle, call});
+  calls.push_back({handle, call});
 }
 void defer(AsyncJob async_job) { group().async_jobs.push_back(std::move(async_job)); }
 void defer_past_async_jobs(tuttiComm* handle, const Checked& call) {

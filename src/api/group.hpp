@@ -48,13 +48,18 @@ bool end_group();
     defer(handle, checked);
     return true;
   }
-  if (checked.on_gpu || to_itself || !communicator.settings().blocking ||
-      communicator.progress_thread().busy()) {
+  if (checked.on_gpu || to_itself || !communicator.settings().blocking) {
     defer(handle, checked);
     ++group_depth;
     return end_group();
   }
-  if (!communicator.start(checked.operation, host::BriefWait::kUsualPolls)) communicator.finish_calls();
+  if (communicator.progress_thread().busy()) {
+    std::shared_ptr<Request> request;
+    communicator.progress_thread().start_beside(checked.operation, host::BriefWait::kUsualPolls, request);
+    if (request) request->wait();
+  } else if (!communicator.start(checked.operation, host::BriefWait::kUsualPolls)) {
+    communicator.finish_calls();
+  }
   return true;
 }
 

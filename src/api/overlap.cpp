@@ -147,7 +147,6 @@ void Overlaps::resolve_sends(std::span<Deferred> calls) {
 }
 
 void Overlaps::resolve(std::span<Deferred> calls) {
-  if (calls.size() < 2) return;
   accesses_.clear();
   for (std::uint32_t place = 0; place < calls.size(); ++place) add_accesses(calls[place], place);
   const auto same_call = [](const Access& one, const Access& other) { return one.call == other.call; };

@@ -15,46 +15,60 @@ constexpr unsigned kTurnsPerShare = 16;
 
 }  // namespace
 
-ProgressThread::Turn::Turn(ProgressThread& thread) : thread_(thread) {
-  if (!thread_.mutex_.try_lock()) {
-    ++thread_.rivals_;
-    thread_.mutex_.lock();
-    --thread_.rivals_;
+// Gives one of the program's threads the executor.
+class ProgressThread::Turn {
+ public:
+  explicit Turn(ProgressThread& thread) : thread_(thread) {
+    if (!thread_.mutex_.try_lock()) {
+      ++thread_.rivals_;
+      thread_.mutex_.lock();
+      --thread_.rivals_;
+    }
+    // If the thread slept on, each message of this thread's calls would cost its sender a system call.
+    if (std::exchange(thread_.waits_for_peers_, false)) thread_.communicator_->doorbell().ring();
   }
-  // If the thread slept on, each message of this thread's calls would cost its sender a system call.
-  if (std::exchange(thread_.waits_for_peers_, false)) thread_.communicator_->doorbell().ring();
+  Turn(const Turn&) = delete;
+  ~Turn() {
+    thread_.last_turn_ = steady_now();
+    thread_.mutex_.unlock();
+  }
+
+ private:
+  ProgressThread& thread_;
+};
+
+void ProgressThread::start_beside(Operation& operation, int polls, std::shared_ptr<Request>& request) {
+  const Turn turn(*this);
+  if (busy() && turns_until_share_-- == 0) turns_until_share_ = advance({.end = Time()}) ? 0 : kTurnsPerShare;
+  if (!communicator_->start(operation, polls)) leave_to_background(request);
 }
 
-ProgressThread::Turn::~Turn() {
-  if (thread_.busy()) thread_.end_calls(std::nullopt);
-  thread_.last_turn_ = steady_now();
-  thread_.mutex_.unlock();
+void ProgressThread::take_over(std::shared_ptr<Request>& request) {
+  const Turn turn(*this);
+  leave_to_background(request);
 }
 
-void ProgressThread::Turn::share() {
-  if (!thread_.busy() || thread_.turns_until_share_-- > 0) return;
-  thread_.turns_until_share_ = thread_.advance({.end = Time()}) ? 0 : kTurnsPerShare;
-}
-
-void ProgressThread::Turn::leave_to_background(const std::shared_ptr<Request>& request) {
-  Communicator& communicator = *thread_.communicator_;
-  PendingCalls::List& calls = communicator.calls().all();
+// The calls that have no request are the latest.
+void ProgressThread::leave_to_background(std::shared_ptr<Request>& request) try {
+  PendingCalls::List& calls = communicator_->calls().all();
   auto first = calls.end();
   while (first != calls.begin() && !std::prev(first)->request) --first;
-  if (first == calls.end()) return;
-  if (!thread_.thread_.joinable()) {
-    thread_.process_ = getpid();
-    thread_.thread_ = start_thread([&thread = thread_] { thread.run(); });
+  if (!thread_.joinable()) {
+    process_ = getpid();
+    thread_ = start_thread([this] { run(); });
   }
-  request->add_calls(static_cast<int>(std::distance(first, calls.end())), thread_.shared_from_this(),
-                     communicator.watchdog().report_flag());
+  if (!request) request = std::make_shared<Request>();
+  request->add_calls(static_cast<int>(std::distance(first, calls.end())), shared_from_this(),
+                     communicator_->watchdog().report_flag());
   bool is_large = false;
   for (PendingCall& call : std::ranges::subrange(first, calls.end())) {
     call.request = request;
     is_large = is_large || call.call.count * size_of(call.call.type) >= kWorthWaking;
   }
-  thread_.busy_.store(true, std::memory_order_relaxed);
-  if (thread_.nap_ == Seconds(0) || (is_large && thread_.nap_ > timeouts::kTakeOver)) thread_.wake(false);
+  busy_.store(true, std::memory_order_relaxed);
+  if (nap_ == Seconds(0) || (is_large && nap_ > timeouts::kTakeOver)) wake(false);
+} catch (const std::exception&) {
+  throw fail_with_current_exception(*communicator_);  // nothing else would keep the calls from their buffers
 }
 
 void ProgressThread::wake(bool urgently) {

@@ -14,6 +14,7 @@
 #include "src/communicator/pending_calls.hpp"
 #include "src/communicator/progress.hpp"
 #include "src/communicator/request.hpp"
+#include "tutti/detail/core/operation.hpp"
 
 namespace tutti {
 
@@ -24,24 +25,13 @@ class ProgressThread : public std::enable_shared_from_this<ProgressThread> {
   // The communicator calls this at its end, when its calls have ended or are failing.
   void stop();
 
-  // True while there are calls in the background. The executor and the pending calls then need a Turn.
+  // True while there are calls in the background. The executor and the pending calls are then this object's.
   [[nodiscard]] bool busy() const { return busy_.load(std::memory_order_acquire); }
 
-  // Gives one of the program's threads the executor.
-  class Turn {
-   public:
-    explicit Turn(ProgressThread& thread);
-    Turn(const Turn&) = delete;
-    ~Turn();
-
-    // Gives the calls in the background their share of a thread that is making other calls.
-    void share();
-    // Moves the pending calls that have no request to the background.
-    void leave_to_background(const std::shared_ptr<Request>& request);
-
-   private:
-    ProgressThread& thread_;
-  };
+  // These two add to `request`, and make it if it is null. The first is Communicator::start() for when this
+  // is busy, and the second moves the pending calls to the background.
+  void start_beside(Operation& operation, int polls, std::shared_ptr<Request>& request);
+  void take_over(std::shared_ptr<Request>& request);
 
   // Any thread may call these three. The first advances the calls until the request has ended, the time has
   // come, or the thread would sleep. The second advances them once, unless another thread is at it.
@@ -50,6 +40,9 @@ class ProgressThread : public std::enable_shared_from_this<ProgressThread> {
   void hurry();
 
  private:
+  class Turn;
+
+  void leave_to_background(std::shared_ptr<Request>& request);
   void run();
   bool advance(const ProgressLimit& limit);
   void end_calls(const std::optional<Error>& failure);

@@ -96,6 +96,7 @@ class FastPath {
     const std::size_t bytes =
         move.measured_block == kNoBlock ? run.tiling.block : run.tiling.length(move.measured_block, 0);
     std::array<const std::byte*, (kEach > 0 ? kEach : kMostOnASide)> sources;
+    sources[0] = nullptr;  // the compiler cannot see that a move has a source
     for (std::size_t i = 0; i < from.size(); ++i) {
       sources[i] = from[i].link ? wait_for_message(*from[i].link, run) : address_of(from[i], run);
       if (!sources[i]) return false;
