@@ -18,6 +18,12 @@ constexpr std::uint64_t kLongestWait = 300;
 // A trial that runs a whole call untimed comes only after this many.
 constexpr std::uint64_t kCallsBeforeWarmUp = 25;
 
+// Two sorts of copy may alternate, as in a two-shot all-reduce. Of each this takes the one that was disturbed
+// least.
+double typical(const std::array<double, CopyChooser::kTimedCopies>& costs) {
+  return std::min(costs[0], costs[2]) + std::min(costs[1], costs[3]);
+}
+
 }  // namespace
 
 CopyChooser::CopyChooser(CopyMethods methods, CopyMethods caching, CopyMethod first)
@@ -59,11 +65,11 @@ void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::
   if (!trial_) return;
   Trial& trial = *trial_;
   const std::size_t side = method == best_ ? 0 : 1;
-  trial.nanoseconds.at(side) += static_cast<double>(cost.count() + 1);
-  trial.bytes.at(side) += static_cast<double>(bytes);
-  if (++trial.recorded < 2 * kTimedCopies) return;
+  trial.byte_costs.at(side).at(trial.recorded.at(side)++) =
+      static_cast<double>(cost.count() + 1) / static_cast<double>(bytes);
+  if (std::ranges::min(trial.recorded) < kTimedCopies) return;
 
-  const double ratio = trial.nanoseconds[1] / trial.bytes[1] / (trial.nanoseconds[0] / trial.bytes[0]);
+  const double ratio = typical(trial.byte_costs[1]) / typical(trial.byte_costs[0]);
   const std::uint64_t length = std::max(trial.rival_bytes, kBytesBetweenTrials / 4);
   if (ratio < kWinningRatio) {
     // An interrupt may have decided the trial, so the loser soon gets another.
@@ -71,9 +77,11 @@ void CopyChooser::record(CopyMethod method, std::chrono::nanoseconds cost, std::
     best_ = trial.rival;
     due(best_) = kNever;
   } else {
-    // The wait has a limit for the same reason.
-    due(trial.rival) = copied_ + length * static_cast<std::uint64_t>(std::clamp<double>(
-                                              200 * (ratio - 1), kLeastWait, kLongestWait));
+    // The wait has a limit for the same reason. The first copies also fault their pages in, so it starts
+    // short.
+    const auto multiple =
+        static_cast<std::uint64_t>(std::clamp<double>(200 * (ratio - 1), kLeastWait, kLongestWait));
+    due(trial.rival) = copied_ + std::min(length * multiple, 3 * copied_);
   }
   // The best method first refills the caches that the rival has emptied.
   next_trial_ = std::max(std::ranges::min(due_), copied_ + std::max(trial.rival_bytes, kBytesBetweenTrials));

@@ -54,10 +54,9 @@ class CopyChooser {
     std::uint64_t untimed_bytes;  // how much of the rival's untimed run is left
     std::uint64_t rival_bytes = 0;
     int chosen = 0;
-    int recorded = 0;
-    // These have the best method's sum first, and then the rival's.
-    std::array<double, 2> nanoseconds{};
-    std::array<double, 2> bytes{};
+    // These have the best method first, and then the rival.
+    std::array<int, 2> recorded{};
+    std::array<std::array<double, kTimedCopies>, 2> byte_costs{};
   };
 
   CopyChoice next_in_trial(std::size_t bytes, std::uint64_t call_bytes);
