@@ -13,6 +13,7 @@ target_compile_options(bench_test PRIVATE -O0)
 set_target_properties(bench_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(bench_test tutti_command bench_corrupting_shim)
 
+add_test(NAME compare_table COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/compare_table_test.sh)
 add_test(NAME gpu_check_runner COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
 
 if(CUDAToolkit_FOUND)
