@@ -116,7 +116,9 @@ bool GpuEngine::idle() {
 void GpuEngine::await_replays() {
   if (!order().may_replay_unseen()) return;
   const OnDevice scope(device());
-  if (!order().in_open_capture()) check(cudaDeviceSynchronize(), "wait for the replays of a graph");
+  if (order().in_open_capture()) return;
+  const cudaError_t result = cudaDeviceSynchronize();
+  if (result != cudaErrorCudartUnloading) check(result, "wait for the replays of a graph");
 }
 
 bool GpuEngine::deliver(std::chrono::milliseconds limit) { return !proxy_ || proxy_->flush(limit); }

@@ -4,6 +4,7 @@
 
 #include "cuda/engine.hpp"
 #include "transport/cuda_ipc/runtime.hpp"
+#include "tutti/detail/os/readable.hpp"
 
 namespace tutti::cuda {
 
@@ -18,6 +19,8 @@ Location locate(const void* pointer) {
                                           {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},
                                           type, managed, device);
+  // Exit handlers can run after CUDA's own, and by then only host memory is left.
+  if (result == CUDA_ERROR_DEINITIALIZED && cpu_can_read(pointer)) return {};
   if (result != CUDA_SUCCESS) return {.error = result};
   if (managed != 0 || type == CU_MEMORYTYPE_HOST) return {Memory::shared};
   return {type == CU_MEMORYTYPE_DEVICE ? Memory::device : Memory::host, device};

@@ -49,7 +49,7 @@ class Communicator {
   CallCounts& counts() { return *counts_; }
   ProgressThread& progress_thread() { return *progress_thread_; }
   PendingCalls& calls() { return calls_; }
-  Doorbell& doorbell() { return table().doorbells()[rank_]; }
+  [[nodiscard]] Doorbell& doorbell() const { return table().doorbells()[rank_]; }
   std::byte* spare_byte() { return &spare_byte_; }  // for barriers
   // The result is null unless every rank has a GPU.
   [[nodiscard]] cuda::Engine* engine() const { return engine_.get(); }

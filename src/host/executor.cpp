@@ -78,7 +78,7 @@ void Executor::start_schedule(const Operation& operation, Task& task) {
   task.algorithm = plan.algorithm;
   task.schedule = plan.schedule;
   task.tiling = plan.tiling;
-  task.stable_input = !operation.in_place || !plan.algorithm->has(kOverwritesSentInput);
+  task.stable_input = !operation.in_place || !plan.algorithm || !plan.algorithm->has(kOverwritesSentInput);
   task.in_place = operation.in_place;
   task.uneven = operation.uneven;
   task.stripes = static_cast<int>(std::min<std::uint64_t>(plan.schedule->stripes, task.tiling.tiles));

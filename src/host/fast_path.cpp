@@ -14,21 +14,24 @@ void FastPath::compile(const Schedule& schedule, Kind kind, int ranks,
   if (schedule.lanes.size() != 1) return;
   std::vector<Move> moves;
   std::vector<Operand> operands;
-  // Returns false if the fast path cannot serve one of the places.
+  // Returns false if the fast path cannot serve the place.
+  const auto add_operand = [&](Where where, int index, Move& move) {
+    if (where == Where::peer) {
+      Link* link = link_to(schedule.rank_at(index), schedule.lanes.front().channel);
+      wants_compiling_ = link == nullptr;
+      return operands.emplace_back(Operand{dynamic_cast<shm::SharedLink*>(link)}).link != nullptr;
+    }
+    operands.push_back({nullptr, where, schedule.block_at(kind, where, index)});
+    if (move.measured_block == kNoBlock && where != Where::scratch)
+      move.measured_block = operands.back().block;
+    return true;
+  };
   const auto add_operands = [&](std::span<const Place> places, Move& move, std::uint8_t& count) {
     for (const Place& place : places) {
       for (int k = 0; k < place.count; ++k) {
-        if (count++ == kMostOnASide || operands.size() == kMostOperands) return false;
-        const int index = place.at(move.place.repeat, k, ranks);
-        if (place.where != Where::peer) {
-          operands.push_back({nullptr, place.where, schedule.block_at(kind, place.where, index)});
-          if (move.measured_block == kNoBlock && place.where != Where::scratch)
-            move.measured_block = operands.back().block;
-          continue;
-        }
-        Link* link = link_to(schedule.rank_at(index), schedule.lanes.front().channel);
-        wants_compiling_ = link == nullptr;
-        if (!operands.emplace_back(Operand{dynamic_cast<shm::SharedLink*>(link)}).link) return false;
+        if (count++ == kMostOnASide || operands.size() == kMostOperands ||
+            !add_operand(place.where, place.at(move.place.repeat, k, ranks), move))
+          return false;
       }
     }
     return true;

@@ -215,11 +215,11 @@ class Executor::StepRun {
   }
 
   [[nodiscard]] std::size_t length_of(int member) const {
+    if (!user_block_) return task_.tiling.longest(cursor_.tile);
     if (task_.uneven) [[unlikely]]
       return uneven_block(*user_block_, member)
           .tile_length(cursor_.tile * task_.tiling.tile, task_.tiling.tile);
-    return user_block_ ? task_.tiling.length(block_of(*user_block_, member), cursor_.tile)
-                       : task_.tiling.longest(cursor_.tile);
+    return task_.tiling.length(block_of(*user_block_, member), cursor_.tile);
   }
 
   // Casting away const is safe, since the verifier proves that input is only read.

@@ -26,6 +26,7 @@ struct Failure {
 struct Door {
   bool started = false;
   bool forked_after_start = false;
+  bool ended = false;
   std::vector<Failure> failures;
   std::map<std::string, std::int64_t, std::less<>> calls;
 };
@@ -104,7 +105,7 @@ Runtime* start_up() {
 }
 
 // CUDA ends its contexts in an exit handler that its start registers. That waits for running kernels, and
-// takes their host memory from under the threads that are still running.
+// takes their host memory from under the threads that are still running. Later calls fail.
 struct Teardown {
   pid_t process = getpid();
   ~Teardown() {
@@ -112,6 +113,7 @@ struct Teardown {
     const std::lock_guard lock(runtime().mutex);
     this_thread().function = "CUDA's exit handler";
     await_running_kernels();
+    immortal<Door>().ended = true;
     for (const auto& [begin, mapping] : mappings()) {
       if (mapping.kind == Kind::pinned) mprotect(pointer_from(begin), mapping.bytes, PROT_NONE);
     }
@@ -179,6 +181,7 @@ void enter(std::string_view function, Needs needs) {
   if (needs == Needs::nothing) return;
   require(!door.forked_after_start && (door.started || needs != Needs::started_driver),
           cudaErrorInitializationError);
+  require(!door.ended, cudaErrorCudartUnloading);
   require(!this_thread().in_callback, cudaErrorNotPermitted);
   require(runtime().machine.devices > 0, cudaErrorNoDevice);
   door.started = true;

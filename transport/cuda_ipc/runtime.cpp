@@ -32,7 +32,9 @@ ContextScope::ContextScope(int device) {
   if (!has_driver())
     fail(tuttiUnhandledCudaError, "cannot use GPU {}: no NVIDIA driver is installed", device);
   const cudaError_t result = cudaSetDevice(device);
-  if (result != cudaSuccess) check(result, fmt::format("use GPU {}", device));
+  // An exit handler may destroy a communicator after CUDA has ended, which leaves no context to change.
+  if (result != cudaSuccess && result != cudaErrorCudartUnloading)
+    check(result, fmt::format("use GPU {}", device));
   current_ = current_context();
 }
 
