@@ -47,19 +47,20 @@ TUTTI_DEVICE void barrier() { __syncthreads(); }
 TUTTI_DEVICE bool barrier_or(bool vote) { return __syncthreads_or(vote) != 0; }
 TUTTI_DEVICE bool barrier_and(bool vote) { return __syncthreads_and(vote) != 0; }
 
-// Barriers among only some of the block's warps.
+// Barriers among only some of the block's warps. With `bar` a warp converges first. With `barrier` its
+// threads could arrive apart, which compute-sanitizer reports as an error.
 TUTTI_DEVICE void barrier(NamedBarrier at) {
-  asm volatile("barrier.sync %0, %1;" ::"r"(at.number), "r"(at.threads) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"r"(at.number), "r"(at.threads) : "memory");
 }
-#define TUTTI_VOTE(name)                                                             \
-  TUTTI_DEVICE bool barrier_##name(NamedBarrier at, bool vote) {                     \
-    int outcome;                                                                     \
-    asm volatile("{\n.reg .pred vote;\nsetp.ne.s32 vote, %3, 0;\nbarrier.red." #name \
-                 ".pred vote, %1, %2, vote;\nselp.s32 %0, 1, 0, vote;\n}"            \
-                 : "=r"(outcome)                                                     \
-                 : "r"(at.number), "r"(at.threads), "r"(static_cast<int>(vote))      \
-                 : "memory");                                                        \
-    return outcome != 0;                                                             \
+#define TUTTI_VOTE(name)                                                         \
+  TUTTI_DEVICE bool barrier_##name(NamedBarrier at, bool vote) {                 \
+    int outcome;                                                                 \
+    asm volatile("{\n.reg .pred vote;\nsetp.ne.s32 vote, %3, 0;\nbar.red." #name \
+                 ".pred vote, %1, %2, vote;\nselp.s32 %0, 1, 0, vote;\n}"        \
+                 : "=r"(outcome)                                                 \
+                 : "r"(at.number), "r"(at.threads), "r"(static_cast<int>(vote))  \
+                 : "memory");                                                    \
+    return outcome != 0;                                                         \
   }
 TUTTI_VOTE(or)
 TUTTI_VOTE(and)

@@ -160,7 +160,7 @@ TUTTI_DEVICE Outcome take_turns() {
   }
 }
 
-TUTTI_DEVICE_OUTLINED Outcome run_task() {
+TUTTI_DEVICE Outcome run_task() {
   if (own_team().state().queue_has_failed) return Outcome::failed;
   return own_team().task().uneven_blocks != 0 ? take_turns<true>() : take_turns<false>();
 }

@@ -25,6 +25,8 @@ if(CHECK STREQUAL "ordering")
     require("${ptx}" "st(\\.global)?\\.v2\\.[ub]64")
     forbid("${ptx}" "\\.(acquire|release|relaxed|acq_rel|sc)\\.(cta|cluster|gpu)")
     forbid("${ptx}" "membar\\.(cta|gl)|\\.volatile|\\.nc\\.|ldu\\.")
+    # A warp could reach one of these diverged.
+    forbid("${ptx}" "barrier\\.(sync|red)")
     forbid("${ptx}" "[ \t]trap;|fma\\.rn\\.f(32|64)")
   endforeach()
 else()
