@@ -61,9 +61,9 @@ void ProgressThread::leave_to_background(std::shared_ptr<Request>& request) try 
   request->add_calls(static_cast<int>(std::distance(first, calls.end())), shared_from_this(),
                      communicator_->watchdog().report_flag());
   bool is_large = false;
-  for (PendingCall& call : std::ranges::subrange(first, calls.end())) {
-    call.request = request;
-    is_large = is_large || call.call.count * size_of(call.call.type) >= kWorthWaking;
+  for (auto pending = first; pending != calls.end(); ++pending) {
+    pending->request = request;
+    is_large = is_large || pending->call.count * size_of(pending->call.type) >= kWorthWaking;
   }
   busy_.store(true, std::memory_order_relaxed);
   if (nap_ == Seconds(0) || (is_large && nap_ > timeouts::kTakeOver)) wake(false);
