@@ -69,6 +69,8 @@ nlohmann::json playable(const Timeline& timeline) {
           {"tile", predictor.pipeline(0, kFinestSlot).tile},
           {"firstTile", pair_of(predictor.closed_form().first_tile)},
           {"laterTile", pair_of(predictor.closed_form().later_tile)},
+          {"busiest", pair_of(predictor.closed_form().busiest)},
+          {"stripes", predictor.closed_form().stripes},
           {"facts", std::move(facts)},
           {"pieces", std::move(piece_table.entries)},
           {"rounds", std::move(rounds)},

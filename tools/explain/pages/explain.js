@@ -14,14 +14,20 @@ function chosenNetwork() {
   return { bytes: 2 ** byId("size").valueAsNumber, latency: oneTwoFive("latency") / 1e7, bandwidth: oneTwoFive("bandwidth") * 1e8 };
 }
 
-/** As `tutti simulate --closed-form` gives it: the better of whole blocks and the finest tiles. @param {Timeline} timeline @param {Network} network */
+/** As `tutti simulate --closed-form` gives it: the best of all tile sizes, from the finest to whole blocks. @param {Timeline} timeline @param {Network} network */
 function secondsOf(timeline, { bytes, latency, bandwidth }) {
   const block = bytes / timeline.blocks;
   const time = (/** @type {number[]} */ [hops, members], /** @type {number} */ tiles, /** @type {number} */ length) =>
     tiles * hops * latency + (members * length) / bandwidth;
-  const inTilesOf = (/** @type {number} */ tile) =>
-    time(timeline.firstTile, 1, tile) + time(timeline.laterTile, Math.ceil(block / tile) - 1, block - tile);
-  return Math.min(inTilesOf(block), inTilesOf(Math.min(block, timeline.tile)));
+  const inTilesOf = (/** @type {number} */ tile) => {
+    const tiles = Math.ceil(block / tile);
+    const later = Math.ceil(tiles / timeline.stripes) - 1;
+    const chain = time(timeline.firstTile, 1, tile) + time(timeline.laterTile, later, Math.min(later * tile, block - tile));
+    return Math.max(chain, time(timeline.busiest, tiles, block));
+  };
+  let best = inTilesOf(block);
+  for (let tile = timeline.tile; tile < block; tile *= 2) best = Math.min(best, inTilesOf(tile));
+  return best;
 }
 
 /** One algorithm's card. */

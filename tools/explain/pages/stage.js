@@ -6,6 +6,7 @@
  * @typedef {[from: number, to: number, channel: number, pieces: number[]]} Send
  * @typedef {{collective: string, algorithm: string, family: string, purpose: string, sums: boolean, ranks: number,
  *   perHost: number, root: number, blocks: number, tile: number, firstTile: number[], laterTile: number[],
+ *   busiest: number[], stripes: number,
  *   facts: string[][], pieces: Piece[], rounds: {sends: Send[], held: number[][]}[], result: number[][]}} Timeline
  * @typedef {{x: number, y: number}} Spot
  * @typedef {{channel?: number, spots: Spot[], room: Spot, columns: number[]}} Figure  All ranks, once.
