@@ -23,7 +23,8 @@ int most_roundings(std::string_view algorithm, std::string_view hosts) {
   if (algorithm == "tree") return std::bit_width(names.size() - 1) + std::bit_width(most_on_a_host - 1);
   if (algorithm == "recursive_doubling" || algorithm == "halving_doubling")
     return std::bit_width(hosts.size() - 1);
-  if (algorithm == "hierarchical_one_shot") return 1 + static_cast<int>(names.size() + 1) / 3;
+  if (algorithm == "hierarchical_one_shot")  // A rank that is alone on its host rounds nothing there.
+    return (most_on_a_host > 1 ? 1 : 0) + static_cast<int>(names.size() + 1) / 3;
   return algorithm == "hierarchical" ? static_cast<int>(names.size()) : 1;
 }
 

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <numeric>
+
 #include "bench/results/page.hpp"
 #include "explain_html.hpp"
 #include "tools/explain/render.hpp"
@@ -42,6 +44,14 @@ class PieceTable {
   std::map<std::pair<int, std::uint32_t>, int> numbers_;
 };
 
+// The page times a network, where a schedule has stripes. A symmetric one takes the same steps there.
+Layout timed_layout(const Timeline& timeline) {
+  if (!timeline.algorithm->has(kSymmetric)) return timeline.layout;
+  std::vector<int> hosts(timeline.ranks());
+  std::iota(hosts.begin(), hosts.end(), 0);
+  return Layout(hosts);
+}
+
 nlohmann::json playable(const Timeline& timeline) {
   using Json = nlohmann::json;
   PieceTable piece_table(timeline);
@@ -55,7 +65,7 @@ nlohmann::json playable(const Timeline& timeline) {
   Json result = piece_table.by_rank(timeline.result);
   Json facts = Json::array();
   for (const Fact& fact : facts_of(timeline)) facts.push_back(Json::array({fact.name, fact.text}));
-  const Predictor predictor = on_unit_links(*timeline.algorithm, timeline.layout, timeline.root);
+  const Predictor predictor = on_unit_links(*timeline.algorithm, timed_layout(timeline), timeline.root);
   const auto pair_of = [](Span span) { return Json::array({span.fixed, span.per_byte}); };
   return {{"collective", name_of(timeline.collective())},
           {"algorithm", timeline.algorithm->name},
