@@ -27,7 +27,7 @@ WakeSocket::WakeSocket() : socket_(datagram_socket()) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t bytes = sizeof address;
-  if (bind(socket_.get(), generic, sizeof(sa_family_t)) == 0 &&
+  if (socket_ && bind(socket_.get(), generic, sizeof(sa_family_t)) == 0 &&
       getsockname(socket_.get(), generic, &bytes) == 0)
     name_ = std::strtoul(address.sun_path + 1, nullptr, 16);
 }
@@ -50,8 +50,8 @@ void Doorbell::wake() {
   if (armed <= kSocket) return;
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   std::snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "%05x", armed & ~kSocket);
-  sendto(datagram_socket().get(), nullptr, 0, 0, reinterpret_cast<const sockaddr*>(&address),
-         kWakeAddressBytes);
+  if (const Descriptor sender = datagram_socket())
+    sendto(sender.get(), nullptr, 0, 0, reinterpret_cast<const sockaddr*>(&address), kWakeAddressBytes);
 }
 
 }  // namespace tutti

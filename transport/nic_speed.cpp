@@ -22,7 +22,7 @@ int rdma_megabits(const NetworkOptions& options, const std::filesystem::path& ro
   const std::filesystem::path devices = root / "sys/class/infiniband";
   for (const std::string& device : names_in(devices)) {
     for (const std::string& port : names_in(devices / device / "ports")) {
-      if (!options.allows_rdma_port(device, std::atoi(port.c_str()))) continue;
+      if (!options.allows_rdma_port(device, std::stoi(port))) continue;
       // The files hold texts such as "4: ACTIVE" and "100 Gb/sec (4X EDR)".
       constexpr int kActive = 4;
       int state = 0;
