@@ -174,7 +174,7 @@ void make_tasks(LaunchPlan& plan) {
     GpuEngine& rank = engine_of(**next);
     const auto past_own = std::find_if_not(next, plan.requests.end(), [&](const Request* request) {
       const Call& call = request->operation.call;
-      return request->engine == &rank && !is_collective(call.kind) && call.root == rank.rank();
+      return request->engine == &rank && is_self_transfer(call, rank.rank());
     });
     if (past_own == next) {
       const Request& request = **next++;

@@ -86,10 +86,10 @@ class Group {
   // No other rank could ever match a rank's sends to itself.
   void refuse_unmatched_self_transfers() {
     surplus_.clear();
-    for (std::size_t i = 0; i < calls.size(); ++i) {
-      const Call& call = calls[i].call.operation.call;
-      if (is_collective(call.kind) || call.tagged != 0 || call.root != uses_[i]->rank()) continue;
-      const Surplus none{calls[i].handle, calls[i].call.on_gpu, call.root};
+    for (const Deferred& deferred : calls) {
+      const Call& call = deferred.call.operation.call;
+      if (!is_self_transfer(call, deferred.rank) || call.tagged != 0) continue;
+      const Surplus none{deferred.handle, deferred.call.on_gpu, call.root};
       auto found = std::ranges::find_if(surplus_, [&](const Surplus& each) {
         return each.handle == none.handle && each.on_gpu == none.on_gpu;
       });
@@ -112,8 +112,7 @@ class Group {
       const Communicator& communicator = *uses_.emplace_back(each.handle);
       each.rank = communicator.rank();
       each.ranks = communicator.ranks();
-      const Call& call = each.call.operation.call;
-      has_self_transfers = has_self_transfers || (!is_collective(call.kind) && call.root == each.rank);
+      has_self_transfers = has_self_transfers || is_self_transfer(each.call.operation.call, each.rank);
     }
     if (has_self_transfers) refuse_unmatched_self_transfers();
     if (calls.size() > 1) overlaps_.resolve(calls);
@@ -261,11 +260,7 @@ class Group {
   std::shared_ptr<Request> request_;
 };
 
-// Each access to a library's thread-local variable is a call, and per_thread() makes several.
-Group& group() {
-  thread_local constinit Group* own = nullptr;
-  return own ? *own : *(own = &per_thread<Group>());
-}
+Group& group() { return per_thread<Group>(); }
 
 // Returns true if that level was the outermost.
 bool leave_level(const char* function) {

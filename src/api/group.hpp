@@ -42,8 +42,7 @@ bool end_group();
 
 // Runs a call, or holds it back if a group is open. False if it goes on in the background.
 [[gnu::always_inline]] inline bool issue(tuttiComm* handle, Communicator& communicator, Checked& checked) {
-  const Call& call = checked.operation.call;
-  const bool to_itself = !is_collective(call.kind) && call.root == communicator.rank();
+  const bool to_itself = is_self_transfer(checked.operation.call, communicator.rank());
   if (group_depth > 0) {
     defer(handle, checked);
     return true;

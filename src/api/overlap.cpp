@@ -98,7 +98,7 @@ std::pmr::vector<bool> Overlaps::find_copies_in_place(std::span<const Deferred> 
   std::pmr::map<std::tuple<tuttiComm*, bool, Kind>, std::pmr::vector<std::uint32_t>> own_transfers(pool());
   for (std::uint32_t place = 0; place < calls.size(); ++place) {
     const Call& call = call_of(calls[place]);
-    if (!is_collective(call.kind) && call.tagged == 0 && call.root == calls[place].rank && call.count > 0)
+    if (is_self_transfer(call, calls[place].rank) && call.tagged == 0 && call.count > 0)
       own_transfers[{calls[place].handle, calls[place].call.on_gpu, call.kind}].push_back(place);
   }
   std::pmr::vector<bool> in_place(calls.size(), false, pool());

@@ -30,8 +30,8 @@ class Crowding {
   CpuPressure pressure_;
 };
 
-// Another job's ranks may need the core too. So each thread
-// also learns from its yields whether some other thread was waiting.
+// Another job's ranks may need the core too. So each thread also learns from its yields whether some other
+// thread was waiting.
 bool shares_core();
 inline bool is_crowded(CpuPressure pressure) {
   return pressure == CpuPressure::oversubscribed || (pressure == CpuPressure::dedicated && shares_core());

@@ -1,6 +1,4 @@
 // Containers, sandboxes and profilers.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -11,6 +9,7 @@
 
 #include "tests/faults/holdings.hpp"
 #include "tests/faults/stage.hpp"
+#include "tests/refused_system_call.hpp"
 #include "tutti/detail/os/descriptor.hpp"
 
 namespace tutti::faults {
@@ -108,14 +107,8 @@ TEST_F(Containers, HaveTheirCpuQuotaHeeded) {
 
 // For this thread, and those that it starts.
 void forbid_reading_other_processes() {
-  std::array<sock_filter, 5> program = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
-                                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 0, 1),
-                                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog filter{program.size(), program.data()};
-  ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-  ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+  test::refuse_system_call(SYS_process_vm_readv);
+  test::refuse_system_call(SYS_process_vm_writev);
   ASSERT_EQ(process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0), -1);
 }
 

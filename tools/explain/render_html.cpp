@@ -2,8 +2,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <numeric>
-
 #include "bench/results/page.hpp"
 #include "explain_html.hpp"
 #include "tools/explain/render.hpp"
@@ -47,9 +45,7 @@ class PieceTable {
 // The page times a network, where a schedule has stripes. A symmetric one takes the same steps there.
 Layout timed_layout(const Timeline& timeline) {
   if (!timeline.algorithm->has(kSymmetric)) return timeline.layout;
-  std::vector<int> hosts(timeline.ranks());
-  std::iota(hosts.begin(), hosts.end(), 0);
-  return Layout(hosts);
+  return Cluster{timeline.ranks(), 1, {}, {}}.layout();
 }
 
 nlohmann::json playable(const Timeline& timeline) {

@@ -86,6 +86,10 @@ constexpr int tag_of(const Call& call) { return static_cast<int>(call.number - 1
 
 TUTTI_PORTABLE constexpr bool is_collective(Kind kind) { return kind < Kind::send; }
 TUTTI_PORTABLE constexpr bool has_root(Kind kind) { return kind <= Kind::reduce; }
+// True if the call, which `rank` makes, sends to that same rank or receives from it.
+constexpr bool is_self_transfer(const Call& call, int rank) {
+  return !is_collective(call.kind) && call.root == rank;
+}
 TUTTI_PORTABLE constexpr bool reduces(Kind kind) {
   return kind == Kind::reduce || kind == Kind::all_reduce || kind == Kind::reduce_scatter;
 }

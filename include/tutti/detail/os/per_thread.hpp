@@ -11,6 +11,9 @@ namespace tutti {
 // exit handlers run later and may call the library. So a new T must own no memory.
 template <typename T>
 T& per_thread() {
+  // Each access to a library's thread-local variable is a call, so later uses make only this one.
+  thread_local constinit T* instance = nullptr;
+  if (instance) return *instance;
   alignas(T) thread_local std::array<std::byte, sizeof(T)> storage;
   struct Keeper {
     Keeper() { new (storage.data()) T; }
@@ -20,7 +23,8 @@ T& per_thread() {
     }
   };
   thread_local const Keeper keeper;
-  return *std::launder(reinterpret_cast<T*>(storage.data()));
+  instance = std::launder(reinterpret_cast<T*>(storage.data()));
+  return *instance;
 }
 
 }  // namespace tutti
