@@ -60,4 +60,13 @@ TUTTI_PORTABLE Tiling tiling_for(const Call& call, int blocks, int widest, std::
   return tiling;
 }
 
+// Shortens the tiles until the last is about as long as the others. On a host, a message then goes into the
+// very cache lines that the one before it used. Whole pages keep each tile's alignment the same.
+inline void equalize_tiles(Tiling& tiling) {
+  constexpr std::uint64_t kPage = 4096;
+  if (tiling.tiles == 1) return;
+  const std::uint64_t equal = round_up(div_up(tiling.block, tiling.tiles), kPage);
+  if (equal < tiling.tile) tiling.tile = equal;
+}
+
 }  // namespace tutti

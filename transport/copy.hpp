@@ -15,8 +15,10 @@ enum class CopyMethod : std::uint8_t {
   string,  // x86's string move, which some processors let overwrite whole lines without fetching them
   stream,  // non-temporal stores, which leave the destination in main memory
   single,  // the kernel reads another process's buffer, so no copy passes through shared memory
+  swap,    // a string move into shared memory that this core has just read a message from
 };
-inline constexpr std::array<std::string_view, 4> kCopyMethodNames{"vector", "string", "stream", "single"};
+inline constexpr std::array<std::string_view, 5> kCopyMethodNames{"vector", "string", "stream", "single",
+                                                                  "swap"};
 
 // Below this size the method makes no difference.
 inline constexpr std::size_t kLeastToChooseCopy = 512;
@@ -24,8 +26,9 @@ inline constexpr std::size_t kLeastToChooseCopy = 512;
 void copy_large(CopyMethod method, std::byte* to, const std::byte* from, std::size_t bytes,
                 const std::byte* ahead);
 
-// Copies within this process, where `single` means `vector`. Non-temporal stores leave the path from memory
-// idle, so `stream` meanwhile prefetches as many bytes from `ahead`, which may be null or invalid.
+// Copies within this process, where `single` and `swap` mean `vector`. Non-temporal stores leave the path
+// from memory idle, so `stream` meanwhile prefetches as many bytes from `ahead`, which may be null or
+// invalid.
 inline void copy_bytes(CopyMethod method, std::byte* to, const std::byte* from, std::size_t bytes,
                        const std::byte* ahead = nullptr) {
   if (bytes >= kLeastToChooseCopy) return copy_large(method, to, from, bytes, ahead);

@@ -17,6 +17,18 @@ constexpr std::uint64_t kLeastWait = 100;
 constexpr std::uint64_t kLongestWait = 300;
 // A trial that runs a whole call untimed comes only after this many.
 constexpr std::uint64_t kCallsBeforeWarmUp = 25;
+// A method that gains from the caches is judged only after this many calls have filled them.
+constexpr std::uint64_t kCallsToFillCaches = 2;
+
+// How many bytes a rival copies before it is timed, so that it finds shared memory as it would leave it.
+std::uint64_t bytes_to_settle(CopyMethod best, CopyMethod rival, std::uint64_t bytes) {
+  // Swap buffers must first go to the peer and back.
+  if (rival == CopyMethod::swap) return 4 * bytes;
+  // Streaming has left the slots in no cache. A FIFO has eight in use, or two for small messages.
+  if (best == CopyMethod::stream && rival != CopyMethod::single)
+    return std::max<std::uint64_t>(8 * bytes, 256 << 10);
+  return 0;
+}
 
 // Two sorts of copy may alternate, as in a two-shot all-reduce. Of each this takes the one that was disturbed
 // least.
@@ -38,15 +50,17 @@ CopyChooser::CopyChooser(CopyMethods methods, CopyMethods caching, CopyMethod fi
 CopyChoice CopyChooser::next_in_trial(std::size_t bytes, std::uint64_t call_bytes) {
   if (!trial_) {
     const auto rival = static_cast<CopyMethod>(std::ranges::min_element(due_) - due_.begin());
-    const bool warms_up = (caching_ & bit_of(rival)) != 0 && (caching_ & bit_of(best_)) == 0 &&
-                          call_bytes < kLargerThanAnyCache;
-    // Such a trial is long, so it waits until the calls have shown that they repeat.
-    if (warms_up && copied_ < kCallsBeforeWarmUp * call_bytes) {
-      due(rival) = kCallsBeforeWarmUp * call_bytes;
+    const bool rival_caches = (caching_ & bit_of(rival)) != 0;
+    const bool caches_matter =
+        rival_caches != ((caching_ & bit_of(best_)) != 0) && call_bytes < kLargerThanAnyCache;
+    // A trial that warms the caches up is long, so it waits until the calls have shown that they repeat.
+    const std::uint64_t earliest = (rival_caches ? kCallsBeforeWarmUp : kCallsToFillCaches) * call_bytes;
+    if (caches_matter && copied_ < earliest) {
+      due(rival) = earliest;
       next_trial_ = std::ranges::min(due_);
       return {best_};
     }
-    trial_ = Trial{rival, warms_up ? call_bytes : 0};
+    trial_ = Trial{rival, caches_matter && rival_caches ? call_bytes : bytes_to_settle(best_, rival, bytes)};
   }
   Trial& trial = *trial_;
   if (trial.chosen == 2 * kTimedCopies) return {best_};

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "transport/copy.hpp"
 #include "transport/waits.hpp"
 #include "tutti/detail/core/call.hpp"
 
@@ -24,6 +25,7 @@ struct RecvTarget {
   const Call* call = nullptr;
   std::byte* place = nullptr;
   std::size_t bytes = 0;
+  CopyMethod method = CopyMethod::vector;  // how the receiver would itself copy the message there
 
   [[nodiscard]] bool suits(const Call& theirs, std::size_t their_bytes) const {
     return place && bytes == their_bytes && matches(*call, theirs);

@@ -111,7 +111,7 @@ class Executor::StepRun {
     if (task_.tiling.block < kLeastToReceiveInPlace || from_.size() > 1 || from_[0].count > 1 ||
         step_.width > 1 || !user_block_)
       return {};
-    return {header_, address_of(*user_block_, 0), length_of(0)};
+    return {header_, address_of(*user_block_, 0), length_of(0), task_.output_copy.choice.method};
   }
 
   // Runs a step that only copies. A link may send the source zero-copy.

@@ -175,6 +175,19 @@ TEST(Tiling, CoversAnyCountExactlyOnce) {
   }
 }
 
+TEST(Tiling, WithEqualTilesHasAsManyAndTheLastIsShortByUnderAPageForEach) {
+  for (const std::uint64_t slot_bytes : {16 << 10, 128 << 10, 254 << 10}) {
+    for (std::uint64_t count = 1; count < 20 * slot_bytes; count += 997) {
+      const Tiling before = tiling_for({.count = count}, 1, 1, slot_bytes);
+      Tiling after = before;
+      equalize_tiles(after);
+      ASSERT_LE(after.tile, slot_bytes);
+      ASSERT_EQ(div_up(count, after.tile), before.tiles);
+      ASSERT_LT(after.longest(0) - after.longest(after.tiles - 1), after.tiles * 4096) << count;
+    }
+  }
+}
+
 TEST(Tiling, CoversCountsPast32Bits) {
   for (const std::uint64_t count : {(1ULL << 31) + 1, (1ULL << 32) - 1, 1ULL << 32, (5ULL << 32) + 13}) {
     for (const int blocks : {1, 7}) {

@@ -133,7 +133,7 @@ TEST_P(FastPaths, StreamLargeSumsToAnyAddressAndNoFurther) {
 }
 
 class CopyMethodsInCalls : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, CopyMethodsInCalls, testing::Values("auto", "string", "stream", "single"));
+INSTANTIATE_TEST_SUITE_P(, CopyMethodsInCalls, testing::Values("auto", "string", "stream", "single", "swap"));
 
 // One rank may not read the others' memory, and so gets by copy what they offer it.
 TEST_P(CopyMethodsInCalls, ChangeNoResult) {
@@ -155,7 +155,7 @@ TEST(CopySetting, ThatNamesNoMethodIsRefused) {
   const Setting copy("TUTTI_COPY", "quick");
   tuttiComm_t comm = nullptr;
   expect_error(tuttiCommInitAll(&comm, 1, nullptr), tuttiInvalidArgument, "TUTTI_COPY",
-               "vector, string, stream, single");
+               "vector, string, stream, single, swap");
 }
 
 // Only the fast path can end a call without the wait loop.

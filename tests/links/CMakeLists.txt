@@ -1,5 +1,5 @@
 tutti_test(link_test SOURCES copy_test.cpp heap_test.cpp link_test.cpp nic_speed_test.cpp single_copy_test.cpp
-  LIBRARIES tutti_transport)
+  swap_test.cpp LIBRARIES tutti_transport)
 target_compile_definitions(link_test PRIVATE TUTTI_TCP=$<BOOL:${TUTTI_TCP}>)
 
 if(TUTTI_SANITIZE)  # no test runs the benchmarks

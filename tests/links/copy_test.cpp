@@ -10,8 +10,8 @@ namespace tutti {
 namespace {
 
 using enum CopyMethod;
-constexpr std::array kMethods{vector, string, stream, single};
-constexpr CopyMethods kAllMethods = 0b1111;
+constexpr std::array kMethods{vector, string, stream, single, swap};
+constexpr CopyMethods kAllMethods = 0b11111;
 constexpr std::size_t kTile = 128 << 10;
 
 TEST(Copy, MovesExactlyItsBytesByEveryMethodAtAnyOffset) {
@@ -47,31 +47,52 @@ double run(CopyChooser& chooser, const Costs& costs, int tiles) {
 
 TEST(CopyChooser, FindsTheCheapestMethodAgainWheneverTheCostsChange) {
   CopyChooser chooser(kAllMethods, bit_of(single), vector);
-  for (const auto& [best, costs] : {std::pair{stream, Costs{2200, 2200, 1000, 1500}},
-                                    {vector, Costs{1000, 1100, 2000, 1600}},
-                                    {single, Costs{3000, 3000, 1200, 1000}},
-                                    {string, Costs{3000, 1000, 2000, 2000}}}) {
+  for (const auto& [best, costs] : {std::pair{stream, Costs{2200, 2200, 1000, 1500, 1400}},
+                                    {vector, Costs{1000, 1100, 2000, 1600, 1100}},
+                                    {single, Costs{3000, 3000, 1200, 1000, 2000}},
+                                    {swap, Costs{3000, 1300, 1500, 2000, 1000}},
+                                    {string, Costs{3000, 1000, 2000, 2000, 1200}}}) {
     run(chooser, costs, 5000);
     EXPECT_EQ(chooser.best(), best);
-    EXPECT_LT(run(chooser, costs, 50'000), 1.02);
+    EXPECT_LT(run(chooser, costs, 50'000), 1.03);
   }
 }
 
 TEST(CopyChooser, SoonUndoesAChoiceThatAnInterruptMade) {
-  constexpr Costs kUsual{1000, 2000, 2000, 2000};
+  constexpr Costs kUsual{1000, 2000, 2000, 2000, 2000};
   CopyChooser chooser(bit_of(vector) | bit_of(stream), 0, vector);
   run(chooser, kUsual, 100);
-  while (chooser.best() == vector) run(chooser, {1'000'000, 2000, 2000, 2000}, 1);
-  run(chooser, kUsual, 6 * CopyChooser::kTimedCopies);
+  while (chooser.best() == vector) run(chooser, {1'000'000, 2000, 2000, 2000, 2000}, 1);
+  run(chooser, kUsual, 8 * CopyChooser::kTimedCopies);
   EXPECT_EQ(chooser.best(), vector);
 }
 
+struct FirstTrial {
+  int tiles_before = 0;  // by the best method, the timed ones included
+  int untimed = 0;       // by the rival
+};
+// Makes calls of 20 tiles until the rival is first timed.
+FirstTrial first_trial(CopyMethod best, CopyMethod rival, CopyMethods caching) {
+  CopyChooser chooser(bit_of(best) | bit_of(rival), caching, best);
+  FirstTrial trial;
+  for (CopyChoice choice; !(choice = chooser.next(kTile, 20 * kTile)).timed || choice.method != rival;)
+    ++(choice.method == rival ? trial.untimed : trial.tiles_before);
+  return trial;
+}
+
 TEST(CopyChooser, RunsAMethodThatGainsFromTheCachesForAWholeCallBeforeItTimesIt) {
-  CopyChooser chooser(bit_of(vector) | bit_of(single), bit_of(single), vector);
-  int untimed = 0;
-  for (CopyChoice choice; choice.method != single || !choice.timed; choice = chooser.next(kTile, 8 * kTile))
-    untimed += choice.method == single ? 1 : 0;
-  EXPECT_EQ(untimed, 8);
+  EXPECT_EQ(first_trial(vector, single, bit_of(single)).untimed, 20);
+}
+
+TEST(CopyChooser, DoesNotJudgeSuchAMethodByTheFirstCall) {
+  EXPECT_GE(first_trial(vector, stream, bit_of(vector)).tiles_before, 40);
+  EXPECT_LT(first_trial(vector, stream, 0).tiles_before, 20);
+}
+
+TEST(CopyChooser, LetsARivalBringSharedMemoryIntoTheCachesBeforeItTimesIt) {
+  EXPECT_EQ(first_trial(stream, vector, 0).untimed, 8);
+  EXPECT_EQ(first_trial(vector, swap, 0).untimed, 4);
+  EXPECT_EQ(first_trial(vector, stream, 0).untimed, 0);
 }
 
 TEST(CopyChoosers, TakeAForcedMethodWhereverItIsOfferedAndThenTimeNothing) {

@@ -302,7 +302,7 @@ off_t length_after_all_to_all(int local_ranks, int ranks, bool at_once) {
 
 TEST(SharedSegment, GrowsByTheLinksInUseWhoeverOpensThemFirstAndHoweverLargeTheJob) {
   const off_t length = length_after_all_to_all(12, 12, false);
-  EXPECT_LT(length, 12 * 12 * (256 << 10));
+  EXPECT_LT(length, 12 * 12 * (320 << 10));
   for (int round = 0; round < 20; ++round)
     EXPECT_EQ(length_after_all_to_all(12, TUTTI_MAX_RANKS, true), length);
 }

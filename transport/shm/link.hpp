@@ -9,8 +9,9 @@ namespace tutti::shm {
 class SharedLink final : public Link {
  public:
   SharedLink(End sending, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy, int local_ranks,
-             ReceivingEnd receiving)
-      : sending_(std::move(sending), std::move(pool), forced_copy, local_ranks),
+             ReceivingEnd receiving, std::unique_ptr<SwapBuffers> swap_buffers)
+      : swap_buffers_(std::move(swap_buffers)),
+        sending_(std::move(sending), std::move(pool), swap_buffers_.get(), forced_copy, local_ranks),
         receiving_(std::move(receiving)) {}
 
   [[nodiscard]] const char* name() const override { return "shm"; }
@@ -36,6 +37,7 @@ class SharedLink final : public Link {
   void add_waits(Waits& /*waits*/, bool /*receiving*/) override {}  // the peer rings the doorbell
 
  private:
+  std::unique_ptr<SwapBuffers> swap_buffers_;  // both ends point to these
   SendingEnd sending_;
   ReceivingEnd receiving_;
 };

@@ -17,6 +17,11 @@ FifoSize fifo_size_for(const Region::Plan& plan) {
           static_cast<std::uint32_t>(kSlotsPerRing * std::min(std::bit_ceil(plan.slot_bytes), kLargestSlot))};
 }
 
+// Swap buffers follow each FIFO's ring. They belong to a pair of ranks, so a host with many ranks has none.
+std::size_t swap_bytes_for(const Region::Plan& plan) {
+  return plan.local_ranks <= 16 ? SwapBuffers::kEach * plan.slot_bytes : 0;
+}
+
 }  // namespace
 
 struct Region::Part {
@@ -38,8 +43,9 @@ Region::Region(const Plan& plan, int rank) : plan_(plan), rank_(rank), fifo_size
 
 std::size_t Region::bytes_of(Part part) const {
   // A pool has a spare slot, since a reader may read a whole slot's length from its last payload.
-  return aligned_for_view(part.channel == Part::kPool ? (Pool::kSlots + 1) * plan_.slot_bytes
-                                                      : kViewAlignment + fifo_size_.ring_bytes);
+  return aligned_for_view(part.channel == Part::kPool
+                              ? (Pool::kSlots + 1) * plan_.slot_bytes
+                              : kViewAlignment + fifo_size_.ring_bytes + swap_bytes_for(plan_));
 }
 
 // A rank appends a part only after it has read all earlier entries, so no part is listed twice. Appending is
@@ -72,14 +78,19 @@ std::shared_ptr<std::byte> Region::view(std::size_t offset, std::size_t bytes) c
 std::unique_ptr<Link> Region::open(int peer, int channel) {
   const auto memory_of = [&](Part part) { return view(offset_of(part), bytes_of(part)); };
   const auto pool_of = [&](int rank) { return memory_of(Part::of(rank, rank, Part::kPool)); };
-  const auto end = [&](int from, int to) {
-    return End(memory_of(Part::of(from, to, channel)), fifo_size_, plan_.doorbells[peer]);
-  };
   if (!pool_) pool_ = std::make_shared<Pool>(pool_of(rank_), plan_.slot_bytes);
-  // The pool keeps a pointer into the sending end, so that end is mapped last.
-  ReceivingEnd receiving(end(peer, rank_), pool_of(peer), plan_.slot_bytes);
-  return std::make_unique<SharedLink>(end(rank_, peer), pool_, plan_.forced_copy, plan_.local_ranks,
-                                      std::move(receiving));
+  const std::shared_ptr<std::byte> in = memory_of(Part::of(peer, rank_, channel));
+  const std::shared_ptr<std::byte> out = memory_of(Part::of(rank_, peer, channel));
+  const std::size_t ring_end = kViewAlignment + fifo_size_.ring_bytes;
+  auto swap_buffers =
+      swap_bytes_for(plan_) > 0
+          ? std::make_unique<SwapBuffers>(out.get() + ring_end, in.get() + ring_end, plan_.slot_bytes)
+          : nullptr;
+  // The pool keeps a pointer into the sending end, so that end is made last.
+  ReceivingEnd receiving({in, fifo_size_, plan_.doorbells[peer]}, pool_of(peer), swap_buffers.get(),
+                         plan_.slot_bytes);
+  return std::make_unique<SharedLink>(End(out, fifo_size_, plan_.doorbells[peer]), pool_, plan_.forced_copy,
+                                      plan_.local_ranks, std::move(receiving), std::move(swap_buffers));
 }
 
 }  // namespace tutti::shm

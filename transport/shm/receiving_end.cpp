@@ -18,8 +18,7 @@ Message ReceivingEnd::locate(const Header& line, const RecvTarget& target) {
   if (!located_) return {};
   if (timer) {
     // A single copy delivers the payload as it finds it, so the other methods must do as much.
-    if (!zero_copy && place)
-      copy_bytes(CopyMethod::vector, place, std::exchange(located_, place), location.bytes);
+    if (!zero_copy && place) copy_bytes(target.method, place, std::exchange(located_, place), location.bytes);
     if (!zero_copy && !place) load_into_cache(located_, location.bytes);
     control_->nanoseconds.at(timed_++ % kMostTimed) =
         std::min<std::int64_t>(timer->elapsed().count(), UINT32_MAX);
@@ -31,6 +30,7 @@ const std::byte* ReceivingEnd::find(const Location& location, std::byte* target)
   const std::byte* const room = place(location.bytes);
   if (location.bytes > kZeroCopyThreshold) peer_heap_.consider(control_->heap);
   if (location.in == Location::In::pool) return pool_.get() + location.offset;
+  if (location.in == Location::In::swap) return swap_buffers_->at(swapped_.emplace(location.offset));
   if (location.in == Location::In::heap) return peer_heap_.at(location.offset);
   return location.in == Location::In::ring ? room : read_from_process(location, target, room);
 }

@@ -6,13 +6,18 @@
 
 #include "transport/link.hpp"
 #include "transport/shm/fifo.hpp"
+#include "transport/shm/swap_buffers.hpp"
 
 namespace tutti::shm {
 
 class ReceivingEnd final : End {
  public:
-  ReceivingEnd(End end, std::shared_ptr<std::byte> peers_pool, std::size_t slot_bytes)
-      : End(std::move(end)), pool_(std::move(peers_pool)), slot_bytes_(slot_bytes) {}
+  ReceivingEnd(End end, std::shared_ptr<std::byte> peers_pool, SwapBuffers* swap_buffers,
+               std::size_t slot_bytes)
+      : End(std::move(end)),
+        pool_(std::move(peers_pool)),
+        swap_buffers_(swap_buffers),
+        slot_bytes_(slot_bytes) {}
 
   // These two are as in Link.
   [[gnu::always_inline]] Message peek(const RecvTarget& target) {
@@ -32,6 +37,7 @@ class ReceivingEnd final : End {
         done_.messages - credited_.messages < headers_ / kCreditsPerFifo &&
         done_.bytes - credited_.bytes < ring_bytes_ / kCreditsPerFifo)
       return;
+    if (swapped_) swap_buffers_->hold(*std::exchange(swapped_, std::nullopt));
     credited_ = done_;
     control_->released.store(done_, std::memory_order_release);
     other_end_->ring();
@@ -49,10 +55,12 @@ class ReceivingEnd final : End {
   const std::byte* read_from_process(const Location& location, std::byte* target, const std::byte* room);
 
   std::shared_ptr<std::byte> pool_;
+  SwapBuffers* swap_buffers_;
   std::size_t slot_bytes_;
   Progress credited_;
   std::uint32_t kept_up_at_ = 0;
-  const std::byte* located_ = nullptr;  // the oldest message's payload, if that lies elsewhere
+  const std::byte* located_ = nullptr;    // the oldest message's payload, if that lies elsewhere
+  std::optional<std::uint32_t> swapped_;  // the swap buffer that it came in
   std::uint32_t timed_ = 0;
   PeerHeap peer_heap_;
   bool knows_sender_ = false;

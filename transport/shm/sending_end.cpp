@@ -5,15 +5,19 @@
 namespace tutti::shm {
 namespace {
 
+// The cache lines of a smaller message all cross at once, so swapping saves it nothing.
+constexpr std::size_t kLeastToSwap = 4096;
+
 // True if each rank of the call both sends and receives.
 bool is_exchange(const Call& call) { return is_collective(call.kind) && !has_root(call.kind); }
 
 }  // namespace
 
-SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy,
-                       int local_ranks)
+SendingEnd::SendingEnd(End end, std::shared_ptr<Pool> pool, SwapBuffers* swap_buffers,
+                       std::optional<CopyMethod> forced_copy, int local_ranks)
     : End(std::move(end)),
       pool_(std::move(pool)),
+      swap_buffers_(swap_buffers),
       reader_(pool_->add_reader(control_->released)),
       // A small payload is quicker through the ring. But in time it touches all of each peer's ring, which
       // only a few ranks can afford.
@@ -66,8 +70,14 @@ void SendingEnd::commit_large(const Call& call, const std::byte* source, bool st
 Location SendingEnd::send_by_choice(const Call& call, const std::byte* source, bool stable,
                                     Multicast& multicast) {
   if (timed_reported_ != timed_sent_) collect_reports();
+  const bool may_swap = swap_buffers_ && reserved_.size() >= kLeastToSwap && multicast.peers == 1 &&
+                        !(is_collective(call.kind) && has_root(call.kind));
+  // Swapping takes both ends, so an end follows a peer that has chosen it, or is trying it.
+  if (may_swap && swap_buffers_->holds_one_of_the_peers())
+    return send_by(CopyMethod::swap, source, multicast);
   const std::uint64_t call_bytes = call.count * size_of(call.type);
   const CopyMethods methods = kCachedCopies | bit_of(CopyMethod::stream) |
+                              (may_swap ? bit_of(CopyMethod::swap) : 0) |
                               (stable && allows_single_copy(call) ? bit_of(CopyMethod::single) : 0);
   CopyChooser& chooser = choosers_.chooser_for(call.kind, call_bytes, methods);
   const CopyChoice choice = timed_sent_ - timed_reported_ < kMostTimed
@@ -75,8 +85,7 @@ Location SendingEnd::send_by_choice(const Call& call, const std::byte* source, b
                                 : CopyChoice{chooser.best()};
   std::optional<CopyTimer> timer;
   if (choice.timed) timer.emplace();
-  Location location = choice.method == CopyMethod::single ? offer_single_copy(source)
-                                                          : copy_in(choice.method, source, multicast);
+  Location location = send_by(choice.method, source, multicast);
   if (!timer) return location;
   // The root of a scatter also has its own block to copy.
   const bool one_way = !is_exchange(call) && call.kind != Kind::scatter;
@@ -84,6 +93,16 @@ Location SendingEnd::send_by_choice(const Call& call, const std::byte* source, b
                                            multicast.peers, choice.method,  one_way};
   location.timed = true;
   return location;
+}
+
+Location SendingEnd::send_by(CopyMethod method, const std::byte* source, Multicast& multicast) {
+  if (method == CopyMethod::single) return offer_single_copy(source);
+  if (method != CopyMethod::swap) return copy_in(method, source, multicast);
+  const std::optional<std::uint32_t> index = swap_buffers_->take();
+  if (!index) return copy_in(CopyMethod::string, source, multicast);
+  copy_bytes(CopyMethod::string, swap_buffers_->at(*index), source, reserved_.size());
+  return {SwapBuffers::at_other_end(*index), static_cast<std::uint32_t>(reserved_.size()), Location::In::swap,
+          false};
 }
 
 // By single copy a call lasts until the receiver has read. So that no program's progress depends on the

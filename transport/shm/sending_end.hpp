@@ -10,12 +10,15 @@
 #include "transport/link.hpp"
 #include "transport/shm/fifo.hpp"
 #include "transport/shm/pool.hpp"
+#include "transport/shm/swap_buffers.hpp"
 
 namespace tutti::shm {
 
 class SendingEnd final : End {
  public:
-  SendingEnd(End end, std::shared_ptr<Pool> pool, std::optional<CopyMethod> forced_copy, int local_ranks);
+  // A link may have no swap buffers.
+  SendingEnd(End end, std::shared_ptr<Pool> pool, SwapBuffers* swap_buffers,
+             std::optional<CopyMethod> forced_copy, int local_ranks);
   SendingEnd(const SendingEnd&) = delete;  // the receiver knows the token's address
 
   // These four are as in Link.
@@ -69,6 +72,7 @@ class SendingEnd final : End {
   }
   void commit_large(const Call& call, const std::byte* source, bool stable, Multicast& multicast);
   Location send_by_choice(const Call& call, const std::byte* source, bool stable, Multicast& multicast);
+  Location send_by(CopyMethod method, const std::byte* source, Multicast& multicast);
   Location offer_single_copy(const std::byte* source);
   Location copy_in(CopyMethod method, const std::byte* source, Multicast& multicast);
   Location await_reading(Location::In in, std::uint64_t offset);
@@ -77,6 +81,7 @@ class SendingEnd final : End {
   void collect_reports();
 
   std::shared_ptr<Pool> pool_;
+  SwapBuffers* swap_buffers_;
   std::size_t reader_;
   std::size_t least_pooled_;
   Progress released_;
