@@ -37,8 +37,8 @@ void Plans::replan(Plan& plan, const Call& call, bool uneven) {
   plan.algorithm = algorithm;
   plan.schedule = &schedule;
   plan.tiling = tiling_for(call, schedule.blocks, schedule.widest, slot_bytes_);
-  // The ranks of an uneven call need not know the same longest block, so theirs keep the slot's size.
-  if (!uneven) equalize_tiles(plan.tiling);
+  // All ranks must cut alike, and in an all-to-all-v a rank knows only its own counts.
+  if (!uneven && !has_pairwise_counts(call)) equalize_tiles(plan.tiling);
   const bool is_small =
       call.count > 0 && plan.tiling.tiles == 1 && plan.tiling.block <= shm::kZeroCopyThreshold;
   plan.fast_path = is_small && !uneven && !plan.reduction.scales_input ? &built->fast_path : nullptr;

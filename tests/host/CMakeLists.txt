@@ -1,8 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 tutti_test(host_test
   SOURCES background_test.cpp mismatch_test.cpp ending_test.cpp fast_paths_test.cpp footprint_test.cpp grow_test.cpp
-    independence_test.cpp init_test.cpp recovery_test.cpp stripes_test.cpp trace_test.cpp waiting_test.cpp
-    zero_copy_test.cpp
+    independence_test.cpp init_test.cpp plans_test.cpp recovery_test.cpp stripes_test.cpp trace_test.cpp
+    waiting_test.cpp zero_copy_test.cpp
   LIBRARIES test_ranks tutti_core tutti_gpu nlohmann_json::nlohmann_json)
 set_target_properties(host_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Optimising the tests' own statements would take longer than it saves.
