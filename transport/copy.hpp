@@ -15,7 +15,7 @@ enum class CopyMethod : std::uint8_t {
   string,  // x86's string move, which some processors let overwrite whole lines without fetching them
   stream,  // non-temporal stores, which leave the destination in main memory
   single,  // the kernel reads another process's buffer, so no copy passes through shared memory
-  swap,    // a string move into shared memory that this core has just read a message from
+  swap,    // a string move into a buffer that a link's two ends pass back and forth
 };
 inline constexpr std::array<std::string_view, 5> kCopyMethodNames{"vector", "string", "stream", "single",
                                                                   "swap"};

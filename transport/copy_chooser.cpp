@@ -20,11 +20,12 @@ constexpr std::uint64_t kCallsBeforeWarmUp = 25;
 // A method that gains from the caches is judged only after this many calls have filled them.
 constexpr std::uint64_t kCallsToFillCaches = 2;
 
-// How many bytes a rival copies before it is timed, so that it finds shared memory as it would leave it.
+// How many bytes a rival copies before it is timed, so that the caches reach their steady state.
 std::uint64_t bytes_to_settle(CopyMethod best, CopyMethod rival, std::uint64_t bytes) {
   // Swap buffers must first go to the peer and back.
   if (rival == CopyMethod::swap) return 4 * bytes;
-  // Streaming has left the slots in no cache. A FIFO has eight in use, or two for small messages.
+  // Streaming has left the destination in no cache. A FIFO cycles through eight messages, or through two
+  // slots of 128 KiB if the messages are small.
   if (best == CopyMethod::stream && rival != CopyMethod::single)
     return std::max<std::uint64_t>(8 * bytes, 256 << 10);
   return 0;

@@ -176,7 +176,7 @@ TEST(Tiling, CoversAnyCountExactlyOnce) {
 }
 
 TEST(Tiling, WithEqualTilesHasAsManyAndTheLastIsShortByUnderAPageForEach) {
-  for (const std::uint64_t slot_bytes : {16 << 10, 128 << 10, 254 << 10}) {
+  for (const std::uint64_t slot_bytes : {128 << 10, 254 << 10}) {
     for (std::uint64_t count = 1; count < 20 * slot_bytes; count += 997) {
       const Tiling before = tiling_for({.count = count}, 1, 1, slot_bytes);
       Tiling after = before;

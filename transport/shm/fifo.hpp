@@ -30,13 +30,8 @@ static_assert(sizeof(Header) == 64);
 // empty but counts as used, so a sender gets no further ahead than if it had copied there.
 inline constexpr std::uint32_t kElsewhere = UINT32_MAX;
 struct Location {
-  enum class In : std::uint8_t {
-    ring,
-    pool,
-    swap,
-    heap,
-    process
-  };                     // the last two are the caller's own buffer
+  // The last two are the caller's own buffer. The receiver relies on that order.
+  enum class In : std::uint8_t { ring, pool, swap, heap, process };
   std::uint64_t offset;  // or the swap buffer's index, or the address in the process
   std::uint32_t bytes;
   In in;

@@ -1,6 +1,6 @@
-// The buffers that a link's two ends pass back and forth with their messages. Where reading a cache line
-// takes it from its writer, the reader can write to it at no further cost. A buffer that only ever went one
-// way would make each line cross between the cores twice.
+// The buffers that a link's two ends pass back and forth with their messages. On some processors a read
+// moves a modified cache line to the reader in the exclusive state, so the reader can write to it at no
+// further cost. A buffer that only ever went one way would make each line cross between the cores twice.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace tutti::shm {
 
-// One end's view. Only the end that holds a buffer touches it, and the message that it carries hands it over.
+// One end's view. Only a buffer's owner touches it. Sending a message in it makes the receiver the owner.
 class SwapBuffers {
  public:
   // Each end brings this many. A two-shot all-reduce has four in use at once.
