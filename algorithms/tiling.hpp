@@ -1,6 +1,7 @@
 // Cuts a buffer into blocks, and blocks into tiles that fit a slot. All sizes are in bytes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "algorithms/step.hpp"
@@ -66,7 +67,7 @@ inline void equalize_tiles(Tiling& tiling) {
   constexpr std::uint64_t kPage = 4096;
   if (tiling.tiles == 1) return;
   const std::uint64_t equal = round_up(div_up(tiling.block, tiling.tiles), kPage);
-  if (equal < tiling.tile) tiling.tile = equal;
+  tiling.tile = std::min(tiling.tile, equal);
 }
 
 }  // namespace tutti
